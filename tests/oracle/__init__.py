@@ -1,0 +1,1 @@
+"""Records what real DL4J computes, and compares ndserve with it. See README.md."""

@@ -1,0 +1,90 @@
+"""The oracle's commands: record, compare and fixtures."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from pathlib import Path
+
+from . import fixtures
+from .case import Case, case_folders
+from .jvm import LATEST, RELEASES, Jvm, missing_tools
+from .recording import record, record_seed
+from .zoo import ARCHITECTURES, zoo_specs
+
+
+def seed_range(text: str) -> range:
+    start, stop = text.split(":")
+    return range(int(start), int(stop))
+
+
+def _require_java() -> None:
+    if missing := missing_tools():
+        sys.exit(f"Recording needs {' and '.join(missing)} on the PATH.")
+
+
+def _announce(case: Case) -> None:
+    stages = "".join(f"\n    {k}: {v[:160]}" for k, v in case.description.rejected.items())
+    print(f"{case.folder.name}{stages}", flush=True)
+
+
+def _record(arguments: argparse.Namespace) -> None:
+    _require_java()
+    if arguments.zoo is None:
+        with Jvm(arguments.release) as jvm:
+            for seed in arguments.seeds:
+                _announce(record_seed(jvm, seed, arguments.out))
+        return
+    for seed, spec in zoo_specs(arguments.zoo):
+        # A JVM each: native memory is freed only when the collector happens to run.
+        with Jvm(arguments.release, heap="3g", scope_timeout=1800) as jvm:
+            _announce(record(jvm, spec, seed, arguments.out / spec.family))
+
+
+def _compare(arguments: argparse.Namespace) -> None:
+    from .comparison import judge, table  # Recording works without ndserve installed.
+
+    verdicts = []
+    for folder in case_folders(*arguments.folders):
+        verdicts.append(judge(Case.load(folder)))
+        if verdicts[-1].failed:
+            print(verdicts[-1], flush=True)
+    if not verdicts:
+        sys.exit("No case.json in those folders.")
+    print(table(verdicts))
+    sys.exit(any(verdict.failed for verdict in verdicts))
+
+
+def _fixtures(arguments: argparse.Namespace) -> None:
+    _require_java()
+    for release in arguments.release or RELEASES:
+        count = fixtures.regenerate(release)
+        print(f"{release}: {count} cases, {fixtures.archive_of(release).stat().st_size} bytes")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m tests.oracle", description=__doc__)
+    commands = parser.add_subparsers(required=True)
+
+    recorder = commands.add_parser("record", help="run networks in DL4J and save the results")
+    recorder.add_argument("--release", choices=RELEASES, default=LATEST)
+    recorder.add_argument("--out", type=Path, required=True, metavar="DIR")
+    source = recorder.add_mutually_exclusive_group(required=True)
+    source.add_argument("--seeds", type=seed_range, metavar="A:B", help="B is excluded")
+    source.add_argument("--zoo", nargs="*", choices=ARCHITECTURES, metavar="NAME", help="or all")
+    recorder.set_defaults(run=_record)
+
+    comparer = commands.add_parser("compare", help="check ndserve against recorded cases")
+    comparer.add_argument("folders", nargs="+", type=Path, metavar="DIR")
+    comparer.set_defaults(run=_compare)
+
+    packer = commands.add_parser("fixtures", help="regenerate the committed cases")
+    packer.add_argument("--release", choices=RELEASES, action="append", help="by default, all")
+    packer.set_defaults(run=_fixtures)
+
+    arguments = parser.parse_args()
+    arguments.run(arguments)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,71 @@
+"""The committed cases: one archive per release, so that the tests need no Java."""
+
+from __future__ import annotations
+
+import io
+import tarfile
+import tempfile
+import zipfile
+from pathlib import Path
+
+from .case import Case
+from .jvm import LATEST, RELEASES, Jvm
+from .recording import record_seed
+from .specs import FAMILIES
+
+FOLDER = Path(__file__).parent / "recorded"
+
+
+def archive_of(release: str) -> Path:
+    return FOLDER / f"{release}.tar.xz"
+
+
+def case_names(release: str) -> list[str]:
+    with tarfile.open(archive_of(release)) as archive:
+        return sorted({name.split("/")[0] for name in archive.getnames()})
+
+
+def unpack(release: str, destination: Path) -> None:
+    with tarfile.open(archive_of(release)) as archive:
+        for member in archive:
+            case, name = member.name.split("/")
+            contents = archive.extractfile(member)
+            assert contents is not None and case != ".."
+            (destination / case).mkdir(parents=True, exist_ok=True)
+            (destination / case / name).write_bytes(contents.read())
+
+
+def seeds_of(release: str) -> range:
+    """Two rounds of all families on the latest release, and a round of its own on each other."""
+    if release == LATEST:
+        return range(2 * len(FAMILIES))
+    start = (1 + RELEASES.index(release)) * len(FAMILIES)
+    return range(start, start + len(FAMILIES))
+
+
+def regenerate(release: str) -> int:
+    """Record a release again, and return the number of cases kept."""
+    with Jvm(release) as jvm, tempfile.TemporaryDirectory() as scratch:
+        return pack([record_seed(jvm, seed, Path(scratch)) for seed in seeds_of(release)], release)
+
+
+def pack(cases: list[Case], release: str) -> int:
+    kept = [case for case in cases if case.runs]
+    FOLDER.mkdir(exist_ok=True)
+    with tarfile.open(archive_of(release), "w:xz", preset=9) as archive:
+        for case in kept:
+            for file in sorted(case.folder.iterdir()):
+                contents = _inflated(file) if file == case.model else file.read_bytes()
+                member = tarfile.TarInfo(f"{case.folder.name}/{file.name}")
+                member.size = len(contents)
+                archive.addfile(member, io.BytesIO(contents))
+    return len(kept)
+
+
+def _inflated(model: Path) -> bytes:
+    """The same entries without compression, so that xz sees what the configurations share."""
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(model) as source, zipfile.ZipFile(buffer, "w") as copy:
+        for entry in source.infolist():
+            copy.writestr(zipfile.ZipInfo(entry.filename, entry.date_time), source.read(entry))
+    return buffer.getvalue()

@@ -1,0 +1,174 @@
+"""A saved zip reloaded by DL4J, behind one interface for stacks, graphs and all releases."""
+
+from __future__ import annotations
+
+import abc
+import json
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from .jvm import OLDEST, JavaObject, Jvm
+from .recipe import static
+
+Arrays = dict[str, np.ndarray]
+
+
+def saved_configuration(path: Path) -> str:
+    with zipfile.ZipFile(path) as archive:
+        return archive.read("configuration.json").decode()
+
+
+def is_graph(java: JavaObject) -> bool:
+    return java.getClass().getSimpleName() == "ComputationGraph"
+
+
+def reload(jvm: Jvm, path: Path, weights: str, *, workspaces: bool = False) -> Network:
+    """Restore a network, computing in float32.
+
+    Workspaces only recycle memory, but with them DL4J cannot stop at an inner layer, nor run some
+    valid networks at all.
+    """
+    is_stack = "confs" in json.loads(saved_configuration(path))
+    restore = "restoreMultiLayerNetwork" if is_stack else "restoreComputationGraph"
+    java = jvm.call("ModelSerializer", restore, path, False)
+    if weights != "float":
+        java = java.convertDataType("FLOAT")
+    if not workspaces:
+        configuration = java.getLayerWiseConfigurations() if is_stack else java.getConfiguration()
+        configuration.setTrainingWorkspaceMode("NONE")
+        configuration.setInferenceWorkspaceMode("NONE")
+    return Stack(java) if is_stack else Graph(java)
+
+
+class Network(abc.ABC):
+    """Every call gets fresh copies of its arrays, since DL4J overwrites some in place."""
+
+    inputs: list[str]
+    outputs: list[str]
+    layers: list[str]
+
+    def __init__(self, java: JavaObject) -> None:
+        self.java = java
+        self.jvm = java.jvm
+        #: 0.9.1 keeps masks in the network, and cannot stop at a given layer.
+        self.is_legacy = self.jvm.release == OLDEST
+
+    @abc.abstractmethod
+    def output(self, inputs: Arrays, masks: Arrays) -> Arrays: ...
+
+    @abc.abstractmethod
+    def feed_forward(self, inputs: Arrays, masks: Arrays, *, train: bool = False) -> Arrays:
+        """Every activation from a single pass, during which a layer may overwrite its input."""
+
+    @abc.abstractmethod
+    def activation(self, layer: str, inputs: Arrays, masks: Arrays) -> np.ndarray:
+        """One activation, by the code that `output` runs."""
+
+    @abc.abstractmethod
+    def step(self, inputs: Arrays) -> Arrays: ...
+
+    @abc.abstractmethod
+    def gradients(self, inputs: Arrays, epsilons: Arrays, *, train: bool) -> Arrays: ...
+
+    def _fetch(self, names: list[str], arrays: list[JavaObject]) -> Arrays:
+        return {name: self.jvm.to_numpy(a) for name, a in zip(names, arrays, strict=True)}
+
+    def _parameter_gradients(self, gradient: JavaObject, names: dict[str, str]) -> Arrays:
+        found = {}
+        for key, array in gradient.gradientForVariable().items():
+            prefix = max((name for name in names if key.startswith(f"{name}_")), key=len)
+            found[f"{names[prefix]}/{key[len(prefix) + 1 :]}"] = self.jvm.to_numpy(array)
+        return found
+
+
+class Stack(Network):
+    def __init__(self, java: JavaObject) -> None:
+        super().__init__(java)
+        self.inputs, self.outputs = ["input"], ["output"]
+        names = [layer.conf().getLayer().getLayerName() for layer in java.getLayers()]
+        self.layers = [name or f"layer{index}" for index, name in enumerate(names)]
+
+    def output(self, inputs: Arrays, masks: Arrays) -> Arrays:
+        masking = (masks["input"], None) if masks else ()
+        return self._fetch(self.outputs, [self.java.output(inputs["input"], False, *masking)])
+
+    def feed_forward(self, inputs: Arrays, masks: Arrays, *, train: bool = False) -> Arrays:
+        if masks:
+            self.java.setInput(inputs["input"])
+            self.java.setLayerMaskArrays(masks["input"], None)
+        found = self._fetch(self.layers, self.java.feedForward(inputs["input"], train)[1:])
+        self.java.clearLayerMaskArrays()
+        return found
+
+    def activation(self, layer: str, inputs: Arrays, masks: Arrays) -> np.ndarray:
+        arguments = (self.layers.index(layer), inputs["input"], masks.get("input"), None, None)
+        found = self.jvm.to_numpy(self.java.outputOfLayerDetached(False, "STANDARD", *arguments))
+        self.java.clearLayerMaskArrays()
+        return found
+
+    def step(self, inputs: Arrays) -> Arrays:
+        return self._fetch(self.outputs, [self.java.rnnTimeStep(inputs["input"])])
+
+    def gradients(self, inputs: Arrays, epsilons: Arrays, *, train: bool) -> Arrays:
+        self.java.setInput(inputs["input"])
+        self.java.feedForward(train, False)
+        workspaces = static("LayerWorkspaceMgr", "noWorkspaces")
+        pair = self.java.backpropGradient(epsilons["output"], workspaces)
+        names = {str(index): name for index, name in enumerate(self.layers)}
+        found = self._parameter_gradients(pair.getFirst(), names)
+        of_input = pair.getSecond()
+        return found if of_input is None else found | {"input": self.jvm.to_numpy(of_input)}
+
+
+class Graph(Network):
+    def __init__(self, java: JavaObject) -> None:
+        super().__init__(java)
+        configuration = java.getConfiguration()
+        self.inputs = configuration.getNetworkInputs()
+        self.outputs = configuration.getNetworkOutputs()
+        vertices = java.getVertices()
+        names = [vertices[index].getVertexName() for index in java.topologicalSortOrder()]
+        self.layers = [name for name in names if name not in self.inputs]
+
+    def output(self, inputs: Arrays, masks: Arrays) -> Arrays:
+        if self.is_legacy:
+            self._set_masks(masks)
+            arrays = self.java.output(False, self._ordered(inputs))
+        else:
+            arrays = self.java.output(False, self._ordered(inputs), self._ordered(masks))
+        self.java.clearLayerMaskArrays()
+        return self._fetch(self.outputs, arrays)
+
+    def feed_forward(self, inputs: Arrays, masks: Arrays, *, train: bool = False) -> Arrays:
+        self.java.setInputs(self._ordered(inputs))
+        self._set_masks(masks)
+        arrays = self.java.feedForward(train, False, True)
+        self.java.clearLayerMaskArrays()
+        return self._fetch(self.layers, [arrays[name] for name in self.layers])
+
+    def activation(self, layer: str, inputs: Arrays, masks: Arrays) -> np.ndarray:
+        (array,) = self.java.output([layer], False, self._ordered(inputs), self._ordered(masks))
+        self.java.clearLayerMaskArrays()
+        return self.jvm.to_numpy(array)
+
+    def step(self, inputs: Arrays) -> Arrays:
+        return self._fetch(self.outputs, self.java.rnnTimeStep(self._ordered(inputs)))
+
+    def gradients(self, inputs: Arrays, epsilons: Arrays, *, train: bool) -> Arrays:
+        self.java.feedForward(self._ordered(inputs), train, False)
+        gradient = self.java.backpropGradient([epsilons[name] for name in self.outputs])
+        found = self._parameter_gradients(gradient, {name: name for name in self.layers})
+        for name in self.inputs:
+            if (of_input := self.java.getVertex(name).getEpsilon()) is not None:
+                found[name] = self.jvm.to_numpy(of_input)
+        return found
+
+    def _ordered(self, arrays: Arrays) -> list[Any] | None:
+        return [arrays.get(name) for name in self.inputs] if arrays else None
+
+    def _set_masks(self, masks: Arrays) -> None:
+        if masks:
+            self.java.setLayerMaskArrays(self._ordered(masks), None)

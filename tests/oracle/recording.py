@@ -1,0 +1,224 @@
+"""Builds a spec in DL4J, saves it, reloads it, and records what it computes."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+import shutil
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from . import parameters, scaling
+from .case import YOLO_IOU, YOLO_THRESHOLD, Case, Description
+from .jvm import OLDEST, Jvm, Missing, Rejected
+from .network import Arrays, Network, reload, saved_configuration
+from .specs import Spec, candidates
+from .tolerance import difference
+
+_LARGEST_ACTIVATION = 200_000
+_MESSAGE_LENGTH = 500
+_IMPORT_CHANNELS_FIRST = ("1.0.0-beta6", OLDEST)
+_COMPUTING_CLASS = re.compile(
+    r'"org\.[\w.]*\.(?:layers|graph|ocnn|preprocessors?|activations)\.(?:\w+\.)*(\w+)"'
+)
+_LEGACY_PREPROCESSOR = re.compile(r'"((?:cnn|rnn|feedForward)To\w+)"')
+# In a backward pass these are random, stop the gradient, or refuse external errors.
+_NO_GRADIENTS = re.compile(r"Dropout|RReLU|Frozen|OutputLayer|LossLayer|Variational")
+
+
+def record_seed(jvm: Jvm, seed: int, root: Path) -> Case:
+    for spec in candidates(seed):
+        if _is_expressible(jvm, spec):
+            return record(jvm, spec, seed, root / f"{seed:05d}-{spec.family}")
+    raise AssertionError("candidates never end")
+
+
+def _is_expressible(jvm: Jvm, spec: Spec) -> bool:
+    """Whether the release has every class and option that the spec uses."""
+    try:
+        with jvm.scope(), contextlib.suppress(Rejected):
+            jvm.make(spec.network)
+    except Missing:
+        return False
+    return True
+
+
+def record(jvm: Jvm, spec: Spec, seed: int, folder: Path) -> Case:
+    if spec.imported and jvm.release in _IMPORT_CHANNELS_FIRST:
+        inputs = {name: np.moveaxis(x, -1, 1) for name, x in spec.inputs.items()}
+        spec = replace(spec, inputs=inputs, channels_last=False)
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir(parents=True)
+    description = Description(
+        jvm.release, seed, spec.family, spec.weights, channels_last=spec.channels_last
+    )
+    case = Case(folder.resolve(), description)
+    _Recording(jvm, spec, case).run()
+    case.save()
+    return case
+
+
+class _Recording:
+    """Each stage reloads the zip, so that no mask or state lingers from the one before."""
+
+    def __init__(self, jvm: Jvm, spec: Spec, case: Case) -> None:
+        self.jvm, self.spec, self.case = jvm, spec, case
+        self.description = case.description
+        self.rng = np.random.default_rng([case.description.seed, 1])
+
+    def run(self) -> None:
+        self.description.classes = sorted(self.spec.network.classes())
+        self.case.add("input", self.spec.inputs)
+        self.case.add("mask", self.spec.masks)
+        if not (self._stage("build", self._build) and self._stage("reload", self._describe)):
+            return
+        if self.spec.normalizer and not self._stage("normalizer", self._store_normalizer):
+            return
+        if self.spec.masks and self._stage("masked", lambda: self._outputs("masked_")):
+            self._stage("masked_activations", lambda: self._activations("masked_"))
+        if not self._stage("output", self._outputs):
+            return
+        self._stage("activations", self._activations)
+        if self.spec.time_axes:
+            self._stage("steps", self._steps)
+        if "Yolo2OutputLayer" in self.description.classes:
+            self._stage("boxes", self._boxes)
+        if self._has_gradients():
+            self._stage("gradients", self._gradients)
+
+    def _stage(self, name: str, work: Callable[[], None]) -> bool:
+        try:
+            with self.jvm.scope():
+                work()
+        except Rejected as rejection:
+            self._note(name, rejection)
+        return name not in self.description.rejected
+
+    def _note(self, stage: str, rejection: Rejected) -> None:
+        self.description.rejected[stage] = " ".join(str(rejection).split())[:_MESSAGE_LENGTH]
+
+    def _reload(self, *, workspaces: bool = False) -> Network:
+        return reload(self.jvm, self.case.model, self.spec.weights, workspaces=workspaces)
+
+    def _scaling(self) -> scaling.Scaling:
+        return scaling.Scaling(self.jvm, self.spec.normalizer, self.case.model)
+
+    def _build(self) -> None:
+        java = self.jvm.make(self.spec.network)
+        parameters.fill(java, self.rng)
+        if self.spec.large:
+            parameters.calibrate(java, self.spec.inputs, self.rng)
+        self.jvm.call("ModelSerializer", "writeModel", java, self.case.model, False)
+
+        # The file knows best: DL4J adds preprocessors, wrappers and activations of its own.
+        saved = saved_configuration(self.case.model)
+        classes = set(_COMPUTING_CLASS.findall(saved))
+        if self.jvm.release == OLDEST:
+            added = _LEGACY_PREPROCESSOR.findall(saved)
+            classes = {f"{name[0].upper()}{name[1:]}PreProcessor" for name in added}
+            classes |= self.spec.network.classes()
+        if self.spec.normalizer:
+            classes |= self.spec.normalizer.recipe.classes()
+        self.description.classes = sorted(classes)
+
+    def _describe(self) -> None:
+        network = self._reload()
+        self.description.inputs = network.inputs
+        self.description.outputs = network.outputs
+        self.description.layers = network.layers
+
+    def _store_normalizer(self) -> None:
+        assert self.spec.normalizer is not None
+        examples = self.spec.inputs, self._reload().output(self.spec.inputs, {})
+        seed = self.description.seed
+        scaling.fit_and_store(self.jvm, self.spec.normalizer, self.case.model, examples, seed)
+
+    def _outputs(self, prefix: str = "") -> None:
+        network, scale = self._reload(), self._scaling()
+        inputs, masks = scale.transform(self.spec.inputs), self.spec.masks if prefix else {}
+        outputs = network.output(inputs, masks)
+        _require_same(network.output(inputs, masks), outputs, "two calls of output() disagree")
+        reverted = scale.revert(outputs)
+        if not self.spec.large:
+            self._confirm_with_workspaces(inputs, masks, outputs)
+        self.case.add(f"{prefix}output", reverted)
+
+    def _confirm_with_workspaces(self, inputs: Arrays, masks: Arrays, outputs: Arrays) -> None:
+        """An answer that depends on how memory is managed is no reference."""
+        try:
+            again = self._reload(workspaces=True).output(inputs, masks)
+        except Rejected as rejection:
+            self._note("workspaces", rejection)
+        else:
+            _require_same(again, outputs, "output() depends on the workspace mode")
+
+    def _activations(self, prefix: str = "") -> None:
+        network = self._reload()
+        inputs = self._scaling().transform(self.spec.inputs)
+        masks = self.spec.masks if prefix else {}
+        if self.spec.large or network.is_legacy:
+            found = network.feed_forward(inputs, masks)
+        else:
+            found = {layer: network.activation(layer, inputs, masks) for layer in network.layers}
+        kept = {
+            name: array
+            for name, array in found.items()
+            if name not in network.outputs and array.size <= _LARGEST_ACTIVATION
+        }
+        self.case.add(f"{prefix}activation", kept)
+
+    def _steps(self) -> None:
+        network, scale, axes = self._reload(), self._scaling(), self.spec.time_axes
+        inputs, first = scale.transform(self.spec.inputs), network.inputs[0]
+        steps = [
+            network.step({name: x.take([t], axes[name]) for name, x in inputs.items()})
+            for t in range(inputs[first].shape[axes[first]])
+        ]
+        if any(array.ndim != 3 for array in steps[0].values()):
+            raise Rejected("rnnTimeStep returned no time axis")
+        joined = {n: np.concatenate([step[n] for step in steps], axes[n]) for n in network.outputs}
+        self.case.add("step_output", scale.revert(joined))
+        self.description.time_axes = axes
+
+    def _boxes(self) -> None:
+        """One image at a time, since DL4J lets the boxes of different images suppress each other."""
+        (output,) = self.case.group("output").values()
+        if self.spec.channels_last:
+            output = output.transpose(0, 3, 1, 2)
+        priors = self._reload().java.getLayers()[-1].conf().getLayer().getBoundingBoxes()
+        rows = []
+        for image, grid in enumerate(output):
+            arguments = (priors, grid[None], YOLO_THRESHOLD, YOLO_IOU)
+            for box in self.jvm.call("YoloUtils", "getPredictedObjects", *arguments):
+                corners = (*box.getTopLeftXY(), *box.getBottomRightXY())
+                rows.append((image, box.getPredictedClass(), box.getConfidence(), *corners))
+        self.case.arrays["boxes"] = np.array(rows, np.float32).reshape(-1, 7)
+
+    def _has_gradients(self) -> bool:
+        if self.jvm.release == OLDEST or self.spec.large or self.spec.normalizer:
+            return False
+        return not _NO_GRADIENTS.search(saved_configuration(self.case.model))
+
+    def _gradients(self) -> None:
+        epsilons = {
+            name: self.rng.standard_normal(output.shape, np.float32)
+            for name, output in self.case.group("output").items()
+        }
+        train = "BatchNormalization" in self.description.classes
+        gradients = self._reload().gradients(self.spec.inputs, epsilons, train=train)
+        # DL4J passes the update of the running statistics off as their gradient.
+        statistics = ("/mean", "/var", "/log10stdev")
+        self.case.add(
+            "gradient", {k: v for k, v in gradients.items() if not k.endswith(statistics)}
+        )
+        self.case.add("epsilon", epsilons)
+        self.description.batch_statistics = train
+
+
+def _require_same(got: Arrays, want: Arrays, complaint: str) -> None:
+    for name in want:
+        if problem := difference(got[name], want[name]):
+            raise Rejected(f"{complaint} on {name}: {problem}")
