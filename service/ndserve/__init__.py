@@ -1,0 +1,53 @@
+"""ndserve: serve Deeplearning4j and ONNX models with onnxruntime, with no JVM."""
+
+import importlib
+import os
+from typing import TYPE_CHECKING, Any
+
+# onnxruntime sends telemetry unless this is set before it is imported.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
+from ndserve.errors import DeviceError, InputError, ModelError, NdserveError
+
+if TYPE_CHECKING:
+    from ndserve import layers
+    from ndserve.api.app import create_app
+    from ndserve.loading import load
+    from ndserve.network import Network
+    from ndserve.runtime.engine import Prediction
+    from ndserve.runtime.model import Model
+    from ndserve.vision.yolo import Detection
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Detection",
+    "DeviceError",
+    "InputError",
+    "Model",
+    "ModelError",
+    "NdserveError",
+    "Network",
+    "Prediction",
+    "create_app",
+    "layers",
+    "load",
+]
+
+# Imported on first use, so that a program pays only for the half that it needs.
+_HOMES = {
+    "Detection": "ndserve.vision.yolo",
+    "Model": "ndserve.runtime.model",
+    "Network": "ndserve.network",
+    "Prediction": "ndserve.runtime.engine",
+    "create_app": "ndserve.api.app",
+    "load": "ndserve.loading",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name == "layers":
+        return importlib.import_module("ndserve.layers")
+    if name not in _HOMES:
+        raise AttributeError(f"module 'ndserve' has no attribute {name!r}")
+    return getattr(importlib.import_module(_HOMES[name]), name)

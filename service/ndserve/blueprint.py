@@ -1,0 +1,160 @@
+"""A model as it was read or written, before any session: its graph source and its card."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import msgspec
+import numpy as np
+
+from ndserve import cards
+from ndserve.card import Card, ImageSpec, YoloSpec
+from ndserve.errors import InputError, ModelError
+from ndserve.graph.description import describe
+from ndserve.graph.layer_source import LayerSource
+from ndserve.graph.topology import Topology
+from ndserve.layers import Yolo2Output
+from ndserve.onnx_files.exports import Record, write_export
+from ndserve.onnx_files.foreign import OnnxSource
+from ndserve.scaling import Scalings
+from ndserve.settings import Settings
+from ndserve.source import Array
+
+
+@dataclass(frozen=True)
+class Blueprint:
+    source: LayerSource | OnnxSource
+    settings: Settings
+    normalizer: Scalings
+    scalings: Scalings
+    card: Card
+
+    @classmethod
+    def of_layers(
+        cls,
+        topology: Topology,
+        weights: Mapping[str, Array],
+        settings: Settings,
+        normalizer: Scalings,
+        *,
+        format: str,
+        weights_dtype: str | None = None,
+        ignored: Sequence[str] = (),
+    ) -> Self:
+        _refuse_nan(weights)
+        source = LayerSource(topology, weights)
+        scalings = cards.scalings_in_force(settings, normalizer, source.signature)
+        source.scale(scalings)
+        card = _card(
+            source, settings, scalings, _own_yolo(topology), format, weights_dtype, ignored
+        )
+        if card.image:
+            _require_pictures_to_run(source, card.image)
+        return cls(source, settings, normalizer, scalings, card)
+
+    @classmethod
+    def of_onnx(
+        cls,
+        source: OnnxSource,
+        settings: Settings,
+        normalizer: Scalings,
+        *,
+        already_scaled: Scalings,
+        ignored: Sequence[str] = (),
+    ) -> Self:
+        scalings = cards.scalings_in_force(settings, normalizer, source.signature)
+        if not already_scaled:
+            source.scale(scalings)
+        elif scalings != already_scaled:
+            raise ModelError("this export's graph holds its scaling, which settings cannot change")
+        card = _card(source, settings, scalings, None, "onnx", None, [*ignored, *source.ignored])
+        return cls(source, settings, normalizer, scalings, card)
+
+    def export(self, path: Path) -> None:
+        layered = self.source if isinstance(self.source, LayerSource) else None
+        settings = msgspec.to_builtins(self.settings)
+        # These settle how the file is read, or belong to one deployment.
+        for key in ("conv1d_layout", "saved_by", "device"):
+            settings.pop(key, None)
+        if yolo := self.card.yolo:
+            layout = "nhwc" if yolo.channels_last else "nchw"
+            settings["yolo"] = {
+                "output": yolo.output,
+                "priors": yolo.priors,
+                "activated": yolo.activated,
+                "layout": layout,
+            }
+        record = Record(
+            settings=settings,
+            normalizer=self.normalizer,
+            scaled=self.scalings,
+            network=layered and describe(layered.topology),
+            weights_dtype=self.card.weights_dtype,
+        )
+        write_export(self.source.plain_model(), record, path)
+
+
+def _card(
+    source: LayerSource | OnnxSource,
+    settings: Settings,
+    scalings: Scalings,
+    yolo: YoloSpec | None,
+    format: str,
+    weights_dtype: str | None,
+    ignored: Sequence[str],
+) -> Card:
+    signature = source.signature
+    if settings.yolo:
+        stated = cards.yolo_from_settings(settings.yolo, signature)
+        if yolo and stated.output == yolo.output and stated != yolo:
+            raise ModelError("model.toml, [yolo]: the network's own YOLO layer says otherwise")
+        yolo = stated
+    if settings.labels is not None:
+        cards.check_labels(settings.labels, signature, yolo)
+    image = cards.image_spec(settings.image, signature, scalings)
+    return Card(
+        signature,
+        format,
+        weights_dtype,
+        settings.labels,
+        image=None if isinstance(image, str) else image,
+        image_refusal=image if isinstance(image, str) else "",
+        yolo=yolo,
+        scaling=scalings.in_words(),
+        ignored=tuple(ignored),
+        batching=settings.batching,
+        max_batch_size=settings.max_batch_size,
+    )
+
+
+def _own_yolo(topology: Topology) -> YoloSpec | None:
+    last = {node.name: node.layer.parts()[-1] for node in topology.nodes}
+    for output, node in topology.outputs.items():
+        if isinstance(layer := last[node], Yolo2Output):
+            return YoloSpec(output, layer.priors, layer.channels_last)
+    return None
+
+
+def _require_pictures_to_run(source: LayerSource, image: ImageSpec) -> None:
+    [spec] = source.signature.required_inputs
+    if len(spec.shape) == 4:
+        try:
+            source.check({spec.name: image.shape})
+        except InputError as error:
+            raise ModelError(f"model.toml, [image]: {error}") from None
+
+
+def _refuse_nan(weights: Mapping[str, Array]) -> None:
+    for name, values in weights.items():
+        # A sum finds them without a temporary array. A variance of zero has a logarithm of -inf.
+        with np.errstate(invalid="ignore"):
+            total = values.sum(dtype=np.float64)
+        if not np.isfinite(total) and not (name.endswith("log10stdev") and total == -np.inf):
+            layer, _, parameter = name.rpartition("/")
+            bad = np.count_nonzero(~np.isfinite(values))
+            what = "NaN" if np.isnan(values).any() else "infinite"
+            raise ModelError(
+                f"layer {layer!r} has {what} weights ({bad} of the {values.size} in {parameter}), "
+                "so it has no valid output; its training probably diverged"
+            )

@@ -1,0 +1,108 @@
+"""The card: what a model's callers need to know and an ONNX graph cannot say."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+FREE = -1
+MASK_SUFFIX = "_mask"
+
+Shape = tuple[int, ...]
+Channels = Literal["rgb", "bgr", "gray"]
+Resize = Literal["stretch", "letterbox"]
+
+
+def fits(shape: Shape, pattern: Shape) -> bool:
+    return len(shape) == len(pattern) and all(
+        wanted in (FREE, size) for size, wanted in zip(shape, pattern, strict=True)
+    )
+
+
+@dataclass(frozen=True)
+class TensorSpec:
+    """One input or output. A free size is -1."""
+
+    name: str
+    dtype: str
+    shape: Shape
+    example_shape: Shape | None = None
+    optional: bool = False
+    # Other shapes that hold the same values in the same order, such as [N,784] and [N,1,28,28].
+    also_accepts: tuple[Shape, ...] = ()
+    # Set where the values are row numbers of an embedding table of this size.
+    vocabulary: int | None = None
+    time_axis: int | None = None
+    channels_last: bool | None = None
+    maskable: bool = False
+
+    @property
+    def forms(self) -> tuple[Shape, ...]:
+        return (self.shape, *self.also_accepts)
+
+
+@dataclass(frozen=True)
+class LayerSpec:
+    name: str
+    type: str
+    inputs: tuple[str, ...]
+    shape: Shape
+    parameters: int
+
+
+@dataclass(frozen=True)
+class Signature:
+    """A graph's inputs and outputs, in the network's order, and its layers where they are known."""
+
+    inputs: tuple[TensorSpec, ...]
+    outputs: tuple[TensorSpec, ...]
+    layers: tuple[LayerSpec, ...] = ()
+
+    @property
+    def required_inputs(self) -> tuple[TensorSpec, ...]:
+        return tuple(spec for spec in self.inputs if not spec.optional)
+
+
+@dataclass(frozen=True)
+class ImageSpec:
+    """How a picture becomes an input: resize, order the channels, then pixel * scale + offset."""
+
+    height: int
+    width: int
+    channels: Channels
+    channels_last: bool
+    resize: Resize
+    scale: tuple[float, ...]
+    offset: tuple[float, ...]
+
+    @property
+    def shape(self) -> Shape:
+        """The shape of a batch of one picture."""
+        depth, sides = len(self.scale), (self.height, self.width)
+        return (1, *sides, depth) if self.channels_last else (1, depth, *sides)
+
+
+@dataclass(frozen=True)
+class YoloSpec:
+    """An output of shape [N, boxes * (5 + classes), rows, columns], or with channels last."""
+
+    output: str
+    priors: tuple[tuple[float, float], ...]
+    channels_last: bool = False
+    activated: bool = True
+
+
+@dataclass(frozen=True)
+class Card:
+    signature: Signature
+    format: str
+    weights_dtype: str | None = None
+    labels: tuple[str, ...] | None = None
+    image: ImageSpec | None = None
+    # Why pictures are refused, when `image` is None.
+    image_refusal: str = ""
+    yolo: YoloSpec | None = None
+    # The scaling in force, in words, under "inputs" and "outputs" and then by name.
+    scaling: dict[str, dict[str, str]] = field(default_factory=dict)
+    ignored: tuple[str, ...] = ()
+    # The owner's word on whether rows are independent; None leaves it to the graph.
+    batching: bool | None = None
+    max_batch_size: int = 64

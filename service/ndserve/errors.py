@@ -1,0 +1,75 @@
+"""Every error that ndserve raises on purpose, each with the HTTP status that it becomes.
+
+NdserveError
+├── ModelError            a model cannot be loaded or built
+├── DeviceError           the device that was asked for does not work
+├── Unavailable           the model is loading, has failed or is overloaded
+└── InputError            the caller's request is wrong
+    ├── NotFound
+    ├── StateConflict
+    ├── TooLarge
+    └── UnsupportedMedia
+"""
+
+import difflib
+from collections.abc import Iterable
+
+
+class NdserveError(Exception):
+    """The message says what is wrong and what was expected."""
+
+    status = 500
+
+
+class ModelError(NdserveError):
+    """A model's file, settings or layers are wrong."""
+
+
+class DeviceError(NdserveError):
+    """The device that was asked for does not work."""
+
+
+class Unavailable(NdserveError):
+    status = 503
+
+
+class InputError(NdserveError):
+    """An input does not fit the model."""
+
+    status = 400
+
+
+class NotFound(InputError):
+    status = 404
+
+
+class StateConflict(InputError):
+    status = 409
+
+
+class TooLarge(InputError):
+    status = 413
+
+
+class UnsupportedMedia(InputError):
+    status = 415
+
+
+def quoted(text: object, limit: int = 120) -> str:
+    """A caller's text, escaped and cut short so that it is safe in a message or a log."""
+    shown = repr(text)
+    return shown if len(shown) <= limit else f"{shown[:limit]}..."
+
+
+def listed(names: Iterable[str], limit: int = 20) -> str:
+    shown = [quoted(name) for name in names]
+    more = f" and {len(shown) - limit} more" if len(shown) > limit else ""
+    return (", ".join(shown[:limit]) or "none") + more
+
+
+def unknown(kind: str, name: str, known: Iterable[str]) -> str:
+    """The message for a name that is not one of `known`, with the nearest that is."""
+    known = list(known)
+    nearest = difflib.get_close_matches(name[:200], known, n=1, cutoff=0.5)
+    hint = f" (did you mean {quoted(nearest[0])}?)" if nearest else ""
+    return f"unknown {kind} {quoted(name)}{hint}; expected one of: {listed(known)}"

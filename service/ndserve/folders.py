@@ -1,0 +1,190 @@
+"""Finds models on disk: a file, a model folder, or a repository of those."""
+
+import zipfile
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Literal
+
+from ndserve.errors import ModelError, listed, quoted
+
+Kind = Literal["dl4j", "onnx", "normalizer", "other"]
+
+SETTINGS, LABELS, NORMALIZER = "model.toml", "labels.txt", "normalizer.bin"
+
+_DL4J_ENTRIES = ("configuration.json", "coefficients.bin")
+# After an ONNX file's first field, its IR version, comes the tag of another field of ModelProto.
+_ONNX_TAGS = b"\x12\x1a\x22\x28\x32\x3a\x42"
+
+
+@dataclass(frozen=True)
+class ModelFiles:
+    """One version of a model. Settings and labels come outermost first."""
+
+    version: str = "1"
+    model: Path | None = None
+    settings: tuple[Path, ...] = ()
+    labels: Path | None = None
+    normalizers: tuple[Path, ...] = ()
+    ignored: tuple[str, ...] = ()
+    # Why there is no model file, for a folder that should have one.
+    problem: str = ""
+
+
+@dataclass(frozen=True)
+class Entry:
+    name: str
+    # The highest version first.
+    versions: tuple[ModelFiles, ...]
+
+
+def examples_folder() -> Path:
+    """The example repository: inside the package when installed, or in the checkout."""
+    package = Path(__file__).parent
+    return (
+        package / "examples" if (package / "examples").is_dir() else package.parents[1] / "models"
+    )
+
+
+def find_models(paths: Iterable[Path]) -> list[Entry]:
+    entries = [entry for path in paths for entry in _entries(path)]
+    names = [entry.name for entry in entries]
+    if repeated := {name for name in names if names.count(name) > 1}:
+        raise ModelError(f"two models have the same name: {listed(sorted(repeated))}")
+    return entries
+
+
+def find_model(path: Path) -> Entry:
+    entry, *others = _entries(path)
+    if others:
+        names = listed(item.name for item in (entry, *others))
+        raise ModelError(f"{path} holds several models ({names}); name one of them")
+    return entry
+
+
+def kind_of(path: Path) -> Kind:
+    """By content. A file that cannot be read, or has a model's name, counts as a damaged model."""
+    try:
+        with path.open("rb") as file:
+            head = file.read(64)
+    except OSError:
+        head = b""
+    if b"NORMALIZER" in head[:16] or path.name == NORMALIZER:
+        return "normalizer"
+    if head.startswith(b"PK"):
+        return "dl4j" if _is_dl4j_zip(path, head) else "other"
+    if len(head) > 2 and head[0] == 0x08 and 0 < head[1] < 0x40 and head[2] in _ONNX_TAGS:
+        return "onnx"
+    by_suffix: dict[str, Kind] = {".zip": "dl4j", ".onnx": "onnx"}
+    return by_suffix.get(path.suffix.lower(), "other")
+
+
+def _is_dl4j_zip(path: Path, head: bytes) -> bool:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            names = archive.namelist()
+    except (zipfile.BadZipFile, OSError, NotImplementedError, ValueError):
+        return path.suffix.lower() == ".zip" or any(name.encode() in head for name in _DL4J_ENTRIES)
+    return path.name == "model.zip" or any(name.endswith(_DL4J_ENTRIES) for name in names)
+
+
+class _Folder:
+    """A folder's visible entries, sorted by what they are."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        entries = sorted(item for item in path.iterdir() if not item.name.startswith("."))
+        self.folders = [item for item in entries if item.is_dir()]
+        self.files = [item for item in entries if item.is_file() or not item.exists()]
+        self.kinds = {item: kind_of(item) for item in self.files}
+        self.models = [item for item in self.files if self.kinds[item] in ("dl4j", "onnx")]
+        numbered = (item for item in self.folders if item.name.isascii() and item.name.isdigit())
+        self.versions = sorted(numbered, key=lambda item: int(item.name), reverse=True)
+
+    @property
+    def holds_one_model(self) -> bool:
+        return bool(self.versions) or any(item.stem == "model" for item in self.files)
+
+    def with_own_files(self, inherited: ModelFiles) -> ModelFiles:
+        by_name = {item.name.lower(): item for item in self.files}
+        normalizers = tuple(item for item in self.files if self.kinds[item] == "normalizer")
+        return replace(
+            inherited,
+            settings=(*inherited.settings, *filter(None, [by_name.get(SETTINGS)])),
+            labels=by_name.get(LABELS, inherited.labels),
+            normalizers=normalizers or inherited.normalizers,
+        )
+
+    def as_version(self, inherited: ModelFiles) -> ModelFiles:
+        files = self.with_own_files(inherited)
+        named = [item for item in self.files if item.stem == "model" and item.name != SETTINGS]
+        found = [item for item in self.models if item in named] or self.models or named[:1]
+        if len(found) == 1:
+            return replace(files, model=found[0])
+        held = (
+            f"several models, {listed(item.name for item in found)}" if found else "no model file"
+        )
+        return replace(
+            files, problem=f"the folder holds {held}; expected one model.zip or model.onnx"
+        )
+
+    def as_entry(self) -> Entry:
+        name = self.path.resolve().name if self.path.name in ("", "..") else self.path.name
+        if not self.versions:
+            return Entry(name, (self.as_version(ModelFiles()),))
+        shared = self.with_own_files(ModelFiles())
+        if self.models:
+            unused = listed(item.name for item in self.models)
+            shared = replace(shared, ignored=(f"{unused}, since the folder has numbered versions",))
+        versions = (
+            _Folder(folder).as_version(replace(shared, version=str(int(folder.name))))
+            for folder in self.versions
+        )
+        return Entry(name, tuple(versions))
+
+    def file_as_entry(self, model: Path) -> Entry:
+        """A lone file takes the files beside it only where they cannot be another model's."""
+        files = ModelFiles(model=model)
+        zips = [item for item in self.models if self.kinds[item] == "dl4j"]
+        owners = [item for item in self.models if item.stem == "model"] or zips or self.models
+        if model.stem == "model" and self.path.resolve().name.isdigit():
+            files = _Folder(self.path.resolve().parent).with_own_files(files)
+        beside = self.with_own_files(files)
+        if model.stem == "model" or owners == [model]:
+            return Entry(model.stem, (beside,))
+        others = [*beside.settings, *beside.normalizers, *filter(None, [beside.labels])]
+        if others and len(owners) > 1:
+            note = (
+                f"{listed(item.name for item in others)} beside it, in a folder of several models"
+            )
+            files = replace(files, ignored=(note,))
+        return Entry(model.stem, (files,))
+
+
+def _entries(path: Path) -> list[Entry]:
+    try:
+        if path.is_file():
+            return [_Folder(path.parent).file_as_entry(path)]
+        if not path.is_dir():
+            raise ModelError(f"{path} does not exist")
+        folder = _Folder(path)
+    except OSError as error:
+        raise ModelError(f"cannot read {error.filename}: {error.strerror}") from None
+    if folder.holds_one_model:
+        return [folder.as_entry()]
+    entries = [folder.file_as_entry(item) for item in folder.models]
+    entries += filter(None, map(_repository_entry, folder.folders))
+    if not entries:
+        raise ModelError(
+            f"{path} holds no model: expected a DL4J zip or an ONNX file, or folders of them"
+        )
+    return sorted(entries, key=lambda entry: entry.name)
+
+
+def _repository_entry(path: Path) -> Entry | None:
+    try:
+        folder = _Folder(path)
+        return folder.as_entry() if folder.holds_one_model or folder.models else None
+    except OSError as error:
+        problem = f"the folder {quoted(path.name)} cannot be read: {error.strerror}"
+        return Entry(path.name, (ModelFiles(problem=problem),))

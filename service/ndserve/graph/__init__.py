@@ -1,0 +1,1 @@
+"""Symbolic tensors, the ONNX builder and the wiring of layers."""

@@ -1,0 +1,137 @@
+"""A network of layers as a graph source."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from onnx import ModelProto
+
+from ndserve.card import FREE, Shape
+from ndserve.errors import InputError
+from ndserve.graph.builder import LayerError, Rule
+from ndserve.graph.protobuf import to_model
+from ndserve.graph.shapes import resolve_inputs
+from ndserve.graph.signature import read_signature
+from ndserve.graph.sizes import Dims, Size, evaluate
+from ndserve.graph.tensor import Tensor
+from ndserve.graph.topology import Topology, Trace, scaled, trace
+from ndserve.scaling import Scalings
+from ndserve.source import STATE_IN, STATE_OUT, Array, Graph, Variant
+
+
+class LayerSource:
+    def __init__(self, topology: Topology, weights: Mapping[str, Array]) -> None:
+        self.topology = topology
+        self.weights = weights
+        self.signature = read_signature(topology, trace(topology))
+        self.activations: Collection[str] = dict.fromkeys(node.name for node in topology.nodes)
+        self._scalings = Scalings()
+
+    def scale(self, scalings: Scalings) -> None:
+        """Put the scalings into every graph from now on."""
+        self._scalings = scalings
+        fixed = {}
+        for spec in self.signature.required_inputs:
+            # Statistics for each entry of axis 1 fix its size, where the layers leave it free.
+            count = len(scalings.inputs[spec.name].shift) if spec.name in scalings.inputs else 1
+            if count > 1 and spec.shape[1] == FREE:
+                fixed[spec.name] = (FREE, count, *spec.shape[2:])
+        if fixed:
+            self.topology = resolve_inputs(self.topology, fixed)
+            self.signature = read_signature(self.topology, trace(self.topology))
+        inputs = (
+            replace(spec, vocabulary=None) if spec.name in scalings.inputs else spec
+            for spec in self.signature.inputs
+        )
+        self.signature = replace(self.signature, inputs=tuple(inputs))
+        self._trace(Variant())
+
+    def check(self, shapes: Mapping[str, Shape]) -> None:
+        """Raise InputError unless the plain graph can run these shapes."""
+        self._check(list(self._trace(Variant()).builder.rules.values()), {}, shapes)
+
+    def plain_model(self) -> ModelProto:
+        """The plain graph with its weights inside, which any ONNX runtime can run."""
+        traced = self._trace(Variant())
+        inputs = list(traced.feeds.values())
+        model, _ = to_model(
+            traced.builder, inputs, traced.outputs, self.weights, embed_weights=True
+        )
+        return model
+
+    def graph(self, variant: Variant) -> Graph:
+        try:
+            traced = self._trace(variant)
+        except LayerError as error:
+            what = "state" if variant.stateful else "this mask"
+            raise InputError(f"this network cannot take {what}: {error}") from None
+        g = traced.builder
+        if variant.stateful and not g.states:
+            raise InputError("this network cannot take state: it has no recurrent layer")
+
+        values = {name: name for name in traced.outputs}
+        values |= {name: f"activation/{name}" for name in variant.activations}
+        answers = {name: traced.activations[name] for name in variant.activations} | traced.outputs
+        outputs = {values[name]: x for name, x in answers.items()}
+        outputs |= {STATE_OUT + name: x for name, x in g.next_states.items()}
+        states = [Tensor(g, STATE_IN + name, shape) for name, shape in g.states.items()]
+        inputs = [*traced.feeds.values(), *states]
+        model, referred = to_model(g, inputs, outputs, self.weights, embed_weights=False)
+        return Graph(
+            model.SerializeToString(),
+            values,
+            independent_rows=g.independent_rows
+            and all(x.shape[:1] == (g.batch,) for x in outputs.values()),
+            check=partial(self._check, list(g.rules.values()), g.states),
+            weights=referred,
+            time_axes=self._time_axes(traced, answers),
+        )
+
+    def _trace(self, variant: Variant) -> Trace:
+        specs = {spec.name: spec for spec in self.signature.required_inputs}
+        traced = trace(self.topology, variant, specs, self._scalings.inputs)
+        outputs = dict(traced.outputs)
+        for spec in self.signature.outputs:
+            if scaling := self._scalings.outputs.get(spec.name):
+                traced.builder.enter(spec.name, f"the scaling of output {spec.name!r}")
+                outputs[spec.name] = scaled(outputs[spec.name], scaling, spec, revert=True)
+        return replace(traced, outputs=outputs)
+
+    def _time_axes(self, traced: Trace, answers: Mapping[str, Tensor]) -> dict[str, int]:
+        lengths = [
+            traced.feeds[spec.name].shape[spec.time_axis]
+            for spec in self.signature.inputs
+            if spec.time_axis is not None
+        ]
+        return {
+            name: axis
+            for name, x in answers.items()
+            for axis in (1, 2)
+            if x.rank == 3 and isinstance(x.shape[axis], Size) and x.shape[axis] in lengths
+        }
+
+    def _check(
+        self, rules: list[Rule], states: Mapping[str, Dims], shapes: Mapping[str, Shape]
+    ) -> dict[str, Shape]:
+        specs = self.signature.required_inputs
+        given = {spec.name: shapes[spec.name] for spec in specs}
+        came = ", ".join(f"{name!r} has shape {list(shape)}" for name, shape in given.items())
+        if len({shape[0] for shape in given.values()}) > 1:
+            raise InputError(f"the inputs must have the same number of rows, but {came}")
+        known: dict[Size, Any] = {
+            Size.axis(name, axis): size
+            for name, shape in given.items()
+            for axis, size in enumerate(shape)
+        }
+        for rule in rules:
+            if not evaluate(rule.condition, known):
+                examples = " and ".join(str(list(spec.example_shape or ())) for spec in specs)
+                raise InputError(
+                    f"input {came}, which does not run: {rule.explain(known)}. "
+                    f"For example, {examples} runs"
+                )
+        return {
+            name: tuple(int(evaluate(size, known)) for size in shape)
+            for name, shape in states.items()
+        }

@@ -1,0 +1,94 @@
+"""Capsule networks. Their tensors are [N, capsules, dimensions]."""
+
+from ndserve.graph.builder import Builder
+from ndserve.graph.layer import Amount, Amounts, Count, Counts, Layer
+from ndserve.graph.sizes import equal, product
+from ndserve.graph.tensor import Tensor
+from ndserve.layers._window import Mode, Window
+
+
+def _squash(x: Tensor) -> Tensor:
+    square = (x * x).reduce("ReduceSum", [-1], keep=True)
+    return x * (square / ((square + 1.0) * (square + 1e-5).apply("Sqrt")))
+
+
+class PrimaryCapsules(Layer, dl4j="PrimaryCapsules"):
+    """A convolution, cut into capsules and squashed.
+
+    Weights: weight [kH, kW, input_channels, channels * capsule_dimensions] and bias.
+    """
+
+    capsule_dimensions: Count
+    channels: Count
+    kernel_size: Counts = 9
+    stride: Counts = 2
+    padding: Amounts = 0
+    dilation: Counts = 1
+    mode: Mode = "truncate"
+    has_bias: bool = True
+    use_relu: bool = False
+    leak: float = 0.0
+    input_channels: Count | None = None
+    capsules: Amount = 0
+
+    def emit(self, g: Builder, x: Tensor) -> Tensor:
+        window = Window.of(2, self.mode, self.kernel_size, self.stride, self.padding, self.dilation)
+        window.check(g, x)
+        n_in, n_out = g.size_of(x, 1, self.input_channels), self.channels * self.capsule_dimensions
+        weights = g.parameter("weight", *window.kernel, n_in, n_out).transpose(3, 2, 0, 1)
+        z = window.slide(x, "Conv", weights, g.parameter("bias", n_out) if self.has_bias else None)
+        z = z.declared(1, n_out)
+        if self.use_relu:
+            z = z.apply("LeakyRelu", alpha=self.leak)
+        found = product(z.shape[2:]) * self.channels
+        capsules = self.capsules or found
+        g.require(
+            equal(found, capsules), "needs {} capsules, but its input gives {}", capsules, found
+        )
+        return _squash(z.reshape(x.shape[0], capsules, self.capsule_dimensions))
+
+
+class Capsules(Layer, dl4j="CapsuleLayer"):
+    """Dynamic routing.
+
+    Weights: weight [1, input capsules, capsules * capsule_dimensions, input dimensions, 1] and
+    bias [1, 1, capsules, capsule_dimensions, 1].
+    """
+
+    capsules: Count
+    capsule_dimensions: Count
+    routings: Count = 3
+    has_bias: bool = False
+    input_capsules: Count | None = None
+    input_capsule_dimensions: Count | None = None
+
+    def emit(self, g: Builder, x: Tensor) -> Tensor:
+        g.require_rank(x, 3)
+        g.spans_time()
+        sources = g.size_of(x, 1, self.input_capsules)
+        n_in = g.size_of(x, 2, self.input_capsule_dimensions)
+        rows, target = x.shape[0], (self.capsules, self.capsule_dimensions)
+        n_out = self.capsules * self.capsule_dimensions
+        weights = g.parameter("weight", 1, sources, n_out, n_in, 1).reshape(sources, n_out, n_in)
+        bias = g.parameter("bias", 1, 1, *target, 1).squeeze(-1) if self.has_bias else 0.0
+
+        votes = x.declared(1, sources).transpose(1, 0, 2) @ weights.transpose(0, 2, 1)
+        votes = votes.transpose(1, 0, 2).reshape(rows, sources, *target)
+
+        def route(logits: Tensor) -> Tensor:
+            weighted = votes * logits.apply("Softmax", axis=2)
+            return _squash(weighted.reduce("ReduceSum", [1], keep=True) + bias)
+
+        logits = g.full((1, sources, self.capsules, 1), 0.0)
+        for _ in range(self.routings - 1):
+            logits = logits + (votes * route(logits)).reduce("ReduceSum", [3], keep=True)
+        return route(logits).squeeze(1)
+
+
+class CapsuleStrength(Layer, dl4j="CapsuleStrengthLayer"):
+    """The length of each capsule: [N, capsules, dimensions] -> [N, capsules]."""
+
+    def emit(self, g: Builder, x: Tensor) -> Tensor:
+        g.require_rank(x, 3)
+        g.spans_time()
+        return x.reduce("ReduceL2", [2])

@@ -1,0 +1,177 @@
+"""Layers that work on one row of features at a time."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from ndserve.graph.builder import Builder
+from ndserve.graph.component import Activation, activate, class_and_fields
+from ndserve.graph.layer import Count, Layer
+from ndserve.graph.tensor import Tensor
+from ndserve.layers._layout import from_time_major, mask_rows, to_time_major
+
+
+def affine(
+    g: Builder, x: Tensor, n_in: int | None, n_out: int, *, has_bias: bool = True, prefix: str = ""
+) -> Tensor:
+    """x W + b on the last axis."""
+    weights = g.parameter(f"{prefix}W", g.size_of(x, -1, n_in), n_out, order="F")
+    bias = g.parameter(f"{prefix}b", n_out) if has_bias else None
+    if x.rank == 2:
+        return x.apply("Gemm", weights, bias, shape=(x.shape[0], n_out))
+    return x @ weights if bias is None else x @ weights + bias
+
+
+def standardize(x: Tensor) -> Tensor:
+    """DL4J's layer norm over the last axis: no epsilon, and a constant row becomes zero."""
+    centred = x - x.reduce("ReduceMean", [-1], keep=True)
+    deviation = (centred * centred).reduce("ReduceMean", [-1], keep=True).apply("Sqrt")
+    return centred / deviation.combine("Max", 1e-12)
+
+
+def require_rows(g: Builder, x: Tensor) -> None:
+    g.require(x.rank == 2, "needs rank 2, got shape {}; flatten it first", x.shape)
+
+
+class Dense(Layer, dl4j=["DenseLayer", "OutputLayer"]):
+    """[N, n_in] -> [N, n_out]. Weights: W [n_in, n_out], b, and g with layer norm."""
+
+    n_out: Count
+    activation: Activation | str = "identity"
+    has_bias: bool = True
+    has_layer_norm: bool = False
+    n_in: Count | None = None
+
+    def emit(self, g: Builder, x: Tensor) -> Tensor:
+        require_rows(g, x)
+        if self.has_layer_norm:
+            z = standardize(affine(g, x, self.n_in, self.n_out, has_bias=False))
+            bias = g.parameter("b", self.n_out) if self.has_bias else 0.0
+            z = z * g.parameter("g", self.n_out) + bias
+        else:
+            z = affine(g, x, self.n_in, self.n_out, has_bias=self.has_bias)
+        return mask_rows(g, activate(self.activation, z))
+
+
+class CenterLossOutput(Dense, dl4j="CenterLossOutputLayer"):
+    """A dense layer. Its class centres serve only in training."""
+
+    def emit(self, g: Builder, x: Tensor) -> Tensor:
+        result = super().emit(g, x)
+        g.parameter("cL", self.n_out, g.size_of(x, 1, self.n_in), used=False)
+        return result
+
+
+class RnnOutput(Layer, dl4j="RnnOutputLayer"):
+    """A dense layer at every step, [N, n_in, T] -> [N, n_out, T]. It does not apply the mask."""
+
+    n_out: Count
+    activation: Activation | str = "identity"
+    has_bias: bool = True
+    channels_last: bool = False
+    n_in: Count | None = None
+
+    def emit(self, g: Builder, x: Tensor) -> Tensor:
+        steps = to_time_major(g, x, self.channels_last)
+        n_in = g.size_of(x, 2 if self.channels_last else 1, self.n_in)
+        z = affine(g, steps.declared(-1, n_in), None, self.n_out, has_bias=self.has_bias)
+        return from_time_major(activate(self.activation, z), self.channels_last).with_mask(None)
+
+
+class ElementWiseMultiplication(Layer, dl4j="ElementWiseMultiplicationLayer"):
+    """activation(x * W + b), with one weight and one bias for each feature."""
+
+    activation: Activation | str = "identity"
+    n_in: Count | None = None
+
+    def emit(self, g: Builder, x: Tensor) -> Tensor:
+        require_rows(g, x)
+        size = g.size_of(x, 1, self.n_in)
+        z = x.declared(1, size) * g.parameter("W", size) + g.parameter("b", size)
+        return mask_rows(g, activate(self.activation, z))
+
+
+class AutoEncoder(Layer, dl4j="AutoEncoder"):
+    """The code, activation(x W + b), and not a reconstruction."""
+
+    n_out: Count
+    activation: Activation | str = "sigmoid"
+    n_in: Count | None = None
+
+    def emit(self, g: Builder, x: Tensor) -> Tensor:
+        require_rows(g, x)
+        z = affine(g, x, self.n_in, self.n_out)
+        g.parameter("vb", g.size_of(x, 1, self.n_in), used=False)
+        return activate(self.activation, z)
+
+
+class VariationalAutoencoder(Layer, dl4j="VariationalAutoencoder"):
+    """The mean of the latent distribution. Weights: e0W, e0b, ..., pZXMeanW, pZXMeanb."""
+
+    n_out: Count
+    encoder_layer_sizes: tuple[Count, ...]
+    activation: Activation | str = "identity"
+    pzx_activation: Activation | str = "identity"
+    # The widths of the decoder, its output last. They only account for space in a DL4J file.
+    decoder_sizes: tuple[Count, ...] = ()
+    n_in: Count | None = None
+
+    @classmethod
+    def from_dl4j(cls, config: Mapping[str, Any]) -> dict[str, Any]:
+        width = _reconstruction_width(config["outputdistribution"], config["nin"])
+        return {"decoder_sizes": [*config["decoderlayersizes"], width]}
+
+    def emit(self, g: Builder, x: Tensor) -> Tensor:
+        require_rows(g, x)
+        x = x.declared(1, g.size_of(x, 1, self.n_in))
+        for index, size in enumerate(self.encoder_layer_sizes):
+            x = activate(self.activation, affine(g, x, None, size, prefix=f"e{index}"))
+        mean = affine(g, x, None, self.n_out, prefix="pZXMean")
+
+        widths = [g.size_of(x, 1, None), self.n_out, *self.decoder_sizes]
+        names = ["pZXLogStd2", *(f"d{i}" for i in range(len(self.decoder_sizes) - 1)), "pXZ"]
+        for name, n_in, n_out in zip(names, widths, widths[1:], strict=False):
+            g.parameter(f"{name}W", n_in, n_out, used=False)
+            g.parameter(f"{name}b", n_out, used=False)
+        return activate(self.pzx_activation, mean)
+
+
+def _reconstruction_width(distribution: Mapping[str, Any], size: int) -> int:
+    name, fields = class_and_fields(distribution)
+    kind = name.rpartition(".")[2].removesuffix("ReconstructionDistribution")
+    if kind == "Composite":
+        parts = zip(fields["reconstructionDistributions"], fields["distributionSizes"], strict=True)
+        return sum(_reconstruction_width(part, part_size) for part, part_size in parts)
+    if kind not in ("Gaussian", "Bernoulli", "Exponential", "LossWrapper", "LossFunctionWrapper"):
+        raise ValueError(f"the reconstruction distribution {name!r} is not one of DL4J's")
+    return 2 * size if kind == "Gaussian" else size
+
+
+class OCNNOutput(Layer, dl4j="OCNNOutputLayer"):
+    """The one-class score activation(x V) w, of shape [N]. Weights: w [hidden_size], v."""
+
+    hidden_size: Count
+    activation: Activation | str = "identity"
+    n_in: Count | None = None
+
+    def emit(self, g: Builder, x: Tensor) -> Tensor:
+        require_rows(g, x)
+        outer = g.parameter("w", self.hidden_size)
+        inner = g.parameter("v", g.size_of(x, 1, self.n_in), self.hidden_size, order="F")
+        g.parameter("r", 1, used=False)
+        return (activate(self.activation, x @ inner) @ outer.unsqueeze(1)).squeeze(1)
+
+
+class RBM(AutoEncoder, dl4j="RBM"):
+    """The hidden units of a restricted Boltzmann machine, a layer that ended with DL4J 0.9."""
+
+    @classmethod
+    def from_dl4j(cls, config: Mapping[str, Any]) -> dict[str, Any]:
+        units = {
+            "IDENTITY": "identity",
+            "BINARY": "sigmoid",
+            "RECTIFIED": "relu",
+            "SOFTMAX": "softmax",
+        }
+        if config["hiddenunit"] not in units:
+            raise ValueError(f"hiddenUnit {config['hiddenunit']} is random here, even at inference")
+        return {"activation": units[config["hiddenunit"]]}

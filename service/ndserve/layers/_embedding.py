@@ -1,0 +1,72 @@
+"""Look-ups of row numbers, which arrive as floats."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from ndserve.card import FREE, Shape
+from ndserve.graph.builder import Builder
+from ndserve.graph.component import Activation, activate
+from ndserve.graph.layer import Count, Layer
+from ndserve.graph.tensor import Tensor
+from ndserve.layers._layout import mask_rows, mask_steps
+
+
+class _Table(Layer):
+    n_in: Count
+    n_out: Count
+    activation: Activation | str = "identity"
+    has_bias: bool = False
+
+    @property
+    def vocabulary(self) -> int:
+        return self.n_in
+
+    def _look_up(self, g: Builder, numbers: Tensor) -> Tensor:
+        table = g.parameter("W", self.n_in, self.n_out, order="F")
+        # Gather counts a negative index from the end. One past the end makes it fail, as DL4J does.
+        guarded = numbers.combine("Greater", -1.0).where(numbers, 2.0 * self.n_in)
+        indices = guarded.as_indices()
+        rows = table.apply("Gather", indices, shape=(*numbers.shape, self.n_out))
+        rows = rows.with_mask(numbers.mask)
+        return rows + g.parameter("b", self.n_out) if self.has_bias else rows
+
+
+class Embedding(_Table, dl4j="EmbeddingLayer"):
+    """[N, 1] numbers below n_in -> [N, n_out]. Weights: W [n_in, n_out], b."""
+
+    @classmethod
+    def from_dl4j(cls, config: Mapping[str, Any]) -> dict[str, Any]:
+        return {"has_bias": config.get("hasbias", True)}
+
+    def input_forms(self) -> tuple[Shape, ...]:
+        return (FREE, 1), (FREE,)
+
+    def emit(self, g: Builder, x: Tensor) -> Tensor:
+        g.require_shape(x, (x.shape[0], 1))
+        return mask_rows(g, activate(self.activation, self._look_up(g, x.squeeze(1))))
+
+
+class EmbeddingSequence(_Table, dl4j="EmbeddingSequenceLayer"):
+    """[N, T] or [N, 1, T] numbers below n_in -> [N, n_out, T], or [N, T, n_out]."""
+
+    input_length: Count | None = None
+    channels_last: bool = False
+
+    @classmethod
+    def from_dl4j(cls, config: Mapping[str, Any]) -> dict[str, Any]:
+        free = config.get("inferinputlength", False)
+        return {"input_length": None if free else config.get("inputlength", 1)}
+
+    def input_forms(self) -> tuple[Shape, ...]:
+        return (FREE, FREE), (FREE, 1, FREE)
+
+    def emit(self, g: Builder, x: Tensor) -> Tensor:
+        g.require_rank(x, 2, 3)
+        if x.rank == 3:
+            g.size_of(x, 1, 1)
+            x = x.squeeze(1)
+        if self.input_length is not None:
+            x = x.declared(1, g.size_of(x, 1, self.input_length))
+        rows = self._look_up(g, x)
+        rows = rows if self.channels_last else rows.transpose(0, 2, 1)
+        return mask_steps(g, activate(self.activation, rows), self.channels_last)

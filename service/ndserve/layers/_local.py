@@ -1,0 +1,85 @@
+"""Locally connected layers: a convolution with separate weights at every position."""
+
+import math
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+import numpy as np
+
+from ndserve.graph.builder import Builder, Release
+from ndserve.graph.component import Activation
+from ndserve.graph.layer import Amounts, Count, Counts, Layer
+from ndserve.graph.sizes import pattern
+from ndserve.graph.tensor import Tensor
+from ndserve.layers._layout import activate_and_restore, per_axis, to_channels_first
+from ndserve.layers._window import Mode, Window
+from ndserve.source import Array
+
+
+class _LocallyConnected(Layer):
+    """Weights: W [positions, n_in * kernel cells, n_out] and one shared b.
+
+    As in DL4J, `dilation` enters the output size and the padding, but does not spread the patch.
+    """
+
+    n_out: Count
+    kernel_size: Counts
+    stride: Counts = 1
+    padding: Amounts = 0
+    dilation: Counts = 1
+    mode: Mode = "truncate"
+    activation: Activation | str = "identity"
+    has_bias: bool = True
+    channels_last: bool = False
+    n_in: Count | None = None
+    input_size: Counts | None = None
+
+    axes: ClassVar[int]
+
+    @classmethod
+    def from_dl4j(cls, config: Mapping[str, Any]) -> dict[str, Any]:
+        return {"kernel_size": config["kernel"]}
+
+    def emit(self, g: Builder, x: Tensor) -> Tensor:
+        geometry = (self.kernel_size, self.stride, self.padding, self.dilation)
+        window = Window.of(self.axes, self.mode, *geometry)
+        window.check(g, x)
+        x = to_channels_first(x, self.channels_last)
+        sizes = self.input_size and per_axis(self.input_size, self.axes, "input_size")
+        for axis, size in enumerate((self.n_in, *(sizes or [None] * self.axes)), start=1):
+            x = x.declared(axis, g.size_of(x, axis, size))
+        outputs = pattern(window.output_sizes(g, x.shape[2:]))
+        x = x.pad([(0, 0), (0, 0), *window.pads(x.shape[2:])])
+
+        cells = self._patch_cells(g, pattern(x.shape[1:]), window, outputs)
+        patches = x.reshape(x.shape[0], math.prod(pattern(x.shape[1:]))).take(1, cells)
+        z = patches.transpose(1, 0, 2) @ g.parameter("W", *cells.shape, self.n_out)
+        z = z + g.parameter("b", self.n_out) if self.has_bias else z
+        z = z.transpose(1, 2, 0).reshape(x.shape[0], self.n_out, *outputs)
+        return activate_and_restore(self.activation, z, self.channels_last)
+
+    def _patch_cells(
+        self, g: Builder, padded: tuple[int, ...], window: Window, outputs: tuple[int, ...]
+    ) -> Array:
+        """For each position, where its patch lies in the flattened input."""
+        numbered = np.arange(math.prod(padded)).reshape(padded)
+        spatial = tuple(range(1, self.axes + 1))
+        windows = np.lib.stride_tricks.sliding_window_view(numbered, window.kernel, axis=spatial)
+        starts = (slice(0, n * s, s) for n, s in zip(outputs, window.stride, strict=True))
+        patches = np.moveaxis(windows[(slice(None), *starts)], 0, self.axes)
+        if self.axes == 2 and g.dl4j is Release.M1:
+            # Since M1, DL4J numbers the patches by column but still lays the results out by row.
+            patches = patches.swapaxes(0, 1)
+        return patches.reshape(math.prod(outputs), -1)
+
+
+class LocallyConnected1D(_LocallyConnected, dl4j="LocallyConnected1D"):
+    """[N, n_in, T] -> [N, n_out, T'], for one fixed T."""
+
+    axes = 1
+
+
+class LocallyConnected2D(_LocallyConnected, dl4j="LocallyConnected2D"):
+    """[N, n_in, H, W] -> [N, n_out, H', W'], for one fixed H and W."""
+
+    axes = 2

@@ -1,0 +1,232 @@
+"""Recurrent cells. Each is written once as a step; ONNX's fused operator is used where exact."""
+
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+import numpy as np
+
+from ndserve.graph.builder import Builder, Release
+from ndserve.graph.component import Activation, activate, as_activation
+from ndserve.graph.layer import Count, Layer
+from ndserve.graph.tensor import Tensor
+from ndserve.layers._dense import standardize
+from ndserve.layers._layout import from_time_major, leading_step_mask, time_axis, to_time_major
+
+# From the states and this step's share of x W + b to the next states, the output first.
+Step = Callable[[list[Tensor], Tensor], list[Tensor]]
+Weights = dict[str, Tensor]
+
+
+class Recurrent(Layer):
+    """[N, n_in, T] -> [N, n_out, T]. A masked step outputs zero and resets the state."""
+
+    n_out: Count
+    activation: Activation | str = "tanh"
+    channels_last: bool = False
+    n_in: Count | None = None
+
+    states: ClassVar[tuple[str, ...]]
+
+    def emit(self, g: Builder, x: Tensor) -> Tensor:
+        return self.recur(g, x)
+
+    def recur(self, g: Builder, x: Tensor, suffix: str = "") -> Tensor:
+        """`suffix` ends the names of the weights."""
+        if g.dl4j is Release.V0_9 and x.rank == 2 and x.value not in g.inputs:
+            x = x.unsqueeze(2)
+        steps = to_time_major(g, x, self.channels_last)
+        weights = self._weights(g, g.size_of(x, 2 if self.channels_last else 1, self.n_in), suffix)
+        start = [g.state(name, x.shape[0], self.n_out) for name in self.states]
+        mask = leading_step_mask(g, x, time_axis(self.channels_last))
+        functions = self._fused_functions() if g.variant.fused and mask is None else None
+        if functions is None:
+            outputs, finals = self._scanned(g, steps, mask, weights, start)
+        else:
+            outputs, finals = self._fused(g, steps, weights, start, functions)
+        for name, final in zip(self.states, finals, strict=True):
+            g.keep_state(name, final)
+        return from_time_major(outputs, self.channels_last).with_mask(x.mask)
+
+    def _scanned(
+        self,
+        g: Builder,
+        steps: Tensor,
+        mask: Tensor | None,
+        weights: Weights,
+        start: list[Tensor | None],
+    ) -> tuple[Tensor, list[Tensor]]:
+        projected, step = self._cell(steps, weights)
+        keep = mask and mask.transpose(1, 0).unsqueeze(2)
+        resets = keep is not None and self._mask_resets_state(g)
+
+        def advance(states: list[Tensor], slices: list[Tensor]) -> list[Tensor]:
+            updated = step(states, slices[0])
+            return [state * slices[1] for state in updated] if resets else updated
+
+        first = [state or g.full((steps.shape[1], self.n_out), 0.0) for state in start]
+        outputs, finals = g.scan(
+            advance, first, [projected, keep] if keep and resets else [projected]
+        )
+        return (outputs * keep if keep and not resets else outputs), finals
+
+    def _fused(
+        self,
+        g: Builder,
+        steps: Tensor,
+        weights: Weights,
+        start: list[Tensor | None],
+        functions: dict[str, Any],
+    ) -> tuple[Tensor, list[Tensor]]:
+        op, (inner, recurrent, bias, *extra) = self._fused_weights(weights)
+        # ONNX has a leading axis for the direction, and a second bias for the recurrent product.
+        bias = bias.pad([(0, bias.shape[0])])
+        operands = [
+            steps,
+            *(item.unsqueeze(0) for item in (inner, recurrent, bias)),
+            None,
+            *(state and state.unsqueeze(0) for state in start),
+            *(item.unsqueeze(0) for item in extra),
+        ]
+        history, *finals = g.node(op, operands, 1 + len(start), hidden_size=self.n_out, **functions)
+        length, rows, _ = steps.shape
+        return (
+            Tensor(g, history, (length, 1, rows, self.n_out)).squeeze(1),
+            [Tensor(g, final, (1, rows, self.n_out)).squeeze(0) for final in finals],
+        )
+
+    def _mask_resets_state(self, g: Builder) -> bool:
+        return True
+
+    def _weights(self, g: Builder, n_in: int, suffix: str) -> Weights:
+        raise NotImplementedError
+
+    def _cell(self, steps: Tensor, weights: Weights) -> tuple[Tensor, Step]:
+        """The part of the cell that needs no state, for all steps at once, and the rest."""
+        raise NotImplementedError
+
+    def _fused_functions(self) -> dict[str, Any] | None:
+        raise NotImplementedError
+
+    def _fused_weights(self, weights: Weights) -> tuple[str, list[Tensor]]:
+        raise NotImplementedError
+
+
+def _function_attributes(*activations: Activation | str) -> dict[str, Any] | None:
+    known = [f for item in activations if (f := as_activation(item).in_fused_rnn()) is not None]
+    if len(known) < len(activations):
+        return None
+    attributes = {
+        "activations": [name for name, _, _ in known],
+        "activation_alpha": [value for _, alphas, _ in known for value in alphas],
+        "activation_beta": [value for _, _, betas in known for value in betas],
+    }
+    return {key: values for key, values in attributes.items() if values}
+
+
+class SimpleRnn(Recurrent, dl4j="SimpleRnn"):
+    """h = activation(x W + h RW + b). With layer norm, g [2 * n_out] scales the two products."""
+
+    has_layer_norm: bool = False
+
+    states = ("h",)
+
+    def _weights(self, g: Builder, n_in: int, suffix: str) -> Weights:
+        n = self.n_out
+        weights = {
+            "W": g.parameter("W", n_in, n, order="F"),
+            "RW": g.parameter("RW", n, n, order="F"),
+            "b": g.parameter("b", n),
+        }
+        return weights | {"g": g.parameter("g", 2 * n)} if self.has_layer_norm else weights
+
+    def _cell(self, steps: Tensor, weights: Weights) -> tuple[Tensor, Step]:
+        def normalized(z: Tensor, half: int) -> Tensor:
+            if not self.has_layer_norm:
+                return z
+            return standardize(z) * weights["g"].slice(
+                0, half * self.n_out, (half + 1) * self.n_out
+            )
+
+        def step(states: list[Tensor], z: Tensor) -> list[Tensor]:
+            return [activate(self.activation, z + normalized(states[0] @ weights["RW"], 1))]
+
+        return normalized(steps @ weights["W"], 0) + weights["b"], step
+
+    def _mask_resets_state(self, g: Builder) -> bool:
+        return g.dl4j is None or g.dl4j >= Release.BETA7
+
+    def _fused_functions(self) -> dict[str, Any] | None:
+        return None if self.has_layer_norm else _function_attributes(self.activation)
+
+    def _fused_weights(self, weights: Weights) -> tuple[str, list[Tensor]]:
+        return "RNN", [weights["W"].transpose(1, 0), weights["RW"].transpose(1, 0), weights["b"]]
+
+
+class LSTM(Recurrent, dl4j="LSTM"):
+    """Weights: W [n_in, 4n], RW [n, 4n], b [4n], in blocks: candidate, forget, output, input."""
+
+    gate_activation: Activation | str = "sigmoid"
+
+    states = ("h", "c")
+    peepholes: ClassVar[bool] = False
+
+    def _weights(self, g: Builder, n_in: int, suffix: str) -> Weights:
+        n = self.n_out
+        inner = g.parameter(f"W{suffix}", n_in, 4 * n, order="F")
+        recurrent = g.parameter(f"RW{suffix}", n, 4 * n + 3 * self.peepholes, order="F")
+        weights = {
+            "W": inner,
+            "RW": recurrent.slice(1, 0, 4 * n),
+            "b": g.parameter(f"b{suffix}", 4 * n),
+        }
+        if self.peepholes:
+            for column, gate in enumerate(("forget", "output", "input"), start=4 * n):
+                weights[gate] = recurrent.take(1, np.array(column))
+        return weights
+
+    def _cell(self, steps: Tensor, weights: Weights) -> tuple[Tensor, Step]:
+        n = self.n_out
+
+        def gate(z: Tensor, name: str, cell: Tensor) -> Tensor:
+            return activate(self.gate_activation, z + cell * weights[name] if self.peepholes else z)
+
+        def step(states: list[Tensor], projected: Tensor) -> list[Tensor]:
+            hidden, cell = states
+            z = projected + hidden @ weights["RW"]
+            blocks = z.graph.node("Split", [z], 4, axis=1, num_outputs=4)
+            candidate, forget, output, admit = (Tensor(z.graph, b, z.resized(1, n)) for b in blocks)
+            added = gate(admit, "input", cell) * activate(self.activation, candidate)
+            cell = gate(forget, "forget", cell) * cell + added
+            return [gate(output, "output", cell) * activate(self.activation, cell), cell]
+
+        return steps @ weights["W"] + weights["b"], step
+
+    def _fused_functions(self) -> dict[str, Any] | None:
+        return _function_attributes(self.gate_activation, self.activation, self.activation)
+
+    def _fused_weights(self, weights: Weights) -> tuple[str, list[Tensor]]:
+        # ONNX orders the blocks input, output, forget, candidate: DL4J's order, reversed.
+        order = np.arange(4 * self.n_out).reshape(4, -1)[::-1].ravel()
+        matrices = [weights[name].take(1, order).transpose(1, 0) for name in ("W", "RW")]
+        operands = [*matrices, weights["b"].take(0, order)]
+        if self.peepholes:
+            operands.append(weights["input"].concat([weights["output"], weights["forget"]], axis=0))
+        return "LSTM", operands
+
+
+class GravesLSTM(LSTM, dl4j="GravesLSTM"):
+    """An LSTM with peepholes: RW has three more columns, for the forget, output and input gates."""
+
+    peepholes = True
+
+
+class GravesBidirectionalLSTM(GravesLSTM, dl4j="GravesBidirectionalLSTM"):
+    """The sum of two directions. Weights: WF, RWF, bF, then WB, RWB, bB."""
+
+    def emit(self, g: Builder, x: Tensor) -> Tensor:
+        g.spans_time()
+        axis = time_axis(self.channels_last)
+        forward = self.recur(g, x, "F")
+        mask = leading_step_mask(g, x, axis)
+        backward = self.recur(g, x.reverse(axis).with_mask(mask and mask.reverse(1)), "B")
+        return forward + backward.reverse(axis)

@@ -1,0 +1,261 @@
+"""The preprocessors between dense, recurrent and convolutional layouts, and other reshapes."""
+
+import math
+from collections.abc import Mapping
+from typing import Any, Literal
+
+from ndserve.card import FREE, Shape
+from ndserve.graph.builder import Builder
+from ndserve.graph.layer import Amount, Count, Layer
+from ndserve.graph.sizes import Dim, Dims, Size, equal, product
+from ndserve.graph.tensor import Tensor
+from ndserve.layers._layout import from_time_major, step_mask, time_axis, to_time_major
+
+
+def _row_shape(config: Mapping[str, Any], channels_last: bool = False) -> list[int]:
+    keys = ("inputdepth", "inputheight", "inputwidth")
+    spatial = [config[key] for key in keys if key in config]
+    channels = config.get("numchannels", 1)
+    return [*spatial, channels] if channels_last else [channels, *spatial]
+
+
+def _flattened(g: Builder, x: Tensor, row_shape: tuple[int, ...] | None) -> Tensor:
+    if row_shape is not None:
+        g.require_shape(x, (x.shape[0], *row_shape))
+    mask = x.mask
+    if mask is not None and mask.rank == 4:
+        g.require_shape(mask, (*mask.shape[:2], 1, 1), "a mask of shape")
+        mask = mask.reshape(*mask.shape[:2])
+    return x.reshape(x.shape[0], product(row_shape or x.shape[1:])).with_mask(mask)
+
+
+def _unflattened(g: Builder, x: Tensor, row_shape: tuple[int, ...]) -> Tensor:
+    g.require_shape(x, (x.shape[0], math.prod(row_shape)))
+    return x.reshape(x.shape[0], *row_shape)
+
+
+class Flatten(Layer, dl4j=["CnnToFeedForwardPreProcessor", "Cnn3DToFeedForwardPreProcessor"]):
+    """Each row to one axis, in C order. If `row_shape` is given, every axis is checked."""
+
+    row_shape: tuple[Count, ...] | None = None
+    channels_last: bool = False
+
+    @classmethod
+    def from_dl4j(cls, config: Mapping[str, Any]) -> dict[str, Any]:
+        shape = _row_shape(config, config.get("channelslast", False))
+        return {"row_shape": shape if all(shape) else None}
+
+    def input_forms(self) -> tuple[Shape, ...]:
+        if self.row_shape is None:
+            return ()
+        return (FREE, *self.row_shape), (FREE, math.prod(self.row_shape))
+
+    def emit(self, g: Builder, x: Tensor) -> Tensor:
+        return x if x.rank == 2 else _flattened(g, x, self.row_shape)
+
+
+class TensorFlowFlatten(Flatten, dl4j="TensorFlowCnnToFeedForwardPreProcessor"):
+    """Flattens [N, C, H, W] in the order that Keras would: height, width, channel."""
+
+    def input_forms(self) -> tuple[Shape, ...]:
+        return super().input_forms()[:1]
+
+    def emit(self, g: Builder, x: Tensor) -> Tensor:
+        if x.rank == 2:
+            return x
+        g.require_rank(x, 4)
+        sizes = self.row_shape and (*self.row_shape[1:], self.row_shape[0])
+        return _flattened(g, x.transpose(0, 2, 3, 1), sizes)
+
+
+class Unflatten(Layer, dl4j=["FeedForwardToCnnPreProcessor", "FeedForwardToCnn3DPreProcessor"]):
+    """[N, size] -> [N, *row_shape]. What already has that rank passes through."""
+
+    row_shape: tuple[Count, ...]
+
+    @classmethod
+    def from_dl4j(cls, config: Mapping[str, Any]) -> dict[str, Any]:
+        # The 2D preprocessor has no layout of its own and always puts channels first.
+        return {"row_shape": _row_shape(config, config.get("ncdhw") is False)}
+
+    def input_forms(self) -> tuple[Shape, ...]:
+        return (FREE, math.prod(self.row_shape)), (FREE, *self.row_shape)
+
+    def emit(self, g: Builder, x: Tensor) -> Tensor:
+        return x if x.rank == len(self.row_shape) + 1 else _unflattened(g, x, self.row_shape)
+
+
+def _fold_time(g: Builder, x: Tensor, channels_last: bool) -> Tensor:
+    """Steps become rows, with row number t*N + n. The mask becomes a column in that order."""
+    steps = to_time_major(g, x, channels_last)
+    length, rows, channels = steps.shape
+    mask = step_mask(g, x, time_axis(channels_last))
+    column = mask and mask.transpose(1, 0).reshape(length * rows, 1)
+    return steps.reshape(length * rows, channels).with_mask(column)
+
+
+def _unfold_time(g: Builder, x: Tensor, channels_last: bool) -> Tensor:
+    """The inverse of folding. DL4J takes N from the network's input."""
+    folded, channels = x.shape
+    message = "needs a multiple of the batch's {} rows, got {}"
+    g.require(equal(folded % g.batch, 0), message, g.batch, folded)
+    length = folded // g.batch
+    mask = x.mask
+    if mask is not None:
+        g.require_shape(mask, (folded, 1), "a mask of shape")
+        mask = mask.reshape(length, g.batch).transpose(1, 0)
+    return from_time_major(x.reshape(length, g.batch, channels), channels_last).with_mask(mask)
+
+
+class RnnToFeedForward(Layer, dl4j="RnnToFeedForwardPreProcessor"):
+    """[N, C, T] -> [T*N, C]. Rank 2 passes through."""
+
+    channels_last: bool = False
+
+    def input_forms(self) -> tuple[Shape, ...]:
+        return (FREE, FREE, FREE), (FREE, FREE)
+
+    def emit(self, g: Builder, x: Tensor) -> Tensor:
+        if x.rank == 3:
+            return _fold_time(g, x, self.channels_last)
+        g.require_rank(x, 2, 3)
+        return x
+
+
+class FeedForwardToRnn(Layer, dl4j="FeedForwardToRnnPreProcessor"):
+    """[T*N, C] -> [N, C, T]."""
+
+    channels_last: bool = False
+
+    def emit(self, g: Builder, x: Tensor) -> Tensor:
+        g.require_rank(x, 2)
+        return _unfold_time(g, x, self.channels_last)
+
+
+class _ImageSteps(Layer):
+    row_shape: tuple[Count, Count, Count]
+    channels_last: bool = False
+
+    @classmethod
+    def from_dl4j(cls, config: Mapping[str, Any]) -> dict[str, Any]:
+        return {"row_shape": _row_shape(config)}
+
+
+class RnnToCnn(_ImageSteps, dl4j="RnnToCnnPreProcessor"):
+    """[N, c*h*w, T] -> [T*N, c, h, w]. `channels_last` is the layout of the sequence."""
+
+    def emit(self, g: Builder, x: Tensor) -> Tensor:
+        images = _unflattened(g, _fold_time(g, x, self.channels_last), self.row_shape)
+        return images.with_mask(images.mask and images.mask.reshape(images.shape[0], 1, 1, 1))
+
+
+class CnnToRnn(_ImageSteps, dl4j="CnnToRnnPreProcessor"):
+    """[T*N, c, h, w] -> [N, c*h*w, T]. `channels_last` is the layout of the sequence."""
+
+    def emit(self, g: Builder, x: Tensor) -> Tensor:
+        return _unfold_time(g, _flattened(g, x, self.row_shape), self.channels_last)
+
+
+def _completed(g: Builder, x: Tensor, target: Dims) -> Dims:
+    """The target with its -1 worked out, once it is known to hold all of x."""
+    message = "cannot reshape {} to {}"
+    valid = target.count(-1) <= 1 and all(isinstance(n, Size) or n > 0 or n == -1 for n in target)
+    g.require(valid, message, x.shape, target)
+    rows, per_row = x.shape[0], product(x.shape[1:])
+    # Leaving the rows out of the arithmetic, where that is possible, keeps them recognisable.
+    if target[0] == rows:
+        total, fixed = per_row, product(n for n in target[1:] if n != -1)
+    else:
+        total, fixed = rows * per_row, product(n for n in target if n != -1)
+    if -1 not in target:
+        g.require(equal(total, fixed), message, x.shape, target)
+        return target
+    missing: Dim = total // fixed
+    if target[0] == -1 and per_row % fixed == 0:
+        missing = rows * (per_row // fixed)
+    else:
+        g.require(equal(total % fixed, 0), message, x.shape, target)
+    return tuple(missing if n == -1 else n for n in target)
+
+
+class Reshape(Layer, dl4j=["ReshapePreprocessor", "KerasFlattenRnnPreprocessor"]):
+    """Each row of the batch to `target_shape`, in C order. One size may be -1."""
+
+    target_shape: tuple[int, ...]
+    # What the network's input looks like, if it feeds this layer and nothing else says.
+    input_shape: tuple[Count, ...] | None = None
+
+    @classmethod
+    def from_dl4j(cls, config: Mapping[str, Any]) -> dict[str, Any]:
+        if "tslength" in config:
+            return {"target_shape": [config["depth"] * config["tslength"]]}
+        skip = 1 if config.get("hasminibatchdimension") else 0
+        target, source = config["targetshape"][skip:], config.get("inputshape", [])[skip:]
+        sound = source and min(source) > 0 and math.prod(source) == math.prod(target)
+        return {"target_shape": target, "input_shape": source if sound else None}
+
+    def input_forms(self) -> tuple[Shape, ...]:
+        if self.input_shape is None:
+            return ()
+        shapes = (self.input_shape, (math.prod(self.input_shape),), self.target_shape)
+        return tuple(dict.fromkeys((FREE, *shape) for shape in shapes))
+
+    def emit(self, g: Builder, x: Tensor) -> Tensor:
+        if x.shape[0] != g.batch:
+            g.mixes_rows()
+        if any(isinstance(size, Size) for size in x.shape[1:]):
+            g.spans_time()
+        return x.reshape(*_completed(g, x, (g.batch, *self.target_shape)))
+
+
+class ReshapeBatch(Layer, dl4j="ReshapeVertex"):
+    """The whole batch to `new_shape`, whose first size is the rows. One size may be -1."""
+
+    new_shape: tuple[int, ...]
+    reshape_order: Literal["c", "f"] = "c"
+    mask_shape: tuple[int, ...] | None = None
+
+    def emit(self, g: Builder, x: Tensor) -> Tensor:
+        g.require(len(self.new_shape) > 0, "has an empty shape")
+        result = self._reshaped(g, x, self.new_shape)
+        if result.shape[0] != x.shape[0]:
+            g.mixes_rows()
+        if any(isinstance(size, Size) for size in x.shape[1:]):
+            g.spans_time()
+        return result.with_mask(x.mask and self._mask(g, x.mask))
+
+    def _mask(self, g: Builder, mask: Tensor) -> Tensor:
+        new, by_row = self.new_shape, mask.shape[1:] == (1,)
+        if self.mask_shape is not None:
+            return self._reshaped(g, mask, self.mask_shape)
+        if by_row and len(new) == 3:
+            return self._reshaped(g, mask, (new[0], new[2]))
+        if by_row or len(new) == 3:
+            return mask
+        g.require(len(new) > 2, "needs a mask_shape to reshape a mask of shape {}", mask.shape)
+        return self._reshaped(g, mask, (new[0] * new[2], 1))
+
+    def _reshaped(self, g: Builder, x: Tensor, target: tuple[int, ...]) -> Tensor:
+        shape = _completed(g, x, target)
+        if self.reshape_order == "c":
+            return x.reshape(*shape)
+        flipped = x.transpose(*reversed(range(x.rank))).reshape(*reversed(shape))
+        return flipped.transpose(*reversed(range(len(shape))))
+
+
+class Permute(Layer, dl4j="PermutePreprocessor"):
+    """Transposes. As in Keras, the batch axis 0 may be left out of the list."""
+
+    permutation_indices: tuple[Amount, ...]
+
+    def emit(self, g: Builder, x: Tensor) -> Tensor:
+        order = (
+            self.permutation_indices
+            if 0 in self.permutation_indices
+            else (0, *self.permutation_indices)
+        )
+        whole = sorted(order) == list(range(x.rank))
+        g.require(whole, f"cannot put the axes of shape {{}} in the order {list(order)}", x.shape)
+        if order[0] != 0:
+            g.mixes_rows()
+        return x.transpose(*order)

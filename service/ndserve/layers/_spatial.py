@@ -1,0 +1,165 @@
+"""Layers that move cells without computing: padding, cropping, upsampling and regrouping."""
+
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+import numpy as np
+
+from ndserve.graph.builder import Builder
+from ndserve.graph.layer import Amount, Amounts, Count, Counts, Layer
+from ndserve.graph.sizes import at_least, equal
+from ndserve.graph.tensor import Tensor
+from ndserve.layers._layout import from_channels_first, per_axis, to_channels_first
+
+
+class _Spatial(Layer):
+    """As in DL4J, the mask passes through these layers unchanged."""
+
+    axes: ClassVar[int] = 2
+
+    def _channels_first(self, g: Builder, x: Tensor, channels_last: bool) -> Tensor:
+        g.require_rank(x, self.axes + 2)
+        if self.axes == 1:
+            g.spans_time()
+        return to_channels_first(x, channels_last)
+
+    def _pairs(self, amounts: int | tuple[int, ...], name: str) -> list[tuple[int, int]]:
+        """(before, after) for each axis, from one number, one for each axis, or two for each."""
+        if not isinstance(amounts, int) and len(amounts) == self.axes:
+            return [(amount, amount) for amount in amounts]
+        flat = per_axis(amounts, 2 * self.axes, name)
+        return list(zip(flat[::2], flat[1::2], strict=True))
+
+
+class _ZeroPadding(_Spatial):
+    padding: Amounts = 1
+    channels_last: bool = False
+
+    def emit(self, g: Builder, x: Tensor) -> Tensor:
+        x = self._channels_first(g, x, self.channels_last)
+        padded = x.pad([(0, 0), (0, 0), *self._pairs(self.padding, "padding")])
+        return from_channels_first(padded, self.channels_last)
+
+
+class ZeroPadding1D(_ZeroPadding, dl4j="ZeroPadding1DLayer"):
+    """`padding` is (before, after)."""
+
+    axes = 1
+
+
+class ZeroPadding2D(_ZeroPadding, dl4j="ZeroPaddingLayer"):
+    """`padding` is (top, bottom, left, right), or (rows, columns)."""
+
+
+class ZeroPadding3D(_ZeroPadding, dl4j="ZeroPadding3DLayer"):
+    """`padding` is before and after for depth, height and width."""
+
+    axes = 3
+
+
+class _Cropping(_Spatial):
+    cropping: Amounts = 1
+    channels_last: bool = False
+
+    def emit(self, g: Builder, x: Tensor) -> Tensor:
+        x = self._channels_first(g, x, self.channels_last)
+        for axis, (before, after) in enumerate(self._pairs(self.cropping, "cropping"), start=2):
+            message = f"crops {before} + {after} cells, which leaves nothing of {{}}"
+            g.require(at_least(x.shape[axis], before + after + 1), message, x.shape[axis])
+            x = x.slice(axis, before, x.shape[axis] - after)
+        return from_channels_first(x, self.channels_last)
+
+
+class Cropping1D(_Cropping, dl4j="Cropping1D"):
+    """`cropping` is (before, after)."""
+
+    axes = 1
+
+
+class Cropping2D(_Cropping, dl4j="Cropping2D"):
+    """`cropping` is (top, bottom, left, right), or (rows, columns)."""
+
+
+class Cropping3D(_Cropping, dl4j="Cropping3D"):
+    """`cropping` is before and after for depth, height and width."""
+
+    axes = 3
+
+
+class _Upsampling(_Spatial):
+    size: Counts = 2
+    channels_last: bool = False
+
+    def emit(self, g: Builder, x: Tensor) -> Tensor:
+        x = self._channels_first(g, x, self.channels_last)
+        factors = (1, 1, *per_axis(self.size, self.axes, "size"))
+        repeated = x.apply(
+            "Resize",
+            None,
+            np.array(factors, np.float32),
+            mode="nearest",
+            coordinate_transformation_mode="asymmetric",
+            nearest_mode="floor",
+            shape=tuple(size * factor for size, factor in zip(x.shape, factors, strict=True)),
+        )
+        return from_channels_first(repeated, self.channels_last)
+
+
+class Upsampling1D(_Upsampling, dl4j="Upsampling1D"):
+    """Repeats each step."""
+
+    axes = 1
+
+    @classmethod
+    def from_dl4j(cls, config: Mapping[str, Any]) -> dict[str, Any]:
+        return {"size": int(np.ravel(config["size"])[0])}
+
+
+class Upsampling2D(_Upsampling, dl4j="Upsampling2D"):
+    """Repeats each pixel."""
+
+
+class Upsampling3D(_Upsampling, dl4j="Upsampling3D"):
+    """Repeats each voxel."""
+
+    axes = 3
+
+
+def _require_whole_blocks(g: Builder, x: Tensor, blocks: tuple[int, ...]) -> None:
+    message = f"needs sizes that are multiples of {list(blocks)}, got {{}}"
+    for size, block in zip(x.shape[2:], blocks, strict=True):
+        g.require(equal(size % block, 0), message, x.shape[2:])
+
+
+class SpaceToDepth(_Spatial, dl4j="SpaceToDepthLayer"):
+    """[N, C, H, W] -> [N, b*b*C, H/b, W/b]; the new channel is (dy*b + dx)*C + c."""
+
+    block_size: Count = 2
+    channels_last: bool = False
+
+    def emit(self, g: Builder, x: Tensor) -> Tensor:
+        x, block = self._channels_first(g, x, self.channels_last), self.block_size
+        _require_whole_blocks(g, x, (block, block))
+        rows, channels, height, width = x.shape
+        shape = (rows, channels * block**2, height // block, width // block)
+        regrouped = x.apply("SpaceToDepth", blocksize=block, shape=shape)
+        return from_channels_first(regrouped, self.channels_last)
+
+
+class SpaceToBatch(_Spatial, dl4j="SpaceToBatchLayer"):
+    """[N, C, H, W] -> [bH*bW*N, C, H/bH, W/bW]; the new row is (dy*bW + dx)*N + n."""
+
+    blocks: Counts = 2
+    padding: tuple[tuple[Amount, Amount], tuple[Amount, Amount]] = ((0, 0), (0, 0))
+    channels_last: bool = False
+
+    def emit(self, g: Builder, x: Tensor) -> Tensor:
+        g.mixes_rows()
+        x = self._channels_first(g, x, self.channels_last).pad([(0, 0), (0, 0), *self.padding])
+        down, across = per_axis(self.blocks, 2, "blocks")
+        _require_whole_blocks(g, x, (down, across))
+        rows, channels, height, width = x.shape
+        height, width = height // down, width // across
+        tiles = x.reshape(rows, channels, height, down, width, across).transpose(3, 5, 0, 1, 2, 4)
+        regrouped = tiles.reshape(rows * (down * across), channels, height, width)
+        return from_channels_first(regrouped, self.channels_last)

@@ -1,0 +1,92 @@
+"""Vertices that pick, repeat or reverse time steps."""
+
+from ndserve.graph.builder import Builder
+from ndserve.graph.layer import Count, Layer
+from ndserve.graph.tensor import Tensor
+from ndserve.layers._dense import require_rows
+from ndserve.layers._layout import named_input, step_mask, time_axis
+
+
+def last_step(g: Builder, x: Tensor, mask: Tensor | None, axis: int) -> Tensor:
+    """Each row's last unmasked step, or its first step where all are masked."""
+    if mask is None:
+        last = x.slice(axis, x.shape[axis] - 1, x.shape[axis])
+    else:
+        index = _ranks(mask).apply("ArgMax", axis=1, keepdims=1, shape=mask.resized(1, 1))
+        last = _gather_steps(x, index, axis)
+    return last.squeeze(axis).with_mask(None)
+
+
+def _ranks(mask: Tensor) -> Tensor:
+    """1, 2, 3... at the unmasked steps of each row, and 0 at the others."""
+    return mask * mask.apply("CumSum", mask.graph.integers([1]).squeeze(0))
+
+
+def _gather_steps(x: Tensor, index: Tensor, axis: int) -> Tensor:
+    shape = x.resized(axis, index.shape[1])
+    indices = index.unsqueeze(3 - axis).expand(*shape)
+    return x.apply("GatherElements", indices, axis=axis, shape=shape)
+
+
+def _input_mask(g: Builder, x: Tensor, input_name: str | None, axis: int) -> Tensor | None:
+    """These vertices use the mask of a named network input, not the one that reaches them."""
+    g.require_rank(x, 3)
+    if input_name is None:
+        return None if g.dl4j else step_mask(g, x, axis)
+    return step_mask(g, x.with_mask(named_input(g, input_name).mask), axis)
+
+
+class LastStep(Layer, dl4j="LastTimeStepVertex"):
+    """[N, C, T] -> [N, C], at the last step that the mask of the named input leaves."""
+
+    mask_array_input_name: str | None = None
+    channels_last: bool = False
+
+    def emit(self, g: Builder, x: Tensor) -> Tensor:
+        axis = time_axis(self.channels_last)
+        return last_step(g, x, _input_mask(g, x, self.mask_array_input_name, axis), axis)
+
+
+class ReverseTimeSeries(Layer, dl4j="ReverseTimeSeriesVertex"):
+    """Reverses time. Under the named input's mask only unmasked steps move; the rest are zero."""
+
+    mask_array_input_name: str | None = None
+    channels_last: bool = False
+
+    def emit(self, g: Builder, x: Tensor) -> Tensor:
+        g.spans_time()
+        axis = time_axis(self.channels_last)
+        mask = _input_mask(g, x, self.mask_array_input_name, axis)
+        if mask is None:
+            return x.reverse(axis)
+        ranks = _ranks(mask)
+        _, latest_first = g.node("TopK", [ranks, g.integers([mask.shape[1]])], 2, axis=1)
+        place = (ranks - 1.0).apply("Relu").as_indices()
+        source = Tensor(g, latest_first, mask.shape).apply("GatherElements", place, axis=1)
+        unmasked = mask.unsqueeze(3 - axis).combine("Greater", 0.0)
+        return unmasked.where(_gather_steps(x, source, axis), 0.0).with_mask(x.mask)
+
+
+class DuplicateToTimeSeries(Layer, dl4j="DuplicateToTimeSeriesVertex"):
+    """[N, C] -> [N, C, T], with the length and the mask of the named [N, C', T] input."""
+
+    input_name: str
+
+    def emit(self, g: Builder, x: Tensor) -> Tensor:
+        require_rows(g, x)
+        series = named_input(g, self.input_name)
+        g.require_rank(series, 2, 3)
+        return x.unsqueeze(2).expand(*x.shape, series.shape[-1]).with_mask(series.mask)
+
+
+class RepeatVector(Layer, dl4j="RepeatVector"):
+    """[N, C] -> [N, C, n]."""
+
+    n: Count
+    channels_last: bool = False
+
+    def emit(self, g: Builder, x: Tensor) -> Tensor:
+        require_rows(g, x)
+        axis = time_axis(self.channels_last)
+        single = x.unsqueeze(axis)
+        return single.expand(*single.resized(axis, self.n))

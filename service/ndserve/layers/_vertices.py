@@ -1,0 +1,193 @@
+"""Vertices that join, split or rescale the tensors of a graph."""
+
+from collections.abc import Mapping, Sequence
+from functools import reduce
+from typing import Any, Literal
+
+from ndserve.graph.builder import Builder
+from ndserve.graph.layer import Amount, Count, Layer
+from ndserve.graph.sizes import Dim, Size, at_least, either, equal, maximum
+from ndserve.graph.tensor import Tensor
+
+
+def _union_of_masks(g: Builder, inputs: Sequence[Tensor]) -> Tensor | None:
+    """A step is kept if any input keeps it, so one input without a mask keeps them all."""
+    masks = [x.mask for x in inputs if x.mask is not None]
+    if len(masks) < len(inputs):
+        return None
+    for mask in masks:
+        g.require_shape(mask, masks[0].shape, "a mask of shape")
+    return reduce(lambda a, b: a if a.value == b.value else a.combine("Max", b), masks)
+
+
+def _concatenated(g: Builder, inputs: Sequence[Tensor], axis: int) -> Tensor:
+    first, *rest = inputs
+    for x in rest:
+        g.require_rank(x, first.rank)
+        g.require_shape(x, first.resized(axis, x.shape[axis]))
+    return first.concat(rest, axis) if rest else first
+
+
+class Merge(Layer, dl4j="MergeVertex"):
+    """Concatenation."""
+
+    merge_axis: int = 1
+
+    arity = None
+
+    def emit(self, g: Builder, *inputs: Tensor) -> Tensor:
+        first, axis = inputs[0], self.merge_axis
+        if len(inputs) == 1:
+            return first
+        inside = -first.rank <= axis < first.rank
+        g.require(inside, f"joins on axis {axis}, which shape {{}} lacks", first.shape)
+        if axis % first.rank == 0:
+            g.mixes_rows()
+        return _concatenated(g, inputs, axis).with_mask(_union_of_masks(g, inputs))
+
+
+class ElementWise(Layer, dl4j="ElementWiseVertex"):
+    """Combines inputs cell by cell. An axis of size 1 broadcasts."""
+
+    op: Literal["add", "subtract", "product", "average", "max"] = "add"
+
+    arity = None
+
+    def emit(self, g: Builder, *inputs: Tensor) -> Tensor:
+        g.require(self.op != "subtract" or len(inputs) <= 2, "subtracts, so it takes two inputs")
+        op = {"subtract": "Sub", "product": "Mul", "max": "Max"}.get(self.op, "Add")
+        result, *rest = inputs
+        for x in rest:
+            g.require_rank(x, result.rank)
+            pairs = zip(result.shape, x.shape, strict=True)
+            shape = tuple(self._joint_size(g, a, b, result, x) for a, b in pairs)
+            result = result.apply(op, x, shape=shape)
+        if self.op == "average":
+            result = result / float(len(inputs))
+        return result.with_mask(_union_of_masks(g, inputs))
+
+    @staticmethod
+    def _joint_size(g: Builder, a: Dim, b: Dim, first: Tensor, second: Tensor) -> Dim:
+        if a == b or 1 in (a, b):
+            return b if a == 1 else a
+        message = "cannot combine shapes {} and {}"
+        fitting = either(equal(a, b), either(equal(a, 1), equal(b, 1)))
+        g.require(fitting, message, first.shape, second.shape)
+        if isinstance(a, Size) and isinstance(b, Size):
+            return maximum(a, b)
+        return a if isinstance(a, int) else b
+
+
+class Subset(Layer, dl4j="SubsetVertex"):
+    """Entries `first` to `last` of axis 1, both included."""
+
+    first: Amount
+    last: Amount
+
+    @classmethod
+    def from_dl4j(cls, config: Mapping[str, Any]) -> dict[str, Any]:
+        return {"first": config["from"], "last": config["to"]}
+
+    def emit(self, g: Builder, x: Tensor) -> Tensor:
+        message = f"takes entries {self.first} to {self.last} of axis 1, which shape {{}} lacks"
+        g.require(x.rank > 1 and self.first <= self.last, message, x.shape)
+        g.require(at_least(x.shape[1], self.last + 1), message, x.shape)
+        return x.slice(1, self.first, self.last + 1)
+
+
+class Stack(Layer, dl4j="StackVertex"):
+    """Concatenation of rows. Shorter [N, C, T] sequences are padded with zeros at the end."""
+
+    arity = None
+
+    def emit(self, g: Builder, *inputs: Tensor) -> Tensor:
+        g.mixes_rows()
+        masks = [x.mask for x in inputs if x.mask is not None]
+        g.require(len(masks) in (0, len(inputs)), "needs a mask for every input, or for none")
+        stacked = self._stacked(g, inputs, sequence_rank=3)
+        return stacked.with_mask(self._stacked(g, masks, sequence_rank=2) if masks else None)
+
+    @staticmethod
+    def _stacked(g: Builder, parts: Sequence[Tensor], sequence_rank: int) -> Tensor:
+        if all(x.rank == sequence_rank for x in parts):
+            longest = reduce(maximum, (x.shape[-1] for x in parts))
+            unpadded: list[tuple[Dim, Dim]] = [(0, 0)] * (sequence_rank - 1)
+            parts = [
+                x.pad([*unpadded, (0, longest - x.shape[-1])]).declared(-1, longest) for x in parts
+            ]
+        return _concatenated(g, parts, 0)
+
+
+class Unstack(Layer, dl4j="UnstackVertex"):
+    """Part number `index` of the rows, split into `stack_size` equal parts."""
+
+    index: Amount
+    stack_size: Count
+
+    @classmethod
+    def from_dl4j(cls, config: Mapping[str, Any]) -> dict[str, Any]:
+        return {"index": config["from"]}
+
+    def emit(self, g: Builder, x: Tensor) -> Tensor:
+        g.mixes_rows()
+        g.require(self.index < self.stack_size, f"takes part {self.index} of {self.stack_size}")
+        message = f"needs at least {self.stack_size} rows, got {{}}"
+        g.require(at_least(x.shape[0], self.stack_size), message, x.shape[0])
+
+        def part(whole: Tensor) -> Tensor:
+            rows = whole.shape[0] // self.stack_size
+            return whole.slice(0, rows * self.index, rows * (self.index + 1)).declared(0, rows)
+
+        return part(x).with_mask(x.mask and part(x.mask))
+
+
+class PoolHelper(Layer, dl4j="PoolHelperVertex"):
+    """Drops the first row and the first column of [N, C, H, W]."""
+
+    def emit(self, g: Builder, x: Tensor) -> Tensor:
+        g.require_rank(x, 4)
+        for axis in (2, 3):
+            g.require(at_least(x.shape[axis], 2), "leaves nothing of shape {}", x.shape)
+            x = x.slice(axis, 1, x.shape[axis])
+        return x
+
+
+class Scale(Layer, dl4j="ScaleVertex"):
+    scale_factor: float
+
+    def emit(self, g: Builder, x: Tensor) -> Tensor:
+        return x * self.scale_factor
+
+
+class Shift(Layer, dl4j="ShiftVertex"):
+    shift_factor: float
+
+    def emit(self, g: Builder, x: Tensor) -> Tensor:
+        return x + self.shift_factor
+
+
+class L2Normalize(Layer, dl4j="L2NormalizeVertex"):
+    """x / max(norm, eps). The norm spans the axes in `dimension`, or the whole row."""
+
+    dimension: tuple[int, ...] = ()
+    eps: float = 1e-8
+
+    def emit(self, g: Builder, x: Tensor) -> Tensor:
+        axes = list(self.dimension or range(1, x.rank))
+        inside = all(0 < axis < x.rank for axis in axes)
+        g.require(inside, f"takes its norm over axes {axes}, which shape {{}} lacks", x.shape)
+        if x.rank == 3 and any(isinstance(x.shape[axis], Size) for axis in axes):
+            g.spans_time()
+        return x / x.reduce("ReduceL2", axes, keep=True).combine("Max", self.eps)
+
+
+class L2Distance(Layer, dl4j="L2Vertex"):
+    """The Euclidean distance between the rows of two inputs, as [N, 1]."""
+
+    arity = 2
+
+    def emit(self, g: Builder, a: Tensor, b: Tensor) -> Tensor:
+        g.require_shape(b, a.shape)
+        if a.rank == 3:
+            g.spans_time()
+        return (a - b).reduce("ReduceL2", range(1, a.rank)).unsqueeze(1)

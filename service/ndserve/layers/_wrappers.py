@@ -1,0 +1,153 @@
+"""Layers that run other layers."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal
+
+from ndserve.card import Shape
+from ndserve.graph.builder import Builder
+from ndserve.graph.layer import Layer
+from ndserve.graph.tensor import Tensor
+from ndserve.layers._layout import leading_step_mask, time_axis
+from ndserve.layers._recurrent import Recurrent
+from ndserve.layers._time import last_step
+
+_CHAINS = [
+    "ComposableInputPreProcessor",
+    "PreprocessorVertex",
+    "FrozenLayer",
+    "FrozenLayerWithBackprop",
+    "FrozenVertex",
+]
+
+
+class Chain(Layer, dl4j=_CHAINS):
+    """Several layers in a row under one name, such as a preprocessor and the layer after it."""
+
+    layers: tuple[Layer, ...]
+
+    arity = None
+
+    @classmethod
+    def from_dl4j(cls, config: Mapping[str, Any]) -> dict[str, Any]:
+        single = config.get("preprocessor") or config.get("underlying") or config.get("layer")
+        return {"layers": [single] if single else config["inputpreprocessors"]}
+
+    def input_forms(self) -> tuple[Shape, ...]:
+        return self.layers[0].input_forms() if self.layers else ()
+
+    def parts(self) -> Sequence[Layer]:
+        return [part for layer in self.layers for part in layer.parts()] or [self]
+
+    @property
+    def title(self) -> str:
+        return " > ".join(layer.title for layer in self.layers)
+
+    def emit(self, g: Builder, *inputs: Tensor) -> Tensor:
+        for layer in self.layers:
+            inputs = (layer.run(g, *inputs),)
+        return inputs[0]
+
+
+class _Wrapper(Layer):
+    layer: Layer
+
+    @classmethod
+    def from_dl4j(cls, config: Mapping[str, Any]) -> dict[str, Any]:
+        return {"layer": config["underlying"]}
+
+    @property
+    def title(self) -> str:
+        return f"{type(self).__name__}({self.layer.title})"
+
+
+class _SequenceWrapper(_Wrapper):
+    """A wrapper that takes the layout of the layer inside it."""
+
+    @property
+    def channels_last(self) -> bool:
+        return bool(getattr(self.layer.parts()[0], "channels_last", False))
+
+    def mask_inside(self, g: Builder, x: Tensor) -> Tensor | None:
+        """The mask that the innermost layer runs under."""
+        return self.layer.mask_inside(g, x) if isinstance(self.layer, _SequenceWrapper) else x.mask
+
+
+class Bidirectional(_SequenceWrapper, dl4j="Bidirectional"):
+    """Runs `layer` forwards and backwards in time. Weights: fW, fRW, fb, then bW, bRW, bb."""
+
+    mode: Literal["concat", "add", "mul", "average"] = "concat"
+    backward_layer: Layer | None = None
+
+    @classmethod
+    def from_dl4j(cls, config: Mapping[str, Any]) -> dict[str, Any]:
+        return {"layer": config["fwd"], "backward_layer": config["bwd"]}
+
+    def emit(self, g: Builder, x: Tensor) -> Tensor:
+        g.spans_time()
+        g.require_rank(x, 3)
+        axis = time_axis(self.channels_last)
+        with g.prefixed("f"):
+            forward = self.layer.run(g, x)
+        # The padding is reversed along with the steps.
+        reversed_x = x.reverse(axis).with_mask(x.mask and x.mask.reverse(1))
+        with g.prefixed("b"):
+            backward = (self.backward_layer or self.layer).run(g, reversed_x)
+        if backward.rank == 3:
+            backward = backward.reverse(axis)
+        if self.mode == "concat":
+            return forward.concat([backward], axis=forward.rank - 1 if self.channels_last else 1)
+        g.require_shape(backward, forward.shape)
+        if self.mode == "mul":
+            return forward * backward
+        return forward + backward if self.mode == "add" else (forward + backward) * 0.5
+
+
+class LastTimeStep(_SequenceWrapper, dl4j="LastTimeStep"):
+    """The output of `layer` at the last unmasked step: [N, C, T] -> [N, n_out]."""
+
+    def emit(self, g: Builder, x: Tensor) -> Tensor:
+        outputs = self.layer.run(g, x).with_mask(self.mask_inside(g, x))
+        g.require_rank(outputs, 3)
+        axis = time_axis(self.channels_last)
+        return last_step(g, outputs, leading_step_mask(g, outputs, axis), axis)
+
+
+class MaskZero(_SequenceWrapper, dl4j="MaskZeroLayer"):
+    """Runs `layer` with each step masked whose features all equal `masking_value`."""
+
+    masking_value: float = 0.0
+
+    def mask_inside(self, g: Builder, x: Tensor) -> Tensor:
+        g.require_rank(x, 3)
+        # DL4J sees the layout only of a recurrent layer that it wraps directly.
+        layout_seen = g.dl4j is None or isinstance(self.layer, Recurrent)
+        differs = x.combine("Equal", self.masking_value).where(0.0, 1.0)
+        features = 2 if self.channels_last and layout_seen else 1
+        return differs.reduce("ReduceMax", [features]).with_mask(None)
+
+    def emit(self, g: Builder, x: Tensor) -> Tensor:
+        return self.layer.run(g, x.with_mask(self.mask_inside(g, x))).with_mask(None)
+
+
+class TimeDistributed(_Wrapper, dl4j="TimeDistributed"):
+    """Runs `layer` on each step by itself. Time is axis 2, or axis 1 with channels last."""
+
+    channels_last: bool = False
+
+    def emit(self, g: Builder, x: Tensor) -> Tensor:
+        g.require_rank(x, 3, 4, 5)
+        axis = time_axis(self.channels_last)
+        by_step = x.move_axis(axis, 1)
+        rows, length, *rest = by_step.shape
+        folded = by_step.reshape(rows * length, *rest)
+        if x.mask is not None:
+            g.require_shape(x.mask, (rows, length), "a mask of shape")
+            mask = x.mask
+            if g.dl4j:
+                # DL4J folds the mask by step and the data by row, so rows mask each other's steps.
+                g.mixes_rows()
+                mask = mask.transpose(1, 0)
+            folded = folded.with_mask(mask.reshape(rows * length, 1))
+        result = self.layer.run(g, folded)
+        unfolded = result.reshape(rows, length, *result.shape[1:]).move_axis(1, axis)
+        return unfolded.with_mask(result.mask and x.mask)

@@ -1,0 +1,51 @@
+"""The output layer of a YOLOv2 detector."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from ndserve.graph.builder import Builder
+from ndserve.graph.layer import Layer
+from ndserve.graph.sizes import at_least, equal
+from ndserve.graph.tensor import Tensor
+from ndserve.layers._layout import from_channels_first, to_channels_first
+
+
+class Yolo2Output(Layer, dl4j="Yolo2OutputLayer"):
+    """Activates [N, B * (5 + classes), H, W]: x, y, width, height, confidence and classes per box.
+
+    `priors` holds the (width, height) of each of the B boxes, in grid cells.
+    """
+
+    priors: tuple[tuple[float, float], ...]
+    channels_last: bool = False
+
+    @classmethod
+    def from_dl4j(cls, config: Mapping[str, Any]) -> dict[str, Any]:
+        stored = config["boundingboxes"]
+        if "data" in stored:
+            return {"priors": np.reshape(stored["data"], stored["shape"])}
+        (boxes, columns), (down, across) = stored["shapeField"], stored["strideField"]
+        values = stored["dataBuffer"][stored.get("offsetField", 0) :]
+        if columns != 2:
+            raise ValueError(f"expected priors of shape [boxes, 2], got {stored['shapeField']}")
+        return {"priors": [[values[b * down + c * across] for c in (0, 1)] for b in range(boxes)]}
+
+    def emit(self, g: Builder, x: Tensor) -> Tensor:
+        g.require_rank(x, 4)
+        boxes = len(self.priors)
+        g.require(boxes > 0, "needs at least one prior")
+        x = to_channels_first(x, self.channels_last)
+        rows, channels, height, width = x.shape
+        message = f"needs {boxes} * (5 + classes) channels, got {{}}"
+        g.require(equal(channels % boxes, 0), message, channels)
+        g.require(at_least(channels, boxes * 6), message, channels)
+
+        fields = x.reshape(rows, boxes, channels // boxes, height, width)
+        centre = fields.slice(2, 0, 2).apply("Sigmoid")
+        size = fields.slice(2, 2, 4).apply("Exp") * np.reshape(self.priors, (boxes, 2, 1, 1))
+        confidence = fields.slice(2, 4, 5).apply("Sigmoid")
+        classes = fields.slice(2, 5, channels // boxes).apply("Softmax", axis=2)
+        joined = centre.concat([size, confidence, classes], axis=2).reshape(*x.shape)
+        return from_channels_first(joined, self.channels_last)

@@ -1,0 +1,206 @@
+"""Joins the two halves: reads a model's files into a blueprint, and starts a Model on it."""
+
+import importlib
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from onnx import ModelProto, numpy_helper
+
+from ndserve.blueprint import Blueprint
+from ndserve.dl4j.archive import NORMALIZER, read_zip
+from ndserve.dl4j.normalizers import read_normalizer
+from ndserve.errors import ModelError, listed, quoted
+from ndserve.folders import ModelFiles, find_model, kind_of
+from ndserve.graph.builder import Release
+from ndserve.graph.description import MissingType, rebuild
+from ndserve.graph.shapes import resolve_inputs
+from ndserve.graph.topology import Topology, trace
+from ndserve.network import Network, blueprint_of
+from ndserve.onnx_files.exports import Record, fingerprint, read_record
+from ndserve.onnx_files.foreign import OnnxSource, read_onnx
+from ndserve.runtime.engine import Engine
+from ndserve.runtime.model import Model
+from ndserve.scaling import Scalings
+from ndserve.settings import Device, Settings, Table, merged, parse_settings, read_labels, read_toml
+from ndserve.source import Array
+
+_RELEASES = {"beta7": Release.BETA7, "M1": Release.M1, None: None}
+
+
+def load(
+    model: str | PathLike[str] | Network,
+    *,
+    device: Device | None = None,
+    settings: Mapping[str, Any] | None = None,
+) -> Model:
+    """Load a DL4J zip, an ONNX file, a model folder or a Network.
+
+    `settings` has the keys of model.toml, and overrides that file. Without `device`, the model's
+    own setting counts, or else "auto".
+    """
+    overrides = merged(settings or {}, {"device": device} if device else {})
+    if isinstance(model, Network):
+        return Model(start(blueprint_of(model, overrides), "network", "1", "auto"))
+    name, files, blueprint = open_model(Path(model), overrides)
+    return Model(start(blueprint, name, files.version, "auto"))
+
+
+def open_model(path: Path, overrides: Table) -> tuple[str, ModelFiles, Blueprint]:
+    """The highest version at a path that can be read."""
+    entry, errors = find_model(path), []
+    for files in entry.versions:
+        try:
+            return entry.name, files, read_blueprint(files, overrides)
+        except ModelError as error:
+            errors.append(error)
+    raise errors[0]
+
+
+def start(blueprint: Blueprint, name: str, version: str, default_device: Device) -> Engine:
+    device = blueprint.settings.device or default_device
+    return Engine(blueprint.source, blueprint.card, name=name, version=version, device=device)
+
+
+def import_plugins(modules: Iterable[str]) -> None:
+    """Import modules, given by name or as .py files, whose classes then register themselves."""
+    for module in modules:
+        folder, name = Path.cwd(), module
+        if module.endswith(".py"):
+            folder, name = Path(module).resolve().parent, Path(module).stem
+        sys.path.insert(0, str(folder))
+        try:
+            importlib.import_module(name)
+        except Exception as error:
+            raise ModelError(f"--plugin {module}: {type(error).__name__}: {error}") from error
+        finally:
+            sys.path.remove(str(folder))
+
+
+def read_blueprint(files: ModelFiles, overrides: Table) -> Blueprint:
+    if files.model is None:
+        raise ModelError(files.problem)
+    try:
+        tables = [read_toml(path) for path in files.settings]
+        table = merged(*tables, read_labels(files.labels) if files.labels else {}, overrides)
+        kind = kind_of(files.model)
+        with files.model.open("rb") as file:
+            head = file.read(16)
+        if head.startswith(b"PK"):
+            return _from_zip(files.model, files, parse_settings(table))
+        if kind == "onnx":
+            return _from_onnx(files.model, files, table)
+    except OSError as error:
+        name = Path(error.filename or files.model).name
+        raise ModelError(f"cannot read {name}: {error.strerror or error}") from None
+    found = "is a normalizer" if kind == "normalizer" else f"starts with {quoted(head)}"
+    raise ModelError(
+        f"{files.model.name} is not a DL4J zip or an ONNX file: it {found if head else 'is empty'}"
+    )
+
+
+def _from_zip(path: Path, files: ModelFiles, settings: Settings) -> Blueprint:
+    releases = (_RELEASES[settings.saved_by], _RELEASES[settings.conv1d_layout])
+    saved = read_zip(path, settings.input_shapes, *releases)
+    names = list(saved.topology.inputs), list(saved.topology.outputs)
+    inside = (
+        {f"{NORMALIZER} in {path.name}": saved.normalizer} if saved.normalizer is not None else {}
+    )
+    normalizer, unused = _normalizer(files, settings, *names, inside)
+    return Blueprint.of_layers(
+        saved.topology,
+        saved.weights,
+        settings,
+        normalizer,
+        format="dl4j",
+        weights_dtype=saved.weights_dtype,
+        ignored=[*files.ignored, *saved.ignored, *unused],
+    )
+
+
+def _from_onnx(path: Path, files: ModelFiles, table: Table) -> Blueprint:
+    model = read_onnx(path)
+    record = read_record(model)
+    settings = parse_settings(record.settings if record else {}, table)
+    stored = record.normalizer if record else Scalings()
+    ignored = list(files.ignored)
+    topology = _stored_topology(model, record, ignored) if record else None
+    if record and topology:
+        topology = resolve_inputs(topology, settings.input_shapes)
+        names = list(topology.inputs), list(topology.outputs)
+        normalizer, unused = _normalizer(files, settings, *names, {}, stored)
+        return Blueprint.of_layers(
+            topology,
+            _stored_weights(model, topology, path.parent),
+            settings,
+            normalizer,
+            format="export",
+            weights_dtype=record.weights_dtype,
+            ignored=[*ignored, *unused],
+        )
+    source = OnnxSource(model, path.resolve().parent, settings.input_shapes)
+    sides = (source.signature.inputs, source.signature.outputs)
+    inputs, outputs = ([spec.name for spec in side] for side in sides)
+    normalizer, unused = _normalizer(files, settings, inputs, outputs, {}, stored)
+    scaled = record.scaled if record else Scalings()
+    return Blueprint.of_onnx(
+        source, settings, normalizer, already_scaled=scaled, ignored=[*ignored, *unused]
+    )
+
+
+def _stored_topology(model: ModelProto, record: Record, ignored: list[str]) -> Topology | None:
+    """An export's layers, unless it has to be served as the plain graph that it also is."""
+    if record.network is None:
+        return None
+    reason = "the graph was changed after it was exported"
+    try:
+        if record.fingerprint == fingerprint(model):
+            return rebuild(record.network)
+    except MissingType as error:
+        reason = str(error)
+    except (KeyError, TypeError, ValueError, AttributeError) as error:
+        raise ModelError(f"the export's description of its layers is damaged: {error!r}") from None
+    ignored.append(f"the export's layers, and so masks and state: {reason}")
+    return None
+
+
+def _stored_weights(model: ModelProto, topology: Topology, folder: Path) -> dict[str, Array]:
+    tensors = {tensor.name: tensor for tensor in model.graph.initializer}
+    weights = {}
+    for name, parameter in trace(topology).builder.parameters.items():
+        if parameter.used:
+            if name not in tensors or tuple(tensors[name].dims) != parameter.shape:
+                raise ModelError(f"the export lacks the weight {name!r} {list(parameter.shape)}")
+            weights[name] = np.asarray(
+                numpy_helper.to_array(tensors[name], str(folder)), np.float32
+            )
+    return weights
+
+
+def _normalizer(
+    files: ModelFiles,
+    settings: Settings,
+    inputs: Sequence[str],
+    outputs: Sequence[str],
+    inside: Mapping[str, bytes],
+    exported: Scalings | None = None,
+) -> tuple[Scalings, list[str]]:
+    """The one normalizer, wherever it is kept, and a note if it is switched off."""
+    found = {"the normalizer in the export": exported} if exported else {}
+    if not settings.normalize:
+        names = [*found, *inside, *(path.name for path in files.normalizers)]
+        return exported or Scalings(), [f"{name}, since normalize = false" for name in names]
+    try:
+        for name, data in {**inside, **{p.name: p.read_bytes() for p in files.normalizers}}.items():
+            found[name] = read_normalizer(data, name, inputs, outputs)
+    except ModelError as error:
+        raise ModelError(
+            f"{error}. Repair the normalizer, or set normalize = false and scale the inputs yourself"
+        ) from None
+    first = next(iter(found.values()), Scalings())
+    if any(other != first for other in found.values()):
+        raise ModelError(f"these normalizers differ, so keep only one: {listed(found)}")
+    return first, []

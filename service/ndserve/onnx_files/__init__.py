@@ -1,0 +1,1 @@
+"""ONNX files: foreign ones as a graph source, and our own exports."""

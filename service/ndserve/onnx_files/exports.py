@@ -1,0 +1,70 @@
+"""Our one saved format: a plain ONNX graph whose metadata holds the rest of the model."""
+
+import hashlib
+import os
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from onnx import ModelProto
+
+from ndserve.errors import ModelError
+from ndserve.scaling import Scalings
+
+FORMAT_VERSION = 1
+
+_KEY = "ndserve"
+_LARGEST_FILE = 2**31 - 1
+
+
+class Record(msgspec.Struct, kw_only=True):
+    format: int = FORMAT_VERSION
+    # The settings and labels that were in force, as model.toml would give them.
+    settings: dict[str, Any]
+    normalizer: Scalings
+    # The scaling that the graph's own nodes do.
+    scaled: Scalings
+    # The layers, unless the source was itself a foreign graph.
+    network: dict[str, Any] | None
+    weights_dtype: str | None
+    fingerprint: str = ""
+
+
+def write_export(model: ModelProto, record: Record, path: Path) -> None:
+    record = msgspec.structs.replace(record, fingerprint=fingerprint(model))
+    others = [entry for entry in model.metadata_props if entry.key != _KEY]
+    del model.metadata_props[:]
+    model.metadata_props.extend(others)
+    model.metadata_props.add(key=_KEY, value=msgspec.json.encode(record).decode())
+    if sum(len(tensor.raw_data) for tensor in model.graph.initializer) > _LARGEST_FILE:
+        raise ModelError("the export would pass 2 GB, which is the limit of an ONNX file")
+    # A dot name keeps a server that watches the folder from seeing half a file.
+    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".") as folder:
+        draft = Path(folder, "export")
+        draft.write_bytes(model.SerializeToString())
+        os.replace(draft, path)
+
+
+def read_record(model: ModelProto) -> Record | None:
+    text = next((entry.value for entry in model.metadata_props if entry.key == _KEY), None)
+    if text is None:
+        return None
+    try:
+        version = msgspec.json.decode(text, type=dict).get("format")
+        if version != FORMAT_VERSION:
+            raise ModelError(
+                f"this export has format {version}, and this ndserve reads {FORMAT_VERSION}; upgrade it"
+            )
+        return msgspec.json.decode(text, type=Record)
+    except msgspec.DecodeError as error:
+        raise ModelError(f"the export's ndserve metadata is damaged: {error}") from None
+
+
+def fingerprint(model: ModelProto) -> str:
+    """Tells whether another tool has rewritten the graph, and so outdated the stored layers."""
+    graph = model.graph
+    digest = hashlib.sha256()
+    for item in (*graph.input, *graph.output, *graph.node):
+        digest.update(item.SerializeToString(deterministic=True))
+    return digest.hexdigest()

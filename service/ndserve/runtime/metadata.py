@@ -1,0 +1,48 @@
+"""The card as callers see it, over HTTP and from `ndserve inspect --json`."""
+
+from dataclasses import asdict
+from typing import Any
+
+import msgspec
+
+from ndserve.card import Card, TensorSpec
+
+
+def describe(card: Card, name: str, version: str, device: str, batching: bool) -> dict[str, Any]:
+    signature = card.signature
+    metadata = {
+        "name": name,
+        "version": version,
+        "device": device,
+        "inputs": [_input(spec) for spec in signature.inputs],
+        "outputs": [_tensor(spec) for spec in signature.outputs],
+        "format": card.format,
+        "weights_dtype": card.weights_dtype,
+        "compute_dtype": None if card.format == "onnx" else "float32",
+        "parameters": sum(layer.parameters for layer in signature.layers)
+        if signature.layers
+        else None,
+        "batching": batching,
+        "scaling": card.scaling,
+        "image": card.image and asdict(card.image),
+        "yolo": card.yolo and asdict(card.yolo),
+        "labels": card.labels,
+        "ignored": card.ignored,
+        "layers": signature.layers,
+    }
+    # Through JSON, so that a Python caller gets the very lists and dicts that an HTTP caller does.
+    return msgspec.json.decode(msgspec.json.encode(metadata), type=dict[str, Any])
+
+
+def _tensor(spec: TensorSpec) -> dict[str, Any]:
+    return {
+        "name": spec.name,
+        "dtype": spec.dtype,
+        "shape": spec.shape,
+        "example_shape": spec.example_shape,
+    }
+
+
+def _input(spec: TensorSpec) -> dict[str, Any]:
+    extras = {"also_accepts": spec.also_accepts, "vocabulary": spec.vocabulary}
+    return _tensor(spec) | {"optional": spec.optional} | {k: v for k, v in extras.items() if v}

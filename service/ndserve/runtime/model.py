@@ -1,0 +1,44 @@
+"""A loaded model, as a Python program uses it."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from ndserve.runtime.engine import Engine, Prediction
+from ndserve.vision.yolo import Detection
+
+
+class Model:
+    """Made by `ndserve.load`. Several threads may use it at once."""
+
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+
+    @property
+    def metadata(self) -> dict[str, Any]:
+        """What `GET /models/{name}` answers: inputs, outputs, layers, device, scaling and more."""
+        return self._engine.metadata()
+
+    def predict(
+        self,
+        inputs: Any,
+        *,
+        outputs: Sequence[str] | None = None,
+        state: Mapping[str, Any] | None = None,
+    ) -> Prediction:
+        """Run an array, a dict of arrays by input name, or the bytes of a JPEG or PNG.
+
+        `outputs` may name any layer. `state={}` starts a sequence, and the result's `state`
+        continues it.
+        """
+        if isinstance(inputs, bytes):
+            inputs, _ = self._engine.picture(inputs)
+        names = [outputs] if isinstance(outputs, str) else outputs
+        [prediction] = self._engine.run([self._engine.request(inputs, names, state)])
+        return prediction
+
+    def detect(
+        self, inputs: Any, *, threshold: float = 0.5, iou: float = 0.4
+    ) -> list[list[Detection]]:
+        """The YOLO boxes of each image, best first. It takes what `predict` takes."""
+        request, decode = self._engine.detection(inputs, threshold, iou)
+        return decode(self._engine.run([request])[0])

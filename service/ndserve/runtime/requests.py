@@ -1,0 +1,160 @@
+"""Checks what a caller sent against the card, and makes it a request that a session can run."""
+
+import math
+from collections.abc import Collection, Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ndserve.card import FREE, MASK_SUFFIX, Signature, TensorSpec, fits
+from ndserve.errors import InputError, listed, quoted, unknown
+from ndserve.source import Array, Variant
+
+_PLAIN = Variant()
+
+
+@dataclass(slots=True)
+class Request:
+    variant: Variant
+    feeds: dict[str, Array]
+    outputs: tuple[str, ...]
+    # Empty at the start of a sequence, and None for a request without state.
+    state: dict[str, Array] | None = None
+    # A sequence that came as [N, C] is answered without a time axis too.
+    single_step: bool = False
+
+    @property
+    def rows(self) -> int:
+        """The size of the batch axis, or 0 if the inputs do not share one."""
+        counts = {len(array) if array.ndim else 0 for array in self.feeds.values()}
+        return counts.pop() if len(counts) == 1 else 0
+
+    @property
+    def kind(self) -> Hashable:
+        """Equal for requests that differ only in their rows."""
+        return self.variant, self.outputs, *[array.shape[1:] for array in self.feeds.values()]
+
+
+class RequestMaker:
+    def __init__(self, signature: Signature, activations: Collection[str]) -> None:
+        self._specs = {spec.name: spec for spec in signature.required_inputs}
+        self._masks = {
+            spec.name + MASK_SUFFIX: spec for spec in self._specs.values() if spec.maskable
+        }
+        self._advertised = [spec.name for spec in signature.inputs]
+        self._outputs = tuple(spec.name for spec in signature.outputs)
+        self._activations = activations
+
+    def make(
+        self, inputs: Any, outputs: Sequence[str] | None, state: dict[str, Array] | None
+    ) -> Request:
+        if not isinstance(inputs, Mapping):
+            if len(self._specs) > 1:
+                raise InputError(f"got one unnamed array, but the inputs are {listed(self._specs)}")
+            inputs = {next(iter(self._specs)): inputs}
+        if inputs.keys() != self._specs.keys():
+            self._check_names(inputs)
+
+        request = Request(_PLAIN, {}, self._outputs, state)
+        for name, spec in self._specs.items():
+            array = as_numbers(f"input {name!r}", inputs[name], spec.dtype, spec.vocabulary)
+            if state is not None and spec.time_axis and (array.ndim, len(spec.shape)) == (2, 3):
+                array, request.single_step = np.expand_dims(array, spec.time_axis), True
+            request.feeds[name] = _shaped(spec, array)
+        if len(inputs) > len(self._specs) or outputs is not None or state is not None:
+            request.outputs = self._wanted(outputs)
+            request.variant = Variant(
+                masks=self._add_masks(request.feeds, inputs),
+                activations=tuple(sorted(set(request.outputs) - set(self._outputs))),
+                stateful=state is not None,
+            )
+        return request
+
+    def _check_names(self, inputs: Mapping[str, Any]) -> None:
+        for name in inputs:
+            if name not in self._specs and name not in self._masks:
+                raise InputError(unknown("input", str(name), self._advertised))
+        if missing := [name for name in self._specs if name not in inputs]:
+            raise InputError(f"missing the input {listed(missing)}; got {listed(inputs)}")
+
+    def _wanted(self, outputs: Sequence[str] | None) -> tuple[str, ...]:
+        for name in outputs or ():
+            if name not in self._outputs and name not in self._activations:
+                known = dict.fromkeys([*self._outputs, *self._activations])
+                raise InputError(unknown("output", name, known))
+        return tuple(dict.fromkeys(outputs or self._outputs))
+
+    def _add_masks(
+        self, feeds: dict[str, Array], inputs: Mapping[str, Any]
+    ) -> tuple[tuple[str, tuple[bool, ...]], ...]:
+        patterns = []
+        for name, spec in self._masks.items():
+            if name in inputs:
+                feeds[name] = mask = as_numbers(f"mask {name!r}", inputs[name], "float32")
+                if not ((mask == 0) | (mask == 1)).all():
+                    raise InputError(f"mask {name!r} has values other than 0 and 1")
+                patterns.append((spec.name, _mask_pattern(spec, feeds[spec.name], mask)))
+        return tuple(patterns)
+
+
+def as_numbers(what: str, value: Any, dtype: str, vocabulary: int | None = None) -> Array:
+    """Any real array as `dtype` in native byte order, unless an integer's value would change."""
+    try:
+        array = np.asarray(value)
+    except ValueError:
+        raise InputError(f"{what} is ragged; expected an array") from None
+    if array.dtype.kind not in "biuf":
+        raise InputError(f"{what} has dtype {array.dtype}; expected {dtype} or another real type")
+    if vocabulary is not None:
+        wrong = array[~((array >= 0) & (array < vocabulary) & (np.floor(array) == array))]
+        if wrong.size:
+            raise InputError(
+                f"{what} holds {wrong[0]}; expected whole numbers from 0 to {vocabulary - 1}"
+            )
+    if array.dtype == dtype:
+        return array
+    with np.errstate(over="ignore", invalid="ignore"):
+        cast = array.astype(dtype)
+    if cast.dtype.kind != "f" and (changed := array[cast != array]).size:
+        raise InputError(
+            f"{what} has dtype {array.dtype} and holds {changed[0]}; expected {dtype} values"
+        )
+    return cast
+
+
+def _shaped(spec: TensorSpec, array: Array) -> Array:
+    if array.size and fits(array.shape, spec.shape):
+        return array
+    if array.size and any(fits(array.shape, form) for form in spec.also_accepts):
+        fixed = math.prod(size for size in spec.shape[1:] if size != FREE)
+        free = array.size // len(array) // fixed
+        return array.reshape(len(array), *(free if n == FREE else n for n in spec.shape[1:]))
+    expected = " or ".join(str(list(form)) for form in spec.forms)
+    hint = "" if array.size else ", with no size of zero"
+    if any(fits((1, *array.shape), form) for form in spec.forms):
+        hint = "; the first axis is the batch"
+    raise InputError(
+        f"input {quoted(spec.name)} has shape {list(array.shape)}; expected {expected}{hint}"
+    )
+
+
+def _mask_pattern(spec: TensorSpec, array: Array, mask: Array) -> tuple[bool, ...]:
+    """Which axes of an image's or a row's mask are broadcast. A sequence's mask has none."""
+    if spec.time_axis is not None:
+        full: tuple[int, ...] = (len(array), array.shape[spec.time_axis])
+        if mask.shape == full:
+            return ()
+        expected = f"{list(full)}: one value for each row and step"
+    else:
+        image = next((form for form in spec.forms if len(form) == 4), None)
+        full = array.shape if array.ndim == 4 else (len(array), *(image or (FREE, 1))[1:])
+        if mask.shape == (len(array), 1) and any(len(form) == 2 for form in spec.forms):
+            return (False, True)
+        broadcasts = all(size in (1, whole) for size, whole in zip(mask.shape, full, strict=False))
+        if mask.ndim == len(full) and len(mask) == len(array) and broadcasts:
+            return (False, *(size == 1 for size in mask.shape[1:]))
+        expected = f"{list(full)}" + (", or 1 on any axis but the first" if image else "")
+    raise InputError(
+        f"mask {spec.name + MASK_SUFFIX!r} has shape {list(mask.shape)}; expected {expected}"
+    )

@@ -1,0 +1,186 @@
+"""model.toml and labels.txt: what a model's owner knows and its file does not say."""
+
+import tomllib
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal, get_args, get_origin
+
+import msgspec
+from msgspec import Meta, Struct
+
+from ndserve.card import FREE, Channels, Resize
+from ndserve.errors import ModelError, quoted, unknown
+from ndserve.scaling import Scaling
+
+Device = Literal["auto", "cpu", "cuda"]
+Table = dict[str, Any]
+
+_Positive = Annotated[int, Meta(gt=0)]
+_Side = Annotated[int, Meta(gt=0, le=1 << 14)]
+_Numbers = float | tuple[float, ...]
+_Layout = Literal["nchw", "nhwc"]
+
+_LARGEST_TEXT_FILE = 16 << 20
+# Users know their release by its full name, and the layouts by which came first.
+_GENERATIONS = {"beta7": "beta7", "old": "beta7", "new": "M1"} | dict.fromkeys(
+    ("m1", "m1.1", "m2", "m2.1"), "M1"
+)
+
+
+class _Section(Struct, frozen=True, omit_defaults=True):
+    pass
+
+
+class OutputSettings(_Section, frozen=True):
+    mean: _Numbers | None = None
+    std: _Numbers | None = None
+    min: _Numbers | None = None
+    max: _Numbers | None = None
+    range: tuple[float, float] | None = None
+
+    def scaling(self) -> Scaling | None:
+        given = {key for key in OutputSettings.__struct_fields__ if getattr(self, key) is not None}
+        if not given:
+            return None
+        if given == {"mean", "std"} and self.mean is not None and self.std is not None:
+            return Scaling.standardize(self.mean, self.std)
+        if given - {"range"} == {"min", "max"} and self.min is not None and self.max is not None:
+            return Scaling.min_max(self.min, self.max, *(self.range or (0.0, 1.0)))
+        raise ModelError(
+            f"it has {', '.join(sorted(given))}; expected mean and std, or min and max "
+            "with an optional range"
+        )
+
+
+class InputSettings(OutputSettings, frozen=True):
+    shape: tuple[int, ...] | None = None
+
+    def __post_init__(self) -> None:
+        if self.shape is not None and not (
+            self.shape and all(n > 0 or n == FREE for n in self.shape)
+        ):
+            raise ValueError("shape needs positive sizes or -1, with the batch axis first")
+
+
+class ImageSettings(_Section, frozen=True):
+    height: _Side | None = None
+    width: _Side | None = None
+    channels: Channels | None = None
+    # What the pixel values 0 and 255 become; then (x - mean) / std, by channel.
+    range: tuple[float, float] | None = None
+    mean: _Numbers | None = None
+    std: _Numbers | None = None
+    resize: Resize = "stretch"
+    layout: _Layout | None = None
+    scale_twice: bool = False
+
+
+class YoloSettings(_Section, frozen=True):
+    priors: Annotated[tuple[tuple[float, float], ...], Meta(min_length=1)]
+    activated: bool
+    output: str | None = None
+    layout: _Layout = "nchw"
+
+
+class Settings(_Section, frozen=True):
+    normalize: bool = True
+    conv1d_layout: str | None = None
+    saved_by: str | None = None
+    device: Device | None = None
+    batching: bool | None = None
+    max_batch_size: _Positive = 64
+    labels: tuple[str, ...] | None = None
+    inputs: dict[str, InputSettings] = {}
+    outputs: dict[str, OutputSettings] = {}
+    image: ImageSettings = ImageSettings()
+    yolo: YoloSettings | None = None
+
+    def __post_init__(self) -> None:
+        for key in ("conv1d_layout", "saved_by"):
+            if (value := getattr(self, key)) is not None:
+                generation = _GENERATIONS.get(value.lower().removeprefix("1.0.0-"))
+                if generation is None:
+                    raise ValueError(f'{key} is {quoted(value)}; expected "beta7" or "M1"')
+                msgspec.structs.force_setattr(self, key, generation)
+
+    @property
+    def input_shapes(self) -> dict[str, tuple[int, ...]]:
+        return {name: entry.shape for name, entry in self.inputs.items() if entry.shape}
+
+
+def parse_settings(*tables: Mapping[str, Any]) -> Settings:
+    """Settings from several tables, of which the later win key by key."""
+    table = merged(*tables)
+    _refuse_unknown_keys(table, Settings, "")
+    try:
+        return msgspec.convert(table, Settings)
+    except msgspec.ValidationError as error:
+        raise ModelError(f"model.toml: {str(error).replace('`$.', '`')}") from None
+
+
+def merged(*tables: Mapping[str, Any]) -> Table:
+    result: Table = {}
+    for table in tables:
+        for key, value in table.items():
+            both = isinstance(value, Mapping) and isinstance(result.get(key), Mapping)
+            result[key] = merged(result[key], value) if both else value
+    return result
+
+
+def read_toml(path: Path) -> Table:
+    try:
+        return tomllib.loads(_read_text(path))
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise ModelError(f"{path.name} is not valid TOML: {error}") from None
+
+
+def read_labels(path: Path) -> Table:
+    lines = (line.strip() for line in _read_text(path).split("\n"))
+    return {"labels": [line for line in lines if line]}
+
+
+def parse_overrides(assignments: Iterable[str]) -> Table:
+    """`--set KEY=VALUE` as a table. The value is TOML, or else plain text."""
+    tables = []
+    for assignment in assignments:
+        key, equals, text = assignment.partition("=")
+        if not equals or not key.strip():
+            raise ModelError(f"--set {quoted(assignment)}: expected KEY=VALUE")
+        text = text.strip()
+        value = text.lower() if text.lower() in ("true", "false") else text
+        for spelling in (value, msgspec.json.encode(text).decode()):
+            try:
+                tables.append(tomllib.loads(f"{key} = {spelling}"))
+                break
+            except tomllib.TOMLDecodeError:
+                continue
+        else:
+            raise ModelError(f"--set {quoted(assignment)}: {quoted(key)} is not a TOML key")
+    return merged(*tables)
+
+
+def _read_text(path: Path) -> str:
+    if path.stat().st_size > _LARGEST_TEXT_FILE:
+        raise ModelError(f"{path.name} is over the limit of {_LARGEST_TEXT_FILE} bytes")
+    try:
+        text = path.read_text("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise ModelError(f"{path.name} is not UTF-8 text ({error}); save it as UTF-8") from None
+    if "\0" in text:
+        raise ModelError(f"{path.name} holds zero bytes, as UTF-16 does; save it as UTF-8")
+    return text
+
+
+def _refuse_unknown_keys(table: Any, section: type[Struct], prefix: str) -> None:
+    if not isinstance(table, Mapping):
+        return
+    types = {field.name: field.type for field in msgspec.structs.fields(section)}
+    for key, value in table.items():
+        if key not in types:
+            known = [prefix + name for name in types]
+            raise ModelError(f"model.toml: {unknown('key', prefix + str(key), known)}")
+        for inner in (types[key], *get_args(types[key])):
+            if isinstance(inner, type) and issubclass(inner, Struct):
+                by_name = get_origin(types[key]) is dict and isinstance(value, Mapping)
+                for name, entry in value.items() if by_name else [("", value)]:
+                    _refuse_unknown_keys(entry, inner, f"{prefix}{key}.{name}{'.' * by_name}")
