@@ -89,7 +89,7 @@ class Blueprint:
             settings=settings,
             normalizer=self.normalizer,
             scaled=self.scalings,
-            network=layered and describe(layered.topology),
+            network=describe(layered.topology) if layered else None,
             weights_dtype=self.card.weights_dtype,
         )
         write_export(self.source.plain_model(), record, path)

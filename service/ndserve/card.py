@@ -55,6 +55,8 @@ class Signature:
     inputs: tuple[TensorSpec, ...]
     outputs: tuple[TensorSpec, ...]
     layers: tuple[LayerSpec, ...] = ()
+    # The same network on inputs of other ranks, where its layers take several.
+    alternatives: tuple["Signature", ...] = ()
 
     @property
     def required_inputs(self) -> tuple[TensorSpec, ...]:

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from ndserve.card import FREE, ImageSpec, Signature, TensorSpec, YoloSpec
+from ndserve.card import FREE, ImageSpec, Shape, Signature, TensorSpec, YoloSpec
 from ndserve.errors import ModelError, quoted, unknown
 from ndserve.scaling import Scaling, Scalings
 from ndserve.settings import ImageSettings, OutputSettings, Settings, YoloSettings
@@ -81,7 +81,7 @@ def image_spec(
     """How pictures are prepared, or why they are refused."""
     spec, *others = signature.required_inputs
     given = settings != ImageSettings()
-    shape = next((form for form in spec.forms if len(form) == 4), None)
+    shape: Shape | None = next((form for form in spec.forms if len(form) == 4), None)
     if shape is None and len(spec.shape) == 2 and given:
         shape = _flat_picture(settings, spec)
     if shape is None and len(spec.shape) == 2 and not others:
@@ -123,7 +123,7 @@ def image_spec(
     return ImageSpec(height, width, channels, last, settings.resize, scale, offset)
 
 
-def _flat_picture(settings: ImageSettings, spec: TensorSpec) -> tuple[int, ...] | None:
+def _flat_picture(settings: ImageSettings, spec: TensorSpec) -> Shape | None:
     """The shape of a picture that the network takes as one flat row."""
     if not (settings.height and settings.width):
         return None
@@ -136,7 +136,7 @@ def _flat_picture(settings: ImageSettings, spec: TensorSpec) -> tuple[int, ...] 
     return (FREE, *sides, depth) if settings.layout == "nhwc" else (FREE, depth, *sides)
 
 
-def _channels_last(settings: ImageSettings, spec: TensorSpec, shape: tuple[int, ...]) -> bool:
+def _channels_last(settings: ImageSettings, spec: TensorSpec, shape: Shape) -> bool:
     if settings.layout:
         return settings.layout == "nhwc"
     first, last = shape[1] in (1, 3), shape[3] in (1, 3)

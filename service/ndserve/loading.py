@@ -198,7 +198,7 @@ def _normalizer(
             found[name] = read_normalizer(data, name, inputs, outputs)
     except ModelError as error:
         raise ModelError(
-            f"{error}. Repair the normalizer, or set normalize = false and scale the inputs yourself"
+            f"{error}. Repair it, or set normalize = false and scale the inputs yourself"
         ) from None
     first = next(iter(found.values()), Scalings())
     if any(other != first for other in found.values()):

@@ -13,7 +13,8 @@ from ndserve.blueprint import Blueprint
 from ndserve.card import Shape
 from ndserve.errors import ModelError, listed, unknown
 from ndserve.graph.layer import Call, Input, Layer
-from ndserve.graph.shapes import example_sizes, resolve_inputs
+from ndserve.graph.shapes import resolve_inputs
+from ndserve.graph.solver import example_sizes
 from ndserve.graph.topology import Node, Topology, stack_topology, trace
 from ndserve.scaling import Scalings
 from ndserve.settings import parse_settings

@@ -111,11 +111,15 @@ class Settings(_Section, frozen=True):
 def parse_settings(*tables: Mapping[str, Any]) -> Settings:
     """Settings from several tables, of which the later win key by key."""
     table = merged(*tables)
-    _refuse_unknown_keys(table, Settings, "")
+    check_keys(table)
     try:
         return msgspec.convert(table, Settings)
     except msgspec.ValidationError as error:
         raise ModelError(f"model.toml: {str(error).replace('`$.', '`')}") from None
+
+
+def check_keys(table: Mapping[str, Any]) -> None:
+    _refuse_unknown_keys(table, Settings, "")
 
 
 def merged(*tables: Mapping[str, Any]) -> Table:

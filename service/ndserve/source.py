@@ -24,6 +24,8 @@ class Variant(NamedTuple):
     activations: tuple[str, ...] = ()
     stateful: bool = False
     fused: bool = True
+    # Which of the signature's alternatives the inputs follow, if not the signature itself.
+    alternative: int | None = None
 
 
 def _accept_any(shapes: Mapping[str, Shape]) -> Mapping[str, Shape]:

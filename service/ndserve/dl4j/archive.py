@@ -57,7 +57,7 @@ def read_zip(
         for required in (CONFIGURATION, COEFFICIENTS):
             if required not in names:
                 raise ModelError(
-                    f"{path.name} is not a DL4J model: it lacks {required}, and holds {listed(names)}"
+                    f"{path.name} is not a DL4J model: it has no {required}, only {listed(names)}"
                 )
         raw = _entry(archive, CONFIGURATION, _LARGEST_CONFIGURATION)
         text = raw.decode("utf-8-sig", "surrogateescape").translate(_LATIN_1)
@@ -73,7 +73,7 @@ def read_zip(
         return SavedNetwork(
             topology,
             weights,
-            header and _DTYPE_NAMES.get(header.dtype, header.dtype.lower()),
+            _DTYPE_NAMES.get(header.dtype, header.dtype.lower()) if header else None,
             _entry(archive, NORMALIZER, _LARGEST_NORMALIZER) if NORMALIZER in names else None,
             (*(f"the zip entry {quoted(n)}" for n in names if n not in _EXPECTED), *reader.ignored),
         )

@@ -37,7 +37,7 @@ class Stream:
     def expect(self, count: int) -> None:
         if not 0 <= count <= self.remaining:
             raise ModelError(
-                f"{self.name} is truncated: {count} more bytes are needed and {self.remaining} remain"
+                f"{self.name} is truncated: it needs {count} more bytes and has {self.remaining}"
             )
 
     def bytes(self, count: int) -> bytes:
@@ -93,7 +93,7 @@ def read_array(stream: Stream) -> Array:
 def read_float32(
     stream: Stream, dtype: str, shape: tuple[int, ...], order: Literal["C", "F"]
 ) -> Array:
-    """The next values as a C-ordered float32 array, a block at a time so that none is held twice."""
+    """The next values as C-ordered float32, read in blocks so that they are never held twice."""
     result = np.empty(shape, np.float32)
     stored = result.T if order == "F" else result
     row = math.prod(stored.shape[1:])

@@ -100,8 +100,8 @@ def _is_required(field: dataclasses.Field[Any]) -> bool:
 def _unknown_class(java_name: str, kind: type[Component]) -> str:
     arguments = "x" if kind is Activation else "g, x"
     return (
-        f"the class {quoted(java_name, 300)} is unknown: its arithmetic is Java code, which the file "
-        f"does not hold. Write it as a plug-in, `class Mine(ndserve.layers.{kind.__name__}, "
+        f"the class {quoted(java_name, 300)} is unknown, and the file does not hold its Java code. "
+        f"Write it as a plug-in, `class Mine(ndserve.layers.{kind.__name__}, "
         f"dl4j={quoted(java_name, 300)})` with a method `emit(self, {arguments})`, and pass "
         "--plugin MODULE; see docs/plugins.md"
     )

@@ -49,6 +49,7 @@ class NetworkReader:
                 topology = self._graph(config)
             else:
                 raise ValueError("it has neither `confs` (a layer stack) nor `vertices` (a graph)")
+        _distrust_3d_sizes(topology)
         return replace(topology, dl4j=self._saved_by.release)
 
     def _stack(self, config: Mapping[str, Any]) -> Topology:
@@ -130,6 +131,16 @@ class NetworkReader:
         if both(_SWAPPED_WRONGLY):
             raise ValueError("it mixes NCHW and NHWC with the layer before, which DL4J mishandles")
         return True
+
+
+def _distrust_3d_sizes(topology: Topology) -> None:
+    """DL4J records wrong sizes after these layers, and runs because its 3D flatten is lax."""
+    parts = [part for node in topology.nodes for part in node.layer.parts()]
+    misleading = False
+    for part in parts:
+        misleading |= isinstance(part, layers.Deconv3D | layers.Upsampling3D)
+        if misleading and isinstance(part, layers.Flatten) and len(part.row_shape or ()) == 4:
+            part.row_shape = None
 
 
 def topological_order(inputs: Sequence[str], feeds: Mapping[str, Sequence[str]]) -> list[str]:

@@ -1,5 +1,6 @@
 """Collects what layers emit: operators, parameters, states and the rules that sizes must obey."""
 
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -27,7 +28,8 @@ class Release(IntEnum):
 class LayerError(ModelError):
     """A layer cannot take what it was given."""
 
-    layers_passed = 0
+    # One that the rules about sizes raise comes after every layer has been emitted.
+    layers_passed = sys.maxsize
 
 
 @dataclass(frozen=True)
@@ -90,6 +92,10 @@ class Builder:
         self.next_states: dict[str, Tensor] = {}
         self.rules: dict[Size, Rule] = {}
         self.independent_rows = True
+        # How many preprocessors found their work already done, and passed their input through.
+        self.idle_preprocessors = 0
+        # In a DL4J network, LSTMs and 1D layers only pass a mask on, unless a wrapper imposes it.
+        self.mask_is_imposed = dl4j is None
         self._layer = ""
         self._title = ""
         self._prefix = ""
@@ -108,6 +114,12 @@ class Builder:
         outer, self._prefix = self._prefix, self._prefix + prefix
         yield
         self._prefix = outer
+
+    @contextmanager
+    def imposing_mask(self) -> Iterator[None]:
+        outer, self.mask_is_imposed = self.mask_is_imposed, True
+        yield
+        self.mask_is_imposed = outer
 
     # Checks
 

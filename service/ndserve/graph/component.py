@@ -2,7 +2,6 @@
 
 import dataclasses
 from collections.abc import Mapping, Sequence
-from functools import cache
 from typing import Any, ClassVar, dataclass_transform, get_args, get_origin, get_type_hints
 
 import msgspec
@@ -15,6 +14,7 @@ from ndserve.graph.tensor import Tensor
 BY_TYPE: dict[str, type["Component"]] = {}
 BY_DL4J_CLASS: dict[str, type["Component"]] = {}
 _ACTIVATIONS: dict[str, type["Activation"]] = {}
+_FIELD_TYPES: dict[type, dict[str, Any]] = {}
 
 
 @dataclass_transform(field_specifiers=(dataclasses.field,))
@@ -109,10 +109,11 @@ def note_use(component: Component, g: Builder) -> None:
         g.mixes_rows()
 
 
-@cache
-def field_types(cls: type[Component]) -> dict[str, Any]:
-    hints = get_type_hints(cls, include_extras=True)
-    return {field.name: hints[field.name] for field in dataclasses.fields(cls)}  # type: ignore[arg-type]
+def field_types(cls: Any) -> dict[str, Any]:
+    if cls not in _FIELD_TYPES:
+        hints = get_type_hints(cls, include_extras=True)
+        _FIELD_TYPES[cls] = {field.name: hints[field.name] for field in dataclasses.fields(cls)}
+    return _FIELD_TYPES[cls]
 
 
 def component_type(hint: Any) -> type[Component] | None:

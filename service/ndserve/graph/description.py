@@ -21,20 +21,26 @@ def describe(topology: Topology) -> dict[str, Any]:
             {"name": node.name, "inputs": node.inputs, "layer": _plain(node.layer)}
             for node in topology.nodes
         ],
+        "alternatives": topology.alternatives,
         "outputs": topology.outputs,
         "dl4j": topology.dl4j.name if topology.dl4j else None,
     }
 
 
 def rebuild(description: dict[str, Any]) -> Topology:
+    shapes = [
+        {name: tuple(shape) for name, shape in inputs.items()}
+        for inputs in (description["inputs"], *description["alternatives"])
+    ]
     return Topology(
-        {name: tuple(shape) for name, shape in description["inputs"].items()},
+        shapes[0],
         tuple(
             Node(node["name"], _component(node["layer"]), tuple(node["inputs"]))
             for node in description["nodes"]
         ),
         description["outputs"],
         Release[description["dl4j"]] if description["dl4j"] else None,
+        tuple(shapes[1:]),
     )
 
 

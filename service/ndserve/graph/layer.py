@@ -54,7 +54,9 @@ class Layer(Component):
 
     def __call__(self, *inputs: Input | Call | Sequence[Input | Call]) -> Call:
         """Connect this layer to its inputs, given one by one or as a list."""
-        flat = [x for item in inputs for x in (item if isinstance(item, list | tuple) else [item])]
+        flat: list[Any] = [
+            x for item in inputs for x in (item if isinstance(item, list | tuple) else [item])
+        ]
         for item in flat:
             if not isinstance(item, Input | Call):
                 raise ModelError(

@@ -7,9 +7,9 @@ from typing import Any
 
 from onnx import ModelProto
 
-from ndserve.card import FREE, Shape
-from ndserve.errors import InputError
-from ndserve.graph.builder import LayerError, Rule
+from ndserve.card import FREE, Shape, Signature
+from ndserve.errors import InputError, ModelError
+from ndserve.graph.builder import Rule
 from ndserve.graph.protobuf import to_model
 from ndserve.graph.shapes import resolve_inputs
 from ndserve.graph.signature import read_signature
@@ -24,7 +24,7 @@ class LayerSource:
     def __init__(self, topology: Topology, weights: Mapping[str, Array]) -> None:
         self.topology = topology
         self.weights = weights
-        self.signature = read_signature(topology, trace(topology))
+        self.signature = read_signature(topology)
         self.activations: Collection[str] = dict.fromkeys(node.name for node in topology.nodes)
         self._scalings = Scalings()
 
@@ -39,7 +39,7 @@ class LayerSource:
                 fixed[spec.name] = (FREE, count, *spec.shape[2:])
         if fixed:
             self.topology = resolve_inputs(self.topology, fixed)
-            self.signature = read_signature(self.topology, trace(self.topology))
+            self.signature = read_signature(self.topology)
         inputs = (
             replace(spec, vocabulary=None) if spec.name in scalings.inputs else spec
             for spec in self.signature.inputs
@@ -63,8 +63,8 @@ class LayerSource:
     def graph(self, variant: Variant) -> Graph:
         try:
             traced = self._trace(variant)
-        except LayerError as error:
-            what = "state" if variant.stateful else "this mask"
+        except ModelError as error:
+            what = "state" if variant.stateful else "this mask" if variant.masks else "this input"
             raise InputError(f"this network cannot take {what}: {error}") from None
         g = traced.builder
         if variant.stateful and not g.states:
@@ -88,11 +88,18 @@ class LayerSource:
             time_axes=self._time_axes(traced, answers),
         )
 
+    def _signature(self, variant: Variant) -> Signature:
+        chosen = variant.alternative
+        return self.signature if chosen is None else self.signature.alternatives[chosen]
+
     def _trace(self, variant: Variant) -> Trace:
-        specs = {spec.name: spec for spec in self.signature.required_inputs}
-        traced = trace(self.topology, variant, specs, self._scalings.inputs)
+        topology, signature = self.topology, self._signature(variant)
+        if variant.alternative is not None:
+            topology = replace(topology, inputs=topology.alternatives[variant.alternative])
+        specs = {spec.name: spec for spec in signature.required_inputs}
+        traced = trace(topology, variant, specs, self._scalings.inputs)
         outputs = dict(traced.outputs)
-        for spec in self.signature.outputs:
+        for spec in signature.outputs:
             if scaling := self._scalings.outputs.get(spec.name):
                 traced.builder.enter(spec.name, f"the scaling of output {spec.name!r}")
                 outputs[spec.name] = scaled(outputs[spec.name], scaling, spec, revert=True)
@@ -101,7 +108,7 @@ class LayerSource:
     def _time_axes(self, traced: Trace, answers: Mapping[str, Tensor]) -> dict[str, int]:
         lengths = [
             traced.feeds[spec.name].shape[spec.time_axis]
-            for spec in self.signature.inputs
+            for spec in self._signature(traced.builder.variant).inputs
             if spec.time_axis is not None
         ]
         return {

@@ -8,17 +8,19 @@ from typing import Any
 
 from ndserve.card import FREE, MASK_SUFFIX, LayerSpec, Shape, Signature, TensorSpec, fits
 from ndserve.graph.builder import LayerError
-from ndserve.graph.shapes import example_sizes, input_forms
+from ndserve.graph.shapes import input_forms
 from ndserve.graph.sizes import Size, evaluate, pattern
+from ndserve.graph.solver import example_sizes
 from ndserve.graph.tensor import Tensor
-from ndserve.graph.topology import Node, Topology, Trace, trace
+from ndserve.graph.topology import Node, Topology, trace
 from ndserve.source import Variant
 
 # For each axis of a mask, the input's axis that it follows, or None where it has size 1.
 _MaskAxes = tuple[int | None, ...]
 
 
-def read_signature(topology: Topology, traced: Trace) -> Signature:
+def read_signature(topology: Topology) -> Signature:
+    traced = trace(topology)
     sizes = example_sizes(traced)
     inputs = {name: _input(topology, _spec(name, x, sizes)) for name, x in traced.feeds.items()}
     counts = Counter[str]()
@@ -36,6 +38,10 @@ def read_signature(topology: Topology, traced: Trace) -> Signature:
                 counts[node.name],
             )
             for node in topology.nodes
+        ),
+        tuple(
+            read_signature(replace(topology, inputs=shapes, alternatives=()))
+            for shapes in topology.alternatives
         ),
     )
 

@@ -28,6 +28,8 @@ class Topology:
     # The node behind each output's name.
     outputs: dict[str, str]
     dl4j: Release | None = None
+    # Input shapes of other ranks that run too.
+    alternatives: tuple[dict[str, Shape], ...] = ()
 
     def readers(self, input_name: str) -> list[Node]:
         """The nodes that take a network input directly."""

@@ -37,7 +37,8 @@ class _Convolution(Layer):
         z = self._convolve(g, x, window, n_in, bias).declared(1, self.n_out)
         z = z.with_mask(window.reduce_mask(g, x.mask))
         result = activate_and_restore(self.activation, z, self.channels_last)
-        return mask_steps(g, result, self.channels_last) if self.axes == 1 else result
+        masks = self.axes == 1 and g.mask_is_imposed
+        return mask_steps(g, result, self.channels_last) if masks else result
 
     def _convolve(
         self, g: Builder, x: Tensor, window: Window, n_in: int, bias: Tensor | None
@@ -59,7 +60,7 @@ def _convolve(
 
 
 class Conv1D(_Convolution, dl4j=["Convolution1DLayer", "Convolution1D"]):
-    """[N, n_in, T] -> [N, n_out, T']. W is [n_out, n_in, k], or [k, n_in, n_out] if kernel_first."""
+    """[N, n_in, T] -> [N, n_out, T']. W is [n_out, n_in, k]; with kernel_first, reversed."""
 
     kernel_first: bool = False
 

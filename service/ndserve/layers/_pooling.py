@@ -50,7 +50,8 @@ class _Pooling(Layer):
         x = to_channels_first(x, self.channels_last)
         pooled = self._pool(g, x, window).with_mask(window.reduce_mask(g, x.mask))
         result = from_channels_first(pooled, self.channels_last)
-        return mask_steps(g, result, self.channels_last) if self.axes == 1 else result
+        masks = self.axes == 1 and g.mask_is_imposed
+        return mask_steps(g, result, self.channels_last) if masks else result
 
     def _pool(self, g: Builder, x: Tensor, window: Window) -> Tensor:
         def mean(values: Tensor) -> Tensor:

@@ -26,6 +26,7 @@ class Recurrent(Layer):
     n_in: Count | None = None
 
     states: ClassVar[tuple[str, ...]]
+    always_masks: ClassVar[bool] = True
 
     def emit(self, g: Builder, x: Tensor) -> Tensor:
         return self.recur(g, x)
@@ -37,7 +38,8 @@ class Recurrent(Layer):
         steps = to_time_major(g, x, self.channels_last)
         weights = self._weights(g, g.size_of(x, 2 if self.channels_last else 1, self.n_in), suffix)
         start = [g.state(name, x.shape[0], self.n_out) for name in self.states]
-        mask = leading_step_mask(g, x, time_axis(self.channels_last))
+        heeded = g.mask_is_imposed or self.always_masks
+        mask = leading_step_mask(g, x, time_axis(self.channels_last)) if heeded else None
         functions = self._fused_functions() if g.variant.fused and mask is None else None
         if functions is None:
             outputs, finals = self._scanned(g, steps, mask, weights, start)
@@ -168,6 +170,7 @@ class LSTM(Recurrent, dl4j="LSTM"):
     gate_activation: Activation | str = "sigmoid"
 
     states = ("h", "c")
+    always_masks = False
     peepholes: ClassVar[bool] = False
 
     def _weights(self, g: Builder, n_in: int, suffix: str) -> Weights:
@@ -222,6 +225,8 @@ class GravesLSTM(LSTM, dl4j="GravesLSTM"):
 
 class GravesBidirectionalLSTM(GravesLSTM, dl4j="GravesBidirectionalLSTM"):
     """The sum of two directions. Weights: WF, RWF, bF, then WB, RWB, bB."""
+
+    always_masks = True
 
     def emit(self, g: Builder, x: Tensor) -> Tensor:
         g.spans_time()

@@ -19,6 +19,11 @@ def _row_shape(config: Mapping[str, Any], channels_last: bool = False) -> list[i
     return [*spatial, channels] if channels_last else [channels, *spatial]
 
 
+def _passed_through(g: Builder, x: Tensor) -> Tensor:
+    g.idle_preprocessors += 1
+    return x
+
+
 def _flattened(g: Builder, x: Tensor, row_shape: tuple[int, ...] | None) -> Tensor:
     if row_shape is not None:
         g.require_shape(x, (x.shape[0], *row_shape))
@@ -51,7 +56,7 @@ class Flatten(Layer, dl4j=["CnnToFeedForwardPreProcessor", "Cnn3DToFeedForwardPr
         return (FREE, *self.row_shape), (FREE, math.prod(self.row_shape))
 
     def emit(self, g: Builder, x: Tensor) -> Tensor:
-        return x if x.rank == 2 else _flattened(g, x, self.row_shape)
+        return _passed_through(g, x) if x.rank == 2 else _flattened(g, x, self.row_shape)
 
 
 class TensorFlowFlatten(Flatten, dl4j="TensorFlowCnnToFeedForwardPreProcessor"):
@@ -62,7 +67,7 @@ class TensorFlowFlatten(Flatten, dl4j="TensorFlowCnnToFeedForwardPreProcessor"):
 
     def emit(self, g: Builder, x: Tensor) -> Tensor:
         if x.rank == 2:
-            return x
+            return _passed_through(g, x)
         g.require_rank(x, 4)
         sizes = self.row_shape and (*self.row_shape[1:], self.row_shape[0])
         return _flattened(g, x.transpose(0, 2, 3, 1), sizes)
@@ -82,7 +87,9 @@ class Unflatten(Layer, dl4j=["FeedForwardToCnnPreProcessor", "FeedForwardToCnn3D
         return (FREE, math.prod(self.row_shape)), (FREE, *self.row_shape)
 
     def emit(self, g: Builder, x: Tensor) -> Tensor:
-        return x if x.rank == len(self.row_shape) + 1 else _unflattened(g, x, self.row_shape)
+        if x.rank == len(self.row_shape) + 1:
+            return _passed_through(g, x)
+        return _unflattened(g, x, self.row_shape)
 
 
 def _fold_time(g: Builder, x: Tensor, channels_last: bool) -> Tensor:
@@ -119,7 +126,7 @@ class RnnToFeedForward(Layer, dl4j="RnnToFeedForwardPreProcessor"):
         if x.rank == 3:
             return _fold_time(g, x, self.channels_last)
         g.require_rank(x, 2, 3)
-        return x
+        return _passed_through(g, x)
 
 
 class FeedForwardToRnn(Layer, dl4j="FeedForwardToRnnPreProcessor"):

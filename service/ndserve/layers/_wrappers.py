@@ -106,7 +106,8 @@ class LastTimeStep(_SequenceWrapper, dl4j="LastTimeStep"):
     """The output of `layer` at the last unmasked step: [N, C, T] -> [N, n_out]."""
 
     def emit(self, g: Builder, x: Tensor) -> Tensor:
-        outputs = self.layer.run(g, x).with_mask(self.mask_inside(g, x))
+        with g.imposing_mask():
+            outputs = self.layer.run(g, x).with_mask(self.mask_inside(g, x))
         g.require_rank(outputs, 3)
         axis = time_axis(self.channels_last)
         return last_step(g, outputs, leading_step_mask(g, outputs, axis), axis)
@@ -126,7 +127,11 @@ class MaskZero(_SequenceWrapper, dl4j="MaskZeroLayer"):
         return differs.reduce("ReduceMax", [features]).with_mask(None)
 
     def emit(self, g: Builder, x: Tensor) -> Tensor:
-        return self.layer.run(g, x.with_mask(self.mask_inside(g, x))).with_mask(None)
+        if g.dl4j and g.variant.stateful:
+            # rnnTimeStep goes straight to the layer inside.
+            return self.layer.run(g, x).with_mask(None)
+        with g.imposing_mask():
+            return self.layer.run(g, x.with_mask(self.mask_inside(g, x))).with_mask(None)
 
 
 class TimeDistributed(_Wrapper, dl4j="TimeDistributed"):

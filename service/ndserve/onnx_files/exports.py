@@ -39,6 +39,8 @@ def write_export(model: ModelProto, record: Record, path: Path) -> None:
     model.metadata_props.add(key=_KEY, value=msgspec.json.encode(record).decode())
     if sum(len(tensor.raw_data) for tensor in model.graph.initializer) > _LARGEST_FILE:
         raise ModelError("the export would pass 2 GB, which is the limit of an ONNX file")
+    if path.is_dir() or not path.parent.is_dir():
+        raise ModelError(f"cannot write {path}: expected a file name in a folder that exists")
     # A dot name keeps a server that watches the folder from seeing half a file.
     with tempfile.TemporaryDirectory(dir=path.parent, prefix=".") as folder:
         draft = Path(folder, "export")
@@ -54,7 +56,7 @@ def read_record(model: ModelProto) -> Record | None:
         version = msgspec.json.decode(text, type=dict).get("format")
         if version != FORMAT_VERSION:
             raise ModelError(
-                f"this export has format {version}, and this ndserve reads {FORMAT_VERSION}; upgrade it"
+                f"the export has format {version}, and this ndserve reads format {FORMAT_VERSION}"
             )
         return msgspec.json.decode(text, type=Record)
     except msgspec.DecodeError as error:

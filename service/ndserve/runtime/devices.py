@@ -46,7 +46,7 @@ def cuda_problem() -> str | None:
     if CUDA not in ort.get_available_providers():
         installed = {item.name for item in metadata.distributions()}
         if {"onnxruntime", "onnxruntime-gpu"} <= installed:
-            return "onnxruntime has overwritten onnxruntime-gpu; uninstall both, then reinstall ndserve"
+            return "onnxruntime overwrote onnxruntime-gpu; uninstall both and reinstall ndserve"
         return "this build of onnxruntime has no CUDA provider"
     try:
         ctypes.CDLL("nvcuda.dll" if os.name == "nt" else "libcuda.so.1")

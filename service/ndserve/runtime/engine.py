@@ -178,7 +178,7 @@ class Engine:
 
     def _frame_of(self, request: Request, channels_last: bool) -> images.Frame:
         spec = self.card.signature.inputs[0]
-        shape = next(
+        shape: Shape | None = next(
             (form for form in (request.feeds[spec.name].shape, *spec.forms) if len(form) == 4), None
         )
         if image := self.card.image:

@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from ndserve.card import Card, TensorSpec
+from ndserve.card import Card, Signature, TensorSpec
 
 
 def describe(card: Card, name: str, version: str, device: str, batching: bool) -> dict[str, Any]:
@@ -14,7 +14,7 @@ def describe(card: Card, name: str, version: str, device: str, batching: bool) -
         "name": name,
         "version": version,
         "device": device,
-        "inputs": [_input(spec) for spec in signature.inputs],
+        "inputs": [_input(spec, signature) for spec in signature.inputs],
         "outputs": [_tensor(spec) for spec in signature.outputs],
         "format": card.format,
         "weights_dtype": card.weights_dtype,
@@ -43,6 +43,8 @@ def _tensor(spec: TensorSpec) -> dict[str, Any]:
     }
 
 
-def _input(spec: TensorSpec) -> dict[str, Any]:
-    extras = {"also_accepts": spec.also_accepts, "vocabulary": spec.vocabulary}
+def _input(spec: TensorSpec, signature: Signature) -> dict[str, Any]:
+    twins = (x for other in signature.alternatives for x in other.inputs if x.name == spec.name)
+    shapes = dict.fromkeys([*spec.forms, *(twin.shape for twin in twins)])
+    extras = {"also_accepts": list(shapes)[1:], "vocabulary": spec.vocabulary}
     return _tensor(spec) | {"optional": spec.optional} | {k: v for k, v in extras.items() if v}

@@ -11,8 +11,6 @@ from ndserve.card import FREE, MASK_SUFFIX, Signature, TensorSpec, fits
 from ndserve.errors import InputError, listed, quoted, unknown
 from ndserve.source import Array, Variant
 
-_PLAIN = Variant()
-
 
 @dataclass(slots=True)
 class Request:
@@ -37,7 +35,16 @@ class Request:
 
 
 class RequestMaker:
-    def __init__(self, signature: Signature, activations: Collection[str]) -> None:
+    def __init__(
+        self, signature: Signature, activations: Collection[str], alternative: int | None = None
+    ) -> None:
+        self._plain = Variant(alternative=alternative)
+        self._others = {
+            tuple(len(spec.shape) for spec in other.required_inputs): RequestMaker(
+                other, activations, n
+            )
+            for n, other in enumerate(signature.alternatives)
+        }
         self._specs = {spec.name: spec for spec in signature.required_inputs}
         self._masks = {
             spec.name + MASK_SUFFIX: spec for spec in self._specs.values() if spec.maskable
@@ -56,7 +63,14 @@ class RequestMaker:
         if inputs.keys() != self._specs.keys():
             self._check_names(inputs)
 
-        request = Request(_PLAIN, {}, self._outputs, state)
+        if self._others and state is None:
+            ranks = tuple(
+                as_numbers(f"input {n!r}", inputs[n], "float32").ndim for n in self._specs
+            )
+            if ranks in self._others:
+                return self._others[ranks].make(inputs, outputs, state)
+
+        request = Request(self._plain, {}, self._outputs, state)
         for name, spec in self._specs.items():
             array = as_numbers(f"input {name!r}", inputs[name], spec.dtype, spec.vocabulary)
             if state is not None and spec.time_axis and (array.ndim, len(spec.shape)) == (2, 3):
@@ -64,7 +78,7 @@ class RequestMaker:
             request.feeds[name] = _shaped(spec, array)
         if len(inputs) > len(self._specs) or outputs is not None or state is not None:
             request.outputs = self._wanted(outputs)
-            request.variant = Variant(
+            request.variant = self._plain._replace(
                 masks=self._add_masks(request.feeds, inputs),
                 activations=tuple(sorted(set(request.outputs) - set(self._outputs))),
                 stateful=state is not None,

@@ -59,7 +59,7 @@ def prepare(data: bytes, spec: ImageSpec) -> tuple[Array, Frame]:
     pixels = np.asarray(fitted, np.float32).reshape(spec.height, spec.width, -1)
     if spec.channels == "bgr":
         pixels = pixels[..., ::-1]
-    scaled = pixels * np.float32(spec.scale) + np.float32(spec.offset)
+    scaled = pixels * np.array(spec.scale, np.float32) + np.array(spec.offset, np.float32)
     arranged = scaled if spec.channels_last else scaled.transpose(2, 0, 1)
     return np.ascontiguousarray(arranged[None]), frame
 

@@ -66,7 +66,7 @@ def _detections(
     column, row, box = np.nonzero((cells[..., 4] >= threshold) & ~np.isnan(cells).any(axis=-1))
     if len(box) > MOST_CANDIDATES:
         raise InputError(
-            f"{len(box)} boxes pass threshold={threshold}, and the limit is {MOST_CANDIDATES}; raise it"
+            f"{len(box)} boxes pass threshold={threshold}; the limit is {MOST_CANDIDATES}"
         )
     found = cells[column, row, box]
     centres = found[:, :2] + np.stack([column, row], axis=1)

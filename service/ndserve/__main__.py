@@ -1,0 +1,3 @@
+from ndserve.cli.main import main
+
+main()

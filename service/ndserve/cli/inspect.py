@@ -1,0 +1,81 @@
+"""`ndserve inspect`."""
+
+import json
+from argparse import Namespace
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from ndserve.cli.options import apply_model_options
+from ndserve.errors import listed
+from ndserve.loading import load
+
+
+def main(options: Namespace) -> int:
+    # Looking at a model needs no GPU, whatever its model.toml asks for.
+    metadata = load(options.model, device="cpu", settings=apply_model_options(options)).metadata
+    print(json.dumps(metadata, indent=2) if options.json else "\n".join(_lines(metadata)))
+    return 0
+
+
+def _lines(model: dict[str, Any]) -> Iterator[str]:
+    yield f"{printable(model['name'])}, version {model['version']}: {model['format']}"
+    if model["parameters"] is not None:
+        stored = f", stored as {model['weights_dtype']}" if model["weights_dtype"] else ""
+        yield f"{model['parameters']:,} parameters{stored}, computed in float32"
+    for side in ("inputs", "outputs"):
+        yield f"\n{side}"
+        yield from _table([_tensor(x, model["scaling"][side].get(x["name"])) for x in model[side]])
+    if model["layers"]:
+        yield "\nlayers"
+        yield from _table(
+            [
+                (
+                    x["name"],
+                    x["type"],
+                    x["shape"],
+                    f"{x['parameters']:,}",
+                    f"from {', '.join(x['inputs'])}",
+                )
+                for x in model["layers"]
+            ]
+        )
+    yield ""
+    yield from _facts(model)
+
+
+def _tensor(spec: dict[str, Any], scaling: str | None) -> tuple[Any, ...]:
+    notes = [
+        "optional" if spec.get("optional") else "",
+        *(f"or {shape}" for shape in spec.get("also_accepts", ())),
+        f"for example {spec['example_shape']}" if spec["example_shape"] else "",
+        f"whole numbers below {spec['vocabulary']}" if "vocabulary" in spec else "",
+        scaling or "",
+    ]
+    return spec["name"], spec["dtype"], spec["shape"], "; ".join(filter(None, notes))
+
+
+def _facts(model: dict[str, Any]) -> Iterator[str]:
+    if not any(model["scaling"].values()):
+        yield "scaling: none; send values as the network saw them in training"
+    if image := model["image"]:
+        low, high = image["offset"][0], image["offset"][0] + 255 * image["scale"][0]
+        size = f"{image['width']} x {image['height']} {image['channels']}"
+        yield f"pictures: {image['resize']} to {size}, with pixels from {low:.4g} to {high:.4g}"
+    if yolo := model["yolo"]:
+        yield f"detector: YOLOv2 with {len(yolo['priors'])} priors"
+    if model["labels"]:
+        yield f"labels: {listed(model['labels'])}"
+    yield f"batching: {'yes' if model['batching'] else 'no; each request runs alone'}"
+    yield from (f"ignored: {printable(note)}" for note in model["ignored"])
+
+
+def _table(rows: Sequence[Sequence[Any]]) -> Iterator[str]:
+    cells = [[printable(str(cell)) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        yield "  " + "  ".join(map(str.ljust, row, widths)).rstrip()
+
+
+def printable(text: str) -> str:
+    """A name from a file, which must not be able to drive the terminal."""
+    return text if text.isprintable() else repr(text)

@@ -1,0 +1,1 @@
+"""The NDArray, and the formats that carry it: bytes in, bytes out."""
