@@ -75,7 +75,7 @@ class Blueprint:
         layered = self.source if isinstance(self.source, LayerSource) else None
         settings = msgspec.to_builtins(self.settings)
         # These settle how the file is read, or belong to one deployment.
-        for key in ("conv1d_layout", "saved_by", "device"):
+        for key in ("conv1d_layout", "dl4j_release", "device"):
             settings.pop(key, None)
         if yolo := self.card.yolo:
             layout = "nhwc" if yolo.channels_last else "nchw"

@@ -15,20 +15,18 @@ from ndserve.dl4j.archive import NORMALIZER, read_zip
 from ndserve.dl4j.normalizers import read_normalizer
 from ndserve.errors import ModelError, listed, quoted
 from ndserve.folders import ModelFiles, find_model, kind_of
-from ndserve.graph.builder import Release
 from ndserve.graph.description import MissingType, rebuild
 from ndserve.graph.shapes import resolve_inputs
 from ndserve.graph.topology import Topology, trace
 from ndserve.network import Network, blueprint_of
 from ndserve.onnx_files.exports import Record, fingerprint, read_record
 from ndserve.onnx_files.foreign import OnnxSource, read_onnx
+from ndserve.release import parse_release
 from ndserve.runtime.engine import Engine
 from ndserve.runtime.model import Model
 from ndserve.scaling import Scalings
 from ndserve.settings import Device, Settings, Table, merged, parse_settings, read_labels, read_toml
 from ndserve.source import Array
-
-_RELEASES = {"beta7": Release.BETA7, "M1": Release.M1, None: None}
 
 
 def load(
@@ -103,7 +101,9 @@ def read_blueprint(files: ModelFiles, overrides: Table) -> Blueprint:
 
 
 def _from_zip(path: Path, files: ModelFiles, settings: Settings) -> Blueprint:
-    releases = (_RELEASES[settings.saved_by], _RELEASES[settings.conv1d_layout])
+    releases = (
+        parse_release(name or "") for name in (settings.dl4j_release, settings.conv1d_layout)
+    )
     saved = read_zip(path, settings.input_shapes, *releases)
     names = list(saved.topology.inputs), list(saved.topology.outputs)
     inside = (

@@ -10,6 +10,7 @@ from msgspec import Meta, Struct
 
 from ndserve.card import FREE, Channels, Resize
 from ndserve.errors import ModelError, quoted, unknown
+from ndserve.release import parse_release
 from ndserve.scaling import Scaling
 
 Device = Literal["auto", "cpu", "cuda"]
@@ -21,10 +22,6 @@ _Numbers = float | tuple[float, ...]
 _Layout = Literal["nchw", "nhwc"]
 
 _LARGEST_TEXT_FILE = 16 << 20
-# Users know their release by its full name, and the layouts by which came first.
-_GENERATIONS = {"beta7": "beta7", "old": "beta7", "new": "M1"} | dict.fromkeys(
-    ("m1", "m1.1", "m2", "m2.1"), "M1"
-)
 
 
 class _Section(Struct, frozen=True, omit_defaults=True):
@@ -85,7 +82,7 @@ class YoloSettings(_Section, frozen=True):
 class Settings(_Section, frozen=True):
     normalize: bool = True
     conv1d_layout: str | None = None
-    saved_by: str | None = None
+    dl4j_release: str | None = None
     device: Device | None = None
     batching: bool | None = None
     max_batch_size: _Positive = 64
@@ -96,12 +93,9 @@ class Settings(_Section, frozen=True):
     yolo: YoloSettings | None = None
 
     def __post_init__(self) -> None:
-        for key in ("conv1d_layout", "saved_by"):
-            if (value := getattr(self, key)) is not None:
-                generation = _GENERATIONS.get(value.lower().removeprefix("1.0.0-"))
-                if generation is None:
-                    raise ValueError(f'{key} is {quoted(value)}; expected "beta7" or "M1"')
-                msgspec.structs.force_setattr(self, key, generation)
+        for key in ("conv1d_layout", "dl4j_release"):
+            if (value := getattr(self, key)) is not None and parse_release(value) is None:
+                raise ValueError(f'{key} is {quoted(value)}; expected one such as "beta7" or "M1"')
 
     @property
     def input_shapes(self) -> dict[str, tuple[int, ...]]:

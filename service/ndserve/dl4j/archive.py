@@ -14,9 +14,10 @@ from ndserve.dl4j import releases
 from ndserve.dl4j.arrays import Header, Stream, read_float32, read_header
 from ndserve.dl4j.networks import NetworkReader
 from ndserve.errors import ModelError, listed, quoted
-from ndserve.graph.builder import Parameter, Release
+from ndserve.graph.builder import Parameter
 from ndserve.graph.shapes import resolve_inputs
 from ndserve.graph.topology import Topology, trace
+from ndserve.release import Release
 from ndserve.source import Array
 
 CONFIGURATION, COEFFICIENTS, NORMALIZER = "configuration.json", "coefficients.bin", "normalizer.bin"
@@ -49,7 +50,7 @@ class SavedNetwork:
 def read_zip(
     path: Path,
     input_shapes: Mapping[str, Shape],
-    saved_by: Release | None = None,
+    release: Release | None = None,
     conv1d_layout: Release | None = None,
 ) -> SavedNetwork:
     with _opened(path) as archive:
@@ -65,9 +66,8 @@ def read_zip(
         with archive.open(entry) as file:
             stream = Stream(file, entry.file_size, COEFFICIENTS)
             header = read_header(stream) if entry.file_size else None
-            rank = len(header.shape) if header else 0
-            origin = releases.detect(text, rank, entry.date_time, saved_by or conv1d_layout)
-            reader = NetworkReader(origin, conv1d_layout)
+            found = releases.detect(text, header, entry.date_time, conv1d_layout)
+            reader = NetworkReader(releases.SavedBy(release) if release else found, conv1d_layout)
             topology = resolve_inputs(reader.read(_parsed(text)), input_shapes)
             weights = _weights(stream, header, trace(topology).builder.parameters)
         return SavedNetwork(

@@ -61,19 +61,20 @@ class Header:
     strides: tuple[int, ...]
     dtype: str
     count: int
+    mode: str
 
 
 def read_header(stream: Stream) -> Header:
     """Everything up to an array's first element."""
-    count, dtype = _buffer_header(stream)
+    _, count, dtype = _buffer_header(stream)
     if dtype not in ("INT", "LONG") or not 4 <= count <= 2 * _MOST_AXES + 4:
         raise stream.damaged(f"expected an array's shape, found {count} values of type {dtype}")
     rank, *info = _elements(stream, dtype, count).tolist()
     if not 0 <= 2 * rank <= count - 4 or min(info[:rank], default=0) < 0:
         raise stream.damaged(f"an array has the impossible shape record {[rank, *info]}")
-    count, dtype = _buffer_header(stream)
+    mode, count, dtype = _buffer_header(stream)
     stream.expect(count * np.dtype(_DTYPES[dtype]).itemsize)
-    return Header(tuple(info[:rank]), tuple(info[rank : 2 * rank]), dtype, count)
+    return Header(tuple(info[:rank]), tuple(info[rank : 2 * rank]), dtype, count, mode)
 
 
 def read_array(stream: Stream) -> Array:
@@ -105,7 +106,7 @@ def read_float32(
     return result
 
 
-def _buffer_header(stream: Stream) -> tuple[int, str]:
+def _buffer_header(stream: Stream) -> tuple[str, int, str]:
     length = stream.number(">H")
     mode = stream.bytes(min(length, 24, stream.remaining)).decode("latin-1")
     if mode not in _COUNT_FORMATS:
@@ -113,7 +114,7 @@ def _buffer_header(stream: Stream) -> tuple[int, str]:
     count, dtype = stream.number(_COUNT_FORMATS[mode]), stream.text()
     if dtype not in _DTYPES:
         raise ModelError(f"{stream.name} holds an array of type {quoted(dtype)}; expected numbers")
-    return count, dtype
+    return mode, count, dtype
 
 
 def _elements(stream: Stream, dtype: str, count: int) -> Array:

@@ -10,10 +10,10 @@ from ndserve import layers
 from ndserve.dl4j.components import Converter
 from ndserve.dl4j.releases import SavedBy
 from ndserve.errors import ModelError, listed, quoted
-from ndserve.graph.builder import Release
 from ndserve.graph.component import class_and_fields
 from ndserve.graph.layer import Layer
 from ndserve.graph.topology import Node, Topology, stack_topology
+from ndserve.release import Release
 
 # Since M1, DL4J transposes between neighbours of these kinds when their layouts differ.
 _SWAPPED = (
@@ -110,7 +110,7 @@ class NetworkReader:
                 if isinstance(inner, Layer):
                     self._settle_release(inner)
         if isinstance(layer, layers.LocallyConnected2D):
-            self._saved_by.settle("the order of LocallyConnected2D's positions", "saved_by")
+            self._saved_by.settle("the order of LocallyConnected2D's positions", "dl4j_release")
         if isinstance(layer, layers.Conv1D):
             sizes = (layer.kernel_size, layer.n_in, layer.n_out)
             if self._conv1d_layout is None and sum(size != 1 for size in sizes) > 1:
@@ -126,7 +126,7 @@ class NetworkReader:
         if not (both(_SWAPPED) or both(_SWAPPED_WRONGLY)):
             return False
         what = "what happens between neighbouring layers of different layouts"
-        if self._saved_by.settle(what, "saved_by") is not Release.M1:
+        if self._saved_by.settle(what, "dl4j_release") is not Release.M1:
             return False
         if both(_SWAPPED_WRONGLY):
             raise ValueError("it mixes NCHW and NHWC with the layer before, which DL4J mishandles")

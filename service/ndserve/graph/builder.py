@@ -4,7 +4,6 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from enum import IntEnum
 from itertools import count
 from typing import Any, Literal, NoReturn
 
@@ -13,16 +12,8 @@ import numpy as np
 from ndserve.errors import ModelError
 from ndserve.graph.sizes import Dim, Dims, Size, equal, evaluate
 from ndserve.graph.tensor import Operand, Tensor
+from ndserve.release import Release
 from ndserve.source import STATE_IN, Array, Variant
-
-
-class Release(IntEnum):
-    """The generations of DL4J between which some layer's arithmetic changed."""
-
-    V0_9 = 1
-    BETA6 = 2
-    BETA7 = 3
-    M1 = 4
 
 
 class LayerError(ModelError):

@@ -3,9 +3,9 @@
 from typing import Any
 
 from ndserve.errors import ModelError
-from ndserve.graph.builder import Release
 from ndserve.graph.component import BY_TYPE, Component, field_types
 from ndserve.graph.topology import Node, Topology
+from ndserve.release import Release
 
 _TYPE = "@type"
 

@@ -139,7 +139,10 @@ class Tensor:
             return self
         before, after = zip(*amounts, strict=True)
         shape = tuple(size + a + b for size, (a, b) in zip(self.shape, amounts, strict=True))
-        return self.apply("Pad", self.graph.integers([*before, *after]), fill, shape=shape)
+        pads, axes = self.graph.integers([*before, *after]), self.graph.integers(range(self.rank))
+        # Naming the axes stops onnxruntime 1.32 from folding this into a pooling operator, which
+        # can leave it with a graph that does not load.
+        return self.apply("Pad", pads, fill, axes, shape=shape)
 
     def reduce(self, op: str, axes: Sequence[int], *, keep: bool = False) -> Tensor:
         """An ONNX reduction such as "ReduceSum"; `keep` leaves the axes in, with size 1."""

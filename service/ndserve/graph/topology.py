@@ -4,10 +4,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from ndserve.card import FREE, MASK_SUFFIX, Shape, TensorSpec
-from ndserve.graph.builder import Builder, LayerError, Release
+from ndserve.graph.builder import Builder, LayerError
 from ndserve.graph.layer import Layer
 from ndserve.graph.sizes import Dims, Size
 from ndserve.graph.tensor import Tensor
+from ndserve.release import Release
 from ndserve.scaling import Scaling
 from ndserve.source import Variant
 

@@ -5,6 +5,7 @@ from ndserve.graph.layer import Amount, Amounts, Count, Counts, Layer
 from ndserve.graph.sizes import equal, product
 from ndserve.graph.tensor import Tensor
 from ndserve.layers._window import Mode, Window
+from ndserve.release import Release
 
 
 def _squash(x: Tensor) -> Tensor:
@@ -76,7 +77,9 @@ class Capsules(Layer, dl4j="CapsuleLayer"):
         votes = votes.transpose(1, 0, 2).reshape(rows, sources, *target)
 
         def route(logits: Tensor) -> Tensor:
-            weighted = votes * logits.apply("Softmax", axis=2)
+            # Before beta7 this softmax ran over an axis of size 1, so every vote counted in full.
+            axis = 3 if g.dl4j and g.dl4j < Release.BETA7 else 2
+            weighted = votes * logits.apply("Softmax", axis=axis)
             return _squash(weighted.reduce("ReduceSum", [1], keep=True) + bias)
 
         logits = g.full((1, sources, self.capsules, 1), 0.0)

@@ -53,10 +53,12 @@ class Dense(Layer, dl4j=["DenseLayer", "OutputLayer"]):
 
 
 class CenterLossOutput(Dense, dl4j="CenterLossOutputLayer"):
-    """A dense layer. Its class centres serve only in training."""
+    """A dense layer. DL4J also stores class centres, and always a bias."""
 
     def emit(self, g: Builder, x: Tensor) -> Tensor:
         result = super().emit(g, x)
+        if not self.has_bias:
+            g.parameter("b", self.n_out, used=False)
         g.parameter("cL", self.n_out, g.size_of(x, 1, self.n_in), used=False)
         return result
 

@@ -6,13 +6,14 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from ndserve.graph.builder import Builder, Release
+from ndserve.graph.builder import Builder
 from ndserve.graph.component import Activation
 from ndserve.graph.layer import Amounts, Count, Counts, Layer
 from ndserve.graph.sizes import pattern
 from ndserve.graph.tensor import Tensor
 from ndserve.layers._layout import activate_and_restore, per_axis, to_channels_first
 from ndserve.layers._window import Mode, Window
+from ndserve.release import Release
 from ndserve.source import Array
 
 

@@ -9,6 +9,7 @@ from ndserve.graph.builder import Builder
 from ndserve.graph.layer import Count, Layer
 from ndserve.graph.tensor import Tensor
 from ndserve.layers._layout import from_channels_first, to_channels_first
+from ndserve.release import Release
 
 
 class BatchNormalization(Layer, dl4j="BatchNormalization"):
@@ -57,9 +58,9 @@ class BatchNormalization(Layer, dl4j="BatchNormalization"):
         else:
             variance = g.parameter("var", size)
         first = x.declared(axis, size).move_axis(axis, 1)
-        normalized = first.apply(
-            "BatchNormalization", gamma, beta, mean, variance, epsilon=self.eps
-        )
+        # Until beta2, DL4J added eps while training, so the stored variance holds it already.
+        eps = 0.0 if g.dl4j and g.dl4j < Release.BETA2 else self.eps
+        normalized = first.apply("BatchNormalization", gamma, beta, mean, variance, epsilon=eps)
         return normalized.move_axis(1, axis)
 
 

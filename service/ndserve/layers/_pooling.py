@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, ClassVar, Literal
 
 import numpy as np
@@ -18,6 +19,7 @@ from ndserve.layers._layout import (
     to_channels_first,
 )
 from ndserve.layers._window import Mode, Window, first_elements
+from ndserve.release import Release
 
 PoolingType = Literal["max", "avg", "sum", "pnorm"]
 
@@ -48,7 +50,11 @@ class _Pooling(Layer):
         window = Window.of(self.axes, self.mode, *geometry)
         window.check(g, x)
         x = to_channels_first(x, self.channels_last)
-        pooled = self._pool(g, x, window).with_mask(window.reduce_mask(g, x.mask))
+        mask = window.reduce_mask(g, x.mask)
+        if g.dl4j and self.mode == "causal":
+            # DL4J accepts Causal here, and then pools as in Truncate mode.
+            window = replace(window, mode="truncate")
+        pooled = self._pool(g, x, window).with_mask(mask)
         result = from_channels_first(pooled, self.channels_last)
         masks = self.axes == 1 and g.mask_is_imposed
         return mask_steps(g, result, self.channels_last) if masks else result
@@ -60,6 +66,10 @@ class _Pooling(Layer):
         cells = float(math.prod(window.kernel))
         match self.pooling_type:
             case "max":
+                if g.dl4j is Release.V0:
+                    # Until 1.0.0-alpha, the padding took part as zeros.
+                    x = x.pad([(0, 0), (0, 0), *window.pads(x.shape[2:])])
+                    window = replace(window, mode="truncate", padding=(0,) * self.axes)
                 return window.slide(x, "MaxPool", fill=_LOWEST)
             case "sum":
                 return mean(x) * cells
@@ -80,9 +90,7 @@ class Pooling1D(_Pooling, dl4j=["Subsampling1DLayer", "Pooling1D"]):
 
     @classmethod
     def from_dl4j(cls, config: Mapping[str, Any]) -> dict[str, Any]:
-        fields = super().from_dl4j(config) | first_elements(config)
-        # DL4J accepts Causal here and then pools as in Truncate mode.
-        return fields | {"mode": "truncate"} if config.get("mode") == "Causal" else fields
+        return super().from_dl4j(config) | first_elements(config)
 
 
 class Pooling2D(_Pooling, dl4j=["SubsamplingLayer", "Pooling2D"]):

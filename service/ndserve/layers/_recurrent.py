@@ -5,12 +5,13 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from ndserve.graph.builder import Builder, Release
+from ndserve.graph.builder import Builder
 from ndserve.graph.component import Activation, activate, as_activation
 from ndserve.graph.layer import Count, Layer
 from ndserve.graph.tensor import Tensor
 from ndserve.layers._dense import standardize
 from ndserve.layers._layout import from_time_major, leading_step_mask, time_axis, to_time_major
+from ndserve.release import Release
 
 # From the states and this step's share of x W + b to the next states, the output first.
 Step = Callable[[list[Tensor], Tensor], list[Tensor]]
@@ -33,7 +34,7 @@ class Recurrent(Layer):
 
     def recur(self, g: Builder, x: Tensor, suffix: str = "") -> Tensor:
         """`suffix` ends the names of the weights."""
-        if g.dl4j is Release.V0_9 and x.rank == 2 and x.value not in g.inputs:
+        if g.dl4j is Release.V0 and x.rank == 2 and x.value not in g.inputs:
             x = x.unsqueeze(2)
         steps = to_time_major(g, x, self.channels_last)
         weights = self._weights(g, g.size_of(x, 2 if self.channels_last else 1, self.n_in), suffix)

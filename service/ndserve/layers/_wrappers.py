@@ -1,6 +1,7 @@
 """Layers that run other layers."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from typing import Any, Literal
 
 from ndserve.card import Shape
@@ -10,6 +11,7 @@ from ndserve.graph.tensor import Tensor
 from ndserve.layers._layout import leading_step_mask, time_axis
 from ndserve.layers._recurrent import Recurrent
 from ndserve.layers._time import last_step
+from ndserve.release import Release
 
 _CHAINS = [
     "ComposableInputPreProcessor",
@@ -106,7 +108,7 @@ class LastTimeStep(_SequenceWrapper, dl4j="LastTimeStep"):
     """The output of `layer` at the last unmasked step: [N, C, T] -> [N, n_out]."""
 
     def emit(self, g: Builder, x: Tensor) -> Tensor:
-        with g.imposing_mask():
+        with nullcontext() if g.dl4j and g.dl4j < Release.BETA4 else g.imposing_mask():
             outputs = self.layer.run(g, x).with_mask(self.mask_inside(g, x))
         g.require_rank(outputs, 3)
         axis = time_axis(self.channels_last)
