@@ -55,7 +55,7 @@ def judge(case: Case) -> Verdict:
             if problem := next(check(model, case), None):
                 verdict.problems.append(f"{stage}: {problem}")
                 verdict.outcome = Outcome.DIFFERED
-    except Exception as error:  # A crash of ours fails this case, like a refusal, and no other.
+    except Exception as error:  # noqa: BLE001 (a crash of ours must fail this case only)
         verdict.problems.append(f"{stage}: {type(error).__name__}: {error}")
         verdict.outcome = Outcome.REFUSED
     return verdict

@@ -49,6 +49,7 @@ _PACKAGES = (
     "org.nd4j.linalg.dataset.api.preprocessor",
     "org.nd4j.linalg.factory",
     "org.nd4j.linalg.lossfunctions.impl",
+    "org.nd4j.nativeblas",
 )
 
 
@@ -203,7 +204,7 @@ class Jvm:
         if self.release == "1.0.0-beta6":
             # Its MKL-DNN ends the process on processors that it does not know.
             self.call("Nd4j", "getExecutioner")
-            native = self.call("org.nd4j.nativeblas.Nd4jCpu$Environment", "getInstance")
+            native = self.call("Nd4jCpu$Environment", "getInstance")
             native.setUseMKLDNN(False)
 
     def _ask(self, request: dict[str, Any]) -> Any:

@@ -57,6 +57,9 @@ class Network(abc.ABC):
         self.is_legacy = self.jvm.release == OLDEST
 
     @abc.abstractmethod
+    def last_layer(self) -> JavaObject: ...
+
+    @abc.abstractmethod
     def output(self, inputs: Arrays, masks: Arrays) -> Arrays: ...
 
     @abc.abstractmethod
@@ -90,6 +93,9 @@ class Stack(Network):
         self.inputs, self.outputs = ["input"], ["output"]
         names = [layer.conf().getLayer().getLayerName() for layer in java.getLayers()]
         self.layers = [name or f"layer{index}" for index, name in enumerate(names)]
+
+    def last_layer(self) -> JavaObject:
+        return self.java.getLayers()[-1]
 
     def output(self, inputs: Arrays, masks: Arrays) -> Arrays:
         masking = (masks["input"], None) if masks else ()
@@ -132,6 +138,9 @@ class Graph(Network):
         vertices = java.getVertices()
         names = [vertices[index].getVertexName() for index in java.topologicalSortOrder()]
         self.layers = [name for name in names if name not in self.inputs]
+
+    def last_layer(self) -> JavaObject:
+        return self.java.getLayer(self.outputs[0])
 
     def output(self, inputs: Arrays, masks: Arrays) -> Arrays:
         if self.is_legacy:

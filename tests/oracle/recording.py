@@ -26,7 +26,7 @@ _COMPUTING_CLASS = re.compile(
 )
 _LEGACY_PREPROCESSOR = re.compile(r'"((?:cnn|rnn|feedForward)To\w+)"')
 # In a backward pass these are random, stop the gradient, or refuse external errors.
-_NO_GRADIENTS = re.compile(r"Dropout|RReLU|Frozen|OutputLayer|LossLayer|Variational")
+_NO_GRADIENTS = re.compile(r"\.Dropout|RReLU|Frozen|OutputLayer\b|LossLayer|Variational")
 
 
 def record_seed(jvm: Jvm, seed: int, root: Path) -> Case:
@@ -38,6 +38,8 @@ def record_seed(jvm: Jvm, seed: int, root: Path) -> Case:
 
 def _is_expressible(jvm: Jvm, spec: Spec) -> bool:
     """Whether the release has every class and option that the spec uses."""
+    if jvm.release == OLDEST and "ShiftVertex" in spec.network.classes():
+        return False  # It can be saved, but not read back.
     try:
         with jvm.scope(), contextlib.suppress(Rejected):
             jvm.make(spec.network)
@@ -188,11 +190,15 @@ class _Recording:
         (output,) = self.case.group("output").values()
         if self.spec.channels_last:
             output = output.transpose(0, 3, 1, 2)
-        priors = self._reload().java.getLayers()[-1].conf().getLayer().getBoundingBoxes()
+        priors = self._reload().last_layer().conf().getLayer().getBoundingBoxes()
         rows = []
         for image, grid in enumerate(output):
-            arguments = (priors, grid[None], YOLO_THRESHOLD, YOLO_IOU)
-            for box in self.jvm.call("YoloUtils", "getPredictedObjects", *arguments):
+            arguments = (priors, grid[None], YOLO_THRESHOLD, 0.0)
+            unsuppressed = self.jvm.call("YoloUtils", "getPredictedObjects", *arguments)
+            # M2.1 gives some boxes empty class scores, and so a class that upsets suppression.
+            for box, top in zip(unsuppressed, _top_classes(grid, priors.rows()), strict=True):
+                box.setPredictedClass(top)
+            for box in self.jvm.call("YoloUtils", "nms", unsuppressed, YOLO_IOU):
                 corners = (*box.getTopLeftXY(), *box.getBottomRightXY())
                 rows.append((image, box.getPredictedClass(), box.getConfidence(), *corners))
         self.case.arrays["boxes"] = np.array(rows, np.float32).reshape(-1, 7)
@@ -216,6 +222,12 @@ class _Recording:
         )
         self.case.add("epsilon", epsilons)
         self.description.batch_statistics = train
+
+
+def _top_classes(grid: np.ndarray, prior_count: int) -> list[int]:
+    """Of the boxes that pass the threshold, in DL4J's order: by column, row and prior."""
+    boxes = grid.reshape(prior_count, -1, *grid.shape[1:]).transpose(3, 2, 0, 1)
+    return boxes[boxes[..., 4] >= YOLO_THRESHOLD][:, 5:].argmax(axis=1).tolist()
 
 
 def _require_same(got: Arrays, want: Arrays, complaint: str) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 from .recipe import static
 from .specs import Spec
 
-#: Input shapes as each architecture's builder has them by default.
+#: Input shapes as the builders have them by default, but for UNet, which takes minutes at 512.
 ARCHITECTURES = {
     "LeNet": (2, 1, 28, 28),
     "SimpleCNN": (2, 3, 48, 48),
@@ -22,13 +22,24 @@ ARCHITECTURES = {
     "FaceNetNN4Small2": (1, 3, 96, 96),
     "InceptionResNetV1": (1, 3, 160, 160),
     "Xception": (1, 3, 299, 299),
-    "NASNet": (1, 3, 224, 224),
+    "NASNet": (1, 3, 224, 224),  # M2.1 cannot build it.
     "AlexNet": (1, 3, 224, 224),
-    "UNet": (1, 3, 512, 512),
+    "UNet": (1, 3, 128, 128),
     "VGG16": (1, 3, 224, 224),
     "VGG19": (1, 3, 224, 224),
 }
-_WITHOUT_CLASSES = ("TextGenerationLSTM",)
+_INPUT_NAMES = {
+    "FaceNetNN4Small2": "input1",
+    "InceptionResNetV1": "input1",
+    "VGG16": "in",
+    "VGG19": "in",
+}
+_OPTIONS = {
+    "TextGenerationLSTM": {"inputShape": [40, 47]},  # Its builder loses the default.
+    "TinyYOLO": {"numClasses": 20},
+    "YOLO2": {"numClasses": 20},
+    "UNet": {"inputShape": [3, 128, 128]},
+}
 
 
 def zoo_specs(names: list[str]) -> Iterator[tuple[int, Spec]]:
@@ -36,8 +47,9 @@ def zoo_specs(names: list[str]) -> Iterator[tuple[int, Spec]]:
     for seed, (name, shape) in enumerate(ARCHITECTURES.items()):
         if names and name not in names:
             continue
-        classes = None if name in _WITHOUT_CLASSES else 20 if "YOLO" in name else 1000
-        network = static(name, "builder").having(numClasses=classes).then("build").then("init")
+        options = _OPTIONS.get(name, {"numClasses": 1000})
+        network = static(name, "builder").having(**options).then("build").then("init")
         data = np.random.default_rng(seed).standard_normal(shape, np.float32)
+        inputs = {_INPUT_NAMES.get(name, "input"): data}
         time_axes = {"input": 2, "output": 2} if len(shape) == 3 else {}
-        yield seed, Spec(name, network, {"input": data}, time_axes=time_axes, large=True)
+        yield seed, Spec(name, network, inputs, time_axes=time_axes, large=True)

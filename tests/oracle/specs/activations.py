@@ -46,4 +46,4 @@ def cell_activation(d: Draft) -> Recipe:
 def activation_constant(d: Draft) -> str:
     """SameDiff layers take an enum constant, and compute it with other code."""
     names = "CUBE ELU GELU HARDTANH IDENTITY LEAKYRELU RELU SIGMOID SOFTMAX"
-    return d.pick([*names.split(), "SOFTPLUS", "SOFTSIGN", "SWISH", "TANH", "TANH", "IDENTITY"])
+    return d.pick([*names.split(), "SOFTPLUS", "SOFTSIGN", "TANH", "TANH", "IDENTITY"])

@@ -17,7 +17,10 @@ import java.nio.file.Paths;
 import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.Comparator;
+import java.util.HashMap;
 import java.util.List;
+import java.util.Map;
+import java.util.Optional;
 
 /**
  * Calls constructors and methods for the parent process: one JSON request a line, one reply each.
@@ -31,6 +34,7 @@ public final class Bridge {
 
     private final Values values;
     private final List<String> packages;
+    private final Map<String, Optional<Class<?>>> classes = new HashMap<>();
 
     private Bridge(Values values, List<String> packages) {
         this.values = values;
@@ -83,20 +87,29 @@ public final class Bridge {
             decoded[i] = values.decode(arguments.get(i), chosen.getParameterTypes()[i]);
         }
         chosen.setAccessible(true);
-        return chosen instanceof Method
-                ? ((Method) chosen).invoke(receiver, decoded)
-                : ((Constructor<?>) chosen).newInstance(decoded);
+        if (chosen instanceof Constructor) {
+            return ((Constructor<?>) chosen).newInstance(decoded);
+        }
+        Object result = ((Method) chosen).invoke(receiver, decoded);
+        // Lists travel by value, so one that a method edits in place is sent back.
+        boolean editsList = result == null && decoded.length > 0 && decoded[0] instanceof List;
+        return editsList ? decoded[0] : result;
     }
 
     private Class<?> findClass(String name) throws ClassNotFoundException {
+        return classes.computeIfAbsent(name, this::search)
+                .orElseThrow(() -> new ClassNotFoundException(name));
+    }
+
+    private Optional<Class<?>> search(String name) {
         for (String prefix : packages) {
             try {
-                return Class.forName(prefix + "." + name);
+                return Optional.of(Class.forName(prefix + "." + name));
             } catch (ClassNotFoundException elsewhere) {
                 continue;
             }
         }
-        return Class.forName(name);
+        return Optional.empty();
     }
 
     private Executable bestOverload(Class<?> type, String name, JsonArray arguments)

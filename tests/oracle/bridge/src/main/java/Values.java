@@ -83,7 +83,7 @@ final class Values {
             for (int i = 0; i < items.size(); i++) {
                 Array.set(array, i, decode(items.get(i), itemType));
             }
-            return type.isArray() ? array : Arrays.asList((Object[]) array);
+            return type.isArray() ? array : new ArrayList<>(Arrays.asList((Object[]) array));
         }
         if (value.isJsonObject()) {
             return type == float[].class ? readFloats() : referent(value);

@@ -1,0 +1,31 @@
+"""ndserve against DL4J itself, on networks that nobody has seen before."""
+
+from __future__ import annotations
+
+import os
+import secrets
+from pathlib import Path
+
+import pytest
+
+from .comparison import Outcome, judge, table
+from .jvm import LATEST, Jvm, missing_tools
+from .recording import record_seed
+from .specs import FAMILIES
+
+
+@pytest.mark.live
+@pytest.mark.skipif(bool(missing_tools()), reason="running DL4J needs mvn and java on the PATH")
+def test_fresh_networks_agree_with_dl4j(tmp_path: Path, capsys: pytest.CaptureFixture[str]) -> None:
+    first = int(os.environ.get("ORACLE_SEED", secrets.randbelow(10**9)))
+    with capsys.disabled():
+        print(f"\nTo repeat this batch: ORACLE_SEED={first}")
+
+    with Jvm(LATEST) as jvm:
+        seeds = range(first, first + len(FAMILIES))
+        verdicts = [judge(record_seed(jvm, seed, tmp_path)) for seed in seeds]
+
+    failures = [str(verdict) for verdict in verdicts if verdict.failed]
+    assert not failures, "\n".join([f"ORACLE_SEED={first}", *failures, table(verdicts)])
+    # If DL4J could not start, it would reject every network and nothing would be compared.
+    assert sum(v.outcome is Outcome.AGREED for v in verdicts) > 0.8 * len(seeds), table(verdicts)
