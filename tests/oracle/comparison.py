@@ -7,8 +7,9 @@ import enum
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
-import ndserve
 import numpy as np
+
+import ndserve
 
 from .case import YOLO_IOU, YOLO_THRESHOLD, Case
 from .jvm import RELEASES
@@ -55,7 +56,7 @@ def judge(case: Case) -> Verdict:
             if problem := next(check(model, case), None):
                 verdict.problems.append(f"{stage}: {problem}")
                 verdict.outcome = Outcome.DIFFERED
-    except Exception as error:  # noqa: BLE001 (a crash of ours must fail this case only)
+    except Exception as error:  # A crash of ours must fail this case only.
         verdict.problems.append(f"{stage}: {type(error).__name__}: {error}")
         verdict.outcome = Outcome.REFUSED
     return verdict

@@ -186,7 +186,7 @@ class _Recording:
         self.description.time_axes = axes
 
     def _boxes(self) -> None:
-        """One image at a time, since DL4J lets the boxes of different images suppress each other."""
+        """One image at a time, since DL4J lets boxes of different images suppress each other."""
         (output,) = self.case.group("output").values()
         if self.spec.channels_last:
             output = output.transpose(0, 3, 1, 2)
