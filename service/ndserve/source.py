@@ -42,7 +42,7 @@ class Graph:
     independent_rows: bool
     # Raises InputError for input shapes that cannot run; returns the shape of each state.
     check: Callable[[Mapping[str, Shape]], Mapping[str, Shape]] = _accept_any
-    # Large initializers, which `model` only refers to: in memory, or in files under `folder`.
+    # The external data that `model` refers to: in memory by location, or in files under `folder`.
     weights: Mapping[str, Array] = field(default_factory=dict)
     folder: Path | None = None
     time_axes: Mapping[str, int] = field(default_factory=dict)

@@ -47,8 +47,9 @@ def to_model(
             # Even a weight that no output needs is kept, since the network is rebuilt from these.
             model.graph.initializer.append(from_array(array, name))
         elif name in needed and array.nbytes >= _LARGE_BYTES and not embed_weights:
-            referred[name] = array
-            model.graph.initializer.append(_reference(name, array))
+            location = f"weight{len(referred)}"
+            referred[location] = array
+            model.graph.initializer.append(_reference(name, array, location))
         elif name in needed:
             model.graph.initializer.append(from_array(array, name))
     return model, referred
@@ -92,12 +93,12 @@ def _value_info(name: str, x: Tensor) -> ValueInfoProto:
     return helper.make_tensor_value_info(name, TensorProto.FLOAT, shape)
 
 
-def _reference(name: str, array: Array) -> TensorProto:
+def _reference(name: str, array: Array, location: str) -> TensorProto:
     tensor = TensorProto(
         name=name,
         dims=array.shape,
         data_type=helper.np_dtype_to_tensor_dtype(array.dtype),
         data_location=TensorProto.EXTERNAL,
     )
-    tensor.external_data.add(key="location", value="in-memory")
+    tensor.external_data.add(key="location", value=location)
     return tensor

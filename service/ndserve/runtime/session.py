@@ -28,11 +28,14 @@ class Session:
         if graph.folder is not None:
             key = "session.model_external_initializers_file_folder_path"
             options.add_session_config_entry(key, str(graph.folder))
-        self._weights = [
-            ort.OrtValue.ortvalue_from_numpy(array) for array in graph.weights.values()
-        ]
+        # The session reads these buffers in place, so they must live as long as it does.
+        self._weights = [array.reshape(-1).view(np.uint8) for array in graph.weights.values()]
         if self._weights:
-            options.add_external_initializers(list(graph.weights), self._weights)
+            key = "session.use_external_initializer_file_buffers_directly"
+            options.add_session_config_entry(key, "1")
+            options.add_external_initializers_from_files_in_memory(
+                list(graph.weights), self._weights, [len(buffer) for buffer in self._weights]
+            )
         try:
             self._session = ort.InferenceSession(
                 graph.model, options, providers=PROVIDERS[device], enable_fallback=False
