@@ -70,6 +70,7 @@ def listed(names: Iterable[str], limit: int = 20) -> str:
 def unknown(kind: str, name: str, known: Iterable[str]) -> str:
     """The message for a name that is not one of `known`, with the nearest that is."""
     known = list(known)
-    nearest = difflib.get_close_matches(name[:200], known, n=1, cutoff=0.5)
-    hint = f" (did you mean {quoted(nearest[0])}?)" if nearest else ""
+    by_lower_case = {item.lower(): item for item in known}
+    nearest = difflib.get_close_matches(name[:200].lower(), by_lower_case, n=1, cutoff=0.5)
+    hint = f" (did you mean {quoted(by_lower_case[nearest[0]])}?)" if nearest else ""
     return f"unknown {kind} {quoted(name)}{hint}; expected one of: {listed(known)}"

@@ -1,0 +1,63 @@
+"""Readiness, and the app inside someone else's program."""
+
+import threading
+
+import pytest
+from fastapi import FastAPI, Response
+from fastapi.testclient import TestClient
+
+import ndserve
+from ndserve.serving import repository
+from tests.support.server import wait_until
+from tests.support.zips import write_affine
+
+X = {"dtype": "float32", "shape": [1, 2], "data": [1, 2]}
+
+
+@pytest.fixture
+def folder(tmp_path):
+    return write_affine(tmp_path / "affine.zip").parent
+
+
+def ready(paths, **options):
+    return TestClient(ndserve.create_app(paths, **options)).get("/v2/health/ready").status_code
+
+
+def test_ready_needs_one_model_or_with_strict_ready_all(folder):
+    assert ready(folder, strict_ready=True) == 200
+    (folder / "broken.zip").touch()
+    assert (ready(folder), ready(folder, strict_ready=True)) == (200, 503)
+    assert ready(folder / "broken.zip") == 503
+
+
+def test_while_loading_it_is_live_but_not_ready(folder, monkeypatch):
+    go, read = threading.Event(), repository.read_blueprint
+    monkeypatch.setattr(repository, "read_blueprint", lambda *given: go.wait(60) and read(*given))
+    client = TestClient(ndserve.create_app(folder, wait=False))
+    assert client.get("/v2/health/live").status_code == 200
+    assert client.get("/v2/health/ready").status_code == 503
+    assert client.get("/models").json()["models"][0]["state"] == "loading"
+    response = client.post("/models/affine/predict", json=X)
+    assert (response.status_code, response.headers["retry-after"]) == (503, "1")
+    go.set()
+    assert wait_until(lambda: client.get("/v2/health/ready").is_success)
+
+
+def test_a_mounted_app_answers_as_a_bare_one(folder):
+    outer, inner = FastAPI(), ndserve.create_app(folder / "affine.zip", name="renamed")
+    outer.mount("/ml", inner)
+    for body in (X, X | {"shape": [2, 1]}):
+        bare = TestClient(inner).post("/models/renamed/predict", json=body)
+        mounted = TestClient(outer).post("/ml/models/renamed/predict", json=body)
+        assert bare.status_code == (200 if body is X else 400)
+        assert (mounted.status_code, mounted.content) == (bare.status_code, bare.content)
+
+
+def test_the_users_middleware_sees_predict(folder):
+    app = ndserve.create_app(folder)
+
+    @app.middleware("http")
+    async def refuse_everyone(request, call_next):
+        return Response(status_code=401)
+
+    assert TestClient(app).post("/models/affine/predict", json=X).status_code == 401

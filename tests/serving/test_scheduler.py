@@ -1,0 +1,107 @@
+import asyncio
+import threading
+
+import numpy as np
+import pytest
+
+import ndserve
+from ndserve import InputError, Network, layers
+from ndserve.errors import Unavailable
+from ndserve.serving import scheduler as scheduling
+from tests.support.graphs import random_stack, recurrent_network
+
+
+class Watched:
+    """A real engine behind a scheduler, with a record of its runs and a clock that it controls."""
+
+    def __init__(self, network, seconds_per_row=1e-6, **settings):
+        self.model = ndserve.load(network, settings=settings)
+        self.engine = self.model._engine
+        self.scheduler = scheduling.Scheduler(self.engine)
+        self.batches, self.threads, self.now = [], [], 0.0
+        self.scheduler._clock = lambda: self.now
+        run = self.engine.run
+
+        def recorded(requests):
+            self.batches.append(len(requests))
+            self.threads.append(threading.current_thread())
+            self.now += seconds_per_row * sum(request.rows for request in requests)
+            return run(requests)
+
+        self.engine.run = recorded
+
+    def together(self, inputs, states=None):
+        """Send requests in one turn of the event loop."""
+
+        async def send():
+            pairs = zip(inputs, states or [None] * len(inputs), strict=True)
+            answers = [self.scheduler.submit(self.engine.request(x, None, s)) for x, s in pairs]
+            return await asyncio.gather(*answers, return_exceptions=True)
+
+        self.batches.clear()
+        self.threads.clear()
+        return asyncio.run(send())
+
+
+DOUBLE = Network.stack([layers.Scale(2.0)], (None,))
+
+
+def test_waiting_requests_of_one_shape_share_a_run_and_get_their_own_rows():
+    watched, random = Watched(DOUBLE), np.random.default_rng(0)
+    inputs = [random.random((random.integers(1, 4), 2 + n % 2), "float32") for n in range(20)]
+    watched.together(inputs)
+    for x, answer in zip(inputs, watched.together(inputs), strict=True):
+        np.testing.assert_array_equal(answer["output"], 2 * x, strict=True)
+    assert watched.batches == [10, 10]
+
+
+def test_a_batch_keeps_to_max_batch_size():
+    watched = Watched(DOUBLE, max_batch_size=4)
+    watched.together([[[1.0]]] * 11)
+    assert watched.batches == [1, 4, 4, 2]
+
+
+@pytest.mark.parametrize("batching", [None, False])
+def test_rows_that_mix_or_an_owner_who_says_no_prevent_batching(batching):
+    network = (
+        DOUBLE if batching is False else Network.stack([layers.ReshapeBatch((-1, 2), "f")], (4,))
+    )
+    watched = Watched(network, batching=batching)
+    watched.together([np.ones((1, 4))] * 4)
+    assert watched.batches == [1] * 4
+
+
+def test_a_request_that_fails_in_the_graph_harms_no_other():
+    watched = Watched(random_stack([layers.Subset(0, 0), layers.Embedding(5, 2)], (2,)))
+    [want] = watched.together([[[1, 0]]])
+    good, bad, other = watched.together([[[1, 0]], [[99, 0]], [[1, 0]]])
+    assert watched.batches[0] == 3
+    assert isinstance(bad, InputError)
+    np.testing.assert_equal([good["output"], other["output"]], [want["output"]] * 2)
+
+
+def test_sequences_at_different_points_share_a_run():
+    watched, x = Watched(recurrent_network()), np.random.default_rng(0).normal(size=(1, 3, 2))
+    want = watched.model.predict(x)["output"]
+    watched.together([x[..., 0]], [{}])
+    [first] = watched.together([x[..., 0]], [{}])
+    second, restarted = watched.together([x[..., 1], x[..., :1]], [first.state, {}])
+    assert watched.batches == [2]
+    np.testing.assert_allclose(second["output"], want[..., 1], atol=1e-6)
+    np.testing.assert_allclose(restarted["output"], want[..., :1], atol=1e-6)
+
+
+def test_only_runs_known_to_be_short_stay_on_the_event_loop():
+    watched, here = Watched(DOUBLE, seconds_per_row=1e-4), threading.current_thread()
+
+    def runs_inline(shape):
+        watched.together([np.ones(shape)])
+        return watched.threads == [here]
+
+    shapes = [(1, 2), (1, 2), (100, 2), (1, 3)]
+    assert [runs_inline(shape) for shape in shapes] == [False, True, False, False]
+
+
+def test_a_full_queue_refuses_at_once():
+    with pytest.raises(Unavailable, match="overloaded"):
+        Watched(DOUBLE).together([[[1.0]]] * (scheduling.MOST_WAITING + 1))

@@ -1,0 +1,134 @@
+import io
+import struct
+import tomllib
+import zlib
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import ndserve
+from ndserve import InputError, ModelError, Network, layers
+from ndserve.errors import TooLarge, UnsupportedMedia
+from tests.support.graphs import write_onnx
+
+RGB = {"channels": "rgb", "range": [0, 255]}
+
+
+def encoded(picture, kind="PNG", **options):
+    buffer = io.BytesIO()
+    picture.save(buffer, kind, **options)
+    return buffer.getvalue()
+
+
+def echo(shape, channels_last=False, scaling=None, **image):
+    """A model that answers with the array that a picture became."""
+    network = Network.stack([layers.CnnLoss(channels_last=channels_last)], shape)
+    return ndserve.load(network, settings={"image": image, "inputs": {"input": scaling or {}}})
+
+
+ORANGE = encoded(Image.new("RGB", (7, 5), (255, 102, 0)))
+
+
+@pytest.mark.parametrize(
+    ("image", "want"),
+    [
+        (RGB, [255, 102, 0]),
+        ({"channels": "bgr", "range": [0, 1]}, [0, 0.4, 1]),
+        ({"channels": "rgb", "range": [-1, 1]}, [1, -0.2, -1]),
+        ({"channels": "rgb", "range": [0, 1], "mean": [0.5, 0.2, 0], "std": 0.5}, [1, 0.4, 0]),
+    ],
+)
+@pytest.mark.parametrize("channels_last", [False, True])
+def test_channel_order_and_scaling(image, want, channels_last):
+    shape = (2, 4, 3) if channels_last else (3, 2, 4)
+    got = echo(shape, channels_last, **image).predict(ORANGE)["output"]
+    assert got.shape == (1, *shape)
+    np.testing.assert_allclose(got[0, 0, 0] if channels_last else got[0, :, 0, 0], want, atol=1e-6)
+
+
+def test_image_settings_never_touch_an_array():
+    x = np.full((1, 3, 2, 2), 255.0)
+    assert (echo((3, 2, 2), channels="bgr", range=[0, 1]).predict(x)["output"] == 255).all()
+
+
+def test_the_refusal_prints_the_lines_that_lift_it():
+    with pytest.raises(InputError, match="pictures are refused") as refusal:
+        echo((3, None, None)).predict(ORANGE)
+    lines = tomllib.loads(str(refusal.value).split("model.toml:")[1])["image"]
+    assert echo((3, None, None), **lines).predict(ORANGE)["output"].shape == (1, 3, 416, 416)
+
+
+def test_a_normalizer_counts_as_the_scaling_and_scaling_twice_needs_saying():
+    halve = {"mean": 0, "std": 2}
+    assert echo((3, 1, 1), scaling=halve, channels="rgb").predict(ORANGE)["output"].max() == 127.5
+    twice = {"scaling": halve, "channels": "rgb", "range": [0, 1]}
+    with pytest.raises(ModelError, match="scaled twice"):
+        echo((3, 1, 1), **twice)
+    assert echo((3, 1, 1), **twice, scale_twice=True).predict(ORANGE)["output"].max() == 0.5
+
+
+@pytest.mark.parametrize("image", [{"height": 9}, {"channels": "gray"}])
+def test_settings_that_contradict_the_network_are_refused(image):
+    with pytest.raises(ModelError, match="does not fit"):
+        echo((3, 2, 2), **RGB | image)
+
+
+def test_a_flat_network_takes_pictures_once_their_size_is_given():
+    network = Network.stack([layers.Dropout()], (6,))
+    model = ndserve.load(network, settings={"image": {"height": 2, "width": 3, "range": [0, 255]}})
+    picture = Image.fromarray(np.arange(6, dtype="uint8").reshape(2, 3))
+    assert model.predict(encoded(picture))["output"].tolist() == [[0, 1, 2, 3, 4, 5]]
+
+
+def test_an_onnx_input_of_bytes_needs_no_range(tmp_path):
+    text = "g (uint8[1, 2, 2, 3] x) => (uint8[1, 2, 2, 3] y) { y = Identity(x) }"
+    model = ndserve.load(
+        write_onnx(tmp_path / "g.onnx", text), settings={"image": {"channels": "rgb"}}
+    )
+    assert model.predict(ORANGE)["y"][0, 0, 0].tolist() == [255, 102, 0]
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        encoded(Image.new("L", (3, 3), 100)),
+        encoded(Image.new("RGBA", (3, 3), (100, 100, 100, 255))),
+        encoded(Image.new("L", (3, 3), 100).convert("P")),
+        encoded(Image.new("I;16", (3, 3), 100 * 257)),
+        encoded(Image.new("RGB", (3, 3), (100, 100, 100)), "JPEG"),
+        encoded(Image.new("CMYK", (3, 3), (155, 155, 155, 0)), "JPEG"),
+    ],
+    ids=["gray", "alpha", "palette", "16-bit", "jpeg", "cmyk"],
+)
+def test_every_mode_gives_the_same_pixels(data):
+    np.testing.assert_allclose(echo((3, 2, 2), **RGB).predict(data)["output"], 100, atol=1)
+
+
+def test_a_photo_is_turned_upright():
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    data = encoded(Image.fromarray(np.array([[1, 2]], "uint8")), exif=exif)
+    assert echo((1, 2, 1), range=[0, 255]).predict(data)["output"].ravel().tolist() == [1, 2]
+
+
+def test_letterbox_keeps_the_proportions():
+    data = encoded(Image.new("L", (8, 4), 255))
+    got = echo((1, 4, 4), range=[0, 255], resize="letterbox").predict(data)["output"]
+    assert got[0, 0, :, 0].tolist() == [128, 255, 255, 128]
+
+
+@pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
+def test_bad_pictures_are_refused_by_what_is_wrong():
+    model = echo((3, 2, 2), **RGB)
+    for length in range(8, len(ORANGE) - 25):
+        with pytest.raises(InputError, match="damaged or truncated"):
+            model.predict(ORANGE[:length])
+    with pytest.raises(UnsupportedMedia, match=r"expected a JPEG or PNG.*GIF"):
+        model.predict(encoded(Image.new("L", (2, 2)), "GIF"))
+    for side in (9_000, 12_000, 100_000):
+        header = b"IHDR" + struct.pack(">II", side, side) + ORANGE[24:29]
+        with pytest.raises(TooLarge, match="limit of 80000000 pixels"):
+            model.predict(
+                ORANGE[:12] + header + struct.pack(">I", zlib.crc32(header)) + ORANGE[33:]
+            )
