@@ -40,7 +40,10 @@ def _unflattened(g: Builder, x: Tensor, row_shape: tuple[int, ...]) -> Tensor:
 
 
 class Flatten(Layer, dl4j=["CnnToFeedForwardPreProcessor", "Cnn3DToFeedForwardPreProcessor"]):
-    """Each row to one axis, in C order. If `row_shape` is given, every axis is checked."""
+    """Each row to one axis, in C order. If `row_shape` is given, every axis is checked.
+
+    `channels_last` moves nothing; it tells how to lay out pictures that are sent to this layer.
+    """
 
     row_shape: tuple[Count, ...] | None = None
     channels_last: bool = False

@@ -29,7 +29,7 @@ def _gather_steps(x: Tensor, index: Tensor, axis: int) -> Tensor:
 
 
 def _input_mask(g: Builder, x: Tensor, input_name: str | None, axis: int) -> Tensor | None:
-    """These vertices use the mask of a named network input, not the one that reaches them."""
+    """The mask of the named network input. With no name DL4J uses none, and we use x's own."""
     g.require_rank(x, 3)
     if input_name is None:
         return None if g.dl4j else step_mask(g, x, axis)
@@ -37,7 +37,7 @@ def _input_mask(g: Builder, x: Tensor, input_name: str | None, axis: int) -> Ten
 
 
 class LastStep(Layer, dl4j="LastTimeStepVertex"):
-    """[N, C, T] -> [N, C], at the last step that the mask of the named input leaves."""
+    """[N, C, T] -> [N, C], at the last step left by its mask, or by the named input's."""
 
     mask_array_input_name: str | None = None
     channels_last: bool = False
@@ -48,7 +48,7 @@ class LastStep(Layer, dl4j="LastTimeStepVertex"):
 
 
 class ReverseTimeSeries(Layer, dl4j="ReverseTimeSeriesVertex"):
-    """Reverses time. Under the named input's mask only unmasked steps move; the rest are zero."""
+    """Reverses the steps left by its mask, or by the named input's. The others become zero."""
 
     mask_array_input_name: str | None = None
     channels_last: bool = False

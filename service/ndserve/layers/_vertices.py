@@ -15,9 +15,27 @@ def _union_of_masks(g: Builder, inputs: Sequence[Tensor]) -> Tensor | None:
     masks = [x.mask for x in inputs if x.mask is not None]
     if len(masks) < len(inputs):
         return None
+    union = masks[0]
     for mask in masks:
-        g.require_shape(mask, masks[0].shape, "a mask of shape")
-    return reduce(lambda a, b: a if a.value == b.value else a.combine("Max", b), masks)
+        if mask.value != union.value:
+            union = _broadcast(g, "Max", union, mask)
+    return union
+
+
+def _broadcast(g: Builder, op: str, first: Tensor, second: Tensor) -> Tensor:
+    """An elementwise operator, where an axis of size 1 stretches to fit the other input."""
+
+    def joint(a: Dim, b: Dim) -> Dim:
+        if a == b or 1 in (a, b):
+            return b if a == 1 else a
+        fitting = either(equal(a, b), either(equal(a, 1), equal(b, 1)))
+        g.require(fitting, "cannot combine shapes {} and {}", first.shape, second.shape)
+        if isinstance(a, Size) and isinstance(b, Size):
+            return maximum(a, b)
+        return a if isinstance(a, int) else b
+
+    g.require_rank(second, first.rank)
+    return first.apply(op, second, shape=tuple(map(joint, first.shape, second.shape)))
 
 
 def _concatenated(g: Builder, inputs: Sequence[Tensor], axis: int) -> Tensor:
@@ -56,26 +74,10 @@ class ElementWise(Layer, dl4j="ElementWiseVertex"):
     def emit(self, g: Builder, *inputs: Tensor) -> Tensor:
         g.require(self.op != "subtract" or len(inputs) <= 2, "subtracts, so it takes two inputs")
         op = {"subtract": "Sub", "product": "Mul", "max": "Max"}.get(self.op, "Add")
-        result, *rest = inputs
-        for x in rest:
-            g.require_rank(x, result.rank)
-            pairs = zip(result.shape, x.shape, strict=True)
-            shape = tuple(self._joint_size(g, a, b, result, x) for a, b in pairs)
-            result = result.apply(op, x, shape=shape)
+        result = reduce(lambda a, b: _broadcast(g, op, a, b), inputs)
         if self.op == "average":
             result = result / float(len(inputs))
         return result.with_mask(_union_of_masks(g, inputs))
-
-    @staticmethod
-    def _joint_size(g: Builder, a: Dim, b: Dim, first: Tensor, second: Tensor) -> Dim:
-        if a == b or 1 in (a, b):
-            return b if a == 1 else a
-        message = "cannot combine shapes {} and {}"
-        fitting = either(equal(a, b), either(equal(a, 1), equal(b, 1)))
-        g.require(fitting, message, first.shape, second.shape)
-        if isinstance(a, Size) and isinstance(b, Size):
-            return maximum(a, b)
-        return a if isinstance(a, int) else b
 
 
 class Subset(Layer, dl4j="SubsetVertex"):
@@ -175,7 +177,7 @@ class L2Normalize(Layer, dl4j="L2NormalizeVertex"):
     def emit(self, g: Builder, x: Tensor) -> Tensor:
         axes = list(self.dimension or range(1, x.rank))
         inside = all(0 < axis < x.rank for axis in axes)
-        g.require(inside, f"takes its norm over axes {axes}, which shape {{}} lacks", x.shape)
+        g.require(inside, f"needs axes of shape {{}} other than the batch's, got {axes}", x.shape)
         if x.rank == 3 and any(isinstance(x.shape[axis], Size) for axis in axes):
             g.spans_time()
         return x / x.reduce("ReduceL2", axes, keep=True).combine("Max", self.eps)

@@ -133,7 +133,7 @@ class Window:
             return mask
         if rank == 2:
             # DL4J pools a causal layer's mask with Same padding.
-            window = replace(self, mode="same") if self.fills else self
+            window = replace(self, mode="same") if self.fills and g.dl4j else self
             return window.slide(mask.unsqueeze(1), "MaxPool").squeeze(1)
         if mask.shape[2:] == (1, 1):
             return mask

@@ -23,7 +23,7 @@ _CHAINS = [
 
 
 class Chain(Layer, dl4j=_CHAINS):
-    """Several layers in a row under one name, such as a preprocessor and the layer after it."""
+    """Layers in a row under one name, such as a preprocessor and a layer. One may have weights."""
 
     layers: tuple[Layer, ...]
 
