@@ -17,7 +17,8 @@ from .tolerance import difference
 
 Arrays = dict[str, np.ndarray]
 
-_NEW_CONV1D_LAYOUT = ("1.0.0-M2.1", "1.0.0-M2")
+# The settings that ndserve may ask for, where a file does not show which release saved it.
+_RELEASE_SETTINGS = ("conv1d_layout", "dl4j_release")
 
 
 class Outcome(enum.Enum):
@@ -33,7 +34,7 @@ class Verdict:
     release: str
     outcome: Outcome = Outcome.AGREED
     problems: list[str] = field(default_factory=list)
-    needed_conv1d_layout: bool = False
+    needed_release: bool = False
 
     @property
     def failed(self) -> bool:
@@ -66,8 +67,8 @@ def table(verdicts: Iterable[Verdict]) -> str:
     counts: collections.Counter[tuple[str, str]] = collections.Counter()
     for verdict in verdicts:
         counts[verdict.release, verdict.outcome.value] += 1
-        counts[verdict.release, "needed conv1d_layout"] += verdict.needed_conv1d_layout
-    columns = [*(outcome.value for outcome in Outcome), "needed conv1d_layout"]
+        counts[verdict.release, "needed the release named"] += verdict.needed_release
+    columns = [*(outcome.value for outcome in Outcome), "needed the release named"]
     rows = [["release", *columns], ["---"] * (1 + len(columns))]
     for release in RELEASES:
         if any(counts[release, column] for column in columns):
@@ -79,11 +80,11 @@ def _load(case: Case, verdict: Verdict) -> ndserve.Model:
     try:
         return ndserve.load(case.model)
     except ndserve.ModelError as refusal:
-        if "conv1d_layout" not in str(refusal):
+        asked = [key for key in _RELEASE_SETTINGS if key in str(refusal)]
+        if not asked:
             raise
-    verdict.needed_conv1d_layout = True
-    layout = "M1" if verdict.release in _NEW_CONV1D_LAYOUT else "beta7"
-    return ndserve.load(case.model, settings={"conv1d_layout": layout})
+    verdict.needed_release = True
+    return ndserve.load(case.model, settings={asked[0]: verdict.release})
 
 
 def _differences(got: Arrays, want: Arrays) -> Iterator[str]:

@@ -201,8 +201,9 @@ class Jvm:
         )
 
     def _prepare(self) -> None:
-        if self.release == "1.0.0-beta6":
-            # Its MKL-DNN ends the process on processors that it does not know.
+        if self.release in ("1.0.0-beta6", "1.0.0-beta7"):
+            # Their MKL-DNN crashes on processors that it does not know, and where it runs it
+            # ignores pooling's dilation and divisor, which DL4J's own code honours.
             self.call("Nd4j", "getExecutioner")
             native = self.call("Nd4jCpu$Environment", "getInstance")
             native.setUseMKLDNN(False)

@@ -162,7 +162,7 @@ class _Recording:
         inputs = self._scaling().transform(self.spec.inputs)
         masks = self.spec.masks if prefix else {}
         if self.spec.large or network.is_legacy:
-            found = network.feed_forward(inputs, masks)
+            found = _not_overwritten(network.feed_forward(inputs, masks))
         else:
             found = {layer: network.activation(layer, inputs, masks) for layer in network.layers}
         kept = {
@@ -182,7 +182,11 @@ class _Recording:
         if any(array.ndim != 3 for array in steps[0].values()):
             raise Rejected("rnnTimeStep returned no time axis")
         joined = {n: np.concatenate([step[n] for step in steps], axes[n]) for n in network.outputs}
-        self.case.add("step_output", scale.revert(joined))
+        joined = scale.revert(joined)
+        # rnnTimeStep skips a MaskZeroLayer. Otherwise it has to agree with the whole sequence.
+        if "MaskZeroLayer" not in self.description.classes:
+            _require_same(joined, self.case.group("output"), "rnnTimeStep and output() disagree")
+        self.case.add("step_output", joined)
         self.description.time_axes = axes
 
     def _boxes(self) -> None:
@@ -222,6 +226,12 @@ class _Recording:
         )
         self.case.add("epsilon", epsilons)
         self.description.batch_statistics = train
+
+
+def _not_overwritten(activations: Arrays) -> Arrays:
+    """In a single pass, a layer that works in place leaves its own result in the one before."""
+    last = {(array.shape, array.tobytes()): name for name, array in activations.items()}
+    return {name: array for name, array in activations.items() if name in last.values()}
 
 
 def _top_classes(grid: np.ndarray, prior_count: int) -> list[int]:
