@@ -98,6 +98,12 @@ def test_a_bad_one_is_refused_unless_switched_off(tmp_path, data, message):
     assert answer(path, normalize=False) == [20, 32]
 
 
+def test_vgg16_subtracts_its_three_means(tmp_path):
+    config = stack(layer("CnnLossLayer"))
+    path = write_zip(tmp_path / "net.zip", config, normalizer=normalizer("IMAGE_VGG16"))
+    assert answer(path, np.zeros((1, 3, 1, 1))) == pytest.approx([-103.939, -116.779, -123.68])
+
+
 def test_statistics_apply_along_axis_1_and_leave_padding_at_zero(tmp_path):
     config = stack(layer("RnnLossLayer"))
     path = write_zip(tmp_path / "net.zip", config, normalizer=STANDARDIZE)
