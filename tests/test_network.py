@@ -106,6 +106,14 @@ def test_a_step_without_a_time_axis_is_answered_without_one():
         model.predict(x[:1], state=state)
 
 
+def test_rows_fed_to_a_recurrent_layer_are_steps_too():
+    model = ndserve.load(random_stack([layers.FeedForwardToRnn(), layers.LSTM(4)], (3,)))
+    x = np.ones((2, 3))
+    first = model.predict(x, state={})
+    np.testing.assert_allclose(first["output"], model.predict(x)["output"][..., 0], strict=True)
+    assert not np.allclose(model.predict(x, state=first.state)["output"], first["output"])
+
+
 def test_large_weights_reach_the_body_of_a_scan():
     model = ndserve.load(random_stack([layers.LSTM(300)], (300, None)))
     x = np.random.default_rng(0).normal(size=(2, 300, 3))

@@ -120,7 +120,9 @@ class _Folder:
         named = [item for item in self.files if item.stem == "model" and item.name != SETTINGS]
         found = [item for item in self.models if item in named] or self.models or named[:1]
         if len(found) == 1:
-            return replace(files, model=found[0])
+            others = listed(item.name for item in self.models if item not in found)
+            notes = [f"{others}, since a model folder holds one model"] if self.models[1:] else []
+            return replace(files, model=found[0], ignored=(*files.ignored, *notes))
         held = (
             f"several models, {listed(item.name for item in found)}" if found else "no model file"
         )

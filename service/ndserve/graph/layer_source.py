@@ -111,11 +111,13 @@ class LayerSource:
             for spec in self._signature(traced.builder.variant).inputs
             if spec.time_axis is not None
         ]
+        # A network that takes plain rows makes each of them a sequence of one step.
+        steps = [size for size in lengths if isinstance(size, Size)] or [1]
         return {
             name: axis
             for name, x in answers.items()
             for axis in (1, 2)
-            if x.rank == 3 and isinstance(x.shape[axis], Size) and x.shape[axis] in lengths
+            if x.rank == 3 and x.shape[axis] in steps
         }
 
     def _check(

@@ -52,6 +52,7 @@ class RequestMaker:
         self._advertised = [spec.name for spec in signature.inputs]
         self._outputs = tuple(spec.name for spec in signature.outputs)
         self._activations = activations
+        self._takes_sequences = any(spec.time_axis for spec in self._specs.values())
 
     def make(
         self, inputs: Any, outputs: Sequence[str] | None, state: dict[str, Array] | None
@@ -73,8 +74,10 @@ class RequestMaker:
         request = Request(self._plain, {}, self._outputs, state)
         for name, spec in self._specs.items():
             array = as_numbers(f"input {name!r}", inputs[name], spec.dtype, spec.vocabulary)
-            if state is not None and spec.time_axis and (array.ndim, len(spec.shape)) == (2, 3):
-                array, request.single_step = np.expand_dims(array, spec.time_axis), True
+            if state is not None and array.ndim == 2:
+                if spec.time_axis and len(spec.shape) == 3:
+                    array, request.single_step = np.expand_dims(array, spec.time_axis), True
+                request.single_step |= not self._takes_sequences
             request.feeds[name] = _shaped(spec, array)
         if len(inputs) > len(self._specs) or outputs is not None or state is not None:
             request.outputs = self._wanted(outputs)
