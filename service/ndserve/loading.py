@@ -18,6 +18,7 @@ from ndserve.folders import ModelFiles, find_model, kind_of
 from ndserve.graph.description import MissingType, rebuild
 from ndserve.graph.shapes import resolve_inputs
 from ndserve.graph.topology import Topology, trace
+from ndserve.limits import OFFLINE_LIMITS, Limits
 from ndserve.network import Network, blueprint_of
 from ndserve.onnx_files.exports import Record, fingerprint, read_record
 from ndserve.onnx_files.foreign import OnnxSource, read_onnx
@@ -58,9 +59,23 @@ def open_model(path: Path, overrides: Table) -> tuple[str, ModelFiles, Blueprint
     raise errors[0]
 
 
-def start(blueprint: Blueprint, name: str, version: str, default_device: Device) -> Engine:
-    device = blueprint.settings.device or default_device
-    return Engine(blueprint.source, blueprint.card, name=name, version=version, device=device)
+def start(
+    blueprint: Blueprint,
+    name: str,
+    version: str,
+    default_device: Device,
+    limits: Limits = OFFLINE_LIMITS,
+    revision: str | None = None,
+) -> Engine:
+    return Engine(
+        blueprint.source,
+        blueprint.card,
+        name=name,
+        version=version,
+        revision=revision,
+        device=blueprint.settings.device or default_device,
+        limits=limits,
+    )
 
 
 def import_plugins(modules: Iterable[str]) -> None:
@@ -78,7 +93,9 @@ def import_plugins(modules: Iterable[str]) -> None:
             sys.path.remove(str(folder))
 
 
-def read_blueprint(files: ModelFiles, overrides: Table) -> Blueprint:
+def read_blueprint(
+    files: ModelFiles, overrides: Table, limits: Limits = OFFLINE_LIMITS
+) -> Blueprint:
     if files.model is None:
         raise ModelError(files.problem)
     try:
@@ -88,7 +105,7 @@ def read_blueprint(files: ModelFiles, overrides: Table) -> Blueprint:
         with files.model.open("rb") as file:
             head = file.read(16)
         if head.startswith(b"PK"):
-            return _from_zip(files.model, files, parse_settings(table))
+            return _from_zip(files.model, files, parse_settings(table), limits)
         if kind == "onnx":
             return _from_onnx(files.model, files, table)
     except OSError as error:
@@ -100,11 +117,11 @@ def read_blueprint(files: ModelFiles, overrides: Table) -> Blueprint:
     )
 
 
-def _from_zip(path: Path, files: ModelFiles, settings: Settings) -> Blueprint:
+def _from_zip(path: Path, files: ModelFiles, settings: Settings, limits: Limits) -> Blueprint:
     releases = (
         parse_release(name or "") for name in (settings.dl4j_release, settings.conv1d_layout)
     )
-    saved = read_zip(path, settings.input_shapes, *releases)
+    saved = read_zip(path, settings.input_shapes, *releases, limits=limits)
     names = list(saved.topology.inputs), list(saved.topology.outputs)
     inside = (
         {f"{NORMALIZER} in {path.name}": saved.normalizer} if saved.normalizer is not None else {}

@@ -17,6 +17,7 @@ from ndserve.errors import ModelError, listed, quoted
 from ndserve.graph.builder import Parameter
 from ndserve.graph.shapes import resolve_inputs
 from ndserve.graph.topology import Topology, trace
+from ndserve.limits import Limits
 from ndserve.release import Release
 from ndserve.source import Array
 
@@ -52,6 +53,8 @@ def read_zip(
     input_shapes: Mapping[str, Shape],
     release: Release | None = None,
     conv1d_layout: Release | None = None,
+    *,
+    limits: Limits,
 ) -> SavedNetwork:
     with _opened(path) as archive:
         names = archive.namelist()
@@ -63,6 +66,9 @@ def read_zip(
         raw = _entry(archive, CONFIGURATION, _LARGEST_CONFIGURATION)
         text = raw.decode("utf-8-sig", "surrogateescape").translate(_LATIN_1)
         entry = archive.getinfo(COEFFICIENTS)
+        if entry.file_size > limits.max_entry_bytes:
+            found_size = f"{COEFFICIENTS} unpacks to {entry.file_size} bytes"
+            raise ModelError(str(limits.exceeded("max_entry_bytes", found_size)))
         with archive.open(entry) as file:
             stream = Stream(file, entry.file_size, COEFFICIENTS)
             header = read_header(stream) if entry.file_size else None

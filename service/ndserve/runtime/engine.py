@@ -9,6 +9,7 @@ import numpy as np
 
 from ndserve.card import FREE, Card, Shape, TensorSpec
 from ndserve.errors import InputError, ModelError, StateConflict, listed, quoted
+from ndserve.limits import Limits
 from ndserve.runtime.devices import choose_device
 from ndserve.runtime.metadata import describe
 from ndserve.runtime.requests import Request, RequestMaker, as_numbers
@@ -31,10 +32,21 @@ class Prediction(dict[str, Array]):
 
 class Engine:
     def __init__(
-        self, source: GraphSource, card: Card, *, name: str, version: str, device: str
+        self,
+        source: GraphSource,
+        card: Card,
+        *,
+        name: str,
+        version: str,
+        revision: str | None,
+        device: str,
+        limits: Limits,
     ) -> None:
         self.name = name
         self.version = version
+        # Tells apart the files that have been served under one version.
+        self.revision = revision
+        self.limits = limits
         self.device = choose_device(device)
         self.card = card
         self._source = source

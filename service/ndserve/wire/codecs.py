@@ -12,6 +12,7 @@ import orjson
 from msgspec import Raw, Struct
 
 from ndserve.errors import InputError, quoted
+from ndserve.limits import DEFAULT_LIMITS, Limits
 from ndserve.source import Array
 from ndserve.wire.ndarray import NAMES, NDArray, to_array
 
@@ -46,7 +47,7 @@ class Codec:
             decoder(kind).decode for kind in (_Body, NDArray, str)
         )
 
-    def decode(self, data: bytes) -> Call:
+    def decode(self, data: bytes, limits: Limits = DEFAULT_LIMITS) -> Call:
         """Arrays that came as msgpack bytes are views of `data`."""
         body: _Body = self._parsed(self._body, data, "the body", _BODY)
         bare = (body.dtype, body.shape, body.data)
