@@ -1,0 +1,6 @@
+"""Measures ndserve beside other model servers. docs/performance.md has the method."""
+
+import os
+
+# Set before onnxruntime is imported; the servers inherit it.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"

@@ -1,0 +1,9 @@
+"""One module for each server. To add a peer, subclass `Setup` and list its settings here."""
+
+from collections.abc import Sequence
+
+from benchmarks.servers import mlserver, ours
+from benchmarks.setups import Setup
+
+OURS: Setup = ours.Ndserve()
+PEERS: dict[str, Sequence[Setup]] = {"mlserver": mlserver.SETUPS}

@@ -1,0 +1,36 @@
+"""ndserve, untuned."""
+
+import sys
+from pathlib import Path
+
+import msgspec
+import numpy as np
+
+import ndserve
+from benchmarks.setups import HOST, Post, Setup
+from benchmarks.workloads import Array, Workload
+
+
+class Ndserve(Setup):
+    @property
+    def server(self) -> str:
+        return f"ndserve {ndserve.__version__}"
+
+    @property
+    def setting(self) -> str:
+        return "msgpack, defaults"
+
+    def prepare(self, workload: Workload, folder: Path, port: int) -> list[str]:
+        # The peers run on the CPU, so a machine with a GPU must not change the comparison.
+        flags = [f"--host={HOST}", f"--port={port}", "--device=cpu"]
+        return [sys.executable, "-m", "ndserve", "serve", str(workload.file), *flags]
+
+    def request(self, workload: Workload) -> Post:
+        sample = workload.sample
+        array = {"dtype": "float32", "shape": sample.shape, "data": sample.tobytes()}
+        body = msgspec.msgpack.encode({"inputs": {"input": array}})
+        return Post(f"/models/{workload.name}/predict", "application/msgpack", body)
+
+    def decode(self, body: bytes) -> Array:
+        output = msgspec.msgpack.decode(body)["outputs"]["output"]
+        return np.frombuffer(output["data"], np.float32).reshape(output["shape"])
