@@ -13,7 +13,7 @@ from ndserve.limits import Limits
 from ndserve.runtime.devices import choose_device
 from ndserve.runtime.metadata import describe
 from ndserve.runtime.requests import Request, RequestMaker, as_numbers
-from ndserve.runtime.session import Session
+from ndserve.runtime.session import Session, Stop
 from ndserve.source import STATE_IN, STATE_OUT, Array, GraphSource, Variant
 from ndserve.vision import images, yolo
 
@@ -104,7 +104,7 @@ class Engine:
             answer[spec.output], spec, known, self.card.labels, threshold, iou
         )
 
-    def run(self, requests: Sequence[Request]) -> list[Prediction]:
+    def run(self, requests: Sequence[Request], stop: Stop | None = None) -> list[Prediction]:
         """Run requests that differ only in their rows. A variant is built on its first use."""
         first = requests[0]
         session = self._sessions.get(first.variant) or self._build(first.variant)
@@ -119,7 +119,7 @@ class Engine:
         if len(feeds) > 1:
             joined = {name: np.concatenate([item[name] for item in feeds]) for name in joined}
         session.check(joined)
-        results = session.run(values, joined)
+        results = session.run(values, joined, stop)
         if len(requests) == 1:
             return [self._prediction(session, first, results, states)]
 

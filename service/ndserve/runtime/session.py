@@ -18,6 +18,18 @@ _SHAPES_REMEMBERED = 1024
 _SOURCE_POSITION = re.compile(r"\S+\.(?:cc|h|cu|cpp):\d+ (?:.*?\)(?: const)?(?: \[with .*?\])? )?")
 
 
+class Stop:
+    """Ends a run from another thread. It acts between operators, and cannot be unset."""
+
+    __slots__ = ("_options",)
+
+    def __init__(self) -> None:
+        self._options = ort.RunOptions()
+
+    def set(self) -> None:
+        self._options.terminate = True
+
+
 class Session:
     def __init__(self, graph: Graph, device: Chosen) -> None:
         options = ort.SessionOptions()
@@ -55,10 +67,15 @@ class Session:
         """Refuse shapes that cannot run, and give the shape of each state."""
         return self._check(tuple([(name, array.shape) for name, array in feeds.items()]))
 
-    def run(self, values: Sequence[str], feeds: Mapping[str, Array]) -> list[Array]:
+    def run(
+        self, values: Sequence[str], feeds: Mapping[str, Array], stop: Stop | None = None
+    ) -> list[Array]:
+        options = None if stop is None else stop._options
         try:
-            results: list[Array] = self._session.run(values, feeds)
+            results: list[Array] = self._session.run(values, feeds, options)
         except Exception as error:
+            if options is not None and options.terminate:
+                raise Unavailable("the run was stopped") from None
             raise _translated(error) from None
         if not all(isinstance(item, np.ndarray) and item.dtype.kind in "biuf" for item in results):
             raise InputError("only tensors of real numbers can be returned")
