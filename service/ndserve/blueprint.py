@@ -75,7 +75,7 @@ class Blueprint:
         layered = self.source if isinstance(self.source, LayerSource) else None
         settings = msgspec.to_builtins(self.settings)
         # These settle how the file is read, or belong to one deployment.
-        for key in ("conv1d_layout", "dl4j_release", "device"):
+        for key in ("conv1d_layout", "dl4j_release", "device", "tf32"):
             settings.pop(key, None)
         if yolo := self.card.yolo:
             layout = "nhwc" if yolo.channels_last else "nchw"
@@ -125,6 +125,7 @@ def _card(
         ignored=tuple(ignored),
         batching=settings.batching,
         max_batch_size=settings.max_batch_size,
+        tf32=settings.tf32,
     )
 
 

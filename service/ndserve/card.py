@@ -57,6 +57,10 @@ class Signature:
     layers: tuple[LayerSpec, ...] = ()
     # The same network on inputs of other ranks, where its layers take several.
     alternatives: tuple["Signature", ...] = ()
+    # The graph has a loop or a recurrent operator, so any free size may be a number of steps.
+    loops: bool = False
+    # The inputs' shapes alone decide what a run costs, whatever their values.
+    steady: bool = True
 
     @property
     def required_inputs(self) -> tuple[TensorSpec, ...]:
@@ -108,3 +112,4 @@ class Card:
     # The owner's word on whether rows are independent; None leaves it to the graph.
     batching: bool | None = None
     max_batch_size: int = 64
+    tf32: bool = False

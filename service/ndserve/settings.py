@@ -1,5 +1,6 @@
 """model.toml and labels.txt: what a model's owner knows and its file does not say."""
 
+import re
 import tomllib
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -9,11 +10,12 @@ import msgspec
 from msgspec import Meta, Struct
 
 from ndserve.card import FREE, Channels, Resize
-from ndserve.errors import ModelError, quoted, unknown
+from ndserve.errors import DeviceError, ModelError, quoted, unknown
 from ndserve.release import parse_release
 from ndserve.scaling import Scaling
 
-Device = Literal["auto", "cpu", "cuda"]
+# "auto", "cpu", "cuda", or one GPU such as "cuda:1".
+Device = str
 Table = dict[str, Any]
 
 _Positive = Annotated[int, Meta(gt=0)]
@@ -84,8 +86,10 @@ class Settings(_Section, frozen=True):
     conv1d_layout: str | None = None
     dl4j_release: str | None = None
     device: Device | None = None
+    tf32: bool = False
     batching: bool | None = None
     max_batch_size: _Positive = 64
+    sample_atol: Annotated[float, Meta(ge=0)] | None = None
     labels: tuple[str, ...] | None = None
     inputs: dict[str, InputSettings] = {}
     outputs: dict[str, OutputSettings] = {}
@@ -93,6 +97,10 @@ class Settings(_Section, frozen=True):
     yolo: YoloSettings | None = None
 
     def __post_init__(self) -> None:
+        try:
+            check_device("auto" if self.device is None else self.device)
+        except DeviceError as error:
+            raise ValueError(str(error)) from None
         for key in ("conv1d_layout", "dl4j_release"):
             if (value := getattr(self, key)) is not None and parse_release(value) is None:
                 raise ValueError(f'{key} is {quoted(value)}; expected one such as "beta7" or "M1"')
@@ -100,6 +108,12 @@ class Settings(_Section, frozen=True):
     @property
     def input_shapes(self) -> dict[str, tuple[int, ...]]:
         return {name: entry.shape for name, entry in self.inputs.items() if entry.shape}
+
+
+def check_device(name: str) -> Device:
+    if not re.fullmatch(r"auto|cpu|cuda(:(0|[1-9][0-9]{0,2}))?", name):
+        raise DeviceError(f"unknown device {quoted(name)}; expected auto, cpu, cuda or cuda:N")
+    return name
 
 
 def parse_settings(*tables: Mapping[str, Any]) -> Settings:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
 from numpy.typing import NDArray
@@ -13,6 +12,7 @@ Array = NDArray[Any]
 
 STATE_IN = "state/"
 STATE_OUT = "next_state/"
+LOOPING_OPERATORS = frozenset(["GRU", "LSTM", "Loop", "RNN", "Scan"])
 
 
 class Variant(NamedTuple):
@@ -26,10 +26,21 @@ class Variant(NamedTuple):
     fused: bool = True
     # Which of the signature's alternatives the inputs follow, if not the signature itself.
     alternative: int | None = None
+    # Avoid the forms that onnxruntime runs only on the CPU. The engine sets this, never a request.
+    cuda: bool = False
 
 
-def _accept_any(shapes: Mapping[str, Shape]) -> Mapping[str, Shape]:
-    return {}
+class Needs(NamedTuple):
+    """What a run needs, as far as the shapes of its inputs tell."""
+
+    states: Mapping[str, Shape] = {}
+    # The bytes of its largest tensor, and which that is.
+    least_bytes: int = 0
+    largest: str = ""
+
+
+def _accept_any(shapes: Mapping[str, Shape]) -> Needs:
+    return Needs()
 
 
 @dataclass(frozen=True)
@@ -40,11 +51,10 @@ class Graph:
     # The ONNX value behind each name that a caller can ask for.
     outputs: Mapping[str, str]
     independent_rows: bool
-    # Raises InputError for input shapes that cannot run; returns the shape of each state.
-    check: Callable[[Mapping[str, Shape]], Mapping[str, Shape]] = _accept_any
-    # The external data that `model` refers to: in memory by location, or in files under `folder`.
+    # Raises InputError for input shapes that cannot run.
+    check: Callable[[Mapping[str, Shape]], Needs] = _accept_any
+    # The external data that `model` refers to, by location.
     weights: Mapping[str, Array] = field(default_factory=dict)
-    folder: Path | None = None
     time_axes: Mapping[str, int] = field(default_factory=dict)
 
 

@@ -74,7 +74,7 @@ def test_external_weights_are_read_from_the_models_own_folder_only(tmp_path):
     (tmp_path / "net/w.data").rename(tmp_path / "w.data")
     model.graph.initializer[0].external_data[0].value = "../w.data"
     (tmp_path / "net/model.onnx").write_bytes(model.SerializeToString())
-    with pytest.raises(ModelError, match="cannot load the graph"):
+    with pytest.raises(ModelError, match=r"external data of 'w'.*outside"):
         ndserve.load(tmp_path / "net")
 
 

@@ -11,7 +11,7 @@ from ndserve.runtime import devices
 def fake_cuda(monkeypatch):
     def install(provider=devices.CUDA, result=36):
         class Session:
-            def __init__(self, model, providers, enable_fallback):
+            def __init__(self, model, options, providers, enable_fallback):
                 assert providers[0][1]["use_tf32"] == "0" and not enable_fallback
 
             def get_providers(self):
@@ -56,16 +56,26 @@ def test_cuda_that_does_not_work_is_never_taken(fake_cuda, fault, reason):
         devices.choose_device("cuda")
 
 
+@pytest.mark.parametrize("name", ["gpu", "cuda:", "cuda:-1", "cuda:01", "cpu:0", "cuda:1\n"])
+def test_a_misspelt_device_is_refused(name):
+    with pytest.raises(DeviceError, match="expected auto, cpu, cuda or cuda:N"):
+        devices.choose_device(name)
+
+
 def test_the_probe_is_a_real_graph_with_that_answer():
     session = devices.ort.InferenceSession(devices._probe(), providers=[devices.CPU])
     assert session.run(None, {"x": np.full((1, 1, 2, 2), 3, "float32")})[0].item() == 36
 
 
 @pytest.mark.parametrize(
-    ("quota", "want"), [("150000 100000", 2), ("50000 100000", 1), ("max 100000", 8)]
+    ("quota", "want", "shared"),
+    [("150000 100000", 2, 1), ("50000 100000", 1, 1), ("max 100000", 8, 4)],
 )
-def test_threads_follow_the_containers_limit(tmp_path, monkeypatch, quota, want):
+def test_threads_follow_the_containers_limit(tmp_path, monkeypatch, quota, want, shared):
     (tmp_path / "cpu.max").write_text(quota)
     monkeypatch.setattr(devices, "_CPU_QUOTA", tmp_path / "cpu.max")
     monkeypatch.setattr(devices.os, "sched_getaffinity", lambda _: range(8), raising=False)
-    assert devices.thread_count.__wrapped__() == want
+    assert devices.thread_count() == want
+    monkeypatch.setattr(devices, "_workers", 1)
+    devices.share_cores(2)
+    assert devices.thread_count() == shared

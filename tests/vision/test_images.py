@@ -5,11 +5,14 @@ import zlib
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageOps
 
 import ndserve
 from ndserve import InputError, ModelError, Network, layers
+from ndserve.card import ImageSpec
 from ndserve.errors import TooLarge, UnsupportedMedia
+from ndserve.limits import Limits
+from ndserve.vision.images import prepare
 from tests.support.graphs import write_onnx
 
 RGB = {"channels": "rgb", "range": [0, 255]}
@@ -118,7 +121,6 @@ def test_letterbox_keeps_the_proportions():
     assert got[0, 0, :, 0].tolist() == [128, 255, 255, 128]
 
 
-@pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
 def test_bad_pictures_are_refused_by_what_is_wrong():
     model = echo((3, 2, 2), **RGB)
     for length in range(8, len(ORANGE) - 25):
@@ -126,9 +128,62 @@ def test_bad_pictures_are_refused_by_what_is_wrong():
             model.predict(ORANGE[:length])
     with pytest.raises(UnsupportedMedia, match=r"expected a JPEG or PNG.*GIF"):
         model.predict(encoded(Image.new("L", (2, 2)), "GIF"))
-    for side in (9_000, 12_000, 100_000):
-        header = b"IHDR" + struct.pack(">II", side, side) + ORANGE[24:29]
-        with pytest.raises(TooLarge, match="limit of 80000000 pixels"):
-            model.predict(
-                ORANGE[:12] + header + struct.pack(">I", zlib.crc32(header)) + ORANGE[33:]
-            )
+
+
+def claiming(width, height):
+    header = b"IHDR" + struct.pack(">II", width, height) + ORANGE[24:29]
+    return ORANGE[:12] + header + struct.pack(">I", zlib.crc32(header)) + ORANGE[33:]
+
+
+def prepared(data, **limits):
+    spec = ImageSpec(30, 40, "rgb", True, "stretch", (1, 1, 1), (0, 0, 0))
+    array, frame = prepare(data, spec, Limits(**limits))
+    return array[0], (frame.width, frame.height)
+
+
+def test_too_many_pixels_are_refused_by_the_header():
+    assert prepared(ORANGE, max_pixels=35)[1] == (7, 5)
+    with pytest.raises(TooLarge, match=r"35 pixels.*limit is 34 \(--max-pixels"):
+        prepared(ORANGE, max_pixels=34)
+    with pytest.raises(TooLarge, match="limit is 120000000"):
+        prepared(claiming(60_000, 60_000))
+    with pytest.raises(TooLarge, match="no side may be longer"):
+        prepared(claiming(1, 100_000_000))
+
+
+@pytest.mark.filterwarnings("error")
+def test_the_limit_can_be_raised_past_pillows_own_which_stays_as_it_is():
+    before = Image.MAX_IMAGE_PIXELS
+    side = int((2 * before) ** 0.5) + 1
+    # The decoder fills in the rows that the file lacks, and works at an eighth of the size.
+    small = encoded(Image.new("L", (16, 16)), "JPEG")
+    data = small.replace(struct.pack(">BHH", 8, 16, 16), struct.pack(">BHH", 8, side, side))
+    assert prepared(data, max_pixels=side * side)[1] == (side, side)
+    assert before == Image.MAX_IMAGE_PIXELS
+
+
+def landscape(width, height):
+    coarse = np.random.default_rng(0).integers(0, 256, (12, 16, 3), "uint8")
+    return Image.fromarray(coarse).resize((width, height), Image.Resampling.BICUBIC)
+
+
+def plainly(data):
+    upright = ImageOps.exif_transpose(Image.open(io.BytesIO(data))).convert("RGB")
+    return np.asarray(upright.resize((40, 30), Image.Resampling.BILINEAR)), upright.size
+
+
+@pytest.mark.parametrize("mode", ["RGB", "RGBA", "L", "P"])
+def test_converting_in_strips_changes_no_pixel(mode):
+    data = encoded(landscape(1500, 1001).convert(mode), compress_level=0)
+    np.testing.assert_array_equal(prepared(data)[0], plainly(data)[0])
+
+
+@pytest.mark.parametrize("mode", ["RGB", "L"])
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_a_large_photo_is_within_rounding_of_a_full_decode(orientation, mode):
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    data = encoded(landscape(1001, 603).convert(mode), "JPEG", exif=exif, subsampling=0)
+    (got, size), (want, upright_size) = prepared(data), plainly(data)
+    assert size == upright_size
+    np.testing.assert_allclose(got, want, atol=2)

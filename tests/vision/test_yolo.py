@@ -3,8 +3,10 @@ import pytest
 from PIL import Image
 
 import ndserve
-from ndserve import InputError, Network, layers
+from ndserve import Network, layers
 from ndserve.card import YoloSpec
+from ndserve.errors import TooLarge
+from ndserve.limits import Limits
 from ndserve.vision.images import Frame
 from ndserve.vision.yolo import decode
 from tests.support.graphs import write_onnx
@@ -19,8 +21,9 @@ def row_of_boxes(*boxes):
     return np.array(cells).T[None, :, None, :]
 
 
-def confidences(output, threshold=0.5, iou=0.4):
-    found = decode(output, YoloSpec("y", ((1, 1),)), Frame(1, 1), None, threshold, iou)
+def confidences(output, threshold=0.5, iou=0.4, **limits):
+    spec = YoloSpec("y", ((1, 1),))
+    found = decode(output, spec, Frame(1, 1), None, threshold, iou, Limits(**limits))
     return [[round(box.confidence, 2) for box in image] for image in found]
 
 
@@ -47,8 +50,54 @@ def test_images_do_not_suppress_each_other():
 
 
 def test_too_many_candidates_are_refused():
-    with pytest.raises(InputError, match="the limit is 10000"):
-        confidences(row_of_boxes(*[(1, 0.9, 0)] * 10_001))
+    image = row_of_boxes(*[(1, 0.9, 0)] * 3, (1, 0.1, 0))
+    assert confidences(image.repeat(10, 0), max_boxes=3) == [[0.9] * 3] * 10
+    with pytest.raises(TooLarge, match=r"4 boxes of one image.*limit is 3 \(--max-boxes"):
+        confidences(image, threshold=0, max_boxes=3)
+    with pytest.raises(TooLarge, match="33 boxes of the batch"):
+        confidences(image.repeat(11, 0), max_boxes=3)
+
+
+def test_threshold_0_takes_every_box_that_is_a_number():
+    boxes = row_of_boxes((1, 0, 0), (1, np.nan, 0), (np.nan, 0.5, 0), (1, 0.3, 0))
+    assert confidences(boxes, threshold=0) == [[0.3, 0]]
+
+
+def suppressed_pair_by_pair(image, iou):
+    boxes = [
+        (
+            x + column - w / 2,
+            y + row - h / 2,
+            x + column + w / 2,
+            y + row + h / 2,
+            sure,
+            np.argmax(p),
+        )
+        for column, cells in enumerate(image.T.reshape(*image.shape[:0:-1], -1, 7).tolist())
+        for row, cell in enumerate(cells)
+        for x, y, w, h, sure, *p in cell
+    ]
+
+    def overlap(a, b):
+        width, height = (max(0, min(a[i + 2], b[i + 2]) - max(a[i], b[i])) for i in (0, 1))
+        both = sum((box[2] - box[0]) * (box[3] - box[1]) for box in (a, b))
+        return width * height / (both - width * height)
+
+    for a in list(boxes):
+        if any(b[5] == a[5] and b[4] > a[4] and overlap(a, b) > iou for b in boxes):
+            boxes.remove(a)
+    return sorted((box[4] for box in boxes), reverse=True)
+
+
+@pytest.mark.parametrize("iou", [0.1, 0.4])
+def test_whole_grids_at_threshold_0_agree_with_comparing_every_pair(iou):
+    grids = np.random.default_rng(0).random((2, 5, 7, 9, 13))
+    grids[:, :, 2:4] *= 4
+    grids = grids.reshape(2, 35, 9, 13)
+    found = decode(grids, YoloSpec("y", ((1, 1),) * 5), Frame(1, 1), None, 0, iou, Limits())
+    for boxes, grid in zip(found, grids, strict=True):
+        assert 10 < len(boxes) < 500
+        assert [box.confidence for box in boxes] == suppressed_pair_by_pair(grid, iou)
 
 
 def logits():

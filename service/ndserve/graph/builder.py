@@ -82,6 +82,9 @@ class Builder:
         self.states: dict[str, Dims] = {}
         self.next_states: dict[str, Tensor] = {}
         self.rules: dict[Size, Rule] = {}
+        # Each value's shape as it was last stated, and the layer that made the value.
+        self.shapes: dict[str, Dims] = {}
+        self.makers: dict[str, str] = {}
         self.independent_rows = True
         # How many preprocessors found their work already done, and passed their input through.
         self.idle_preprocessors = 0
@@ -155,6 +158,10 @@ class Builder:
             self.fail("looks at other time steps, so it cannot be fed in pieces")
 
     # Values
+
+    def note_shape(self, x: Tensor) -> None:
+        self.shapes[x.value] = x.shape
+        self.makers.setdefault(x.value, self._title)
 
     def parameter(
         self, name: str, *shape: int, order: Literal["C", "F"] = "C", used: bool = True

@@ -10,6 +10,7 @@ from onnx import ModelProto
 from ndserve.card import FREE, Shape, Signature
 from ndserve.errors import InputError, ModelError
 from ndserve.graph.builder import Rule
+from ndserve.graph.memory import Footprint
 from ndserve.graph.protobuf import to_model
 from ndserve.graph.shapes import resolve_inputs
 from ndserve.graph.signature import read_signature
@@ -17,7 +18,7 @@ from ndserve.graph.sizes import Dims, Size, evaluate
 from ndserve.graph.tensor import Tensor
 from ndserve.graph.topology import Topology, Trace, scaled, trace
 from ndserve.scaling import Scalings
-from ndserve.source import STATE_IN, STATE_OUT, Array, Graph, Variant
+from ndserve.source import STATE_IN, STATE_OUT, Array, Graph, Needs, Variant
 
 
 class LayerSource:
@@ -49,7 +50,7 @@ class LayerSource:
 
     def check(self, shapes: Mapping[str, Shape]) -> None:
         """Raise InputError unless the plain graph can run these shapes."""
-        self._check(list(self._trace(Variant()).builder.rules.values()), {}, shapes)
+        self._sizes(list(self._trace(Variant()).builder.rules.values()), shapes)
 
     def plain_model(self) -> ModelProto:
         """The plain graph with its weights inside, which any ONNX runtime can run."""
@@ -78,12 +79,13 @@ class LayerSource:
         states = [Tensor(g, STATE_IN + name, shape) for name, shape in g.states.items()]
         inputs = [*traced.feeds.values(), *states]
         model, referred = to_model(g, inputs, outputs, self.weights, embed_weights=False)
+        footprint = Footprint(g, (name for node in model.graph.node for name in node.output))
         return Graph(
             model.SerializeToString(),
             values,
             independent_rows=g.independent_rows
             and all(x.shape[:1] == (g.batch,) for x in outputs.values()),
-            check=partial(self._check, list(g.rules.values()), g.states),
+            check=partial(self._needs, list(g.rules.values()), g.states, footprint),
             weights=referred,
             time_axes=self._time_axes(traced, answers),
         )
@@ -112,7 +114,7 @@ class LayerSource:
             if spec.time_axis is not None
         ]
         # A network that takes plain rows makes each of them a sequence of one step.
-        steps = [size for size in lengths if isinstance(size, Size)] or [1]
+        steps: Dims = tuple(size for size in lengths if isinstance(size, Size)) or (1,)
         return {
             name: axis
             for name, x in answers.items()
@@ -120,9 +122,22 @@ class LayerSource:
             if x.rank == 3 and x.shape[axis] in steps
         }
 
-    def _check(
-        self, rules: list[Rule], states: Mapping[str, Dims], shapes: Mapping[str, Shape]
-    ) -> dict[str, Shape]:
+    def _needs(
+        self,
+        rules: list[Rule],
+        states: Mapping[str, Dims],
+        footprint: Footprint,
+        shapes: Mapping[str, Shape],
+    ) -> Needs:
+        known = self._sizes(rules, shapes)
+        state_shapes = {
+            name: tuple(int(evaluate(size, known)) for size in shape)
+            for name, shape in states.items()
+        }
+        return Needs(state_shapes, *footprint.largest(known))
+
+    def _sizes(self, rules: list[Rule], shapes: Mapping[str, Shape]) -> dict[Size, Any]:
+        """The size of each input axis, once they are known to obey the rules."""
         specs = self.signature.required_inputs
         given = {spec.name: shapes[spec.name] for spec in specs}
         came = ", ".join(f"{name!r} has shape {list(shape)}" for name, shape in given.items())
@@ -140,7 +155,4 @@ class LayerSource:
                     f"input {came}, which does not run: {rule.explain(known)}. "
                     f"For example, {examples} runs"
                 )
-        return {
-            name: tuple(int(evaluate(size, known)) for size in shape)
-            for name, shape in states.items()
-        }
+        return known

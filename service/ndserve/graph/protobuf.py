@@ -41,7 +41,7 @@ def to_model(
         ir_version=IR_VERSION,
         producer_name="ndserve",
     )
-    referred = {}
+    referred: dict[str, Array] = {}
     for name, array in {**g.constants, **weights}.items():
         if name in weights and embed_weights:
             # Even a weight that no output needs is kept, since the network is rebuilt from these.

@@ -13,7 +13,7 @@ from ndserve.graph.sizes import Size, evaluate, pattern
 from ndserve.graph.solver import example_sizes
 from ndserve.graph.tensor import Tensor
 from ndserve.graph.topology import Node, Topology, trace
-from ndserve.source import Variant
+from ndserve.source import LOOPING_OPERATORS, Variant
 
 # For each axis of a mask, the input's axis that it follows, or None where it has size 1.
 _MaskAxes = tuple[int | None, ...]
@@ -43,6 +43,7 @@ def read_signature(topology: Topology) -> Signature:
             read_signature(replace(topology, inputs=shapes, alternatives=()))
             for shapes in topology.alternatives
         ),
+        loops=any(item.op in LOOPING_OPERATORS for item in traced.builder.operators),
     )
 
 

@@ -31,6 +31,9 @@ class Tensor:
     shape: Dims
     mask: Tensor | None = None
 
+    def __post_init__(self) -> None:
+        self.graph.note_shape(self)
+
     @property
     def rank(self) -> int:
         return len(self.shape)

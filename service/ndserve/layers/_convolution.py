@@ -117,7 +117,8 @@ class SeparableConv2D(_Convolution, dl4j="SeparableConvolution2D"):
         depthwise = g.parameter("W", self.depth_multiplier, n_in, *window.kernel)
         pointwise = g.parameter("pW", self.n_out, middle).reshape(self.n_out, middle, 1, 1)
         filters = depthwise.transpose(1, 0, 2, 3).reshape(middle, 1, *window.kernel)
-        return _convolve(g, x, window, filters, None, groups=n_in).apply("Conv", pointwise, bias)
+        spread = _convolve(g, x, window, filters, None, groups=n_in).declared(1, middle)
+        return spread.apply("Conv", pointwise, bias)
 
 
 class Deconv2D(_Convolution, dl4j="Deconvolution2D"):

@@ -42,7 +42,7 @@ class Recurrent(Layer):
         heeded = g.mask_is_imposed or self.always_masks
         mask = leading_step_mask(g, x, time_axis(self.channels_last)) if heeded else None
         functions = self._fused_functions() if g.variant.fused and mask is None else None
-        if functions is None:
+        if functions is None or (g.variant.cuda and not self._in_cudnn(functions)):
             outputs, finals = self._scanned(g, steps, mask, weights, start)
         else:
             outputs, finals = self._fused(g, steps, weights, start, functions)
@@ -110,6 +110,10 @@ class Recurrent(Layer):
     def _fused_functions(self) -> dict[str, Any] | None:
         raise NotImplementedError
 
+    def _in_cudnn(self, functions: dict[str, Any]) -> bool:
+        """Whether the fused operator stays on the GPU. A Scan always does."""
+        raise NotImplementedError
+
     def _fused_weights(self, weights: Weights) -> tuple[str, list[Tensor]]:
         raise NotImplementedError
 
@@ -161,6 +165,9 @@ class SimpleRnn(Recurrent, dl4j="SimpleRnn"):
     def _fused_functions(self) -> dict[str, Any] | None:
         return None if self.has_layer_norm else _function_attributes(self.activation)
 
+    def _in_cudnn(self, functions: dict[str, Any]) -> bool:
+        return functions == {"activations": ["Tanh"]}
+
     def _fused_weights(self, weights: Weights) -> tuple[str, list[Tensor]]:
         return "RNN", [weights["W"].transpose(1, 0), weights["RW"].transpose(1, 0), weights["b"]]
 
@@ -207,6 +214,9 @@ class LSTM(Recurrent, dl4j="LSTM"):
 
     def _fused_functions(self) -> dict[str, Any] | None:
         return _function_attributes(self.gate_activation, self.activation, self.activation)
+
+    def _in_cudnn(self, functions: dict[str, Any]) -> bool:
+        return not self.peepholes and functions == {"activations": ["Sigmoid", "Tanh", "Tanh"]}
 
     def _fused_weights(self, weights: Weights) -> tuple[str, list[Tensor]]:
         # ONNX orders the blocks input, output, forget, candidate: DL4J's order, reversed.

@@ -12,9 +12,11 @@ from onnx import ModelProto, NodeProto, TensorProto, ValueInfoProto, helper, num
 
 from ndserve.card import FREE, Shape, Signature, TensorSpec, fits
 from ndserve.errors import InputError, ModelError, quoted
+from ndserve.onnx_files.costs import has_loops, is_steady
+from ndserve.onnx_files.external import put_inside, read_external_data
 from ndserve.onnx_files.rows import rows_are_independent
 from ndserve.scaling import Scalings
-from ndserve.source import Graph, Variant
+from ndserve.source import Array, Graph, Variant
 
 _FLOATS = (TensorProto.FLOAT, TensorProto.DOUBLE, TensorProto.FLOAT16)
 
@@ -33,7 +35,7 @@ def read_onnx(path: Path) -> ModelProto:
 class OnnxSource:
     def __init__(self, model: ModelProto, folder: Path, input_shapes: Mapping[str, Shape]) -> None:
         self._model = model
-        self._folder = folder
+        self._weights = read_external_data(model, folder)
         weights = {tensor.name for tensor in model.graph.initializer}
         inputs = [value for value in model.graph.input if value.name not in weights]
         outputs = [value for value in model.graph.output if _dtype(value)]
@@ -49,11 +51,13 @@ class OnnxSource:
         self.signature = Signature(
             tuple(_input_spec(value, input_shapes.get(value.name)) for value in inputs),
             tuple(TensorSpec(v.name, _dtype(v), _shape(v) or ()) for v in outputs),
+            loops=has_loops(model),
+            steady=is_steady(model),
         )
         self.activations: Collection[str] = dict.fromkeys(
             name for node in model.graph.node for name in node.output if name
         )
-        _refuse_nan(model)
+        _refuse_nan(model, self._weights)
 
     def scale(self, scalings: Scalings) -> None:
         """Put the scalings into the graph, which keeps its input and output names."""
@@ -89,7 +93,7 @@ class OnnxSource:
     def plain_model(self) -> ModelProto:
         """The graph with all its weights inside."""
         model = self._copy()
-        onnx.load_external_data_for_model(model, str(self._folder))
+        put_inside(model, self._weights)
         return model
 
     def graph(self, variant: Variant) -> Graph:
@@ -104,7 +108,7 @@ class OnnxSource:
             model.SerializeToString(),
             {name: name for name in names},
             independent_rows=not variant.activations and self._independent_rows,
-            folder=self._folder,
+            weights=self._weights,
         )
 
     @cached_property
@@ -169,13 +173,20 @@ def _rename(graph: onnx.GraphProto, old: str, new: str) -> None:
                 _rename(attribute.g, old, new)
 
 
-def _refuse_nan(model: ModelProto) -> None:
+def _refuse_nan(model: ModelProto, external: Mapping[str, Array]) -> None:
     for tensor in model.graph.initializer:
         # A lone NaN is a fill value, and not a weight that diverged.
-        if tensor.data_type in _FLOATS and not tensor.external_data and np.prod(tensor.dims) > 1:
+        if tensor.data_type in _FLOATS and np.prod(tensor.dims) > 1:
             try:
-                values = numpy_helper.to_array(tensor)
+                values = _values(tensor, external)
             except ValueError as error:
                 raise ModelError(f"the weight {quoted(tensor.name)} is damaged: {error}") from None
             if np.isnan(values).any():
                 raise ModelError(f"the weight {quoted(tensor.name)} holds NaN")
+
+
+def _values(tensor: TensorProto, external: Mapping[str, Array]) -> Array:
+    if tensor.data_location != TensorProto.EXTERNAL:
+        return numpy_helper.to_array(tensor)
+    dtype = helper.tensor_dtype_to_np_dtype(tensor.data_type)
+    return external[tensor.external_data[0].value].view(dtype).reshape(tensor.dims)

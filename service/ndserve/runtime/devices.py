@@ -8,41 +8,63 @@ import os
 from functools import cache
 from importlib import metadata
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnxruntime as ort
 
-from ndserve.errors import DeviceError, quoted
-
-Chosen = Literal["cpu", "cuda"]
+from ndserve.errors import DeviceError
+from ndserve.settings import check_device
 
 CUDA = "CUDAExecutionProvider"
 CPU = "CPUExecutionProvider"
 
-PROVIDERS: dict[Chosen, list[Any]] = {
-    "cpu": [CPU],
-    # TF32 keeps ten bits of mantissa, and an exhaustive search repeats for each new shape.
-    "cuda": [(CUDA, {"use_tf32": "0", "cudnn_conv_algo_search": "HEURISTIC"}), CPU],
-}
-
+_FATAL_ONLY = 4
 _CPU_QUOTA = Path("/sys/fs/cgroup/cpu.max")
 
+_workers = 1
 
-def choose_device(requested: str) -> Chosen:
-    if requested not in ("auto", "cpu", "cuda"):
-        raise DeviceError(f"unknown device {quoted(requested)}; expected auto, cpu or cuda")
-    if requested == "cpu":
-        return "cpu"
-    problem = cuda_problem()
-    if problem and requested == "cuda":
-        raise DeviceError(f"the device cuda was asked for, but CUDA does not work here: {problem}")
-    return "cpu" if problem else "cuda"
+
+class Device(NamedTuple):
+    """Where and how a session computes."""
+
+    # The number of a GPU, or None for the CPU.
+    gpu: int | None = None
+    tf32: bool = False
+
+    def providers(self, most_bytes: int | None = None) -> list[Any]:
+        if self.gpu is None:
+            return [CPU]
+        options = {
+            "device_id": str(self.gpu),
+            # TF32 keeps ten bits of mantissa, and an exhaustive search repeats for each new shape.
+            "use_tf32": str(int(self.tf32)),
+            "cudnn_conv_algo_search": "HEURISTIC",
+        }
+        cap = {} if most_bytes is None else {"gpu_mem_limit": str(most_bytes)}
+        return [(CUDA, options | cap), CPU]
+
+
+def choose_device(requested: str) -> str:
+    """Settle "auto", and refuse a GPU that does not work. Any other name stays as it is."""
+    gpu = gpu_of(check_device(requested))
+    problem = None if gpu is None else cuda_problem(gpu)
+    if requested == "auto":
+        return "cpu" if problem else "cuda"
+    if problem:
+        raise DeviceError(
+            f"the device {requested} was asked for, but CUDA does not work here: {problem}"
+        )
+    return requested
+
+
+def gpu_of(name: str) -> int | None:
+    return None if name == "cpu" else int(name.partition(":")[2] or 0)
 
 
 @cache
-def cuda_problem() -> str | None:
-    """Why CUDA cannot be used, or None once a convolution has given the right answer on it."""
+def cuda_problem(gpu: int = 0) -> str | None:
+    """Why a GPU cannot be used, or None once a convolution has given the right answer on it."""
     if CUDA not in ort.get_available_providers():
         installed = {item.name for item in metadata.distributions()}
         if {"onnxruntime", "onnxruntime-gpu"} <= installed:
@@ -57,29 +79,50 @@ def cuda_problem() -> str | None:
         with contextlib.redirect_stdout(io.StringIO()):
             ort.preload_dlls()
             session = ort.InferenceSession(
-                _probe(), providers=PROVIDERS["cuda"], enable_fallback=False
+                _probe(), quiet_options(1), Device(gpu).providers(), enable_fallback=False
             )
         if session.get_providers()[0] != CUDA:
             return "the CUDA libraries did not load; install the `cuda` extra of ndserve"
         [result] = session.run(None, {"x": np.full((1, 1, 2, 2), 3, np.float32)})
     except Exception as error:
-        return " ".join(str(error).split())
+        return " ".join(str(error).split())[:500]
     return None if result.item() == 36 else f"a test convolution gave {result.item()}, not 36"
 
 
 def _probe() -> bytes:
+    return graph_from_text(
+        "probe (float[1, 1, 2, 2] x) => (float[1, 1, 1, 1] y) { y = Conv(x, x) }"
+    )
+
+
+def graph_from_text(text: str) -> bytes:
     from onnx import parser
 
-    text = """
-        <ir_version: 10, opset_import: ["": 21]>
-        probe (float[1, 1, 2, 2] x) => (float[1, 1, 1, 1] y) { y = Conv(x, x) }
-    """
-    blob: bytes = parser.parse_model(text).SerializeToString()
+    model = parser.parse_model(f'<ir_version: 10, opset_import: ["": 21]> {text}')
+    blob: bytes = model.SerializeToString()
     return blob
 
 
-@cache
+def quiet_options(threads: int) -> ort.SessionOptions:
+    options = ort.SessionOptions()
+    options.intra_op_num_threads = threads
+    options.log_severity_level = _FATAL_ONLY
+    # Idle threads would otherwise spin, and keep a core busy between requests.
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    return options
+
+
+def share_cores(workers: int) -> None:
+    """Leave the other workers their share. Call it before any session is made."""
+    global _workers
+    _workers = workers
+
+
 def thread_count() -> int:
+    return max(1, _cores() // _workers)
+
+
+def _cores() -> int:
     """The cores that this process may use. onnxruntime itself ignores affinity and quotas."""
     cores = (
         len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

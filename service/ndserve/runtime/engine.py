@@ -2,25 +2,25 @@
 
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
-from ndserve.card import FREE, Card, Shape, TensorSpec
-from ndserve.errors import InputError, ModelError, StateConflict, listed, quoted
-from ndserve.limits import Limits
-from ndserve.runtime.devices import choose_device
+from ndserve.card import FREE, Card, Shape
+from ndserve.errors import InputError, ModelError, TooLarge, quoted
+from ndserve.limits import OFFLINE_LIMITS, Limits
+from ndserve.runtime import buckets, placement, warm_up
+from ndserve.runtime.devices import Device, choose_device, gpu_of
 from ndserve.runtime.metadata import describe
-from ndserve.runtime.requests import Request, RequestMaker, as_numbers
+from ndserve.runtime.requests import Request, RequestMaker
 from ndserve.runtime.session import Session, Stop
-from ndserve.source import STATE_IN, STATE_OUT, Array, GraphSource, Variant
+from ndserve.runtime.state import States, state_feeds
+from ndserve.source import STATE_OUT, Array, GraphSource, Variant
 from ndserve.vision import images, yolo
 
 # A variant holds its own copy of the weights, so only so many are kept beside the plain one.
 _MOST_VARIANTS = 6
-_TRIAL_SIZES = (8, 1, 32, 224, 416)
-_LARGEST_TRIAL = 1 << 26
 _PLAIN = Variant()
 
 
@@ -49,14 +49,27 @@ class Engine:
         self.limits = limits
         self.device = choose_device(device)
         self.card = card
+        self.steady = card.signature.steady
         self._source = source
-        self._requests = RequestMaker(card.signature, source.activations)
-        self._sessions = {_PLAIN: Session(source.graph(_PLAIN), self.device)}
+        self._device = Device(gpu_of(self.device), card.tf32)
+        self._requests = RequestMaker(card.signature, source.activations, limits)
+        self._states = States(version, revision, limits)
+        self._cpu_layers: set[str] = set()
+        self._buckets: list[int] = []
+        self._sessions = {_PLAIN: self._session(_PLAIN)}
         self._building = threading.Lock()
         self._warm_up()
 
     def metadata(self) -> dict[str, Any]:
-        return describe(self.card, self.name, self.version, self.device, self.batches(_PLAIN))
+        return describe(
+            self.card,
+            self.batches(_PLAIN),
+            name=self.name,
+            version=self.version,
+            revision=self.revision,
+            device=self.device,
+            cpu_layers=sorted(self._cpu_layers),
+        )
 
     def is_built(self, variant: Variant) -> bool:
         return variant in self._sessions
@@ -76,12 +89,13 @@ class Engine:
         state: Mapping[str, Any] | None = None,
     ) -> Request:
         """Check names, types and shapes against the card. It is quick, and builds nothing."""
-        return self._requests.make(inputs, outputs, None if state is None else self._arrays(state))
+        arrays = None if state is None else self._states.arrays(state)
+        return self._requests.make(inputs, outputs, arrays)
 
     def picture(self, data: bytes) -> tuple[Array, images.Frame]:
         if self.card.image is None:
             raise InputError(self.card.image_refusal)
-        array, frame = images.prepare(data, self.card.image)
+        array, frame = images.prepare(data, self.card.image, self.limits)
         [spec] = self.card.signature.required_inputs
         array = array if np.dtype(spec.dtype).kind == "f" else np.rint(array)
         return array.reshape(1, -1) if len(spec.shape) == 2 else array, frame
@@ -101,7 +115,7 @@ class Engine:
         request = self.request(inputs, [spec.output])
         known = frame or self._frame_of(request, spec.channels_last)
         return request, lambda answer: yolo.decode(
-            answer[spec.output], spec, known, self.card.labels, threshold, iou
+            answer[spec.output], spec, known, self.card.labels, threshold, iou, self.limits
         )
 
     def run(self, requests: Sequence[Request], stop: Stop | None = None) -> list[Prediction]:
@@ -112,14 +126,17 @@ class Engine:
         feeds = [request.feeds for request in requests]
         states: list[str] = []
         if first.state is not None:
-            feeds = [self._with_state(session, request) for request in requests]
+            feeds = [r.feeds | state_feeds(r.state or {}, session.check(r.feeds)) for r in requests]
             states = list(session.check(first.feeds))
             values += [STATE_OUT + name for name in states]
         joined = feeds[0]
         if len(feeds) > 1:
             joined = {name: np.concatenate([item[name] for item in feeds]) for name in joined}
         session.check(joined)
-        results = session.run(values, joined, stop)
+        if self._buckets and first.rows and self.batches(first.variant):
+            results = self._run_padded(session, values, joined, stop)
+        else:
+            results = session.run(values, joined, stop)
         if len(requests) == 1:
             return [self._prediction(session, first, results, states)]
 
@@ -129,9 +146,23 @@ class Engine:
             predictions.append(
                 self._prediction(session, request, [y[rows] for y in results], states)
             )
-        if any(y.shape[:1] != (start,) for y in results):
-            raise ModelError("an output does not have one row for each row of the input")
+        _require_rows(results, start)
         return predictions
+
+    def _run_padded(
+        self, session: Session, values: list[str], feeds: dict[str, Array], stop: Stop | None
+    ) -> list[Array]:
+        rows = len(next(iter(feeds.values())))
+        bucket = buckets.bucket_of(rows, self._buckets)
+        if bucket > rows:
+            # Padding must not be what puts a request over the limit.
+            with suppress(TooLarge):
+                padded = buckets.padded(feeds, bucket)
+                session.check(padded)
+                results = session.run(values, padded, stop)
+                _require_rows(results, bucket)
+                return [y[:rows] for y in results]
+        return session.run(values, feeds, stop)
 
     def _prediction(
         self, session: Session, request: Request, results: list[Array], states: list[str]
@@ -139,7 +170,7 @@ class Engine:
         prediction = Prediction(zip(request.outputs, results, strict=False))
         if request.state is not None:
             arrays = zip(states, results[len(request.outputs) :], strict=True)
-            prediction.state = {"version": self.version, **dict(arrays)}
+            prediction.state = self._states.stamped(dict(arrays))
         if request.single_step:
             for name in prediction.keys() & session.time_axes.keys():
                 prediction[name] = prediction[name].squeeze(session.time_axes[name])
@@ -147,46 +178,18 @@ class Engine:
 
     def _build(self, variant: Variant) -> Session:
         with self._building:
-            session = self._sessions.get(variant) or Session(
-                self._source.graph(variant), self.device
-            )
+            session = self._sessions.get(variant) or self._session(variant)
             others = [key for key in self._sessions if key not in (_PLAIN, variant)]
             kept = [_PLAIN, *others[1 - _MOST_VARIANTS :]]
             self._sessions = {key: self._sessions[key] for key in kept} | {variant: session}
             return session
 
-    def _arrays(self, state: Mapping[str, Any]) -> dict[str, Array]:
-        if not state:
-            return {}
-        version = state.get("version")
-        if not isinstance(version, str) or len(state) < 2:
-            raise InputError("expected state to be {} or the map that the last answer gave")
-        if version != self.version:
-            raise StateConflict(
-                f"this state is from version {quoted(version)} and the model is version "
-                f"{self.version!r}; ask for that version, or start again with empty state"
-            )
-        return {
-            name: as_numbers(f"state {quoted(name)}", value, "float32")
-            for name, value in state.items()
-            if name != "version"
-        }
-
-    @staticmethod
-    def _with_state(session: Session, request: Request) -> dict[str, Array]:
-        shapes = session.check(request.feeds)
-        state = request.state or {
-            name: np.zeros(shape, np.float32) for name, shape in shapes.items()
-        }
-        if state.keys() != shapes.keys():
-            raise InputError(f"the state has {listed(state)}; expected {listed(shapes)}")
-        for name, shape in shapes.items():
-            if state[name].shape != shape:
-                raise InputError(
-                    f"state {name!r} has shape {list(state[name].shape)}; expected {list(shape)}, "
-                    "since a sequence keeps its number of rows"
-                )
-        return request.feeds | {STATE_IN + name: array for name, array in state.items()}
+    def _session(self, variant: Variant) -> Session:
+        graph = self._source.graph(variant._replace(cuda=self._device.gpu is not None))
+        session = Session(graph, self._device, self.limits)
+        layers = [layer.name for layer in self.card.signature.layers]
+        self._cpu_layers = self._cpu_layers | placement.owners(session.cpu_nodes, layers)
+        return session
 
     def _frame_of(self, request: Request, channels_last: bool) -> images.Frame:
         spec = self.card.signature.inputs[0]
@@ -203,35 +206,17 @@ class Engine:
         return images.Frame(width, height)
 
     def _warm_up(self) -> None:
-        """Run once, so that the first caller does not wait, and record shapes that really ran."""
-        signature = self.card.signature
-        stated = all(spec.example_shape for spec in signature.inputs)
-        for size in _TRIAL_SIZES:
-            shapes = {spec.name: self._trial_shape(spec, size) for spec in signature.inputs}
-            if not stated and sum(np.prod(shape) for shape in shapes.values()) > _LARGEST_TRIAL:
-                continue
-            zeros = {s.name: np.zeros(shapes[s.name], s.dtype) for s in signature.required_inputs}
-            try:
-                [answer] = self.run([self.request(zeros)])
-            except InputError as error:
-                if stated:
-                    raise ModelError(f"the model does not run: {error}") from None
-                continue
-            inputs = tuple(replace(s, example_shape=shapes[s.name]) for s in signature.inputs)
-            outputs = tuple(_as_seen(spec, answer[spec.name].shape) for spec in signature.outputs)
-            self.card = replace(
-                self.card, signature=replace(signature, inputs=inputs, outputs=outputs)
-            )
-            return
+        # An example is the model's own, so the limits on a caller's rows and steps do not bind it.
+        requests = RequestMaker(self.card.signature, (), OFFLINE_LIMITS)
 
-    def _trial_shape(self, spec: TensorSpec, size: int) -> Shape:
-        fallback = spec.example_shape or (1, *[size] * (len(spec.shape) - 1))
-        if self.card.image and len(spec.shape) == 4:
-            fallback = self.card.image.shape
-        return tuple(b if a == FREE else a for a, b in zip(spec.shape, fallback, strict=False))
+        def predict(inputs: dict[str, Array], stop: Stop) -> Prediction:
+            return self.run([requests.make(inputs, None, None)], stop)[0]
+
+        self.card = warm_up.with_examples(self.card, predict)
+        if self._device.gpu is not None and self.batches(_PLAIN):
+            self._buckets = warm_up.warmed_buckets(self.card, predict)
 
 
-def _as_seen(spec: TensorSpec, shape: Shape) -> TensorSpec:
-    """An ONNX file need not declare an output's rank."""
-    declared = spec.shape if len(spec.shape) == len(shape) else (FREE,) * len(shape)
-    return replace(spec, shape=declared, example_shape=shape)
+def _require_rows(results: list[Array], rows: int) -> None:
+    if any(y.shape[:1] != (rows,) for y in results):
+        raise ModelError("an output does not have one row for each row of the input")

@@ -8,12 +8,11 @@ import msgspec
 from ndserve.card import Card, Signature, TensorSpec
 
 
-def describe(card: Card, name: str, version: str, device: str, batching: bool) -> dict[str, Any]:
+def describe(card: Card, batching: bool, **deployment: Any) -> dict[str, Any]:
+    """`deployment` is what the engine adds, such as the name and the device."""
     signature = card.signature
     metadata = {
-        "name": name,
-        "version": version,
-        "device": device,
+        **deployment,
         "inputs": [_input(spec, signature) for spec in signature.inputs],
         "outputs": [_tensor(spec) for spec in signature.outputs],
         "format": card.format,

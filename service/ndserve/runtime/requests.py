@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from ndserve.card import FREE, MASK_SUFFIX, Signature, TensorSpec, fits
+from ndserve.card import FREE, MASK_SUFFIX, Shape, Signature, TensorSpec, fits
 from ndserve.errors import InputError, listed, quoted, unknown
+from ndserve.limits import Limits
 from ndserve.source import Array, Variant
 
 
@@ -36,12 +37,17 @@ class Request:
 
 class RequestMaker:
     def __init__(
-        self, signature: Signature, activations: Collection[str], alternative: int | None = None
+        self,
+        signature: Signature,
+        activations: Collection[str],
+        limits: Limits,
+        alternative: int | None = None,
     ) -> None:
+        self._limits = limits
         self._plain = Variant(alternative=alternative)
         self._others = {
             tuple(len(spec.shape) for spec in other.required_inputs): RequestMaker(
-                other, activations, n
+                other, activations, limits, n
             )
             for n, other in enumerate(signature.alternatives)
         }
@@ -53,6 +59,8 @@ class RequestMaker:
         self._outputs = tuple(spec.name for spec in signature.outputs)
         self._activations = activations
         self._takes_sequences = any(spec.time_axis for spec in self._specs.values())
+        self._loops = signature.loops
+        self._always_allowed = min(limits.max_rows, limits.max_steps)
 
     def make(
         self, inputs: Any, outputs: Sequence[str] | None, state: dict[str, Array] | None
@@ -65,20 +73,22 @@ class RequestMaker:
             self._check_names(inputs)
 
         if self._others and state is None:
-            ranks = tuple(
-                as_numbers(f"input {n!r}", inputs[n], "float32").ndim for n in self._specs
-            )
+            ranks = tuple(_as_array(f"input {n!r}", inputs[n]).ndim for n in self._specs)
             if ranks in self._others:
                 return self._others[ranks].make(inputs, outputs, state)
 
         request = Request(self._plain, {}, self._outputs, state)
         for name, spec in self._specs.items():
-            array = as_numbers(f"input {name!r}", inputs[name], spec.dtype, spec.vocabulary)
+            array = as_numbers(
+                f"input {name!r}", inputs[name], spec.dtype, self._limits, spec.vocabulary
+            )
             if state is not None and array.ndim == 2:
                 if spec.time_axis and len(spec.shape) == 3:
                     array, request.single_step = np.expand_dims(array, spec.time_axis), True
                 request.single_step |= not self._takes_sequences
-            request.feeds[name] = _shaped(spec, array)
+            request.feeds[name] = array = _shaped(spec, array)
+            if array.size > self._always_allowed:
+                self._check_sizes(spec, array.shape)
         if len(inputs) > len(self._specs) or outputs is not None or state is not None:
             request.outputs = self._wanted(outputs)
             request.variant = self._plain._replace(
@@ -87,6 +97,16 @@ class RequestMaker:
                 stateful=state is not None,
             )
         return request
+
+    def _check_sizes(self, spec: TensorSpec, shape: Shape) -> None:
+        limits = self._limits
+        for axis, size in enumerate(shape):
+            if spec.shape[axis] != FREE:
+                continue
+            if axis == 0 and size > limits.max_rows:
+                raise limits.exceeded("max_rows", f"input {spec.name!r} has {size} rows")
+            if (axis == spec.time_axis or (axis and self._loops)) and size > limits.max_steps:
+                raise limits.exceeded("max_steps", f"input {spec.name!r} has {size} steps")
 
     def _check_names(self, inputs: Mapping[str, Any]) -> None:
         for name in inputs:
@@ -108,28 +128,35 @@ class RequestMaker:
         patterns = []
         for name, spec in self._masks.items():
             if name in inputs:
-                feeds[name] = mask = as_numbers(f"mask {name!r}", inputs[name], "float32")
+                feeds[name] = mask = as_numbers(
+                    f"mask {name!r}", inputs[name], "float32", self._limits
+                )
                 if not ((mask == 0) | (mask == 1)).all():
                     raise InputError(f"mask {name!r} has values other than 0 and 1")
                 patterns.append((spec.name, _mask_pattern(spec, feeds[spec.name], mask)))
         return tuple(patterns)
 
 
-def as_numbers(what: str, value: Any, dtype: str, vocabulary: int | None = None) -> Array:
+def as_numbers(
+    what: str, value: Any, dtype: str, limits: Limits, vocabulary: int | None = None
+) -> Array:
     """Any real array as `dtype` in native byte order, unless an integer's value would change."""
-    try:
-        array = np.asarray(value)
-    except ValueError:
-        raise InputError(f"{what} is ragged; expected an array") from None
-    if array.dtype.kind not in "biuf":
-        raise InputError(f"{what} has dtype {array.dtype}; expected {dtype} or another real type")
+    array = value if type(value) is np.ndarray else _as_array(what, value)
+    ready = array.dtype == dtype
+    if not ready:
+        if array.dtype.kind not in "biuf":
+            raise InputError(
+                f"{what} has dtype {array.dtype}; expected {dtype} or another real type"
+            )
+        if (size := array.size * np.dtype(dtype).itemsize) > limits.max_run_bytes:
+            raise limits.exceeded("max_run_bytes", f"{what} has {size} bytes as {dtype}")
     if vocabulary is not None:
         wrong = array[~((array >= 0) & (array < vocabulary) & (np.floor(array) == array))]
         if wrong.size:
             raise InputError(
                 f"{what} holds {wrong[0]}; expected whole numbers from 0 to {vocabulary - 1}"
             )
-    if array.dtype == dtype:
+    if ready:
         return array
     with np.errstate(over="ignore", invalid="ignore"):
         cast = array.astype(dtype)
@@ -138,6 +165,13 @@ def as_numbers(what: str, value: Any, dtype: str, vocabulary: int | None = None)
             f"{what} has dtype {array.dtype} and holds {changed[0]}; expected {dtype} values"
         )
     return cast
+
+
+def _as_array(what: str, value: Any) -> Array:
+    try:
+        return np.asarray(value)
+    except ValueError:
+        raise InputError(f"{what} is ragged; expected an array") from None
 
 
 def _shaped(spec: TensorSpec, array: Array) -> Array:

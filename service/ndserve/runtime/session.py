@@ -1,18 +1,24 @@
 """One onnxruntime session, and the one place where its errors become ours."""
 
 import re
-from collections.abc import Mapping, Sequence
-from functools import lru_cache
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
+from functools import lru_cache, partial
+from time import perf_counter
 
 import numpy as np
 import onnxruntime as ort
 
 from ndserve.card import Shape
-from ndserve.errors import DeviceError, InputError, ModelError, NdserveError, Unavailable
-from ndserve.runtime.devices import CUDA, PROVIDERS, Chosen, thread_count
-from ndserve.source import Array, Graph
+from ndserve.errors import DeviceError, InputError, ModelError, NdserveError, TooLarge, Unavailable
+from ndserve.limits import OFFLINE_LIMITS, Limits
+from ndserve.runtime import arena
+from ndserve.runtime.devices import CUDA, Device, quiet_options, thread_count
+from ndserve.runtime.placement import Placement
+from ndserve.source import Array, Graph, Needs
 
-_FATAL_ONLY = 4
+# An arena also holds the weights, as given and as rearranged, and grows by whole regions.
+_WEIGHT_COPIES, _SPARE_BYTES = 3, 4 << 20
 _SHAPES_REMEMBERED = 1024
 # The position in onnxruntime's own source, and the C++ signature that follows it.
 _SOURCE_POSITION = re.compile(r"\S+\.(?:cc|h|cu|cpp):\d+ (?:.*?\)(?: const)?(?: \[with .*?\])? )?")
@@ -31,59 +37,114 @@ class Stop:
 
 
 class Session:
-    def __init__(self, graph: Graph, device: Chosen) -> None:
-        options = ort.SessionOptions()
-        options.intra_op_num_threads = thread_count()
-        options.log_severity_level = _FATAL_ONLY
-        # Idle threads would otherwise spin, and keep a core busy between requests.
-        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-        if graph.folder is not None:
-            key = "session.model_external_initializers_file_folder_path"
-            options.add_session_config_entry(key, str(graph.folder))
+    def __init__(self, graph: Graph, device: Device, limits: Limits) -> None:
         # The session reads these buffers in place, so they must live as long as it does.
-        self._weights = [array.reshape(-1).view(np.uint8) for array in graph.weights.values()]
-        if self._weights:
-            key = "session.use_external_initializer_file_buffers_directly"
-            options.add_session_config_entry(key, "1")
-            options.add_external_initializers_from_files_in_memory(
-                list(graph.weights), self._weights, [len(buffer) for buffer in self._weights]
-            )
+        self._weights = {
+            location: array.reshape(-1).view(np.uint8) for location, array in graph.weights.items()
+        }
+        self._limits = limits
+        options, cap = _options(self._weights), _cap(graph, limits)
+        placement = None if device.gpu is None else Placement(graph.model, options)
         try:
-            self._session = ort.InferenceSession(
-                graph.model, options, providers=PROVIDERS[device], enable_fallback=False
-            )
+            with nullcontext() if cap is None else arena.capped(options, cap):
+                self._session = ort.InferenceSession(
+                    placement.model if placement else graph.model,
+                    options,
+                    device.providers(cap),
+                    enable_fallback=False,
+                )
         except Exception as error:
-            raise ModelError(f"onnxruntime cannot load the graph: {_reason(error)}") from None
-        if device == "cuda" and self._session.get_providers()[0] != CUDA:
+            raise _not_loaded(error, limits) from None
+        if placement and self._session.get_providers()[0] != CUDA:
             raise DeviceError("onnxruntime fell back from CUDA to the CPU")
 
+        self.cpu_nodes = placement.cpu_nodes(self._session) if placement else []
         self.outputs = graph.outputs
         self.independent_rows = graph.independent_rows
         self.time_axes = graph.time_axes
-        check = graph.check
-        self._check = lru_cache(_SHAPES_REMEMBERED)(lambda shapes: check(dict(shapes)))
+        self._check = lru_cache(_SHAPES_REMEMBERED)(partial(_checked, graph.check, limits))
+        self._trimmer = None if cap is None else arena.Trimmer(self._session, device)
 
     def check(self, feeds: Mapping[str, Array]) -> Mapping[str, Shape]:
-        """Refuse shapes that cannot run, and give the shape of each state."""
+        """Refuse shapes that cannot run or are known to need too much; give each state's shape."""
         return self._check(tuple([(name, array.shape) for name, array in feeds.items()]))
 
     def run(
         self, values: Sequence[str], feeds: Mapping[str, Array], stop: Stop | None = None
     ) -> list[Array]:
+        try:
+            return self._run(values, feeds, stop)
+        except TooLarge:
+            if self._trimmer is None:
+                raise
+        # The arena may have been full of regions that earlier runs left, each too small.
+        self._trimmer.trim(feeds)
+        return self._run(values, feeds, stop)
+
+    def _run(
+        self, values: Sequence[str], feeds: Mapping[str, Array], stop: Stop | None
+    ) -> list[Array]:
         options = None if stop is None else stop._options
+        started = perf_counter()
         try:
             results: list[Array] = self._session.run(values, feeds, options)
         except Exception as error:
+            if self._trimmer:
+                self._trimmer.trim_soon(feeds, [])
             if options is not None and options.terminate:
                 raise Unavailable("the run was stopped") from None
-            raise _translated(error) from None
+            raise _translated(error, self._limits) from None
         if not all(isinstance(item, np.ndarray) and item.dtype.kind in "biuf" for item in results):
             raise InputError("only tensors of real numbers can be returned")
+        if self._trimmer and perf_counter() - started > arena.LONG_RUN_SECONDS:
+            self._trimmer.trim_soon(feeds, results)
         return results
 
 
-def _translated(error: Exception) -> NdserveError:
+def _options(weights: Mapping[str, Array]) -> ort.SessionOptions:
+    options = quiet_options(thread_count())
+    # A pattern is kept for each input shape, without bound, and makes a run no quicker.
+    options.enable_mem_pattern = False
+    if weights:
+        key = "session.use_external_initializer_file_buffers_directly"
+        options.add_session_config_entry(key, "1")
+        options.add_external_initializers_from_files_in_memory(
+            list(weights), list(weights.values()), [len(buffer) for buffer in weights.values()]
+        )
+    return options
+
+
+def _cap(graph: Graph, limits: Limits) -> int | None:
+    """None outside a server, where the host program's onnxruntime is left as it is."""
+    if limits.max_run_bytes >= OFFLINE_LIMITS.max_run_bytes:
+        return None
+    weights = len(graph.model) + sum(array.nbytes for array in graph.weights.values())
+    return int(limits.max_run_bytes) + _WEIGHT_COPIES * weights + _SPARE_BYTES
+
+
+def _checked(
+    check: Callable[[Mapping[str, Shape]], Needs],
+    limits: Limits,
+    shapes: tuple[tuple[str, Shape], ...],
+) -> Mapping[str, Shape]:
+    needs = check(dict(shapes))
+    if needs.least_bytes > limits.max_run_bytes:
+        raise limits.exceeded("max_run_bytes", f"{needs.largest}, of {needs.least_bytes} bytes")
+    return needs.states
+
+
+def _not_loaded(error: Exception, limits: Limits) -> NdserveError:
+    translated = _translated(error, limits)
+    if isinstance(translated, DeviceError):
+        return translated
+    reason = translated if isinstance(translated, TooLarge) else _reason(error)
+    return ModelError(f"onnxruntime cannot load the graph: {reason}")
+
+
+def _translated(error: Exception, limits: Limits) -> NdserveError:
     reason = _reason(error)
+    if arena.is_full(reason):
+        return limits.exceeded("max_run_bytes", "this run needs more bytes of memory than it may")
     if isinstance(error, MemoryError) or "allocate" in reason or "bad_alloc" in reason:
         return Unavailable(f"there is not enough memory for this request: {reason}")
     if type(error).__name__ == "EPFail" or re.search(r"(CUDA|CUDNN|CUBLAS) failure", reason):

@@ -7,11 +7,14 @@ import numpy as np
 
 from ndserve.card import YoloSpec
 from ndserve.errors import InputError
+from ndserve.limits import Limits
 from ndserve.source import Array
 from ndserve.vision.images import Frame
 
-# Suppression compares every pair, so its time grows with the square of this.
-MOST_CANDIDATES = 10_000
+# A whole batch may have this many times `max_boxes`.
+_FULL_IMAGES = 10
+# Boxes whose rivals are found together: few enough that the table of pairs stays in the cache.
+_BLOCK = 32
 
 
 @dataclass(frozen=True)
@@ -38,68 +41,99 @@ def decode(
     labels: Sequence[str] | None,
     threshold: float,
     iou: float,
+    limits: Limits,
 ) -> list[list[Detection]]:
     """For each image of the batch, its boxes with the best first."""
-    return [_detections(_cells(image, spec), frame, labels, threshold, iou) for image in output]
+    cells = _cells(output, spec)
+    with np.errstate(all="ignore"):
+        objectness = cells[..., 4].astype(np.float64)
+        passing = (objectness if spec.activated else _sigmoid(objectness)) >= threshold
+        _check_counts(passing.sum(axis=(1, 2, 3)), threshold, limits)
+        places = np.argwhere(passing)
+        found = cells[passing].astype(np.float64)
+        if not spec.activated:
+            _activate(found, np.array(spec.priors)[places[:, 3]])
+        valid = ~np.isnan(found).any(axis=1)
+        places, found = places[valid], found[valid]
+
+        centres = found[:, :2] + places[:, 1:3]
+        corners = np.hstack([centres - found[:, 2:4] / 2, centres + found[:, 2:4] / 2])
+        images, confidence, classes = places[:, 0], found[:, 4], found[:, 5:].argmax(axis=1)
+        kept = _survivors(corners, confidence, images * found.shape[1] + classes, iou)
+    kept = kept[np.argsort(-confidence[kept], kind="stable")]
+    boxes = frame.to_pixels(corners[kept] / np.tile(cells.shape[1:3], 2))
+    columns = (images[kept], classes[kept], confidence[kept], found[kept, 5 + classes[kept]], boxes)
+    detections: list[list[Detection]] = [[] for _ in cells]
+    for image, index, sure, likely, box in zip(*(x.tolist() for x in columns), strict=True):
+        label = labels[index] if labels and index < len(labels) else str(index)
+        detections[image].append(Detection(label, index, sure, likely, tuple(box)))
+    return detections
 
 
-def _cells(image: Array, spec: YoloSpec) -> Array:
-    """[columns, rows, boxes, 5 + classes], which is the order that DL4J walks them in."""
+def _cells(output: Array, spec: YoloSpec) -> Array:
+    """[images, columns, rows, boxes, 5 + classes], which is the order that DL4J walks them in."""
     boxes = len(spec.priors)
-    channels = image.shape[-1 if spec.channels_last else 0] if image.ndim == 3 else 0
+    channels = output.shape[-1 if spec.channels_last else 1] if output.ndim == 4 else 0
     if channels % boxes or channels < 6 * boxes:
-        raise InputError(f"an output of shape {list(image.shape)} does not hold {boxes} YOLO boxes")
-    by_column = image.transpose(1, 0, 2) if spec.channels_last else image.transpose(2, 1, 0)
-    cells = by_column.astype(np.float64).reshape(*by_column.shape[:2], boxes, -1)
-    if not spec.activated:
-        with np.errstate(over="ignore", invalid="ignore"):
-            cells[..., [0, 1, 4]] = 1 / (1 + np.exp(-cells[..., [0, 1, 4]]))
-            cells[..., 2:4] = np.exp(cells[..., 2:4]) * spec.priors
-            odds = np.exp(cells[..., 5:] - cells[..., 5:].max(axis=-1, keepdims=True))
-            cells[..., 5:] = odds / odds.sum(axis=-1, keepdims=True)
-    return cells
-
-
-def _detections(
-    cells: Array, frame: Frame, labels: Sequence[str] | None, threshold: float, iou: float
-) -> list[Detection]:
-    column, row, box = np.nonzero((cells[..., 4] >= threshold) & ~np.isnan(cells).any(axis=-1))
-    if len(box) > MOST_CANDIDATES:
         raise InputError(
-            f"{len(box)} boxes pass threshold={threshold}; the limit is {MOST_CANDIDATES}"
+            f"an output of shape {list(output.shape)} does not hold {boxes} YOLO boxes"
         )
-    found = cells[column, row, box]
-    centres = found[:, :2] + np.stack([column, row], axis=1)
-    corners = np.hstack([centres - found[:, 2:4] / 2, centres + found[:, 2:4] / 2])
-    confidence, classes = found[:, 4], found[:, 5:].argmax(axis=1)
-    kept = np.flatnonzero(_survivors(corners, confidence, classes, iou))
-    pixels = frame.to_pixels(corners / np.tile(cells.shape[:2], 2))
-    return [
-        Detection(
-            labels[classes[i]] if labels and classes[i] < len(labels) else str(classes[i]),
-            int(classes[i]),
-            float(confidence[i]),
-            float(found[i, 5 + classes[i]]),
-            tuple(pixels[i].tolist()),
-        )
-        for i in kept[np.argsort(-confidence[kept], kind="stable")]
-    ]
+    by_column = output.transpose((0, 2, 1, 3) if spec.channels_last else (0, 3, 2, 1))
+    return by_column.reshape(*by_column.shape[:3], boxes, channels // boxes)
 
 
-def _survivors(corners: Array, confidence: Array, classes: Array, iou: float) -> Array:
-    """Not greedy suppression: a box falls to any better one that has not fallen yet."""
+def _check_counts(counts: Array, threshold: float, limits: Limits) -> None:
+    """Suppression compares pairs, so its time can grow with the square of an image's count."""
+    passing = f"pass threshold={threshold}"
+    if (most := counts.max(initial=0)) > limits.max_boxes:
+        raise limits.exceeded("max_boxes", f"{most} boxes of one image {passing}")
+    if (total := counts.sum()) > _FULL_IMAGES * limits.max_boxes:
+        found = f"{total} boxes of the batch {passing}, over {_FULL_IMAGES} times one image's limit"
+        raise limits.exceeded("max_boxes", found)
+
+
+def _sigmoid(x: Array) -> Array:
+    result: Array = 1 / (1 + np.exp(-x))
+    return result
+
+
+def _activate(found: Array, priors: Array) -> None:
+    found[:, [0, 1, 4]] = _sigmoid(found[:, [0, 1, 4]])
+    found[:, 2:4] = np.exp(found[:, 2:4]) * priors
+    odds = np.exp(found[:, 5:] - found[:, 5:].max(axis=1, keepdims=True))
+    found[:, 5:] = odds / odds.sum(axis=1, keepdims=True)
+
+
+def _survivors(corners: Array, confidence: Array, groups: Array, iou: float) -> Array:
+    """The indices of the boxes that stay. Only boxes of one group compete."""
     present = np.ones(len(corners), bool)
-    if iou == 0:
-        return present
-    with np.errstate(invalid="ignore", divide="ignore", over="ignore"):
-        areas = np.prod(corners[:, 2:] - corners[:, :2], axis=1)
-        for i, box in enumerate(corners):
-            rivals = np.flatnonzero(
-                present & (classes == classes[i]) & (confidence > confidence[i])
-            )
-            sides = np.minimum(corners[rivals, 2:], box[2:]) - np.maximum(
-                corners[rivals, :2], box[:2]
-            )
-            shared = np.prod(np.maximum(sides, 0), axis=1)
-            present[i] = not (shared / (areas[rivals] + areas[i] - shared) > iou).any()
+    if iou > 0:
+        order = np.argsort(groups, kind="stable")
+        for group in np.split(order, np.flatnonzero(np.diff(groups[order])) + 1):
+            if len(group) > 1:
+                present[group] = _standing(corners[group], confidence[group], iou)
+    return np.flatnonzero(present)
+
+
+def _standing(corners: Array, confidence: Array, iou: float) -> Array:
+    """Not greedy suppression: a box falls to any better one that has not fallen yet."""
+    x1, y1, x2, y2 = corners.T.copy()
+    areas = (x2 - x1) * (y2 - y1)
+    present = np.ones(len(corners), bool)
+    for start in range(0, len(corners), _BLOCK):
+        block = np.s_[start : start + _BLOCK, None]
+        # Boxes come column by column, so a block's rivals are mostly few.
+        near = (x1 < np.fmax.reduce(x2[block])) & (x2 > np.fmin.reduce(x1[block]))
+        rivals = np.flatnonzero(near & present & (confidence > confidence[block].min()))
+        shared = _overlap(x1, x2, block, rivals) * _overlap(y1, y2, block, rivals)
+        beaten = shared / (areas[rivals] + areas[block] - shared) > iou
+        beaten &= confidence[rivals] > confidence[block]
+        for row in np.flatnonzero(beaten.any(axis=1)):
+            present[start + row] = not (beaten[row] & present[rivals]).any()
     return present
+
+
+def _overlap(low: Array, high: Array, block: tuple[slice, None], rivals: Array) -> Array:
+    sides: Array = np.minimum(high[rivals], high[block])
+    sides -= np.maximum(low[rivals], low[block])
+    return sides.clip(0, out=sides)

@@ -1,0 +1,49 @@
+"""What the time of a foreign graph's run depends on."""
+
+from collections.abc import Iterable
+
+from onnx import ModelProto, NodeProto
+
+from ndserve.source import LOOPING_OPERATORS
+
+# For each operator, the first operand whose values set the size of its result.
+_SIZED_BY = {
+    **dict.fromkeys(
+        """BlackmanWindow ConstantOfShape HammingWindow HannWindow MelWeightMatrix
+        NonMaxSuppression NonZero Range Unique""".split(),
+        0,
+    ),
+    **dict.fromkeys(
+        """AffineGrid CenterCropPad Col2Im Compress DFT Expand MaxUnpool OneHot Pad Reshape Resize
+        RoiAlign STFT Slice Split SplitToSequence Tile TopK Upsample""".split(),
+        1,
+    ),
+    **dict.fromkeys(("GRU", "LSTM", "RNN"), 4),
+}
+
+
+def has_loops(model: ModelProto) -> bool:
+    return any(_loops(body.node) for body in (model.graph, *model.functions))
+
+
+def is_steady(model: ModelProto) -> bool:
+    """Whether the inputs' shapes alone decide the cost. When in doubt, they do not."""
+    graph = model.graph
+    valued = {value.name for value in graph.input} - {tensor.name for tensor in graph.initializer}
+    for node in graph.node:
+        if any(item.HasField("g") for item in node.attribute):
+            return False
+        sizing = node.input[_SIZED_BY.get(node.op_type, len(node.input)) :]
+        # A recurrent operator's lengths are followed by its initial state, which sizes nothing.
+        if not valued.isdisjoint(sizing[:1] if node.op_type in LOOPING_OPERATORS else sizing):
+            return False
+        if node.op_type not in ("Shape", "Size") and not valued.isdisjoint(node.input):
+            valued.update(filter(None, node.output))
+    return not model.functions
+
+
+def _loops(nodes: Iterable[NodeProto]) -> bool:
+    return any(
+        node.op_type in LOOPING_OPERATORS or any(_loops(item.g.node) for item in node.attribute)
+        for node in nodes
+    )

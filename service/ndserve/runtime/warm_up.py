@@ -1,0 +1,92 @@
+"""Runs a model before its first caller does, and records shapes that really ran."""
+
+import math
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+
+import numpy as np
+
+from ndserve.card import FREE, Card, Shape, Signature, TensorSpec
+from ndserve.errors import InputError, ModelError, TooLarge, Unavailable
+from ndserve.runtime.buckets import bucket_sizes, padded
+from ndserve.runtime.session import Stop
+from ndserve.source import Array
+
+Predict = Callable[[dict[str, Array], Stop], Mapping[str, Array]]
+
+_TRIAL_SIZES = (8, 1, 32, 224, 416)
+_LARGEST_TRIAL = 1 << 26
+_LONGEST_SECONDS = 120
+
+
+def with_examples(card: Card, predict: Predict) -> Card:
+    """The card, with the first shapes that run as its examples."""
+    signature = card.signature
+    stated = all(spec.example_shape for spec in signature.inputs)
+    for size in _TRIAL_SIZES:
+        shapes = {spec.name: _trial_shape(card, spec, size) for spec in signature.inputs}
+        if not stated and sum(map(math.prod, shapes.values())) > _LARGEST_TRIAL:
+            continue
+        inputs = tuple(replace(s, example_shape=shapes[s.name]) for s in signature.inputs)
+        tried = replace(signature, inputs=inputs)
+        try:
+            with _in_time(signature) as stop:
+                answer = predict(_zeros(tried), stop)
+        except InputError as error:
+            if stated:
+                raise ModelError(f"the model does not run: {error}") from None
+            continue
+        outputs = tuple(_as_seen(spec, answer[spec.name].shape) for spec in signature.outputs)
+        return replace(card, signature=replace(tried, outputs=outputs))
+    return card
+
+
+def warmed_buckets(card: Card, predict: Predict) -> list[int]:
+    """Run each batch size that requests will be padded to, up to the first that does not fit."""
+    sizes = bucket_sizes(card.max_batch_size)
+    if not all(spec.example_shape for spec in card.signature.inputs):
+        return sizes
+    example = _zeros(card.signature)
+    for index, rows in enumerate(sizes):
+        try:
+            predict(padded(example, rows), Stop())
+        except (TooLarge, Unavailable):
+            return sizes[:index]
+        except InputError as error:
+            raise ModelError(f"the model does not run a batch of {rows}: {error}") from None
+    return sizes
+
+
+@contextmanager
+def _in_time(signature: Signature) -> Iterator[Stop]:
+    """A foreign Loop may never end on zeros."""
+    stop = Stop()
+    timer = threading.Timer(_LONGEST_SECONDS, stop.set)
+    timer.daemon = True
+    if signature.loops:
+        timer.start()
+    try:
+        yield stop
+    except Unavailable as error:
+        raise ModelError(f"the model did not finish a trial run on zeros: {error}") from None
+    finally:
+        timer.cancel()
+
+
+def _zeros(signature: Signature) -> dict[str, Array]:
+    return {s.name: np.zeros(s.example_shape or (), s.dtype) for s in signature.required_inputs}
+
+
+def _trial_shape(card: Card, spec: TensorSpec, size: int) -> Shape:
+    fallback = spec.example_shape or (1, *[size] * (len(spec.shape) - 1))
+    if card.image and len(spec.shape) == 4:
+        fallback = card.image.shape
+    return tuple(b if a == FREE else a for a, b in zip(spec.shape, fallback, strict=False))
+
+
+def _as_seen(spec: TensorSpec, shape: Shape) -> TensorSpec:
+    """An ONNX file need not declare an output's rank."""
+    declared = spec.shape if len(spec.shape) == len(shape) else (FREE,) * len(shape)
+    return replace(spec, shape=declared, example_shape=shape)
