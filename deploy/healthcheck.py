@@ -9,6 +9,7 @@ import sys
 from http.client import HTTPConnection, HTTPException, HTTPSConnection
 
 PATH = "/v2/health/ready"
+DEFAULT_PORT = 8080
 SECONDS = 4
 
 
@@ -20,7 +21,7 @@ def status(connection: HTTPConnection) -> int:
 def problem() -> str | None:
     host = os.environ.get("NDSERVE_HOST", "").strip() or "127.0.0.1"
     host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
-    port = int(os.environ.get("NDSERVE_PORT", "").strip() or 8080)
+    port = int(os.environ.get("NDSERVE_PORT", "").strip() or DEFAULT_PORT)
     # The certificate names the service, not this address, and nothing secret is sent.
     trusting = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     trusting.check_hostname = False
