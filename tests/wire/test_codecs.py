@@ -62,14 +62,20 @@ def test_values_that_are_not_finite_are_null():
     [
         ({"dtype": "object"}, "has dtype 'object'; expected one of float32"),
         ({"shape": [-1, 2]}, r"shape \[-1, 2\]"),
-        ({"shape": [2**62, 2**62]}, "needs .* values"),
+        ({"shape": [2**31, 2**31]}, "needs .* values"),
+        ({"shape": [10**300] * 16}, "product fits in 64 bits"),
+        ({"shape": [10**300] * 16, "data": "AAAA"}, "product fits in 64 bits"),
         ({"shape": [1] * 100}, "up to 16"),
         ({"data": "AAAA"}, r"float32 \[2, 2\] needs 16 bytes, got 3"),
         ({"data": "not base64!"}, "base64"),
         ({"data": [1, 2, 3]}, "needs 4 values.*got 3"),
         ({"data": [[1], [2], [3], [4]]}, r"in shape \[4, 1\]"),
         ({"data": [[1, 2], [3]]}, "ragged"),
-        ({"data": [1, 2, 3, "4"]}, "other than numbers"),
+        ({"data": [1, 2, 3, "4"]}, r"got `str` - at `\$.data\[3\]`"),
+        ({"data": [1, 2, 3, 10**310]}, "not float32"),
+        ({"dtype": "bool", "data": [1, 0, 1, 2]}, "not bool"),
+        ({"dtype": "uint8", "data": [1, 2, 3, -1.0]}, "not uint8"),
+        ({"dtype": "int64", "data": [1, 2, 3, 2.0**63]}, "not int64"),
         ({"dtype": "int8", "data": [1, 2, 3, 4.5]}, "not int8"),
         ({"dtype": "int8", "data": [1, 2, 3, 400]}, "not int8"),
         ({"dtype": "int8", "data": [1, 2, 3, None]}, "not int8"),
@@ -118,3 +124,8 @@ def test_damaged_bodies_raise_nothing_but_input_errors(codec):
 )
 def test_the_answer_follows_accept(header, default, want):
     assert for_accept(header, default) is want
+
+
+@pytest.mark.parametrize(("dtype", "value"), [("int64", 2**53 + 1), ("uint64", 2**64 - 1)])
+def test_large_integers_are_not_rounded(dtype, value):
+    assert from_json(dtype=dtype, shape=[2], data=[value, 1.0]).tolist() == [value, 1]

@@ -1,16 +1,16 @@
 """The NDArray: a dtype, a shape, and the values in C order and little-endian."""
 
 import math
-from typing import Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import numpy as np
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from ndserve.errors import InputError, quoted
 from ndserve.source import Array
 
-_MOST_AXES = 16
-_NUMBERS = {int, float, bool, type(None)}
+MOST_AXES = 16
+_LARGEST_SIZE = 2**63 - 1
 
 _INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
 _NUMPY_NAMES = ["float32", "float64", "float16", *_INTEGERS, "bool"]
@@ -26,11 +26,25 @@ _DTYPES = {
 NAMES: dict[np.dtype[Any], str] = {np.dtype(name): name for name in _NUMPY_NAMES}
 
 
+def _lists(depth: int) -> Any:
+    """The type of nested lists of numbers, by which the parser stops at anything else."""
+    number: Any = int | float | bool | None
+    item = number | _lists(depth - 1) if depth > 1 else number
+    return list[item]  # type: ignore[valid-type]
+
+
+if TYPE_CHECKING:
+    Lists = list[Any]
+else:
+    Lists = _lists(MOST_AXES)
+Name = Annotated[str, Meta(max_length=4096)]
+
+
 class NDArray(Struct, forbid_unknown_fields=True, gc=False):
-    dtype: str
+    dtype: Name
     shape: tuple[int, ...]
     # From msgpack the memoryview lies in the request's own buffer; from JSON it is decoded base64.
-    data: memoryview | list[Any] | int | float | bool
+    data: memoryview | Lists | int | float | bool
 
 
 def to_array(what: str, tensor: NDArray) -> Array:
@@ -38,41 +52,52 @@ def to_array(what: str, tensor: NDArray) -> Array:
     if dtype is None:
         expected = ", ".join(_NUMPY_NAMES)
         raise InputError(f"{what} has dtype {quoted(tensor.dtype)}; expected one of {expected}")
-    if len(shape) > _MOST_AXES or (shape and min(shape) < 1):
-        raise InputError(
-            f"{what} has shape {quoted(list(shape))}; expected up to {_MOST_AXES} positive sizes"
-        )
+    if len(shape) > MOST_AXES or (shape and min(shape) < 1):
+        raise _bad_shape(what, shape)
     if not isinstance(data, memoryview):
         return _from_lists(what, data, dtype, shape)
     needed = math.prod(shape) * dtype.itemsize
     if len(data) != needed:
+        if needed > _LARGEST_SIZE:
+            raise _bad_shape(what, shape)
         raise InputError(f"{what}: {dtype} {list(shape)} needs {needed} bytes, got {len(data)}")
-    return np.frombuffer(data, dtype).reshape(shape)
+    return np.ndarray(shape, dtype, data)
 
 
 def _from_lists(what: str, data: Any, dtype: np.dtype[Any], shape: tuple[int, ...]) -> Array:
     count = math.prod(shape)
-    try:
-        items = np.array(data, object)
-        kinds = set(map(type, items.ravel()))
-    except ValueError:
-        kinds = {list}
-    if not kinds <= _NUMBERS:
-        found = "is ragged" if list in kinds else "holds something other than numbers"
-        raise InputError(
-            f"{what}: the data {found}; expected a flat or evenly nested list of numbers"
-        )
-    if items.shape not in (shape, (count,)):
-        raise InputError(
-            f"{what}: shape {list(shape)} needs {count} values, flat or nested in that shape; "
-            f"got {items.size} in shape {list(items.shape)}"
-        )
+    if count > _LARGEST_SIZE:
+        raise _bad_shape(what, shape)
     try:
         with np.errstate(over="ignore"):
-            array = items.astype(dtype)
-        exact = dtype.kind == "f" or bool((array == items).all())
-    except (OverflowError, TypeError, ValueError):
-        exact = False
-    if not exact:
+            array = np.array(data, dtype if dtype.kind == "f" else np.float64)
+            # float64 finds the shape and any fractions, but it would round a large integer.
+            exact = array if dtype.kind == "f" else _whole_numbers(data, array, dtype)
+    except ValueError:
+        raise InputError(
+            f"{what}: the data is ragged; expected a flat or evenly nested list of numbers"
+        ) from None
+    except OverflowError:
+        exact = None
+    if exact is None:
         raise InputError(f"{what}: the data holds values that are not {dtype}")
-    return array.reshape(shape)
+    if exact.shape not in (shape, (count,)):
+        raise InputError(
+            f"{what}: shape {list(shape)} needs {count} values, flat or nested in that shape; "
+            f"got {exact.size} in shape {list(exact.shape)}"
+        )
+    return exact.reshape(shape)
+
+
+def _whole_numbers(data: Any, floats: Array, dtype: np.dtype[Any]) -> Array | None:
+    if not np.isfinite(floats).all():
+        return None
+    array = np.array(data, dtype)
+    return array if (array == floats).all() else None
+
+
+def _bad_shape(what: str, shape: tuple[int, ...]) -> InputError:
+    return InputError(
+        f"{what} has shape {quoted(list(shape[: MOST_AXES + 1]))}; expected up to {MOST_AXES} "
+        "positive sizes, whose product fits in 64 bits"
+    )
