@@ -4,7 +4,7 @@ import pytest
 
 import ndserve
 from ndserve import ModelError
-from ndserve.folders import find_models
+from ndserve.serving.catalog import Catalog
 from tests.support.graphs import write_onnx
 from tests.support.zips import write_affine
 
@@ -12,7 +12,7 @@ RELU = "g (float[N, 2] x) => (float[N, 2] y) { y = Relu(x) }"
 
 
 def names(*paths):
-    return [entry.name for entry in find_models(paths)]
+    return list(Catalog(paths).scan(allow_none=False))
 
 
 def test_a_repository_finds_models_by_content_and_skips_the_rest(tmp_path):

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 from ndserve.errors import DeviceError, InputError, ModelError, NdserveError
+from ndserve.limits import Limits
 
 if TYPE_CHECKING:
     from ndserve import layers
@@ -24,6 +25,7 @@ __all__ = [
     "Detection",
     "DeviceError",
     "InputError",
+    "Limits",
     "Model",
     "ModelError",
     "NdserveError",

@@ -3,9 +3,15 @@
 NdserveError
 ├── ModelError            a model cannot be loaded or built
 ├── DeviceError           the device that was asked for does not work
-├── Unavailable           the model is loading, has failed or is overloaded
+├── Unavailable           the model is loading or has failed, or the server is stopping
+│   └── Overloaded
+├── DeadlineMissed
 └── InputError            the caller's request is wrong
+    ├── Abandoned
+    ├── Forbidden
     ├── NotFound
+    ├── SlowClient
+    ├── Unauthorized
     ├── StateConflict
     ├── TooLarge
     └── UnsupportedMedia
@@ -19,6 +25,8 @@ class NdserveError(Exception):
     """The message says what is wrong and what was expected."""
 
     status = 500
+    # The label under which the metrics count it.
+    reason = "internal"
 
 
 class ModelError(NdserveError):
@@ -30,17 +38,42 @@ class DeviceError(NdserveError):
 
 
 class Unavailable(NdserveError):
-    status = 503
+    status, reason = 503, "unavailable"
+
+
+class Overloaded(Unavailable):
+    reason = "overload"
+
+
+class DeadlineMissed(NdserveError):
+    status, reason = 504, "deadline"
 
 
 class InputError(NdserveError):
     """An input does not fit the model."""
 
-    status = 400
+    status, reason = 400, "bad_request"
+
+
+class Abandoned(InputError):
+    # No caller sees this status. It is the one that nginx logs.
+    status, reason = 499, "abandoned"
+
+
+class Unauthorized(InputError):
+    status, reason = 401, "unauthorized"
+
+
+class Forbidden(InputError):
+    status, reason = 403, "unauthorized"
+
+
+class SlowClient(InputError):
+    status, reason = 408, "slow_client"
 
 
 class NotFound(InputError):
-    status = 404
+    status, reason = 404, "not_found"
 
 
 class StateConflict(InputError):
@@ -48,7 +81,7 @@ class StateConflict(InputError):
 
 
 class TooLarge(InputError):
-    status = 413
+    status, reason = 413, "too_large"
 
 
 class UnsupportedMedia(InputError):

@@ -1,14 +1,16 @@
 """Finds models on disk: a file, a model folder, or a repository of those."""
 
+import os
 import zipfile
-from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from pathlib import Path
 from typing import Literal
 
 from ndserve.errors import ModelError, listed, quoted
 
 Kind = Literal["dl4j", "onnx", "normalizer", "other"]
+Stamp = tuple[int, ...] | None
 
 SETTINGS, LABELS, NORMALIZER = "model.toml", "labels.txt", "normalizer.bin"
 
@@ -26,14 +28,25 @@ class ModelFiles:
     settings: tuple[Path, ...] = ()
     labels: Path | None = None
     normalizers: tuple[Path, ...] = ()
+    sample_inputs: tuple[Path, ...] = ()
+    sample_outputs: tuple[Path, ...] = ()
     ignored: tuple[str, ...] = ()
     # Why there is no model file, for a folder that should have one.
     problem: str = ""
+
+    @property
+    def companions(self) -> tuple[Path, ...]:
+        """Every file but the model's own."""
+        labels = (self.labels,) if self.labels else ()
+        samples = (*self.sample_inputs, *self.sample_outputs)
+        return *self.settings, *self.normalizers, *labels, *samples
 
 
 @dataclass(frozen=True)
 class Entry:
     name: str
+    # The model's folder, or its lone file.
+    path: Path
     # The highest version first.
     versions: tuple[ModelFiles, ...]
 
@@ -46,24 +59,41 @@ def examples_folder() -> Path:
     )
 
 
-def find_models(paths: Iterable[Path]) -> list[Entry]:
-    entries = [entry for path in paths for entry in _entries(path)]
-    names = [entry.name for entry in entries]
-    if repeated := {name for name in names if names.count(name) > 1}:
-        raise ModelError(f"two models have the same name: {listed(sorted(repeated))}")
+def find_models(path: Path, *, allow_none: bool = False) -> list[Entry]:
+    entries = _entries(path)
+    if not (entries or allow_none):
+        raise ModelError(
+            f"{path} holds no model: expected a DL4J zip or an ONNX file, or folders of them"
+        )
     return entries
 
 
 def find_model(path: Path) -> Entry:
-    entry, *others = _entries(path)
+    entry, *others = find_models(path)
     if others:
         names = listed(item.name for item in (entry, *others))
         raise ModelError(f"{path} holds several models ({names}); name one of them")
     return entry
 
 
+def stamp_of(path: Path) -> Stamp:
+    """Changes whenever the file does, or a link on the way to it leads elsewhere."""
+    try:
+        # A network mount may answer `stat` from its cache, but asks the server at each open.
+        with path.open("rb", buffering=0) as file:
+            found = os.fstat(file.fileno())
+    except OSError:
+        return None
+    return found.st_dev, found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns
+
+
 def kind_of(path: Path) -> Kind:
     """By content. A file that cannot be read, or has a model's name, counts as a damaged model."""
+    return _kind(path, stamp_of(path))
+
+
+@lru_cache(4096)
+def _kind(path: Path, stamp: Stamp) -> Kind:
     try:
         with path.open("rb") as file:
             head = file.read(64)
@@ -113,7 +143,12 @@ class _Folder:
             settings=(*inherited.settings, *filter(None, [by_name.get(SETTINGS)])),
             labels=by_name.get(LABELS, inherited.labels),
             normalizers=normalizers or inherited.normalizers,
+            sample_inputs=self._named("sample_input") or inherited.sample_inputs,
+            sample_outputs=self._named("sample_output") or inherited.sample_outputs,
         )
+
+    def _named(self, stem: str) -> tuple[Path, ...]:
+        return tuple(item for item in self.files if item.stem.lower() == stem)
 
     def as_version(self, inherited: ModelFiles) -> ModelFiles:
         files = self.with_own_files(inherited)
@@ -133,7 +168,7 @@ class _Folder:
     def as_entry(self) -> Entry:
         name = self.path.resolve().name if self.path.name in ("", "..") else self.path.name
         if not self.versions:
-            return Entry(name, (self.as_version(ModelFiles()),))
+            return Entry(name, self.path, (self.as_version(ModelFiles()),))
         shared = self.with_own_files(ModelFiles())
         if self.models:
             unused = listed(item.name for item in self.models)
@@ -142,7 +177,7 @@ class _Folder:
             _Folder(folder).as_version(replace(shared, version=str(int(folder.name))))
             for folder in self.versions
         )
-        return Entry(name, tuple(versions))
+        return Entry(name, self.path, tuple(versions))
 
     def file_as_entry(self, model: Path) -> Entry:
         """A lone file takes the files beside it only where they cannot be another model's."""
@@ -153,14 +188,14 @@ class _Folder:
             files = _Folder(self.path.resolve().parent).with_own_files(files)
         beside = self.with_own_files(files)
         if model.stem == "model" or owners == [model]:
-            return Entry(model.stem, (beside,))
-        others = [*beside.settings, *beside.normalizers, *filter(None, [beside.labels])]
+            return Entry(model.stem, model, (beside,))
+        others = beside.companions
         if others and len(owners) > 1:
             note = (
                 f"{listed(item.name for item in others)} beside it, in a folder of several models"
             )
             files = replace(files, ignored=(note,))
-        return Entry(model.stem, (files,))
+        return Entry(model.stem, model, (files,))
 
 
 def _entries(path: Path) -> list[Entry]:
@@ -170,16 +205,12 @@ def _entries(path: Path) -> list[Entry]:
         if not path.is_dir():
             raise ModelError(f"{path} does not exist")
         folder = _Folder(path)
+        if folder.holds_one_model:
+            return [folder.as_entry()]
+        entries = [folder.file_as_entry(item) for item in folder.models]
     except OSError as error:
         raise ModelError(f"cannot read {error.filename}: {error.strerror}") from None
-    if folder.holds_one_model:
-        return [folder.as_entry()]
-    entries = [folder.file_as_entry(item) for item in folder.models]
     entries += filter(None, map(_repository_entry, folder.folders))
-    if not entries:
-        raise ModelError(
-            f"{path} holds no model: expected a DL4J zip or an ONNX file, or folders of them"
-        )
     return sorted(entries, key=lambda entry: entry.name)
 
 
@@ -189,4 +220,4 @@ def _repository_entry(path: Path) -> Entry | None:
         return folder.as_entry() if folder.holds_one_model or folder.models else None
     except OSError as error:
         problem = f"the folder {quoted(path.name)} cannot be read: {error.strerror}"
-        return Entry(path.name, (ModelFiles(problem=problem),))
+        return Entry(path.name, path, (ModelFiles(problem=problem),))

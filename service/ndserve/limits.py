@@ -30,7 +30,7 @@ class Limits:
     max_entry_bytes: int = _limit(8 * _GIB, "an entry of a model's zip, unpacked")
     max_loads: int = _limit(2, "models that load at once")
     deadline_seconds: float = _limit(60, "from the end of a request's body to its answer")
-    client_seconds: float = _limit(30, "how long a client may stall or sit idle")
+    client_seconds: float = _limit(30, "how long a client may stall in sending or reading")
     drain_seconds: float = _limit(25, "how long requests may finish after SIGTERM")
 
     def __post_init__(self) -> None:

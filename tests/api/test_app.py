@@ -7,7 +7,7 @@ from fastapi import FastAPI, Response
 from fastapi.testclient import TestClient
 
 import ndserve
-from ndserve.serving import repository
+from ndserve.serving import loader
 from tests.support.server import wait_until
 from tests.support.zips import write_affine
 
@@ -31,8 +31,8 @@ def test_ready_needs_one_model_or_with_strict_ready_all(folder):
 
 
 def test_while_loading_it_is_live_but_not_ready(folder, monkeypatch):
-    go, read = threading.Event(), repository.read_blueprint
-    monkeypatch.setattr(repository, "read_blueprint", lambda *given: go.wait(60) and read(*given))
+    go, read = threading.Event(), loader.read_blueprint
+    monkeypatch.setattr(loader, "read_blueprint", lambda *given: go.wait(60) and read(*given))
     client = TestClient(ndserve.create_app(folder, wait=False))
     assert client.get("/v2/health/live").status_code == 200
     assert client.get("/v2/health/ready").status_code == 503

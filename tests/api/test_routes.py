@@ -144,7 +144,7 @@ SEQUENCE, INTEGERS = pack(np.ones((1, 3, 4))), pack(np.ones(2, "int64"))
         ("affine/predict", X | {"dtype": "complex64"}, 400, "'complex64'; expected"),
         ("affine/predict", X | {"outputs": ["nope"]}, 400, "unknown output 'nope'"),
         ("affine/predict", X | {"state": {}}, 400, "no recurrent layer"),
-        ("affine/predict?encoding=hex", X, 400, "unknown encoding"),
+        ("affine/predict?encoding=hex", X, 400, "expected list or base64"),
         ("affine/predict?verison=1", X, 400, "did you mean 'version'"),
         ("affine/predict", pack(np.ones((200_000, 2))), 413, "the limit is 1000000"),
         ("affine/detect", X, 400, "not a YOLO detector"),

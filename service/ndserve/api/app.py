@@ -1,79 +1,131 @@
 """Builds the app."""
 
-import logging
-import threading
+import re
+import weakref
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 from fastapi import FastAPI
+from fastapi.middleware.cors import CORSMiddleware
 from fastapi_offline import FastAPIOffline
+from opentelemetry.trace import TracerProvider
+from starlette.exceptions import HTTPException
 
 from ndserve import __version__
-from ndserve.api.failures import install_handlers
+from ndserve.api.access import Access
+from ndserve.api.admin import admin_routes
+from ndserve.api.failures import raise_as_ours
+from ndserve.api.gate import Gate
 from ndserve.api.inference import Inference
-from ndserve.api.routes import health_routes, model_routes
-from ndserve.api.shortcut import PredictShortcut
-from ndserve.errors import ModelError, quoted
-from ndserve.folders import examples_folder, find_models
-from ndserve.runtime.devices import choose_device, cuda_problem
-from ndserve.serving.repository import Repository
+from ndserve.api.routes import model_routes, monitoring_routes
+from ndserve.api.schemas import declare_keys
+from ndserve.errors import NdserveError, quoted
+from ndserve.folders import examples_folder
+from ndserve.limits import DEFAULT_LIMITS, Limits
+from ndserve.runtime.devices import choose_device
+from ndserve.serving.catalog import Catalog
+from ndserve.serving.loader import Loader
+from ndserve.serving.metrics import Metrics
+from ndserve.serving.service import Service
 from ndserve.settings import Device, check_keys
 
-MAX_BODY_BYTES = 256 << 20
+Paths = str | PathLike[str] | Sequence[str | PathLike[str]]
 
-log = logging.getLogger("ndserve")
+_ORIGIN = re.compile(r"\*|[a-z][\w+.-]*://[^/\s*]+")
 
 
 def create_app(
-    paths: str | PathLike[str] | Sequence[str | PathLike[str]] = (),
+    paths: Paths = (),
     *,
     device: Device = "auto",
     name: str | None = None,
     settings: Mapping[str, Any] | None = None,
     strict_ready: bool = False,
-    max_body_bytes: int = MAX_BODY_BYTES,
+    watch_seconds: float | None = None,
+    limits: Limits = DEFAULT_LIMITS,
+    api_keys: Sequence[str] = (),
+    admin_keys: Sequence[str] = (),
+    cors_origins: Sequence[str] = (),
+    access_log: bool = False,
+    tracer_provider: TracerProvider | None = None,
     wait: bool = True,
 ) -> FastAPI:
     """An app, to run or to mount, that serves the models at `paths`, or else the examples.
 
     `settings` has the keys of model.toml, and applies to every model. With `wait=False` the
-    models load in the background, and the readiness route tells when they have.
+    models load in the background, and the readiness route tells when they have. The app cannot
+    know where it is bound, so its admin routes are off without `admin_keys`.
     """
-    given = [paths] if isinstance(paths, str | PathLike) else paths
-    entries = find_models([Path(path) for path in given] or [examples_folder()])
-    if name is not None:
-        if len(entries) > 1 or not name or "/" in name:
-            raise ModelError(
-                f"the name {quoted(name)} needs exactly one model, and cannot be empty or hold a "
-                f"slash; found {len(entries)} model(s)"
-            )
-        entries = [replace(entries[0], name=name)]
-    check_keys(settings or {})
-    chosen = choose_device(device)
-    why = f" (not CUDA: {cuda_problem()})" if (device, chosen) == ("auto", "cpu") else ""
-    log.info("device: %s%s", chosen, why)
-
-    repository = Repository(entries, chosen, dict(settings or {}))
+    access = Access(api_keys, admin_keys, on_loopback=False)
+    loader = make_loader(paths, name, device, settings or {}, limits)
+    service = Service(loader, watch_seconds=watch_seconds, strict_ready=strict_ready)
+    app = build_app(service, access, cors_origins, access_log, tracer_provider)
+    weakref.finalize(app, service.stopping.set)
+    service.start()
     if wait:
-        repository.load_all()
-    else:
-        threading.Thread(target=repository.load_all, name="ndserve-load", daemon=True).start()
+        service.started.wait()
+    return app
 
+
+def make_loader(
+    paths: Paths, name: str | None, device: Device, settings: Mapping[str, Any], limits: Limits
+) -> Loader:
+    given = [paths] if isinstance(paths, str | PathLike) else paths
+    catalog = Catalog([Path(path) for path in given] or [examples_folder()], name)
+    check_keys(settings)
+    choose_device(device)
+    return Loader(catalog, device, dict(settings), limits, Metrics())
+
+
+def build_app(
+    service: Service,
+    access: Access,
+    cors_origins: Sequence[str],
+    access_log: bool,
+    tracer_provider: TracerProvider | None,
+) -> FastAPI:
     app = FastAPIOffline(
         title="ndserve",
         version=__version__,
         redoc_url=None,
         # Swagger UI would otherwise send the schema's address to an online validator.
         swagger_ui_parameters={"validatorUrl": None},
-        telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
+        exception_handlers={HTTPException: raise_as_ours},
+        telemetry={
+            "tracing": tracer_provider is not None,
+            "tracer_provider": tracer_provider,
+            "operation_spans": False,
+            "exclude": lambda scope: scope["path"].endswith(("/live", "/ready", "/metrics")),
+            "metrics": False,
+            "logs": False,
+            "auto_configure": False,
+        },
     )
-    inference = Inference(repository, max_body_bytes)
-    app.include_router(model_routes(repository, inference))
-    app.include_router(health_routes(repository, strict_ready))
-    # Added first, so that middleware which the app's user adds still sees every request.
-    app.add_middleware(PredictShortcut, inference=inference)
-    install_handlers(app)
+    tracer = tracer_provider.get_tracer("ndserve", __version__) if tracer_provider else None
+    inference = Inference(service, tracer)
+    app.include_router(model_routes(service, inference))
+    app.include_router(monitoring_routes(service))
+    app.include_router(admin_routes(service, access))
+    declare_keys(app)
+    # Added first, so that middleware which the app's user adds still sees every request. FastAPI
+    # names a span after its route, and so tracing takes no shortcut.
+    app.add_middleware(Gate, service, access, None if tracer else inference, access_log)
+    if cors_origins:
+        app.add_middleware(
+            CORSMiddleware,
+            allow_origins=[_origin(text) for text in cors_origins],
+            allow_methods=["GET", "POST"],
+            allow_headers=["*"],
+            expose_headers=["Retry-After", "X-Request-Id"],
+        )
     return app
+
+
+def _origin(text: str) -> str:
+    """As a browser sends it."""
+    origin = text.lower().removesuffix("/")
+    if not _ORIGIN.fullmatch(origin):
+        raise NdserveError(f"got the origin {quoted(text)}; expected https://HOST[:PORT], or *")
+    return origin

@@ -1,37 +1,34 @@
 """Every failure as an answer of the form {"error": "..."}."""
 
-from fastapi import FastAPI, Request, Response
-from starlette.exceptions import HTTPException
-from starlette.requests import ClientDisconnect
+from collections.abc import Mapping
 
-from ndserve.errors import NdserveError, Unavailable, quoted
+from fastapi import Request, Response
+from starlette.exceptions import HTTPException
+
+from ndserve.errors import InputError, NdserveError, quoted
 from ndserve.wire.codecs import JSON
 
-_CLIENT_LEFT = 499
+_HEADERS: dict[int, Mapping[str, str]] = {
+    401: {"WWW-Authenticate": "Bearer"},
+    503: {"Retry-After": "1"},
+}
 
 
-def install_handlers(app: FastAPI) -> None:
-    async def handle(request: Request, error: Exception) -> Response:
-        if not isinstance(error, HTTPException):
-            return failure(error)
-        message = (
-            f"{error.detail}: {request.method} {quoted(request.url.path)}; /docs lists the routes"
-        )
-        return _response(error.status_code, message, dict(error.headers or {}))
+class _NoRoute(InputError):
+    reason = "not_found"
 
-    for kind in (NdserveError, HTTPException, ClientDisconnect, Exception):
-        app.add_exception_handler(kind, handle)
+    def __init__(self, request: Request, error: HTTPException) -> None:
+        path = quoted(request.scope["path"])
+        super().__init__(f"{error.detail}: {request.method} {path}; /docs lists the routes")
+        self.status, self.headers = error.status_code, error.headers or {}
 
 
-def failure(error: Exception) -> Response:
-    if isinstance(error, ClientDisconnect):
-        return _response(_CLIENT_LEFT, "the connection closed before the body ended", {})
-    if not isinstance(error, NdserveError):
-        return _response(500, "an internal error; the server's log has the details", {})
-    headers = {"Retry-After": "1"} if isinstance(error, Unavailable) else {}
-    return _response(error.status, str(error), headers)
+async def raise_as_ours(request: Request, error: Exception) -> Response:
+    """Takes the place of FastAPI's handler, whose answer has another form."""
+    raise _NoRoute(request, error) if isinstance(error, HTTPException) else error
 
 
-def _response(status: int, message: str, headers: dict[str, str]) -> Response:
-    text = message.encode(errors="backslashreplace").decode()
-    return Response(JSON.dumps({"error": text}), status, headers, JSON.media_type)
+def failure(error: NdserveError) -> Response:
+    headers = error.headers if isinstance(error, _NoRoute) else _HEADERS.get(error.status)
+    text = str(error).encode(errors="backslashreplace").decode()
+    return Response(JSON.dumps({"error": text}), error.status, headers, JSON.media_type)

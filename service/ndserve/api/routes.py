@@ -1,62 +1,100 @@
-"""The routes."""
+"""The routes of models, probes and metrics. A route's `name` is its label in the metrics."""
 
+import asyncio
+from collections.abc import Awaitable, Callable
 from typing import Any
 
+import msgspec
 from fastapi import APIRouter, Request, Response
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
+from starlette.types import Receive, Scope, Send
 
 from ndserve.api import schemas
-from ndserve.api.inference import DETECT_OPTIONS, PREDICT_OPTIONS, Inference
+from ndserve.api.inference import Inference
+from ndserve.api.queries import DetectQuery, PredictQuery, VersionQuery
 from ndserve.api.schemas import operation
-from ndserve.serving.repository import Repository
+from ndserve.serving.reports import merged
+from ndserve.serving.service import Service
 from ndserve.wire.codecs import JSON, for_accept
 
 
-def model_routes(repository: Repository, inference: Inference) -> APIRouter:
+class _Delegated(Response):
+    """Leaves the whole exchange to a handler that speaks ASGI."""
+
+    def __init__(
+        self, handler: Callable[[str, Scope, Receive, Send], Awaitable[None]], name: str
+    ) -> None:
+        super().__init__()
+        self._handler, self._name = handler, name
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await self._handler(self._name, scope, receive, send)
+
+
+def model_routes(service: Service, inference: Inference) -> APIRouter:
     router = APIRouter(prefix="/models", tags=["models"])
 
     @router.get("", **operation(schemas.INDEX))
-    async def list_models(request: Request) -> Response:
+    async def index(request: Request) -> Response:
         """Every model, with its state and the reason if it failed."""
-        return _negotiated(request, {"models": repository.index()})
+        models = [
+            {
+                "name": model.name,
+                "state": model.default.state,
+                "error": model.default.error,
+                "versions": msgspec.to_builtins(model.versions),
+            }
+            for model in merged(service.reports())
+            if not model.unloaded
+        ]
+        return _negotiated(request, {"models": models})
 
-    @router.get("/{name}", **operation(schemas.METADATA, ("version",)))
-    async def describe_model(name: str, request: Request) -> Response:
+    @router.get("/{name}", **operation(schemas.METADATA, VersionQuery))
+    async def metadata(name: str, request: Request) -> Response:
         """Inputs, outputs, layers, device and scaling. A free size is -1."""
-        scheduler = repository.scheduler(name, request.query_params.get("version"))
+        scheduler = service.repository.scheduler(name, request.query_params.get("version"))
         return _negotiated(request, scheduler.engine.metadata())
 
-    @router.post(
-        "/{name}/predict", **operation(schemas.PREDICTION, PREDICT_OPTIONS, takes_body=True)
-    )
-    async def predict(name: str, request: Request) -> Response:
+    @router.post("/{name}/predict", **operation(schemas.PREDICTION, PredictQuery, takes_body=True))
+    async def predict(name: str) -> Response:
         """Run the model. An input `x` may come with `x_mask`, and `outputs` may name any layer."""
-        answer = await inference.predict(name, request.scope, request.receive)
-        return Response(answer.body, media_type=answer.media_type)
+        return _Delegated(inference.predict, name)
 
-    @router.post("/{name}/detect", **operation(schemas.DETECTIONS, DETECT_OPTIONS, takes_body=True))
-    async def detect(name: str, request: Request) -> Response:
+    @router.post("/{name}/detect", **operation(schemas.DETECTIONS, DetectQuery, takes_body=True))
+    async def detect(name: str) -> Response:
         """The YOLO boxes of each image, best first."""
-        answer = await inference.detect(name, request.scope, request.receive)
-        return Response(answer.body, media_type=answer.media_type)
+        return _Delegated(inference.detect, name)
 
     return router
 
 
-def health_routes(repository: Repository, strict_ready: bool) -> APIRouter:
-    router = APIRouter(prefix="/v2/health", tags=["health"])
+def monitoring_routes(service: Service) -> APIRouter:
+    router = APIRouter(tags=["monitoring"])
 
-    @router.get("/live")
+    @router.get("/v2/health/live", name="health", summary="Live")
     async def live() -> dict[str, bool]:
         """Answers as long as the process does, while models load too."""
         return {"live": True}
 
-    @router.get("/ready", responses={503: {"description": "Not ready"}})
+    @router.get(
+        "/v2/health/ready",
+        name="health",
+        summary="Ready",
+        responses={503: {"description": "Not ready"}},
+    )
     async def ready(response: Response) -> dict[str, bool | str]:
         """Whether the first loads have ended and a model serves; with --strict-ready, all do."""
-        if repository.is_ready(strict=strict_ready):
+        if service.is_ready():
             return {"ready": True}
-        response.status_code = 503
-        return {"ready": False, "error": "models are loading or have failed; /models says which"}
+        response.status_code, response.headers["Retry-After"] = 503, "1"
+        why = "models are loading, missing or have failed; /models says which"
+        return {"ready": False, "error": "stopping" if service.stopping.is_set() else why}
+
+    @router.get("/metrics", response_class=Response)
+    async def metrics() -> Response:
+        """For Prometheus, summed over the workers."""
+        text = await asyncio.to_thread(generate_latest, service.scrape())
+        return Response(text, media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
     return router
 

@@ -2,6 +2,10 @@
 
 from typing import Any
 
+from fastapi import FastAPI
+
+from ndserve.api.queries import VersionQuery, parameters
+
 Schema = dict[str, Any]
 
 
@@ -56,7 +60,9 @@ INDEX = _object(
                 {
                     "name": _TEXT,
                     **_STATUS,
-                    "versions": _list(_object({"version": _TEXT, **_STATUS})),
+                    "versions": _list(
+                        _object({"version": _TEXT, **_STATUS, "revision": _MAYBE_TEXT})
+                    ),
                 }
             )
         )
@@ -66,7 +72,7 @@ METADATA = _object(
     {
         "name": _TEXT,
         "version": _TEXT,
-        "device": {"enum": ["cpu", "cuda"]},
+        "device": _TEXT | {"examples": ["cpu", "cuda", "cuda:1"]},
         "inputs": _list(_object(_TENSOR | {"optional": {"type": "boolean"}})),
         "outputs": _list(_object(_TENSOR)),
     }
@@ -85,30 +91,58 @@ DETECTIONS = _object(
     {"model": _TEXT, "version": _TEXT, "detections": _list(_list(_object(_DETECTION)))}
 )
 
-_QUERY = {
-    "version": _TEXT | {"description": "By default, the highest that loaded"},
-    "encoding": {"enum": ["list", "base64"], "description": "Of the data in a JSON answer"},
-    "threshold": _NUMBER | {"default": 0.5, "minimum": 0, "maximum": 1},
-    "iou": _NUMBER
-    | {"default": 0.4, "minimum": 0, "maximum": 1, "description": "0 keeps every box"},
-}
+REPOSITORY = _list(
+    _object(
+        {
+            "name": _TEXT,
+            "version": _TEXT,
+            "state": {"enum": ["READY", "LOADING", "UNAVAILABLE"]},
+            "reason": _TEXT,
+        }
+    )
+)
+
+_ERROR = {"content": {"application/json": {"schema": _object({"error": _TEXT})}}}
+_WRONG = _ERROR | {"description": "The request is wrong, and the error says how"}
+_KEY: list[Schema] = [{"key": []}, {}]
 
 
-def operation(answer: Schema, query: tuple[str, ...] = (), *, takes_body: bool = False) -> Schema:
+def operation(
+    answer: Schema, query: type[VersionQuery] | None = None, *, takes_body: bool = False
+) -> Schema:
     """The arguments that describe a route to FastAPI."""
-    error = {"content": {"application/json": {"schema": _object({"error": _TEXT})}}}
-    extra: Schema = {"parameters": [{"name": k, "in": "query", "schema": _QUERY[k]} for k in query]}
+    extra: Schema = {"parameters": parameters(query) if query else [], "security": _KEY}
+    responses = {
+        200: {"content": _in_both_formats(answer)},
+        "4XX": _WRONG,
+        503: _ERROR | {"description": "The model is loading, has failed or is overloaded"},
+    }
     if takes_body:
         picture = {"schema": {"type": "string", "format": "binary"}}
         content: Schema = _in_both_formats(_REQUEST) | {"image/jpeg": picture, "image/png": picture}
         content["application/json"]["example"] = _EXAMPLE
         extra["requestBody"] = {"required": True, "content": content}
-    responses = {
-        200: {"content": _in_both_formats(answer)},
-        "4XX": error | {"description": "The request is wrong, and the error says how"},
-        503: error | {"description": "The model is loading, has failed or is overloaded"},
-    }
+        responses[504] = _ERROR | {"description": "The deadline passed"}
     return {"responses": responses, "openapi_extra": extra}
+
+
+def admin(answer: Schema | None = None) -> Schema:
+    content = {"application/json": {"schema": answer or _object({})}}
+    responses = {200: {"content": content}, "4XX": _WRONG}
+    return {"responses": responses, "openapi_extra": {"security": _KEY}}
+
+
+def declare_keys(app: FastAPI) -> None:
+    """Keys are checked ahead of the routes, so FastAPI does not know of them."""
+    generate = app.openapi
+
+    def openapi() -> Schema:
+        schema = generate()
+        scheme = {"type": "http", "scheme": "bearer", "description": "If the server has keys"}
+        schema.setdefault("components", {})["securitySchemes"] = {"key": scheme}
+        return schema
+
+    app.openapi = openapi  # type: ignore[method-assign]
 
 
 def _in_both_formats(schema: Schema) -> Schema:

@@ -3,19 +3,14 @@
 import argparse
 import importlib
 import os
-import shlex
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NoReturn
 
 from ndserve import __version__
+from ndserve.cli.serve_flags import add_flags, from_environment
 from ndserve.errors import NdserveError
-
-_DEVICES = ("auto", "cpu", "cuda")
-_SERVE_VALUES = ("host", "port", "device", "name", "max-body-bytes")
-_SERVE_LISTS = ("plugin", "set")
-_SERVE_SWITCHES = ("strict-ready",)
 
 
 class _Parser(argparse.ArgumentParser):
@@ -30,7 +25,7 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
         if not given or given[0] not in commands:
             parser.parse_args(given or ["--help"])
         command, *rest = given
-        defaults = _from_environment(commands[command]) if command == "serve" else ()
+        defaults = from_environment(commands[command]) if command == "serve" else ()
         options = commands[command].parse_intermixed_args([*defaults, *rest])
         sys.exit(importlib.import_module(f"ndserve.cli.{command}").main(options))
     except NdserveError as error:
@@ -56,17 +51,7 @@ def _parsers() -> tuple[_Parser, dict[str, _Parser]]:
         _repeatable(sub, "--plugin", "MODULE", "a module or .py file with custom layers")
         return sub
 
-    serve = command("serve", "Serve models over HTTP.")
-    serve.epilog = "Each flag is also a variable: NDSERVE_PORT, NDSERVE_STRICT_READY and so on."
-    serve.add_argument(
-        "paths", nargs="*", metavar="PATH", help="a model file, folder or repository (the examples)"
-    )
-    serve.add_argument("--host", default="127.0.0.1", help="the address to bind (127.0.0.1)")
-    serve.add_argument("--port", type=_port, default=8080, help="0 takes a free one (8080)")
-    serve.add_argument("--device", choices=_DEVICES, default="auto", help="(auto)")
-    serve.add_argument("--name", help="serve the one model under this name")
-    serve.add_argument("--strict-ready", action="store_true", help="ready only if all models are")
-    serve.add_argument("--max-body-bytes", type=_positive, metavar="N", help="(256 MiB)")
+    add_flags(command("serve", "Serve models over HTTP."))
 
     inspect = command("inspect", "Show a model's inputs, outputs, layers and scaling.")
     inspect.add_argument("--json", action="store_true", help="print the metadata as JSON")
@@ -90,39 +75,9 @@ def _parsers() -> tuple[_Parser, dict[str, _Parser]]:
     run.add_argument(
         "--state", type=Path, metavar="FILE.npz", help="recurrent state: read if there, then saved"
     )
-    run.add_argument("--device", choices=_DEVICES, help="(auto)")
+    run.add_argument("--device", help="auto, cpu, cuda or cuda:N (auto)")
     return parser, dict(subparsers.choices)
 
 
 def _repeatable(parser: _Parser, flag: str, metavar: str, summary: str) -> None:
     parser.add_argument(flag, action="append", default=[], metavar=metavar, help=summary)
-
-
-def _from_environment(parser: _Parser) -> Iterator[str]:
-    """The NDSERVE_* variables as flags, which come first so that real flags win."""
-    for flag in (*_SERVE_VALUES, *_SERVE_LISTS, *_SERVE_SWITCHES):
-        variable = f"NDSERVE_{flag.upper().replace('-', '_')}"
-        value = os.environ.get(variable, "").strip()
-        if flag in _SERVE_LISTS:
-            try:
-                yield from (f"--{flag}={item}" for item in shlex.split(value))
-            except ValueError as error:
-                parser.error(f"{variable}: {error}")
-        elif flag in _SERVE_VALUES:
-            yield from [f"--{flag}={value}"] if value else []
-        elif value.lower() in ("1", "true", "yes", "on"):
-            yield f"--{flag}"
-        elif value.lower() not in ("", "0", "false", "no", "off"):
-            parser.error(f"{variable} is {value!r}; expected true or false")
-
-
-def _port(text: str) -> int:
-    if not text.isdecimal() or int(text) > 65535:
-        raise argparse.ArgumentTypeError(f"got {text!r}; expected a number from 0 to 65535")
-    return int(text)
-
-
-def _positive(text: str) -> int:
-    if not text.isdecimal() or int(text) == 0:
-        raise argparse.ArgumentTypeError(f"got {text!r}; expected a positive whole number")
-    return int(text)

@@ -7,24 +7,21 @@ from typing import Any
 
 import numpy as np
 
-from ndserve.cli.array_files import read_arrays, read_named, write_arrays
+from ndserve.array_files import read_arrays, read_named, write_arrays
 from ndserve.cli.inspect import printable
 from ndserve.cli.options import apply_model_options
-from ndserve.errors import InputError, NdserveError
+from ndserve.errors import NdserveError
 from ndserve.loading import load
 from ndserve.runtime.model import Model
+from ndserve.samples import compare, read_inputs
 from ndserve.source import Array
-from ndserve.vision.images import is_picture
-
-_RELATIVE_TOLERANCE = 1e-4
-_SMALLEST_SCALE = 1e-3
 
 
 def main(options: Namespace) -> int:
     settings = apply_model_options(options)
     model = load(options.model, device=options.device, settings=settings)
     metadata = model.metadata
-    inputs = _read_inputs(options.inputs, [spec["name"] for spec in metadata["inputs"]])
+    inputs = read_inputs(options.inputs, [spec["name"] for spec in metadata["inputs"]])
     names = options.layer or [spec["name"] for spec in metadata["outputs"]]
     expected = read_named(options.expect or (), names, "output")
     wanted = [*names, *expected]
@@ -40,9 +37,7 @@ def main(options: Namespace) -> int:
             print("\n".join(_shown(model, inputs, result, boxes=not options.layer)))
         return 0
 
-    verdicts = {
-        name: _compared(result[name], want, options.atol) for name, want in expected.items()
-    }
+    verdicts = {name: compare(result[name], want, options.atol) for name, want in expected.items()}
     for name, (_, report) in verdicts.items():
         print(f"{printable(name)}: {report}")
     if all(matches for matches, _ in verdicts.values()):
@@ -51,9 +46,7 @@ def main(options: Namespace) -> int:
         raw = load(options.model, device=options.device, settings=settings | {"normalize": False})
         if raw.metadata["scaling"] != metadata["scaling"]:
             again = raw.predict(inputs, outputs=wanted, state=state)
-            if all(
-                _compared(again[name], want, options.atol)[0] for name, want in expected.items()
-            ):
+            if all(compare(again[name], want, options.atol)[0] for name, want in expected.items()):
                 print(
                     "They match with normalize = false: these outputs were saved without the "
                     "normalizer, as DL4J's output() gives them. Pass --set normalize=false."
@@ -63,17 +56,6 @@ def main(options: Namespace) -> int:
     return 1
 
 
-def _read_inputs(arguments: list[str], names: list[str]) -> bytes | dict[str, Array]:
-    first = Path(arguments[0])
-    if first.is_file():
-        with first.open("rb") as file:
-            if is_picture(head := file.read(8)):
-                if len(arguments) > 1:
-                    raise InputError(f"got {len(arguments)} files; a picture must come alone")
-                return head + file.read()
-    return read_named(arguments, names, "input")
-
-
 def _read_state(path: Path | None) -> dict[str, Any] | None:
     if path is None or not path.exists():
         return None if path is None else {}
@@ -81,29 +63,6 @@ def _read_state(path: Path | None) -> dict[str, Any] | None:
     if "version" not in arrays:
         raise NdserveError(f"{path} is not a state that `ndserve run --state` saved")
     return arrays | {"version": str(arrays["version"])}
-
-
-def _compared(got: Array, want: Array, atol: float | None) -> tuple[bool, str]:
-    # DL4J and its users add and drop axes of size 1 freely.
-    if want.dtype.kind not in "biuf" or got.squeeze().shape != want.squeeze().shape:
-        return (
-            False,
-            f"MISMATCH: got shape {list(got.shape)}, expected {want.dtype} {list(want.shape)}",
-        )
-    got, want = got.astype(np.float64), want.astype(np.float64).reshape(got.shape)
-    if atol is None:
-        atol = _RELATIVE_TOLERANCE * np.abs(want[np.isfinite(want)]).max(initial=_SMALLEST_SCALE)
-    with np.errstate(invalid="ignore"):
-        same = (got == want) | (np.isnan(got) & np.isnan(want))
-        errors = np.where(same, 0, np.nan_to_num(np.abs(got - want), nan=np.inf, posinf=np.inf))
-    worst = errors.max(initial=0)
-    if worst <= atol:
-        return True, f"matches; the largest difference is {worst:.3g}, within {atol:.3g}"
-    at = np.unravel_index(errors.argmax(), errors.shape)
-    return False, (
-        f"MISMATCH: {np.sum(errors > atol)} of {errors.size} values are off by over {atol:.3g}; "
-        f"the worst, at {list(map(int, at))}, is {got[at]:.7g} and should be {want[at]:.7g}"
-    )
 
 
 def _shown(model: Model, inputs: Any, result: Mapping[str, Array], *, boxes: bool) -> Iterator[str]:

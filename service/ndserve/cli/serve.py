@@ -1,53 +1,61 @@
-"""`ndserve serve`."""
+"""`ndserve serve`. It imports little, so that a supervisor stays small and safe to fork."""
 
 import logging
 import os
+import signal
 import socket
+import sys
 from argparse import Namespace
+from contextlib import suppress
+from dataclasses import fields
 
-import uvicorn
-
-from ndserve.api.app import MAX_BODY_BYTES, create_app
-from ndserve.cli.options import apply_model_options
 from ndserve.errors import NdserveError
-
-_BACKLOG = 2048
+from ndserve.limits import Limits
+from ndserve.server import logs
+from ndserve.server.supervisor import supervise
 
 
 def main(options: Namespace) -> int:
-    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
-    settings = apply_model_options(options)
+    logs.configure(options.log_format, options.log_level)
+    limits = Limits(**{limit.name: getattr(options, limit.name) for limit in fields(Limits)})
+    if options.tls_key and not options.tls_cert:
+        raise NdserveError("--tls-key needs --tls-cert")
+    _allow_many_files()
+    # As a container's first process, it would otherwise ignore the signal until it serves.
+    signal.signal(signal.SIGTERM, lambda *_: os._exit(0))
     with _listening(options.host, options.port) as listener:
-        app = create_app(
-            options.paths,
-            device=options.device,
-            name=options.name,
-            settings=settings,
-            strict_ready=options.strict_ready,
-            max_body_bytes=options.max_body_bytes or MAX_BODY_BYTES,
-            wait=False,
-        )
         host, port = listener.getsockname()[:2]
         address = f"[{host}]" if ":" in host else host
-        logging.getLogger("ndserve").info("listening on http://%s:%d (API at /docs)", address, port)
-        config = uvicorn.Config(
-            app,
-            log_config=None,
-            log_level="warning",
-            access_log=False,
-            server_header=False,
-            proxy_headers=False,
-            ws="none",
-            backlog=_BACKLOG,
-        )
-        uvicorn.Server(config).run([listener])
+        url = f"http{'s' if options.tls_cert else ''}://{address}:{port}"
+
+        def announce() -> None:
+            logging.getLogger("ndserve").info("listening on %s (API at /docs)", url)
+
+        if options.workers > 1:
+            supervise(options, limits, listener, announce)
+        else:
+            from ndserve.server.worker import Worker
+
+            worker = Worker(options, limits, listener)
+            announce()
+            worker.serve_forever()
     return 0
 
 
 def _listening(host: str, port: int) -> socket.socket:
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
-        return socket.create_server((host, port), family=family, backlog=_BACKLOG)
+        return socket.create_server((host, port), family=family)
     except OSError as error:
         reason = os.strerror(error.errno) if error.errno and error.errno > 0 else "unknown host"
         raise NdserveError(f"cannot listen on {host}:{port}: {reason}") from None
+
+
+def _allow_many_files() -> None:
+    """The usual soft limit is 1,024, and each connection counts."""
+    if sys.platform != "win32":
+        import resource
+
+        _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        with suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))

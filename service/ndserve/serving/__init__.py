@@ -1,1 +1,1 @@
-"""The repository of loaded models, and the scheduling of their runs. No HTTP here."""
+"""Loaded models, their lifecycle, and the scheduling of their runs. No HTTP here."""

@@ -1,107 +1,77 @@
-"""The models that a server holds, and the state of each."""
+"""The models that a worker holds, and the state of each."""
 
-import logging
-import time
-from collections.abc import Sequence
+import threading
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
 
-from ndserve.errors import NdserveError, NotFound, Unavailable, quoted, unknown
-from ndserve.folders import Entry, ModelFiles
-from ndserve.loading import read_blueprint, start
+from ndserve.errors import NotFound, Unavailable, quoted, unknown
+from ndserve.serving.reports import ModelReport, State, VersionReport
 from ndserve.serving.scheduler import Scheduler
-from ndserve.settings import Device, Table
-
-log = logging.getLogger("ndserve")
 
 
-@dataclass
-class _Version:
-    files: ModelFiles
+@dataclass(frozen=True, slots=True)
+class Version:
+    number: str
     scheduler: Scheduler | None = None
+    # Why its newest files did not load. Older ones may still serve.
     error: str | None = None
 
     @property
-    def state(self) -> str:
+    def state(self) -> State:
         return "ready" if self.scheduler else "failed" if self.error else "loading"
+
+    def report(self) -> VersionReport:
+        revision = self.scheduler.engine.revision if self.scheduler else None
+        return VersionReport(self.number, self.state, self.error, revision)
 
 
 class Repository:
-    def __init__(self, entries: Sequence[Entry], device: Device, overrides: Table) -> None:
-        self._device = device
-        self._overrides = overrides
-        self._models = {
-            entry.name: [_Version(files) for files in entry.versions] for entry in entries
-        }
-        self._loaded = False
+    """Read without a lock: each change puts a whole new map in place."""
 
-    def load_all(self) -> None:
-        """Each model's versions load from the highest down, so its default never changes."""
-        for name, versions in self._models.items():
-            for version in versions:
-                self._load(name, version)
-        self._loaded = True
+    def __init__(self) -> None:
+        self._models: dict[str, tuple[Version, ...]] = {}
+        self._changing = threading.Lock()
 
-    def is_ready(self, *, strict: bool) -> bool:
-        serving = (_default(versions).state == "ready" for versions in self._models.values())
-        return self._loaded and (all(serving) if strict else any(serving))
+    def __contains__(self, name: str) -> bool:
+        return name in self._models
 
-    def index(self) -> list[dict[str, Any]]:
-        return [
-            {
-                "name": name,
-                "state": _default(versions).state,
-                "error": _default(versions).error,
-                "versions": [
-                    {"version": item.files.version, "state": item.state, "error": item.error}
-                    for item in versions
-                ],
-            }
-            for name, versions in self._models.items()
-        ]
+    def versions(self, name: str) -> dict[str, Version]:
+        return {version.number: version for version in self._models.get(name, ())}
 
-    def scheduler(self, name: str, version: str | None = None) -> Scheduler:
-        versions = self._models.get(name)
+    def put(self, name: str, versions: Iterable[Version]) -> None:
+        """No versions removes the model. Requests that were let in finish on what they have."""
+        ordered = tuple(sorted(versions, key=lambda version: int(version.number), reverse=True))
+        with self._changing:
+            models = self._models | {name: ordered}
+            self._models = {key: value for key, value in models.items() if value}
+
+    def scheduler(self, name: str, number: str | None = None) -> Scheduler:
+        """Without a number, that of the highest version that serves."""
+        models = self._models
+        versions = models.get(name)
         if versions is None:
-            raise NotFound(unknown("model", name, self._models))
-        if version is None:
-            chosen = _default(versions)
-        else:
-            by_number = {item.files.version: item for item in versions}
-            if version not in by_number:
-                raise NotFound(unknown(f"version of {quoted(name)}", version, by_number))
-            chosen = by_number[version]
-        if chosen.scheduler is None:
-            problem = f"failed to load: {chosen.error}" if chosen.error else "is still loading"
-            raise Unavailable(f"model {quoted(name)} {problem}")
-        return chosen.scheduler
+            raise NotFound(unknown("model", name, models))
+        if number is not None:
+            known = [version.number for version in versions]
+            if number not in known:
+                raise NotFound(unknown(f"version of {quoted(name)}", number, known))
+            versions = (versions[known.index(number)],)
+        for version in versions:
+            if version.scheduler is not None:
+                return version.scheduler
+        failed = all(version.error for version in versions)
+        problem = f"failed to load: {versions[0].error}" if failed else "is still loading"
+        raise Unavailable(f"model {quoted(name)} {problem}")
 
-    def _load(self, name: str, version: _Version) -> None:
-        started, label = time.perf_counter(), f"{name!r} version {version.files.version}"
-        try:
-            blueprint = read_blueprint(version.files, self._overrides)
-            engine = start(blueprint, name, version.files.version, self._device)
-        except NdserveError as error:
-            log.error("%s failed: %s", label, error)
-            version.error = str(error)
-        except Exception as error:
-            # A plug-in's bug, or ours, must not stop the other models.
-            log.exception("%s failed", label)
-            version.error = (
-                f"an unexpected {type(error).__name__}; the server's log has the details"
-            )
-        else:
-            version.scheduler = Scheduler(engine)
-            log.info(
-                "%s is ready on %s (%.2f s)", label, engine.device, time.perf_counter() - started
-            )
-            for note in engine.card.ignored:
-                log.info("%s ignores %s", label, note)
+    def report(self) -> list[ModelReport]:
+        return [_report(name, versions) for name, versions in self._models.items()]
 
 
-def _default(versions: list[_Version]) -> _Version:
-    """The highest version that has not failed, or else the highest."""
-    for version in versions:
-        if version.error is None:
-            return version
-    return versions[0]
+def _report(name: str, versions: tuple[Version, ...]) -> ModelReport:
+    held = [version.scheduler.admission for version in versions if version.scheduler]
+    return ModelReport(
+        name,
+        tuple(version.report() for version in versions),
+        requests=sum(admission.requests for admission in held),
+        bytes=sum(admission.bytes for admission in held),
+    )

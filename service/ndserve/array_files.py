@@ -3,11 +3,13 @@
 import zipfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from tokenize import TokenError
+from typing import IO, Any
 
 import numpy as np
 
 from ndserve.dl4j.arrays import Stream, read_array
+from ndserve.dl4j.zips import open_zip
 from ndserve.errors import InputError, listed
 from ndserve.source import Array
 
@@ -43,16 +45,26 @@ def read_arrays(path: Path) -> dict[str, Array]:
         file.seek(0)
         if head.startswith(b"\0"):
             return {"": read_array(Stream(file, path.stat().st_size, str(path)))}
-        if not head.startswith((b"\x93NUMPY", b"PK")):
-            raise InputError(f"{path} is not a .npy, a .npz or an array saved by Nd4j.write")
-        try:
-            loaded = np.load(file, allow_pickle=False)
-            arrays = {"": loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
-        except (ValueError, EOFError, MemoryError, zipfile.BadZipFile) as error:
-            raise InputError(f"{path} cannot be read as arrays: {error}") from None
-    if not arrays or not all(isinstance(array, np.ndarray) for array in arrays.values()):
-        raise InputError(f"{path} is a zip, but not a .npz of arrays")
+        if head == b"\x93NUMPY":
+            return {"": _read_npy(file, path)}
+    if not head.startswith(b"PK"):
+        raise InputError(f"{path} is not a .npy, a .npz or an array saved by Nd4j.write")
+    arrays = {}
+    with open_zip(path) as archive:
+        names = archive.namelist()
+        if not names or not all(name.endswith(".npy") for name in names):
+            raise InputError(f"{path} is a zip, but not a .npz of arrays")
+        for name in dict.fromkeys(names):
+            with archive.open(name) as entry:
+                arrays[name.removesuffix(".npy")] = _read_npy(entry, path)
     return arrays
+
+
+def _read_npy(file: IO[bytes], path: Path) -> Array:
+    try:
+        return np.lib.format.read_array(file, allow_pickle=False)
+    except (ValueError, MemoryError, TokenError) as error:
+        raise InputError(f"{path} cannot be read as arrays: {str(error)[:200]}") from None
 
 
 def write_arrays(path: Path, arrays: Mapping[str, Any]) -> None:

@@ -1,0 +1,34 @@
+"""A private folder in which a server's processes leave notes for each other."""
+
+import hashlib
+import os
+import threading
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Board:
+    """A note is replaced whole, so it needs no lock and no reader sees half of one."""
+
+    folder: Path
+    workers: int
+
+    def write(self, kind: str, key: str | int, note: bytes) -> None:
+        draft = self.folder / f".{os.getpid()}-{threading.get_ident()}"
+        draft.write_bytes(note)
+        draft.replace(self._path(kind, key))
+
+    def read(self, kind: str, key: str | int) -> bytes:
+        """Empty if there is no such note."""
+        try:
+            return self._path(kind, key).read_bytes()
+        except FileNotFoundError:
+            return b""
+
+    def read_all(self, kind: str) -> list[bytes]:
+        return [path.read_bytes() for path in self.folder.glob(f"{kind}-*")]
+
+    def _path(self, kind: str, key: str | int) -> Path:
+        # A key may be a model's name, which need not make a good file name.
+        return self.folder / f"{kind}-{hashlib.sha256(ascii(key).encode()).hexdigest()[:32]}"

@@ -1,0 +1,1 @@
+"""The process around the app: connections, logs, signals and workers."""

@@ -1,0 +1,141 @@
+"""One process that serves: it builds the app, runs uvicorn, and drains on a signal."""
+
+import asyncio
+import gc
+import logging
+import os
+import socket
+import ssl
+import threading
+import time
+from argparse import Namespace
+from collections.abc import Callable
+from contextlib import suppress
+from typing import NoReturn
+
+import uvicorn
+
+from ndserve.api.access import Access, is_loopback
+from ndserve.api.app import build_app, make_loader
+from ndserve.board import Board
+from ndserve.errors import NdserveError
+from ndserve.limits import Limits
+from ndserve.loading import import_plugins
+from ndserve.runtime.devices import share_cores
+from ndserve.server import logs
+from ndserve.server.connections import IDLE_SECONDS, Connection
+from ndserve.server.traces import exporting_provider
+from ndserve.serving.crew import Crew
+from ndserve.serving.service import Service
+from ndserve.settings import parse_overrides
+
+BACKLOG = 2048
+
+_CHECK_SECONDS = 0.5
+# How long an open connection may still bring a request after SIGTERM.
+_LAME_DUCK_SECONDS = 1.0
+_FLUSH_SECONDS = 1.0
+
+log = logging.getLogger("ndserve")
+
+
+class Worker(uvicorn.Server):
+    """Making one checks every option. With a board, it is one of several."""
+
+    def __init__(
+        self,
+        options: Namespace,
+        limits: Limits,
+        listener: socket.socket,
+        board: Board | None = None,
+        seat: int = 0,
+    ) -> None:
+        on_loopback = is_loopback(listener.getsockname()[0])
+        access = Access(options.api_key, options.admin_key, on_loopback=on_loopback)
+        share_cores(options.workers)
+        import_plugins(options.plugin)
+        settings = parse_overrides(options.set)
+        loader = make_loader(options.paths, options.name, options.device, settings, limits)
+        watch, strict = options.watch_seconds if options.watch else None, options.strict_ready
+        self._service = Connection.service = (
+            Crew(loader, board, seat, watch_seconds=watch, strict_ready=strict)
+            if board
+            else Service(loader, watch_seconds=watch, strict_ready=strict)
+        )
+        self._listener = listener
+        self._checked = time.monotonic()
+        self._flushes: list[Callable[[], object]] = []
+        traces = None
+        if options.otlp_endpoint:
+            traces = exporting_provider(options.otlp_endpoint)
+            self._flushes.append(traces.shutdown)
+        app = build_app(self._service, access, options.cors_origin, options.access_log, traces)
+        config = uvicorn.Config(
+            app,
+            http=Connection,
+            ws="none",
+            lifespan="off",
+            log_config=None,
+            log_level="error",
+            access_log=False,
+            server_header=False,
+            proxy_headers=False,
+            backlog=BACKLOG,
+            timeout_keep_alive=IDLE_SECONDS,
+            ssl_certfile=options.tls_cert,
+            ssl_keyfile=options.tls_key,
+            # OpenSSL would otherwise ask at the terminal.
+            ssl_keyfile_password="-",
+        )
+        try:
+            config.load()
+        except (ssl.SSLError, OSError) as error:
+            raise NdserveError(
+                f"cannot use --tls-cert and --tls-key: {error.strerror}; expected a PEM "
+                "certificate chain and its key, not encrypted"
+            ) from None
+        super().__init__(config)
+
+    def serve_forever(self) -> None:
+        self._flushes.append(logs.write_from_a_thread().stop)
+        # The modules stay for good, and leaving them out keeps each collection short.
+        gc.freeze()
+        self._service.start()
+        if isinstance(self._service, Crew):
+            self._service.accepting.wait()
+        self.run([self._listener])
+
+    async def on_tick(self, counter: int) -> bool:
+        now = time.monotonic()
+        if now - self._checked >= _CHECK_SECONDS:
+            # A pause of our own is not the clients' fault.
+            elapsed, self._checked = min(now - self._checked, 2 * _CHECK_SECONDS), now
+            for connection in list(self.server_state.connections):
+                if isinstance(connection, Connection):
+                    connection.check(elapsed)
+        return await super().on_tick(counter)
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> NoReturn:
+        """The listener closes first, so that a proxy can safely take new requests elsewhere."""
+        self._service.stopping.set()
+        for server in self.servers:
+            server.close()
+        seconds, connections = self._service.limits.drain_seconds, self.server_state.connections
+        log.info("stopping: %d connection(s) have up to %g s", len(connections), seconds)
+        lame_duck = min(_LAME_DUCK_SECONDS, seconds / 2) if connections else 0
+        self.config.timeout_lame_duck = lame_duck  # type: ignore[assignment]
+        self.config.timeout_graceful_shutdown = seconds - lame_duck  # type: ignore[assignment]
+        await super().shutdown(sockets)
+        if self.server_state.tasks:
+            # They have been cancelled, and now tell their callers.
+            await asyncio.wait(self.server_state.tasks, timeout=0.2)
+        flushing = threading.Thread(target=self._flush)
+        flushing.start()
+        flushing.join(_FLUSH_SECONDS)
+        # An ordinary exit would wait for a load or an operator that cannot be interrupted.
+        os._exit(0)
+
+    def _flush(self) -> None:
+        for flush in self._flushes:
+            with suppress(Exception):
+                flush()

@@ -1,0 +1,63 @@
+"""Decides whether a model can take one more request, before any work is spent on it."""
+
+import math
+import time
+
+from ndserve.errors import Overloaded
+from ndserve.limits import Limits, flag_of
+
+# The rest of a deadline is kept for the estimate's error.
+_DEADLINE_SHARE = 0.6
+_MEMORY_SECONDS = 2.0
+
+
+class Admission:
+    """Counts what a model holds, and how fast it gets rid of it. For the event loop only."""
+
+    def __init__(self, limits: Limits) -> None:
+        self.requests = 0
+        self.bytes = 0
+        self._limits = limits
+        # Recent busy time, and the requests answered in it. Both fade as more busy time passes.
+        self._busy_seconds = 0.0
+        self._answered = 0.0
+        self._counted_until = 0.0
+
+    @property
+    def backlog_seconds(self) -> float:
+        """How long the requests now held will take. 0 until one has been answered."""
+        return self.requests * self._busy_seconds / self._answered if self._answered else 0.0
+
+    def enter(self, timeout: float) -> None:
+        if not self.requests:
+            self._counted_until = time.monotonic()
+        elif self.requests >= self._limits.max_queue:
+            raise _overloaded(f"it holds {self.requests} requests ({flag_of('max_queue')})")
+        elif (wait := self.backlog_seconds * (1 + 1 / self.requests)) > timeout * _DEADLINE_SHARE:
+            raise _overloaded(
+                f"an answer would take about {wait:.3g} s, too near the deadline of {timeout:g} s"
+            )
+        self.requests += 1
+
+    def leave(self, *, answered: bool) -> None:
+        now = time.monotonic()
+        elapsed, self._counted_until = now - self._counted_until, now
+        self.requests -= 1
+        self._busy_seconds += elapsed
+        if answered:
+            kept = math.exp(-elapsed / _MEMORY_SECONDS)
+            self._busy_seconds = (self._busy_seconds - elapsed) * kept + elapsed
+            self._answered = self._answered * kept + 1
+
+    def resize(self, held: int, wanted: int) -> None:
+        """Change the bytes of one request from `held` to `wanted`."""
+        limit = self._limits.max_queue_bytes
+        if wanted > held and self.bytes - held + wanted > limit:
+            if wanted > limit:
+                raise self._limits.exceeded("max_queue_bytes", f"the request needs {wanted} bytes")
+            raise _overloaded(f"it holds {self.bytes} bytes ({flag_of('max_queue_bytes')})")
+        self.bytes += wanted - held
+
+
+def _overloaded(why: str) -> Overloaded:
+    return Overloaded(f"the model is overloaded: {why}")

@@ -1,0 +1,65 @@
+"""Turns a version's files into a scheduler that is warm and has passed its sample."""
+
+import logging
+import time
+from dataclasses import dataclass
+
+from ndserve.errors import ModelError, NdserveError
+from ndserve.limits import Limits
+from ndserve.loading import read_blueprint, start
+from ndserve.runtime.devices import choose_device, cuda_problem
+from ndserve.runtime.model import Model
+from ndserve.samples import check_sample
+from ndserve.serving.catalog import Catalog, Snapshot, revision, snapshot
+from ndserve.serving.metrics import Metrics
+from ndserve.serving.repository import Version
+from ndserve.serving.scheduler import Scheduler
+from ndserve.settings import Device, Table
+
+log = logging.getLogger("ndserve")
+
+
+@dataclass(frozen=True)
+class Loader:
+    catalog: Catalog
+    device: Device
+    overrides: Table
+    limits: Limits
+    metrics: Metrics
+
+    def log_device(self) -> None:
+        chosen = choose_device(self.device)
+        why = f" (not CUDA: {cuda_problem()})" if (self.device, chosen) == ("auto", "cpu") else ""
+        log.info("device: %s%s", chosen, why)
+
+    def load(self, name: str, seen: Snapshot) -> Version:
+        """It never raises: a version that fails has an error that is fit for callers."""
+        number, started = seen[0].version, time.perf_counter()
+        label = f"{name!r} version {number}"
+        try:
+            version = Version(number, self._start(name, seen))
+        except (NdserveError, OSError) as error:
+            log.error("%s failed: %s", label, error)
+            version = Version(number, error=self.catalog.without_paths(str(error)))
+        except Exception as error:
+            # A plug-in's bug, or ours, must not stop the other models.
+            log.exception("%s failed", label)
+            problem = f"an unexpected {type(error).__name__}; the server's log has the details"
+            version = Version(number, error=problem)
+        seconds = time.perf_counter() - started
+        self.metrics.count_load(name, version.error is None, seconds)
+        if version.scheduler is not None:
+            engine = version.scheduler.engine
+            log.info("%s is ready on %s (%.2f s)", label, engine.device, seconds)
+            for note in engine.card.ignored:
+                log.info("%s ignores %s", label, note)
+        return version
+
+    def _start(self, name: str, seen: Snapshot) -> Scheduler:
+        files = seen[0]
+        blueprint = read_blueprint(files, self.overrides, self.limits)
+        engine = start(blueprint, name, files.version, self.device, self.limits, revision(files))
+        check_sample(Model(engine), files, blueprint.settings.sample_atol)
+        if snapshot(files) != seen:
+            raise ModelError("its files changed while they were read")
+        return Scheduler(engine, self.metrics)
