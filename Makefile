@@ -4,7 +4,7 @@ INSTALL = $(VENV)/bin/python -m pip install --quiet --constraint constraints.txt
 
 export ORT_DISABLE_TELEMETRY = 1
 
-.PHONY: serve test lint
+.PHONY: serve test fuzz lint
 
 # Serves the example models. Pass flags or your own models as ARGS.
 serve: $(VENV)/.serve
@@ -12,6 +12,10 @@ serve: $(VENV)/.serve
 
 test: $(VENV)/.test
 	$(VENV)/bin/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile $(ARGS)
+
+# Ten minutes for each parser. Pass the names of some, or --seconds, as ARGS.
+fuzz: $(VENV)/.test
+	$(VENV)/bin/python -m tests.fuzz $(ARGS)
 
 lint: $(VENV)/.lint
 	$(VENV)/bin/ruff check .
