@@ -13,6 +13,12 @@ from ndserve.dl4j.zips import open_zip
 from ndserve.errors import InputError, listed
 from ndserve.source import Array
 
+# NumPy evaluates a file's header as a Python literal, and lets through whatever that raises.
+_NPY_ERRORS = (
+    ValueError, TypeError, IndexError, OverflowError, MemoryError, RecursionError, SyntaxError,
+    TokenError,
+)  # fmt: skip
+
 
 def read_named(arguments: Sequence[str], names: Sequence[str], kind: str) -> dict[str, Array]:
     """Arrays given as NAME=FILE, in a .npz under their names, or in the order of `names`."""
@@ -62,8 +68,9 @@ def read_arrays(path: Path) -> dict[str, Array]:
 
 def _read_npy(file: IO[bytes], path: Path) -> Array:
     try:
-        return np.lib.format.read_array(file, allow_pickle=False)
-    except (ValueError, MemoryError, TokenError) as error:
+        with np.errstate(all="ignore"):
+            return np.lib.format.read_array(file, allow_pickle=False)
+    except _NPY_ERRORS as error:
         raise InputError(f"{path} cannot be read as arrays: {str(error)[:200]}") from None
 
 

@@ -29,6 +29,8 @@ class Scaling:
             raise ModelError(f"the {self.kind} statistics hold NaN or infinity")
         if self.low == self.high:
             raise ModelError(f"the target range [{self.low}, {self.high}] is empty")
+        if len(self.shift) != len(self.spread) or min(self.spread, default=0) <= 0:
+            raise ModelError(f"the {self.kind} statistics lack a positive spread for each shift")
 
     @classmethod
     def standardize(cls, mean: ArrayLike, std: ArrayLike) -> Self:
@@ -38,7 +40,8 @@ class Scaling:
     @classmethod
     def min_max(cls, least: ArrayLike, most: ArrayLike, low: float, high: float) -> Self:
         shift, top = _paired(least, most)
-        spread = np.maximum(top - shift, _SMALLEST_SPREAD)
+        with np.errstate(over="ignore", invalid="ignore"):
+            spread = np.maximum(top - shift, _SMALLEST_SPREAD)
         return cls("min-max", _floats(shift), _floats(spread), low, high)
 
     def __str__(self) -> str:
@@ -50,13 +53,17 @@ class Scaling:
 
     def steps(self, spec: TensorSpec, *, revert: bool = False) -> list[tuple[str, Array]]:
         """The ONNX operators, each with its constant, that scale a tensor or undo the scaling."""
-        shift = self._arranged(self.shift, spec)
-        spread = self._arranged(self.spread, spec) / (self.high - self.low)
-        steps = [("Sub", shift), ("Div", spread), ("Add", np.array(self.low))]
+        with np.errstate(over="ignore"):
+            divisor = self._arranged(self.spread, spec) / (self.high - self.low)
+            wide = (self._arranged(self.shift, spec), divisor, np.array(self.low))
+            shift, spread, low = (constant.astype(spec.dtype) for constant in wide)
+        if not (spread.all() and all(np.isfinite(x).all() for x in (shift, spread, low))):
+            raise ModelError(f"the scaling of {spec.name!r} does not fit in {spec.dtype}: {self}")
+        steps = [("Sub", shift), ("Div", spread), ("Add", low)]
         if revert:
             opposite = {"Sub": "Add", "Div": "Mul", "Add": "Sub"}
             steps = [(opposite[op], constant) for op, constant in reversed(steps)]
-        return [(op, constant.astype(spec.dtype)) for op, constant in steps if constant.any()]
+        return [(op, constant) for op, constant in steps if constant.any()]
 
     def _arranged(self, values: tuple[float, ...], spec: TensorSpec) -> Array:
         """Statistics shaped to broadcast against the tensor, whichever form they were fitted on."""
@@ -94,7 +101,9 @@ class Scalings:
 
 
 def _paired(first: ArrayLike, second: ArrayLike) -> tuple[Array, Array]:
-    a, b = (np.asarray(values, np.float64).ravel() for values in (first, second))
+    # Widening a signalling NaN is an invalid operation.
+    with np.errstate(invalid="ignore"):
+        a, b = (np.asarray(values, np.float64).ravel() for values in (first, second))
     if 0 in (a.size, b.size) or (a.size != b.size and 1 not in (a.size, b.size)):
         raise ModelError(f"the statistics do not pair up: {a.size} and {b.size} values")
     a, b = np.broadcast_arrays(a, b)

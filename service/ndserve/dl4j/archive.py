@@ -3,9 +3,7 @@
 import json
 import math
 import zipfile
-import zlib
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,6 +11,7 @@ from ndserve.card import Shape
 from ndserve.dl4j import releases
 from ndserve.dl4j.arrays import Header, Stream, read_float32, read_header
 from ndserve.dl4j.networks import NetworkReader
+from ndserve.dl4j.zips import open_zip
 from ndserve.errors import ModelError, listed, quoted
 from ndserve.graph.builder import Parameter
 from ndserve.graph.shapes import resolve_inputs
@@ -31,8 +30,9 @@ _EXPECTED = (
     "updaterState.bin",
     "updater.bin",
 )
-_LARGEST_CONFIGURATION = 64 << 20
-_LARGEST_NORMALIZER = 256 << 20
+# These two become Python objects, at many times their size. A layer takes 2 KB and 70 values.
+_LARGEST = {CONFIGURATION: 32 << 20, NORMALIZER: 64 << 20}
+_MOST_JSON_VALUES = 2_000_000
 _DTYPE_NAMES = {"FLOAT": "float32", "DOUBLE": "float64", "HALF": "float16"}
 # The JSON is in the saving JVM's charset. Bytes that are not UTF-8 are read as Latin-1.
 _LATIN_1 = {0xDC00 + byte: byte for byte in range(0x80, 0x100)}
@@ -56,22 +56,22 @@ def read_zip(
     *,
     limits: Limits,
 ) -> SavedNetwork:
-    with _opened(path) as archive:
+    with open_zip(path) as archive:
         names = archive.namelist()
         for required in (CONFIGURATION, COEFFICIENTS):
             if required not in names:
                 raise ModelError(
                     f"{path.name} is not a DL4J model: it has no {required}, only {listed(names)}"
                 )
-        raw = _entry(archive, CONFIGURATION, _LARGEST_CONFIGURATION)
+        raw = _entry(archive, CONFIGURATION, limits)
         text = raw.decode("utf-8-sig", "surrogateescape").translate(_LATIN_1)
         entry = archive.getinfo(COEFFICIENTS)
-        if entry.file_size > limits.max_entry_bytes:
-            found_size = f"{COEFFICIENTS} unpacks to {entry.file_size} bytes"
-            raise ModelError(str(limits.exceeded("max_entry_bytes", found_size)))
+        _check_size(COEFFICIENTS, entry.file_size, limits)
         with archive.open(entry) as file:
             stream = Stream(file, entry.file_size, COEFFICIENTS)
             header = read_header(stream) if entry.file_size else None
+            if header:
+                _check_size(f"{COEFFICIENTS}, as float32,", 4 * header.count, limits)
             found = releases.detect(text, header, entry.date_time, conv1d_layout)
             reader = NetworkReader(releases.SavedBy(release) if release else found, conv1d_layout)
             topology = resolve_inputs(reader.read(_parsed(text)), input_shapes)
@@ -80,34 +80,29 @@ def read_zip(
             topology,
             weights,
             _DTYPE_NAMES.get(header.dtype, header.dtype.lower()) if header else None,
-            _entry(archive, NORMALIZER, _LARGEST_NORMALIZER) if NORMALIZER in names else None,
+            _entry(archive, NORMALIZER, limits) if NORMALIZER in names else None,
             (*(f"the zip entry {quoted(n)}" for n in names if n not in _EXPECTED), *reader.ignored),
         )
 
 
-@contextmanager
-def _opened(path: Path) -> Iterator[zipfile.ZipFile]:
-    try:
-        with zipfile.ZipFile(path) as archive:
-            if any(entry.flag_bits & 1 for entry in archive.infolist()):
-                raise ModelError(f"{path.name} is encrypted")
-            yield archive
-    except (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, UnicodeError) as error:
-        problem = (
-            "its index is missing" if "not a zip" in str(error) else str(error) or "it ends early"
-        )
-        raise ModelError(f"{path.name} is a damaged or truncated zip: {problem}") from None
+def _check_size(name: str, size: int, limits: Limits) -> None:
+    found = f"{name} unpacks to {size} bytes"
+    if size > limits.max_entry_bytes:
+        raise ModelError(str(limits.exceeded("max_entry_bytes", found)))
+    if size > _LARGEST.get(name, size):
+        raise ModelError(f"{found}; the limit is {_LARGEST[name]}")
 
 
-def _entry(archive: zipfile.ZipFile, name: str, limit: int) -> bytes:
+def _entry(archive: zipfile.ZipFile, name: str, limits: Limits) -> bytes:
     size = archive.getinfo(name).file_size
-    if size > limit:
-        raise ModelError(f"{name} unpacks to {size} bytes; the limit is {limit}")
+    _check_size(name, size, limits)
     with archive.open(name) as file:
         return file.read(size + 1)
 
 
 def _parsed(text: str) -> object:
+    if sum(map(text.count, ",[{")) > _MOST_JSON_VALUES:
+        raise ModelError(f"{CONFIGURATION} has over {_MOST_JSON_VALUES} values, which is the limit")
     try:
         return json.loads(text)
     except (ValueError, RecursionError) as error:

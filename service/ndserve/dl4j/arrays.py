@@ -101,7 +101,7 @@ def read_float32(
     step = max(1, _BLOCK_BYTES // (4 * row))
     for start in range(0, len(stored), step):
         block = stored[start : start + step]
-        with np.errstate(over="ignore"):
+        with np.errstate(over="ignore", invalid="ignore"):
             block[...] = _elements(stream, dtype, block.size).reshape(block.shape)
     return result
 

@@ -18,6 +18,8 @@ from ndserve.graph.layer import Layer
 from ndserve.layers.activations import LeakyReLU
 
 _NESTED_LAYERS = ("layer", "underlying", "fwd", "bwd", "preprocessor")
+# Every later pass recurses through wrapped layers. DL4J's own go five or six deep.
+_DEEPEST = 16
 
 
 class Converter:
@@ -25,9 +27,14 @@ class Converter:
 
     def __init__(self) -> None:
         self.ignored: dict[str, None] = {}
+        self._depth = 0
 
     def layer(self, entry: Any, variables: Any = None) -> Layer:
+        if self._depth == _DEEPEST:
+            raise ModelError(f"its layers are wrapped in each other over {_DEEPEST} deep")
+        self._depth += 1
         layer = self._component(entry, Layer, variables)
+        self._depth -= 1
         assert isinstance(layer, Layer)
         return layer
 

@@ -56,7 +56,7 @@ _CHANNELS_LAST = {
 }  # fmt: skip
 
 # Fields that serve training, initialisation or cuDNN, or repeat what other fields say.
-_WITHOUT_EFFECT = frozenset(
+WITHOUT_EFFECT = frozenset(
     """
     @class layername variables nin nout
     updater iupdater biasupdater learningrate biaslearningrate learningrateschedule momentum
@@ -125,5 +125,5 @@ class Config(Mapping[str, Any]):
         self._values[key] = value
 
     def unknown_keys(self) -> list[str]:
-        unread = self._spelling.keys() & self._values.keys() - self._read - _WITHOUT_EFFECT
+        unread = self._spelling.keys() & self._values.keys() - self._read - WITHOUT_EFFECT
         return sorted(self._spelling[key] for key in unread)

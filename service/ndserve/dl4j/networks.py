@@ -67,9 +67,13 @@ class NetworkReader:
     def _graph(self, config: Mapping[str, Any]) -> Topology:
         inputs, feeds = config["networkInputs"], config["vertexInputs"]
         vertices, outputs = config["vertices"], config["networkOutputs"]
-        for name in (*outputs, *(source for vertex in vertices for source in feeds[vertex])):
-            if name not in vertices and (name in outputs or name not in inputs):
-                raise ValueError(f"it refers to {quoted(name)}, which is not a layer or an input")
+        for names in (inputs, outputs, *(feeds[vertex] for vertex in vertices)):
+            if not (isinstance(names, list) and all(isinstance(name, str) for name in names)):
+                raise ValueError(f"expected a list of names, got {quoted(names)}")
+        sources = {source for vertex in vertices for source in feeds[vertex]}
+        if strangers := (sources.difference(inputs) | set(outputs)) - vertices.keys():
+            name = quoted(min(strangers))
+            raise ValueError(f"it refers to {name}, which is not a layer or an input")
         computed = topological_order(inputs, {name: feeds[name] for name in vertices})
         order = [name for name in config.get("topologicalOrderStr") or computed if name in vertices]
         done = set(inputs)
@@ -176,5 +180,12 @@ def _reading(what: str) -> Iterator[None]:
         raise ModelError(str(error) if what.endswith(".json") else f"{what}: {error}") from None
     except KeyError as missing:
         raise ModelError(f"{what} lacks the field {missing}") from None
-    except (ValueError, TypeError, AttributeError, IndexError, RecursionError) as error:
+    except (
+        ValueError,
+        TypeError,
+        AttributeError,
+        IndexError,
+        OverflowError,
+        RecursionError,
+    ) as error:
         raise ModelError(f"{what}: {error}") from None

@@ -3,14 +3,17 @@
 import hashlib
 import os
 import tempfile
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import msgspec
-from onnx import ModelProto
+from onnx import ModelProto, TensorProto, numpy_helper
 
-from ndserve.errors import ModelError
+from ndserve.errors import ModelError, quoted
+from ndserve.onnx_files.external import put_inside, read_external_data
 from ndserve.scaling import Scalings
+from ndserve.source import Array
 
 FORMAT_VERSION = 1
 
@@ -56,11 +59,29 @@ def read_record(model: ModelProto) -> Record | None:
         version = msgspec.json.decode(text, type=dict).get("format")
         if version != FORMAT_VERSION:
             raise ModelError(
-                f"the export has format {version}, and this ndserve reads format {FORMAT_VERSION}"
+                f"the export has format {quoted(version)}, "
+                f"and this ndserve reads format {FORMAT_VERSION}"
             )
         return msgspec.json.decode(text, type=Record)
-    except msgspec.DecodeError as error:
+    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
         raise ModelError(f"the export's ndserve metadata is damaged: {error}") from None
+
+
+def read_weights(
+    model: ModelProto, shapes: Mapping[str, tuple[int, ...]], folder: Path
+) -> dict[str, Array]:
+    """An export's weights, which another tool may have moved to files in `folder`."""
+    put_inside(model, read_external_data(model, folder))
+    tensors = {t.name: t for t in model.graph.initializer if t.data_type == TensorProto.FLOAT}
+    weights = {}
+    for name, shape in shapes.items():
+        if name not in tensors or tuple(tensors[name].dims) != shape:
+            raise ModelError(f"the export lacks the float32 weight {quoted(name)} {list(shape)}")
+        try:
+            weights[name] = numpy_helper.to_array(tensors[name])
+        except (ValueError, NotImplementedError) as error:
+            raise ModelError(f"the export's weight {quoted(name)} is damaged: {error}") from None
+    return weights
 
 
 def fingerprint(model: ModelProto) -> str:
