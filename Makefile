@@ -4,7 +4,7 @@ INSTALL = $(VENV)/bin/python -m pip install --quiet --constraint constraints.txt
 
 export ORT_DISABLE_TELEMETRY = 1
 
-.PHONY: serve test fuzz lint
+.PHONY: serve test fuzz lint gpu-check
 
 # Serves the example models. Pass flags or your own models as ARGS.
 serve: $(VENV)/.serve
@@ -23,6 +23,12 @@ lint: $(VENV)/.lint
 	$(VENV)/bin/mypy
 	$(VENV)/bin/lint-imports
 
+# Fails without a working GPU. Pass flags for the benchmark as ARGS.
+gpu-check: $(VENV)/.test,cuda
+	$(VENV)/bin/python -c 'import sys; from ndserve.runtime.devices import cuda_problem; sys.exit(cuda_problem())'
+	NDSERVE_DEVICE=cuda $(VENV)/bin/python -m pytest tests/conformance tests/oracle/test_fixtures.py tests/layers
+	$(VENV)/bin/python -m benchmarks --device cuda --peers $(ARGS)
+
 $(VENV)/bin/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "ndserve needs Python 3.11 or later; pass PYTHON=...")'
 	$(PYTHON) -m venv $(VENV)
@@ -31,6 +37,6 @@ $(VENV)/.serve: pyproject.toml constraints.txt | $(VENV)/bin/python
 	$(INSTALL) .
 	@touch $@
 
-$(VENV)/.test $(VENV)/.lint: $(VENV)/.%: pyproject.toml constraints.txt | $(VENV)/bin/python
+$(VENV)/.test $(VENV)/.test,cuda $(VENV)/.lint: $(VENV)/.%: pyproject.toml constraints.txt | $(VENV)/bin/python
 	$(INSTALL) '.[$*]'
 	@touch $@

@@ -10,7 +10,8 @@ from pathlib import Path
 from benchmarks import report, workloads
 from benchmarks.processes import CLIENT_CORE, SERVER_CORE
 from benchmarks.rounds import finalists, measure
-from benchmarks.servers import OURS, PEERS
+from benchmarks.servers import PEERS
+from benchmarks.servers.ours import Ndserve
 
 
 def main() -> None:
@@ -34,7 +35,7 @@ def _compare(workload: workloads.Workload, options: argparse.Namespace) -> bool:
     print(f"{workload.name}: sweep", file=sys.stderr)
     chosen = [finalists(PEERS[name], workload, options.sweep_seconds) for name in options.peers]
     print(f"{workload.name}: rounds", file=sys.stderr)
-    setups = [OURS, *(setup for peer in chosen for setup in peer)]
+    setups = [Ndserve(options.device), *(setup for peer in chosen for setup in peer)]
     results = measure(setups, workload, options.rounds, options.seconds)
     peers = [[result for result in results if result.setup in peer] for peer in chosen]
     print("", *report.tables(workload, results[0], peers), sep="\n", flush=True)
@@ -46,6 +47,7 @@ def _options() -> argparse.Namespace:
     recipes, peers = list(workloads.RECIPES), list(PEERS)
     parser.add_argument("--workloads", nargs="+", choices=recipes, default=recipes, help="(all)")
     parser.add_argument("--peers", nargs="*", choices=peers, default=peers, help="(all)")
+    parser.add_argument("--device", default="cpu", help="ndserve's; peers stay on the CPU (cpu)")
     parser.add_argument("--rounds", type=_positive, default=5, help="(5)")
     parser.add_argument("--seconds", type=_positive, default=3, help="of a run in a round (3)")
     parser.add_argument("--sweep-seconds", type=_positive, default=1, help="of a sweep's run (1)")

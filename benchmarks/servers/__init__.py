@@ -2,8 +2,7 @@
 
 from collections.abc import Sequence
 
-from benchmarks.servers import mlserver, ours
+from benchmarks.servers import mlserver
 from benchmarks.setups import Setup
 
-OURS: Setup = ours.Ndserve()
 PEERS: dict[str, Sequence[Setup]] = {"mlserver": mlserver.SETUPS}

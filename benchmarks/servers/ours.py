@@ -1,6 +1,7 @@
 """ndserve, untuned."""
 
 import sys
+from dataclasses import dataclass
 from pathlib import Path
 
 import msgspec
@@ -11,18 +12,21 @@ from benchmarks.setups import HOST, Post, Setup
 from benchmarks.workloads import Array, Workload
 
 
+@dataclass(frozen=True)
 class Ndserve(Setup):
+    # Not "auto": the peers run on the CPU, so a machine's GPU must not change the comparison.
+    device: str
+
     @property
     def server(self) -> str:
         return f"ndserve {ndserve.__version__}"
 
     @property
     def setting(self) -> str:
-        return "msgpack, defaults"
+        return "msgpack, defaults" + ("" if self.device == "cpu" else f", on {self.device}")
 
     def prepare(self, workload: Workload, folder: Path, port: int) -> list[str]:
-        # The peers run on the CPU, so a machine with a GPU must not change the comparison.
-        flags = [f"--host={HOST}", f"--port={port}", "--device=cpu"]
+        flags = [f"--host={HOST}", f"--port={port}", f"--device={self.device}"]
         return [sys.executable, "-m", "ndserve", "serve", str(workload.file), *flags]
 
     def request(self, workload: Workload) -> Post:

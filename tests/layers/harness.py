@@ -1,10 +1,15 @@
 """Everything that must hold for every case."""
 
+import os
+
 import numpy as np
 import onnx
 import onnxruntime
 
 import ndserve
+
+# `make gpu-check` sets this.
+DEVICE = os.environ.get("NDSERVE_DEVICE", "cpu")
 
 
 def check(case, folder, *, free):
@@ -15,7 +20,7 @@ def check(case, folder, *, free):
     network.export(path)
     _check_export(onnx.load(path), weights)
     bare = _bare_session(path)
-    model, exported = ndserve.load(network, device="cpu"), ndserve.load(path, device="cpu")
+    model, exported = ndserve.load(network, device=DEVICE), ndserve.load(path, device=DEVICE)
 
     for drawn in [sizes, case.draw_sizes(random, sizes)] if free else [sizes]:
         inputs = case.draw_inputs(random, drawn)
@@ -33,6 +38,7 @@ def check(case, folder, *, free):
             for how, answer in answers.items():
                 for name, got in answer.items():
                     assert_close(got, expected[name], case.tolerance, f"{how}: {name} of {shapes}")
+            assert model.metadata["cpu_layers"] == []
             _check_declared_shapes(model.metadata["outputs"], answers["network"])
 
 

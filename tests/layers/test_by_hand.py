@@ -11,7 +11,7 @@ from ndserve.layers import activations as A
 from tests import reference
 
 from .case import label
-from .harness import assert_close
+from .harness import DEVICE, assert_close
 
 
 def worked(layer, row, expected, mask=None, **weights):
@@ -131,11 +131,11 @@ def test_layer_and_reference_give_the_worked_numbers(layer, row, expected, mask,
     expected = np.array([expected], np.float64)
     by_reference = reference.run_stack([layer], shaped, feeds)["output"]
     np.testing.assert_allclose(by_reference, expected, rtol=1e-12, strict=True)
-    assert_close(ndserve.load(network, device="cpu").predict(feeds)["output"], expected)
+    assert_close(ndserve.load(network, device=DEVICE).predict(feeds)["output"], expected)
 
 
 def test_folded_rows_go_step_by_step_and_are_not_batched():
-    model = ndserve.load(ndserve.Network.stack([L.RnnToFeedForward()], (1, 2)), device="cpu")
+    model = ndserve.load(ndserve.Network.stack([L.RnnToFeedForward()], (1, 2)), device=DEVICE)
     assert model.predict([[[1, 2]], [[10, 20]]])["output"].tolist() == [[1], [10], [2], [20]]
     assert not model.metadata["batching"]
 
@@ -143,4 +143,4 @@ def test_folded_rows_go_step_by_step_and_are_not_batched():
 def test_independent_rows_are_batched():
     network = ndserve.Network.stack([L.Conv1D(2, 2), L.LSTM(3), L.GlobalPooling()], (4, None))
     network.randomize_weights()
-    assert ndserve.load(network, device="cpu").metadata["batching"]
+    assert ndserve.load(network, device=DEVICE).metadata["batching"]

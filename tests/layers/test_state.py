@@ -8,7 +8,7 @@ from ndserve import layers as L
 
 from .case import label, stack
 from .drawing import C, T
-from .harness import assert_close
+from .harness import DEVICE, assert_close
 
 CARRY_STATE = [
     stack(L.SimpleRnn(8), (C, T)),
@@ -39,7 +39,7 @@ def prepared(case, folder):
     network = case.draw_network(random, sizes, free=True)
     network.export(folder / "model.onnx")
     feeds = case.draw_inputs(random, sizes) | case.draw_masks(random, sizes, {"input": (T,)})
-    return ndserve.load(folder / "model.onnx", device="cpu"), feeds, network.get_weights()
+    return ndserve.load(folder / "model.onnx", device=DEVICE), feeds, network.get_weights()
 
 
 def fed_in_pieces(model, pieces):

@@ -19,7 +19,7 @@ from ndserve.settings import check_device
 CUDA = "CUDAExecutionProvider"
 CPU = "CPUExecutionProvider"
 
-_FATAL_ONLY = 4
+_ERRORS_ONLY, _FATAL_ONLY = 3, 4
 _CPU_QUOTA = Path("/sys/fs/cgroup/cpu.max")
 
 _workers = 1
@@ -74,6 +74,8 @@ def cuda_problem(gpu: int = 0) -> str | None:
         ctypes.CDLL("nvcuda.dll" if os.name == "nt" else "libcuda.so.1")
     except OSError:
         return "there is no NVIDIA driver"
+    # Each CUDA session would otherwise warn, outside our log, that its provider is not a plug-in.
+    ort.set_default_logger_severity(_ERRORS_ONLY)
     try:
         # Both calls print their complaints, which would spoil a command's output.
         with contextlib.redirect_stdout(io.StringIO()):

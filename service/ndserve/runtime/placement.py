@@ -19,6 +19,7 @@ class Placement:
         options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
         parsed = onnx.load_from_string(model)
         self._shape_arithmetic: set[str] = set()
+        self._names: set[str] = set()
         self._walk(parsed.graph, set(), set())
         self.model: bytes = parsed.SerializeToString()
 
@@ -30,6 +31,8 @@ class Placement:
             if part.ep_name != CUDA
             for node in part.get_nodes()
             if node.name not in self._shape_arithmetic
+            # onnxruntime adds a Gather of its own when it moves a Transpose past a Shape.
+            and (node.op_type != "Gather" or node.name in self._names)
         ]
 
     def _walk(self, graph: onnx.GraphProto, constants: set[str], sizes: set[str]) -> None:
@@ -39,6 +42,7 @@ class Placement:
             # onnxruntime reports a node by its name, which a file need not give.
             if not node.name and node.output and node.output[0] not in names:
                 node.name = node.output[0]
+            self._names.add(node.name)
             bodies = [item.g for item in node.attribute if item.HasField("g")]
             for body in bodies:
                 self._walk(body, constants, sizes)

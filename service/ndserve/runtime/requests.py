@@ -60,6 +60,7 @@ class RequestMaker:
         self._activations = activations
         self._takes_sequences = any(spec.time_axis for spec in self._specs.values())
         self._loops = signature.loops
+        self._may_fuse = signature.loops and bool(signature.layers)
         self._always_allowed = min(limits.max_rows, limits.max_steps)
 
     def make(
@@ -96,6 +97,9 @@ class RequestMaker:
                 activations=tuple(sorted(set(request.outputs) - set(self._outputs))),
                 stateful=state is not None,
             )
+        if self._may_fuse and not _all_finite(*request.feeds.values(), *(state or {}).values()):
+            # onnxruntime's fused LSTM turns NaN into plausible numbers, and a Scan passes it on.
+            request.variant = request.variant._replace(fused=False)
         return request
 
     def _check_sizes(self, spec: TensorSpec, shape: Shape) -> None:
@@ -165,6 +169,10 @@ def as_numbers(
             f"{what} has dtype {array.dtype} and holds {changed[0]}; expected {dtype} values"
         )
     return cast
+
+
+def _all_finite(*arrays: Array) -> bool:
+    return all(np.isfinite(array).all() for array in arrays)
 
 
 def _as_array(what: str, value: Any) -> Array:

@@ -1,0 +1,31 @@
+"""Engines as the server makes them, with limits."""
+
+import ctypes
+import gc
+from pathlib import Path
+
+from ndserve import Network
+from ndserve.limits import Limits
+from ndserve.loading import open_model, start
+from ndserve.network import blueprint_of
+
+MIB = 1 << 20
+
+
+def engine_of(model, settings=None, *, version="1", revision=None, **limits):
+    if isinstance(model, Network):
+        blueprint = blueprint_of(model, settings or {})
+    else:
+        _, _, blueprint = open_model(model, settings or {})
+    return start(blueprint, "m", version, "cpu", Limits(**limits), revision)
+
+
+def predict(engine, *arguments, **options):
+    return engine.run([engine.request(*arguments, **options)])[0]
+
+
+def resident():
+    """This process's bytes in memory, after what the server does on an unload."""
+    gc.collect()
+    ctypes.CDLL(None).malloc_trim(0)
+    return int(Path("/proc/self/status").read_text().split("VmRSS:")[1].split()[0]) * 1024

@@ -1,0 +1,62 @@
+"""Memory that a request or a model took comes back."""
+
+import itertools
+import platform
+
+import numpy as np
+import pytest
+
+from ndserve import layers as L
+from ndserve.runtime import arena
+from tests.support.graphs import random_stack
+from tests.support.server import wait_until
+
+from .engines import MIB, engine_of, predict, resident
+from .test_limits import grower
+
+pytestmark = pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="needs malloc_trim")
+
+
+def test_a_huge_run_is_not_paid_for_for_good(tmp_path, monkeypatch):
+    monkeypatch.setattr(arena, "_TRIM_SECONDS", 0.05)
+    engine = engine_of(grower(tmp_path))
+    before = resident()
+    # In a variant, which has had no small run to warm it.
+    assert predict(engine, [50 * MIB], ["y", "big"])["big"].nbytes == 200 * MIB
+    wait_until(lambda: resident() < before + 50 * MIB, 20)
+
+
+def test_a_result_that_outlives_a_trim_comes_back_too(tmp_path, monkeypatch):
+    monkeypatch.setattr(arena, "_TRIM_SECONDS", 0.01)
+    engine = engine_of(grower(tmp_path))
+    before = resident()
+    held = predict(engine, [50 * MIB], ["big"])["big"][-5:]
+    trimmer = engine._sessions[engine.request([1], ["big"]).variant]._trimmer
+    wait_until(lambda: not trimmer._pending)
+    assert resident() > before + 150 * MIB
+    assert held.tolist() == [1] * 5
+    del held
+    wait_until(lambda: resident() < before + 50 * MIB, 20)
+
+
+def test_a_dropped_engine_takes_its_arena_with_it(tmp_path, monkeypatch):
+    monkeypatch.setattr(arena, "_TRIM_SECONDS", 3600)
+    engine = engine_of(grower(tmp_path))
+    before = resident()
+    predict(engine, [50 * MIB])
+    assert resident() > before + 150 * MIB
+    del engine
+    assert resident() < before + 50 * MIB
+
+
+def test_cycling_through_outputs_keeps_few_variants():
+    engine = engine_of(random_stack([L.Dense(500) for _ in range(6)], (500,)))
+    names = [f"layer{n}" for n in range(6)]
+    choices = [list(c) for size in (1, 2, 3) for c in itertools.combinations(names, size)]
+    levels = []
+    for part in choices[:10], choices[10:]:
+        for outputs in part:
+            assert list(predict(engine, np.ones((1, 500)), outputs)) == outputs
+        levels.append(resident())
+    # Each of the 31 later variants has up to 6 MB of weights, and more than one copy of them.
+    assert levels[1] < levels[0] + 80 * MIB
