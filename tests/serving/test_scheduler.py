@@ -6,8 +6,8 @@ import pytest
 
 import ndserve
 from ndserve import InputError, Network, layers
-from ndserve.errors import Unavailable
-from ndserve.serving import scheduler as scheduling
+from ndserve.serving.metrics import Metrics
+from ndserve.serving.scheduler import Scheduler
 from tests.support.graphs import random_stack, recurrent_network
 
 
@@ -17,26 +17,28 @@ class Watched:
     def __init__(self, network, seconds_per_row=1e-6, **settings):
         self.model = ndserve.load(network, settings=settings)
         self.engine = self.model._engine
-        self.scheduler = scheduling.Scheduler(self.engine)
+        self.scheduler = Scheduler(self.engine, Metrics())
         self.batches, self.threads, self.now = [], [], 0.0
         self.scheduler._clock = lambda: self.now
         run = self.engine.run
 
-        def recorded(requests):
+        def recorded(requests, stop):
             self.batches.append(len(requests))
             self.threads.append(threading.current_thread())
             self.now += seconds_per_row * sum(request.rows for request in requests)
-            return run(requests)
+            return run(requests, stop)
 
         self.engine.run = recorded
 
-    def together(self, inputs, states=None):
+    def together(self, inputs, states=None, leaving=()):
         """Send requests in one turn of the event loop."""
 
         async def send():
             pairs = zip(inputs, states or [None] * len(inputs), strict=True)
-            answers = [self.scheduler.submit(self.engine.request(x, None, s)) for x, s in pairs]
-            return await asyncio.gather(*answers, return_exceptions=True)
+            jobs = [self.scheduler.submit(self.engine.request(x, None, s)) for x, s in pairs]
+            for index in leaving:
+                jobs[index].answer.cancel()
+            return await asyncio.gather(*(job.answer for job in jobs), return_exceptions=True)
 
         self.batches.clear()
         self.threads.clear()
@@ -48,7 +50,7 @@ DOUBLE = Network.stack([layers.Scale(2.0)], (None,))
 
 def test_waiting_requests_of_one_shape_share_a_run_and_get_their_own_rows():
     watched, random = Watched(DOUBLE), np.random.default_rng(0)
-    inputs = [random.random((random.integers(1, 4), 2 + n % 2), "float32") for n in range(20)]
+    inputs = [random.random((random.integers(1, 4), 2 + n // 10), "float32") for n in range(20)]
     watched.together(inputs)
     for x, answer in zip(inputs, watched.together(inputs), strict=True):
         np.testing.assert_array_equal(answer["output"], 2 * x, strict=True)
@@ -102,6 +104,14 @@ def test_only_runs_known_to_be_short_stay_on_the_event_loop():
     assert [runs_inline(shape) for shape in shapes] == [False, True, False, False]
 
 
-def test_a_full_queue_refuses_at_once():
-    with pytest.raises(Unavailable, match="overloaded"):
-        Watched(DOUBLE).together([[[1.0]]] * (scheduling.MOST_WAITING + 1))
+def test_no_request_overtakes_another_to_join_a_batch():
+    watched, narrow, wide = Watched(DOUBLE), [[1.0]], [[1.0, 2.0]]
+    watched.together([narrow, wide])
+    watched.together([narrow, narrow, wide, narrow])
+    assert watched.batches == [2, 1, 1]
+
+
+def test_a_cancelled_request_is_never_run():
+    watched = Watched(DOUBLE, seconds_per_row=1.0)
+    *_, last = watched.together([[[1.0]], [[2.0]], [[3.0]], [[4.0]]], leaving=(0, 2))
+    assert (watched.batches, last["output"].item()) == ([1, 1], 8)

@@ -23,3 +23,21 @@ def random_stack(stack, input_shape):
 def recurrent_network():
     """[N, 3, T] -> [N, 2, T]."""
     return random_stack([layers.LSTM(4, name="memory"), layers.RnnOutput(2, "tanh")], (3, None))
+
+
+def write_spinner(path):
+    """Counts up to its input, a step at a time, so a caller chooses how long a run takes."""
+    return write_onnx(
+        path,
+        """g (int64[1] steps) => (float[1] count) {
+            zero = Constant<value = float[1] {0}>()
+            yes = Constant<value = bool {1}>()
+            trips = Squeeze(steps)
+            count = Loop(trips, yes, zero) <body = step (int64 i, bool go, float[1] before)
+                    => (bool again, float[1] after) {
+                one = Constant<value = float[1] {1}>()
+                again = Identity(go)
+                after = Add(before, one)
+            }>
+        }""",
+    )

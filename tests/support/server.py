@@ -12,6 +12,7 @@ from pathlib import Path
 import httpx
 import msgpack
 import numpy as np
+from prometheus_client.parser import text_string_to_metric_families
 
 COMMAND = [sys.executable, "-m", "ndserve"]
 MSGPACK = {"content-type": "application/msgpack"}
@@ -28,6 +29,7 @@ def unpack(tensor):
 
 class Server(httpx.Client):
     log: Path
+    process: subprocess.Popen
 
     def send_msgpack(self, path, body, **options):
         return self.post(path, content=msgpack.packb(body), headers=MSGPACK, **options)
@@ -38,13 +40,29 @@ class Server(httpx.Client):
         assert response.status_code == 200, response.text
         return {name: unpack(x) for name, x in msgpack.unpackb(response.content)["outputs"].items()}
 
+    def metric(self, name, **labels):
+        """The sum of the samples that have these labels."""
+        families = text_string_to_metric_families(self.get("/metrics").raise_for_status().text)
+        samples = (x for family in families for x in family.samples if x.name == f"ndserve_{name}")
+        return sum(x.value for x in samples if labels.items() <= x.labels.items())
+
+    def workers(self):
+        """The pid in each seat."""
+        return {
+            int(a): int(b) for a, b in re.findall(r"worker (\d+) has the pid (\d+)", self.logged)
+        }
+
+    @property
+    def logged(self):
+        return self.log.read_text()
+
     def states(self):
         return {model["name"]: model for model in self.get("/models").json()["models"]}
 
     def wait_for_loads(self):
         def loaded():
             versions = [v for model in self.states().values() for v in model["versions"]]
-            return all(version["state"] != "loading" for version in versions)
+            return versions and all(version["state"] != "loading" for version in versions)
 
         wait_until(loaded)
 
@@ -58,20 +76,22 @@ def wait_until(condition, seconds=120):
 
 
 @contextmanager
-def serving(*arguments, env=None, wait=True):
+def serving(*arguments, env=None, wait=True, prefix=(), **client):
+    """`prefix` is a command to run it under, and `client` has options for httpx."""
     with tempfile.TemporaryDirectory() as folder:
         log = Path(folder, "log")
-        command = [*COMMAND, "serve", "--port", "0", *map(str, arguments)]
+        command = [*prefix, *COMMAND, "serve", "--port", "0", *map(str, arguments)]
         with log.open("w") as file:
             process = subprocess.Popen(command, stderr=file, env=os.environ | (env or {}))
 
         def address():
             assert process.poll() is None, log.read_text()
-            return re.search(r"http://127\.0\.0\.1:\d+", log.read_text())
+            return re.search(r"(?<=listening on )https?://127\.0\.0\.1:\d+", log.read_text())
 
         try:
-            with Server(base_url=wait_until(address)[0], timeout=60, trust_env=False) as server:
-                server.log = log
+            url = wait_until(address)[0]
+            with Server(base_url=url, timeout=60, trust_env=False, **client) as server:
+                server.log, server.process = log, process
                 if wait:
                     server.wait_for_loads()
                 yield server

@@ -1,0 +1,64 @@
+import pytest
+
+from ndserve import Limits
+from ndserve.errors import Overloaded, TooLarge
+from ndserve.serving import admission
+from ndserve.serving.admission import Admission
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    class Clock:
+        now = 0.0
+
+        def monotonic(self):
+            return self.now
+
+    monkeypatch.setattr(admission, "time", Clock())
+    return admission.time
+
+
+def room_for(door, timeout):
+    """How many requests get in at one moment."""
+    try:
+        while True:
+            door.enter(timeout)
+    except Overloaded:
+        count = door.requests
+    for _ in range(count):
+        door.leave(answered=False)
+    return count
+
+
+def serve(door, clock, seconds, times):
+    for _ in range(times):
+        door.enter(60)
+        clock.now += seconds
+        door.leave(answered=True)
+
+
+def test_only_as_many_get_in_as_can_keep_their_deadline(clock):
+    door = Admission(Limits(max_queue=500))
+    assert room_for(door, 1) == 500
+    serve(door, clock, 0.11, 10)
+    assert (room_for(door, 1), room_for(door, 10), room_for(door, 0.001)) == (5, 54, 1)
+
+
+def test_idle_time_does_not_count_and_a_slow_spell_is_forgotten(clock):
+    door = Admission(Limits())
+    serve(door, clock, 30, 1)
+    assert room_for(door, 1) == 1
+    clock.now += 1000
+    serve(door, clock, 0.011, 3000)
+    assert room_for(door, 1) == 54
+
+
+def test_bytes_are_overload_unless_they_could_never_fit():
+    door = Admission(Limits(max_queue_bytes=100))
+    door.resize(0, 60)
+    with pytest.raises(Overloaded, match="--max-queue-bytes"):
+        door.resize(0, 41)
+    with pytest.raises(TooLarge, match="needs 101 bytes"):
+        door.resize(60, 101)
+    door.resize(60, 100)
+    assert door.bytes == 100

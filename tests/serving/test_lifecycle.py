@@ -1,0 +1,183 @@
+"""What a look at the disk does. Each look is made by hand, so nothing here depends on time."""
+
+import shutil
+import threading
+import weakref
+from concurrent.futures import wait
+
+import numpy as np
+import onnx
+import pytest
+
+from ndserve import Limits
+from ndserve.api.app import make_loader
+from ndserve.errors import NotFound, Unavailable
+from ndserve.runtime.model import Model
+from ndserve.serving import loader
+from ndserve.serving.lifecycle import Lifecycle
+from tests.support.graphs import write_onnx
+from tests.support.server import wait_until
+from tests.support.zips import write_affine
+
+
+class Watched(Lifecycle):
+    def __init__(self, path, **limits):
+        super().__init__(make_loader(path, None, "cpu", {}, Limits(**limits)), allow_none=True)
+        self.load_all()
+
+    def tick(self, times=2):
+        for _ in range(times):
+            self.look()
+            wait(self._updates.values())
+
+    def answer(self, name="m", version=None):
+        """The version that answers, and the scale of its weights."""
+        engine = self.repository.scheduler(name, version).engine
+        [output] = Model(engine).predict([[1, 0]]).values()
+        return engine.version, output[0, 0] - 10
+
+    def error(self, version="1"):
+        return self.repository.versions("m")[version].error
+
+
+def test_a_change_is_followed_once_it_has_stayed_for_a_look(tmp_path):
+    watched = Watched(write_affine(tmp_path / "m.zip", 1).parent)
+    for scale in (2, 3):
+        write_affine(tmp_path / "m.zip", scale)
+        watched.tick(1)
+        assert watched.answer() == ("1", 1)
+    watched.tick(1)
+    assert watched.answer() == ("1", 3)
+    engine = watched.repository.scheduler("m").engine
+    watched.tick()
+    assert watched.repository.scheduler("m").engine is engine
+
+
+@pytest.mark.parametrize("kept", [0, 3, 100, -10])
+def test_a_half_copied_file_never_displaces_a_working_one(tmp_path, kept):
+    new = write_affine(tmp_path / "new.zip", 5).read_bytes()
+    model = write_affine(tmp_path / "models/m/model.zip", 1)
+    watched = Watched(tmp_path / "models")
+    model.unlink()
+    watched.tick()
+    model.write_bytes(new[:kept])
+    watched.tick()
+    assert watched.answer() == ("1", 1)
+    assert "model.zip" in watched.error() and watched.report()[0].is_stale
+    model.write_bytes(new)
+    watched.tick()
+    assert (watched.answer(), watched.error()) == (("1", 5), None)
+
+
+def test_files_that_change_during_their_load_are_not_served(tmp_path, monkeypatch):
+    watched, start = Watched(write_affine(tmp_path / "m.zip", 1).parent), loader.start
+    write_affine(tmp_path / "m.zip", 2)
+    with monkeypatch.context() as patch:
+        patch.setattr(loader, "start", lambda *a: write_affine(tmp_path / "m.zip", 3) and start(*a))
+        watched.tick()
+    assert watched.answer() == ("1", 1)
+    watched.tick()
+    assert watched.answer() == ("1", 3)
+
+
+def test_versions_come_and_go(tmp_path):
+    write_affine(tmp_path / "m/1/model.zip", 1)
+    watched = Watched(tmp_path)
+    write_affine(tmp_path / "m/10/model.zip", 10)
+    write_affine(tmp_path / "m/11/model.zip", np.nan)
+    watched.tick()
+    assert (watched.answer(), watched.answer(version="1")) == (("10", 10), ("1", 1))
+    with pytest.raises(Unavailable, match="NaN"):
+        watched.answer(version="11")
+    shutil.rmtree(tmp_path / "m/10")
+    watched.tick()
+    assert watched.answer() == ("1", 1)
+    shutil.rmtree(tmp_path / "m")
+    watched.tick()
+    with pytest.raises(NotFound):
+        watched.answer()
+
+
+def test_a_link_is_followed_to_each_release_that_works(tmp_path):
+    def point_at(release):
+        (tmp_path / "next").symlink_to(tmp_path / release)
+        (tmp_path / "next").replace(tmp_path / "current")
+
+    for release, version, scale in ("a", 1, 1), ("b", 1, 2), ("c", 2, np.nan), ("d", 3, 4):
+        write_affine(tmp_path / f"{release}/m/{version}/model.zip", scale)
+    point_at("a")
+    watched = Watched(tmp_path / "current")
+    for release, want in ("b", ("1", 2)), ("c", ("1", 2)), ("gone", ("1", 2)), ("d", ("3", 4)):
+        point_at(release)
+        watched.tick()
+        assert watched.answer() == want
+    assert list(watched.repository.versions("m")) == ["3"]
+
+
+def test_settings_and_external_weights_count_as_the_models_files(tmp_path):
+    def save(scale, folder):
+        text = "g (float[N, 2] x) => (float[N, 2] y) { y = Add(x, w) }"
+        model = onnx.load(write_onnx(folder / "model.onnx", text))
+        weights = np.full(2, 9 + scale, "float32")
+        model.graph.initializer.append(onnx.numpy_helper.from_array(weights, "w"))
+        options = {"save_as_external_data": True, "location": "w.dat", "size_threshold": 0}
+        onnx.save(model, folder / "model.onnx", **options)
+
+    save(1, tmp_path / "m")
+    save(7, tmp_path / "other")
+    watched = Watched(tmp_path / "m")
+    shutil.copy(tmp_path / "other/w.dat", tmp_path / "m")
+    assert watched.answer() == ("1", 1)
+    watched.tick()
+    assert watched.answer() == ("1", 7)
+    (tmp_path / "m/model.toml").write_text("[inputs.x]\nmean = -1\nstd = 1")
+    watched.tick()
+    assert watched.answer() == ("1", 8)
+
+
+def test_the_sample_is_checked_at_each_load(tmp_path):
+    folder = write_affine(tmp_path / "m/model.zip", 2).parent
+    np.save(folder / "sample_input.npy", [[1.0, 2.0]])
+    np.save(folder / "sample_output.npy", [[12.0, 24.0]])
+    watched = Watched(tmp_path)
+    write_affine(folder / "model.zip", 2.01)
+    watched.tick()
+    assert watched.answer() == ("1", 2)
+    assert "on cpu: MISMATCH" in watched.error() and "should be 24" in watched.error()
+    (folder / "model.toml").write_text("sample_atol = 0.03")
+    watched.tick()
+    assert watched.answer() == ("1", pytest.approx(2.01, abs=1e-5))
+    (folder / "sample_input.npy").write_text("1, 2")
+    watched.tick()
+    assert "the sample does not run" in watched.error() and str(tmp_path) not in watched.error()
+
+
+def test_an_unloaded_model_stays_so_until_it_is_loaded_and_is_let_go(tmp_path):
+    watched = Watched(write_affine(tmp_path / "m.zip", 1).parent)
+    engine = weakref.ref(watched.repository.scheduler("m").engine)
+    assert watched.obey("m", "unload") is None
+    wait_until(lambda: engine() is None)
+    write_affine(tmp_path / "m.zip", 2)
+    watched.tick()
+    assert "m" not in watched.repository
+    assert watched.obey("m", "load") is None
+    assert watched.answer() == ("1", 2)
+
+
+def test_loads_run_few_at_a_time(tmp_path, monkeypatch):
+    together, counts, running = threading.Barrier(2), [], set()
+    read = loader.read_blueprint
+
+    def counted(files, *rest):
+        running.add(files)
+        together.wait(60)
+        counts.append(len(running))
+        blueprint = read(files, *rest)
+        running.remove(files)
+        return blueprint
+
+    monkeypatch.setattr(loader, "read_blueprint", counted)
+    for number in range(6):
+        write_affine(tmp_path / f"{number}.zip")
+    Watched(tmp_path, max_loads=2)
+    assert (len(counts), max(counts)) == (6, 2)
