@@ -4,7 +4,7 @@ INSTALL = $(VENV)/bin/python -m pip install --quiet --constraint constraints.txt
 
 export ORT_DISABLE_TELEMETRY = 1
 
-.PHONY: serve test fuzz lint gpu-check
+.PHONY: serve test reliability fuzz lint gpu-check
 
 # Serves the example models. Pass flags or your own models as ARGS.
 serve: $(VENV)/.serve
@@ -12,6 +12,10 @@ serve: $(VENV)/.serve
 
 test: $(VENV)/.test
 	$(VENV)/bin/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile $(ARGS)
+
+# The long forms, on a machine that does nothing else.
+reliability: $(VENV)/.test
+	$(VENV)/bin/python -m pytest --long --capture=no --verbose tests/reliability $(ARGS)
 
 # Ten minutes for each parser. Pass the names of some, or --seconds, as ARGS.
 fuzz: $(VENV)/.test

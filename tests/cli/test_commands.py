@@ -1,4 +1,5 @@
 import json
+import logging
 import socket
 import subprocess
 
@@ -17,6 +18,8 @@ from tests.support.zips import dense, nd4j, normalizer, stack, write_affine, wri
 def ndserve(tmp_path, monkeypatch, capsys):
     """Runs a command line in a folder that holds net.zip and x.npy; gives its exit and its text."""
     monkeypatch.chdir(tmp_path)
+    # `serve` would leave a handler behind, on a stream that is closed with this test.
+    monkeypatch.setattr(logging.root, "handlers", [])
     write_affine(tmp_path / "net.zip", normalizer=normalizer("STANDARDIZE", b"\0", [1, 2], [2, 4]))
     np.save("x.npy", [[5, 6]])
 

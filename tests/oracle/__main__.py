@@ -1,4 +1,4 @@
-"""The oracle's commands: record, compare and fixtures."""
+"""The oracle's commands: record, compare, fixtures and table."""
 
 from __future__ import annotations
 
@@ -62,6 +62,12 @@ def _fixtures(arguments: argparse.Namespace) -> None:
         print(f"{release}: {count} cases, {fixtures.archive_of(release).stat().st_size} bytes")
 
 
+def _table(_: argparse.Namespace) -> None:
+    from . import supported
+
+    supported.PAGE.write_text(supported.page())
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m tests.oracle", description=__doc__)
     commands = parser.add_subparsers(required=True)
@@ -81,6 +87,8 @@ def main() -> None:
     packer = commands.add_parser("fixtures", help="regenerate the committed cases")
     packer.add_argument("--release", choices=RELEASES, action="append", help="by default, all")
     packer.set_defaults(run=_fixtures)
+
+    commands.add_parser("table", help="write docs/supported.md").set_defaults(run=_table)
 
     arguments = parser.parse_args()
     arguments.run(arguments)

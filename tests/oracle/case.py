@@ -31,6 +31,8 @@ class Description:
     time_axes: dict[str, int] = field(default_factory=dict)
     #: Whether gradients were taken in training mode, as DL4J's batch normalization requires.
     batch_statistics: bool = False
+    #: Where DL4J hands a layer a mask of the wrong size. The masks may then be refused.
+    misfit_mask: str | None = None
     #: DL4J's message for each stage that it could not do.
     rejected: dict[str, str] = field(default_factory=dict)
 

@@ -35,6 +35,7 @@ class Verdict:
     outcome: Outcome = Outcome.AGREED
     problems: list[str] = field(default_factory=list)
     needed_release: bool = False
+    refused_misfit_mask: bool = False
 
     @property
     def failed(self) -> bool:
@@ -54,7 +55,7 @@ def judge(case: Case) -> Verdict:
         model = _load(case, verdict)
         for stage, check in _CHECKS.items():
             # Only the first: every layer after a wrong one is wrong too.
-            if problem := next(check(model, case), None):
+            if problem := _first_problem(check(model, case), stage, case, verdict):
                 verdict.problems.append(f"{stage}: {problem}")
                 verdict.outcome = Outcome.DIFFERED
     except Exception as error:  # A crash of ours must fail this case only.
@@ -63,12 +64,24 @@ def judge(case: Case) -> Verdict:
     return verdict
 
 
+def _first_problem(problems: Iterator[str], stage: str, case: Case, verdict: Verdict) -> str | None:
+    try:
+        return next(problems, None)
+    except ndserve.InputError as refusal:
+        if stage != "masked" or not case.description.misfit_mask or "mask" not in str(refusal):
+            raise
+    verdict.refused_misfit_mask = True
+    return None
+
+
 def table(verdicts: Iterable[Verdict]) -> str:
     counts: collections.Counter[tuple[str, str]] = collections.Counter()
     for verdict in verdicts:
         counts[verdict.release, verdict.outcome.value] += 1
         counts[verdict.release, "needed the release named"] += verdict.needed_release
-    columns = [*(outcome.value for outcome in Outcome), "needed the release named"]
+        counts[verdict.release, "misfit mask refused"] += verdict.refused_misfit_mask
+    columns = [outcome.value for outcome in Outcome]
+    columns += ["needed the release named", "misfit mask refused"]
     rows = [["release", *columns], ["---"] * (1 + len(columns))]
     for release in RELEASES:
         if any(counts[release, column] for column in columns):

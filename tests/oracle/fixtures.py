@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import json
 import tarfile
 import tempfile
 import zipfile
@@ -23,6 +24,13 @@ def archive_of(release: str) -> Path:
 def case_names(release: str) -> list[str]:
     with tarfile.open(archive_of(release)) as archive:
         return sorted({name.split("/")[0] for name in archive.getnames()})
+
+
+def agreeing_classes(release: str) -> set[str]:
+    """The classes in a release's cases, every one of which test_fixtures.py requires to agree."""
+    with tarfile.open(archive_of(release)) as archive:
+        files = (archive.extractfile(item) for item in archive if item.name.endswith(".json"))
+        return {name for file in files if file for name in json.load(file)["classes"]}
 
 
 def unpack(release: str, destination: Path) -> None:

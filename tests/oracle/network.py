@@ -14,6 +14,7 @@ from .jvm import OLDEST, JavaObject, Jvm
 from .recipe import static
 
 Arrays = dict[str, np.ndarray]
+Shape = list[int]
 
 
 def saved_configuration(path: Path) -> str:
@@ -76,6 +77,16 @@ class Network(abc.ABC):
     @abc.abstractmethod
     def gradients(self, inputs: Arrays, epsilons: Arrays, *, train: bool) -> Arrays: ...
 
+    def masked_inputs(self, inputs: Arrays, masks: Arrays) -> list[tuple[str, Shape, Shape]]:
+        """Each layer that is given a mask, with the shapes of its input and of that mask."""
+        self._run_keeping_inputs(inputs, masks)
+        layers = self.java.getLayers()
+        found = [(x.getClass().getSimpleName(), x.input(), x.getMaskArray()) for x in layers]
+        return [(name, x.shape(), mask.shape()) for name, x, mask in found if x and mask]
+
+    @abc.abstractmethod
+    def _run_keeping_inputs(self, inputs: Arrays, masks: Arrays) -> None: ...
+
     def _fetch(self, names: list[str], arrays: list[JavaObject]) -> Arrays:
         return {name: self.jvm.to_numpy(a) for name, a in zip(names, arrays, strict=True)}
 
@@ -128,6 +139,11 @@ class Stack(Network):
         of_input = pair.getSecond()
         return found if of_input is None else found | {"input": self.jvm.to_numpy(of_input)}
 
+    def _run_keeping_inputs(self, inputs: Arrays, masks: Arrays) -> None:
+        self.java.setInput(inputs["input"])
+        self.java.setLayerMaskArrays(masks["input"], None)
+        self.java.feedForward(*[False] * (1 if self.is_legacy else 2))
+
 
 class Graph(Network):
     def __init__(self, java: JavaObject) -> None:
@@ -152,11 +168,17 @@ class Graph(Network):
         return self._fetch(self.outputs, arrays)
 
     def feed_forward(self, inputs: Arrays, masks: Arrays, *, train: bool = False) -> Arrays:
+        arrays = self.java_activations(inputs, masks, train=train)
+        return self._fetch(self.layers, [arrays[name] for name in self.layers])
+
+    def java_activations(
+        self, inputs: Arrays, masks: Arrays, *, train: bool = False
+    ) -> dict[str, JavaObject]:
         self.java.setInputs(self._ordered(inputs))
         self._set_masks(masks)
         arrays = self.java.feedForward(train, False, True)
         self.java.clearLayerMaskArrays()
-        return self._fetch(self.layers, [arrays[name] for name in self.layers])
+        return arrays
 
     def activation(self, layer: str, inputs: Arrays, masks: Arrays) -> np.ndarray:
         (array,) = self.java.output([layer], False, self._ordered(inputs), self._ordered(masks))
@@ -174,6 +196,11 @@ class Graph(Network):
             if (of_input := self.java.getVertex(name).getEpsilon()) is not None:
                 found[name] = self.jvm.to_numpy(of_input)
         return found
+
+    def _run_keeping_inputs(self, inputs: Arrays, masks: Arrays) -> None:
+        self.java.setInputs(self._ordered(inputs))
+        self._set_masks(masks)
+        self.java.feedForward(self._ordered(inputs), *[False] * (1 if self.is_legacy else 2))
 
     def _ordered(self, arrays: Arrays) -> list[Any] | None:
         return [arrays.get(name) for name in self.inputs] if arrays else None

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from . import parameters, scaling
+from . import faults, parameters, scaling
 from .case import YOLO_IOU, YOLO_THRESHOLD, Case, Description
 from .jvm import OLDEST, Jvm, Missing, Rejected
 from .network import Arrays, Network, reload, saved_configuration
@@ -81,6 +81,7 @@ class _Recording:
             return
         if self.spec.masks and self._stage("masked", lambda: self._outputs("masked_")):
             self._stage("masked_activations", lambda: self._activations("masked_"))
+            self._stage("mask_sizes", self._mask_sizes)
         if not self._stage("output", self._outputs):
             return
         self._stage("activations", self._activations)
@@ -145,6 +146,9 @@ class _Recording:
         _require_same(network.output(inputs, masks), outputs, "two calls of output() disagree")
         reverted = scale.revert(outputs)
         if not self.spec.large:
+            saved = saved_configuration(self.case.model)
+            faults.require_sound_vertices(network, saved, inputs)
+            faults.require_reversible_masks(saved, masks)
             self._confirm_with_workspaces(inputs, masks, outputs)
         self.case.add(f"{prefix}output", reverted)
 
@@ -171,6 +175,11 @@ class _Recording:
             if name not in network.outputs and array.size <= _LARGEST_ACTIVATION
         }
         self.case.add(f"{prefix}activation", kept)
+
+    def _mask_sizes(self) -> None:
+        self.description.misfit_mask = faults.layer_with_a_misfit_mask(
+            self._reload(), saved_configuration(self.case.model), self.spec.inputs, self.spec.masks
+        )
 
     def _steps(self) -> None:
         network, scale, axes = self._reload(), self._scaling(), self.spec.time_axes

@@ -40,7 +40,8 @@ def element_wise_multiplication(layer, w, x, mask):
 
 @rule("AutoEncoder", "RBM")
 def auto_encoder(layer, w, x, mask):
-    return activate(layer.activation, x @ w["W"] + w["b"]), mask
+    y = activate(layer.activation, x @ w["W"] + w["b"])
+    return activate(layer.activation, y @ w["W"].T + w["vb"]) if layer.reconstruct else y, mask
 
 
 @rule("VariationalAutoencoder")

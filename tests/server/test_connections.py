@@ -11,7 +11,7 @@ from ndserve import Network, layers
 from tests.support import raw
 from tests.support.graphs import write_spinner
 from tests.support.raw import FOR_EVER, spin
-from tests.support.server import serving, wait_until
+from tests.support.server import CAPPED, serving, wait_until
 from tests.support.zips import write_affine
 
 X = {"dtype": "float32", "shape": [1, 2], "data": [1, 2]}
@@ -24,7 +24,7 @@ def server(tmp_path_factory):
     folder = write_affine(tmp_path_factory.mktemp("connections") / "affine.zip").parent
     write_spinner(folder / "spinner.onnx")
     Network.stack([layers.RepeatVector(4_000_000)], (2,)).export(folder / "wide.onnx")
-    with serving(folder, "--client-seconds", 1, "--max-connections", 20) as server:
+    with serving(folder, "--client-seconds", 1, "--max-connections", 20, prefix=CAPPED) as server:
         yield server
         assert "Traceback" not in server.logged
 

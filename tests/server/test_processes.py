@@ -10,7 +10,7 @@ import pytest
 from tests.support import raw
 from tests.support.graphs import write_spinner
 from tests.support.raw import FOR_EVER, spin
-from tests.support.server import COMMAND, serving, wait_until
+from tests.support.server import CAPPED, COMMAND, serving, wait_until
 from tests.support.zips import write_affine
 
 X = {"dtype": "float32", "shape": [1, 2], "data": [1, 0]}
@@ -48,7 +48,8 @@ def test_sigterm_finishes_what_can_be_finished_in_time(tmp_path, workers):
     write_affine(write_spinner(tmp_path / "spinner.onnx").with_name("affine.zip"))
     request = raw.post("/models/affine/predict", X)
     with ExitStack() as stack:
-        server = stack.enter_context(serving(tmp_path, "--drain-seconds", 4, "--workers", workers))
+        flags = "--drain-seconds", 4, "--workers", workers
+        server = stack.enter_context(serving(tmp_path, *flags, prefix=CAPPED))
         endless, uploading = (stack.enter_context(raw.connect(server)) for _ in range(2))
         endless.sendall(spin(FOR_EVER))
         uploading.sendall(request[:-5])

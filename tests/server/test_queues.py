@@ -5,7 +5,7 @@ import pytest
 from tests.support import raw
 from tests.support.graphs import write_spinner
 from tests.support.raw import FOR_EVER, spin
-from tests.support.server import serving, wait_until
+from tests.support.server import CAPPED, serving, wait_until
 from tests.support.zips import write_affine
 
 
@@ -14,7 +14,7 @@ def running(tmp_path_factory):
     folder = write_spinner(tmp_path_factory.mktemp("queues") / "spinner.onnx").parent
     write_affine(folder / "affine.zip")
     flags = "--max-queue 3 --max-queue-bytes 100k --deadline-seconds 600".split()
-    with serving(folder, *flags) as server:
+    with serving(folder, *flags, prefix=CAPPED) as server:
         yield server
 
 

@@ -22,7 +22,7 @@ class Watched:
         self.scheduler._clock = lambda: self.now
         run = self.engine.run
 
-        def recorded(requests, stop):
+        def recorded(requests, stop=None):
             self.batches.append(len(requests))
             self.threads.append(threading.current_thread())
             self.now += seconds_per_row * sum(request.rows for request in requests)

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -15,6 +16,8 @@ import numpy as np
 from prometheus_client.parser import text_string_to_metric_families
 
 COMMAND = [sys.executable, "-m", "ndserve"]
+# Ends a server that takes more than 1.5 GB of memory or two minutes of processor time.
+CAPPED = ["prlimit", "--data=1500000000", "--cpu=120"] if shutil.which("prlimit") else []
 MSGPACK = {"content-type": "application/msgpack"}
 
 

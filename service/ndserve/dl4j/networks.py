@@ -90,6 +90,10 @@ class NetworkReader:
                 if kind.rpartition(".")[2] == "LayerVertex":
                     follows = bool(nodes) and nodes[-1].name in feeds[name]
                     layer = self._layer(vertex["layerConf"], vertex.get("preProcessor"), follows)
+                    # Its graphs called another method of the layer than its stacks did.
+                    old = self._saved_by.release < Release.BETA2
+                    if old and type(self._previous) is layers.AutoEncoder:
+                        self._previous.reconstruct = True
                 else:
                     layer, self._previous = self._converter.layer(vertices[name]), None
             nodes.append(Node(name, layer, tuple(feeds[name])))
@@ -115,6 +119,11 @@ class NetworkReader:
                     self._settle_release(inner)
         if isinstance(layer, layers.LocallyConnected2D):
             self._saved_by.settle("the order of LocallyConnected2D's positions", "dl4j_release")
+        if isinstance(layer, layers.Capsules) and self._saved_by.may_be_later:
+            raise ModelError(
+                "capsule routing changed in DL4J 1.0.0-beta7, and this file does not show which "
+                'release saved it. Set dl4j_release = "beta6", "beta7" or "M1" in model.toml'
+            )
         if isinstance(layer, layers.Conv1D):
             sizes = (layer.kernel_size, layer.n_in, layer.n_out)
             if self._conv1d_layout is None and sum(size != 1 for size in sizes) > 1:

@@ -9,6 +9,8 @@ from ndserve.release import Release
 
 _SINCE_ALPHA = re.compile(r'"constraints"\s*:|"org\.deeplearning4j\.nn\.conf\.layers\.')
 _SINCE_BETA7 = re.compile(r'"(timeDistributedFormat|rnnDataFormat|cnn2dDataFormat|format)"\s*:')
+# Each of these has had one of those fields since beta7.
+_SHOWS_BETA7 = re.compile(r'\.(Convolution\w*|Dense|Output|Loss|Subsampling\w*)Layer"')
 _SINCE_M1 = re.compile(r'"(rnnDataFormat|cnn2dDataFormat)"\s*:\s*null|"mergeAxis"\s*:')
 _BEFORE_M1 = re.compile(r'"initializedHelper"\s*:|\.MergeVertex"\s*}')
 # An earlier date was made up by a tool that repacked the zip; a later one proves nothing.
@@ -20,6 +22,8 @@ class SavedBy:
     release: Release
     # False where the file could be from 1.0.0-beta7, or from M1 and later.
     certain: bool = True
+    # True where it looks older than beta7, but has no layer that would show a later release.
+    may_be_later: bool = False
 
     def settle(self, difference: str, setting: str) -> Release:
         """The release, for a network whose numbers depend on it."""
@@ -43,7 +47,7 @@ def detect(
             return SavedBy(Release.BETA7)
         return SavedBy(max(hint or Release.M1, Release.BETA7), certain=hint is not None)
     if header is None or header.mode == "MIXED_DATA_TYPES":
-        return SavedBy(Release.BETA4)
+        return SavedBy(Release.BETA4, may_be_later=not _SHOWS_BETA7.search(text))
     if header.mode == "LONG_SHAPE":
         return SavedBy(Release.BETA2)
     return SavedBy(Release.ALPHA if _SINCE_ALPHA.search(text) else Release.V0)

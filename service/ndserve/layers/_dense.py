@@ -93,16 +93,22 @@ class ElementWiseMultiplication(Layer, dl4j="ElementWiseMultiplicationLayer"):
 
 
 class AutoEncoder(Layer, dl4j="AutoEncoder"):
-    """The code, activation(x W + b), and not a reconstruction."""
+    """The code, y = activation(x W + b), or with `reconstruct`, activation(y W^T + vb)."""
 
     n_out: Count
     activation: Activation | str = "sigmoid"
     n_in: Count | None = None
+    reconstruct: bool = False
 
     def emit(self, g: Builder, x: Tensor) -> Tensor:
         require_rows(g, x)
-        z = affine(g, x, self.n_in, self.n_out)
-        g.parameter("vb", g.size_of(x, 1, self.n_in), used=False)
+        n_in = g.size_of(x, 1, self.n_in)
+        weights = g.parameter("W", n_in, self.n_out, order="F")
+        z = x.apply("Gemm", weights, g.parameter("b", self.n_out), shape=(x.shape[0], self.n_out))
+        code, bias = activate(self.activation, z), g.parameter("vb", n_in, used=self.reconstruct)
+        if not self.reconstruct:
+            return code
+        z = code.apply("Gemm", weights, bias, transB=1, shape=(x.shape[0], n_in))
         return activate(self.activation, z)
 
 

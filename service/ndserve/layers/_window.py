@@ -7,6 +7,7 @@ from typing import Any, Literal
 from ndserve.graph.builder import Builder
 from ndserve.graph.sizes import Dim, Dims, at_least, equal, maximum
 from ndserve.graph.tensor import Tensor
+from ndserve.release import Release
 from ndserve.layers._layout import per_axis
 
 Mode = Literal["truncate", "strict", "same", "causal"]
@@ -124,8 +125,9 @@ class Window:
 
     def reduce_mask(self, g: Builder, mask: Tensor | None) -> Tensor | None:
         """A cell of the result is unmasked if any cell under its window is."""
-        if mask is None:
-            return None
+        # Before beta2, DL4J passed a mask on as it was.
+        if mask is None or (g.dl4j and g.dl4j < Release.BETA2):
+            return mask
         rank = {1: 2, 2: 4}.get(len(self.kernel))
         g.require(rank is not None, "is a 3D layer, and those take no mask")
         g.require(mask.rank == rank, f"needs a mask of rank {rank}, got shape {{}}", mask.shape)

@@ -20,6 +20,7 @@ CASES = [
     stack(L.CenterLossOutput(8, "softmax"), (C,), ROW_MASK),
     stack(L.ElementWiseMultiplication("sigmoid"), (C,), ROW_MASK),
     stack(L.AutoEncoder(8), (C,), ROW_MASK),
+    stack(L.AutoEncoder(8, reconstruct=True), (C,), ROW_MASK),
     stack(L.RBM(8), (C,)),
     stack(L.VariationalAutoencoder(3, (8,)), (C,)),
     stack(L.VariationalAutoencoder(3, (9, 8), "tanh", "softsign", decoder_sizes=(5, 4)), (C,)),

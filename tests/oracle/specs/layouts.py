@@ -46,6 +46,8 @@ def unfolded(d: Draft, x: Tensor) -> Tensor:
         unfold = new("FeedForwardToRnnPreProcessor", *result.layout_arguments)
     else:
         require(not x.channels_last)
+        # DL4J would take each pixel of an image's mask for a step.
+        require(all(source.mask is None or source.mask.ndim == 2 for source in d.inputs))
         unfold = new("CnnToRnnPreProcessor", *x.extent, x.channels, *result.layout_arguments)
     changes = {"extent": result.extent, "channels_last": result.channels_last}
     return d.convert(x, unfold, channels=x.size, folded_steps=0, **changes)

@@ -107,6 +107,8 @@ def l2_distance(d: Draft, x: Tensor) -> Tensor:
 def reshape_vertex(d: Draft, x: Tensor) -> Tensor:
     require(not x.folded_steps)
     channels, extent = d.pick([(x.size, ()), (x.extent[-1], (*x.extent[:-1], x.channels))])
+    # The steps change places with the channels, and a mask cannot follow them.
+    require(len(extent) != SEQUENCE or all(source.mask is None for source in d.inputs))
     shape = [d.pick([x.batch, -1]), channels, *extent]
     arguments = d.pick([(shape,), ("c", shape, None), ("f", shape, None)])
     vertex = new("ReshapeVertex", *arguments)

@@ -1,0 +1,7 @@
+import pytest
+
+
+@pytest.fixture
+def long(request):
+    """Whether to run the form whose figures are in docs/reliability.md."""
+    return request.config.getoption("--long")

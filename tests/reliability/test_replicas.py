@@ -1,0 +1,74 @@
+"""Two replicas behind deploy/nginx.conf are restarted in turn, while sequences run across them."""
+
+import re
+import subprocess
+from contextlib import ExitStack, contextmanager
+
+import httpx
+
+from ndserve import Network, layers
+from tests.deploy.support import DEPLOY, free_ports, tool
+from tests.reliability.load import traffic
+from tests.support import raw
+from tests.support.server import serving, wait_until
+
+CALLERS = 16
+
+
+@contextmanager
+def nginx(folder, ports):
+    config = (DEPLOY / "nginx.conf").read_text()
+    config = re.sub(r":808([012])\b", lambda found: f":{ports[int(found[1])]}", config)
+    kinds = "client_body proxy fastcgi uwsgi scgi".split()
+    scratch = "".join(f"{kind}_temp_path {folder}/{kind};" for kind in kinds)
+    (folder / "nginx.conf").write_text(config.replace("http {", f"http {{ {scratch}"))
+    settings = f"daemon off; master_process off; pid {folder}/pid;"
+    command = [tool("nginx"), "-e", folder / "log", "-c", folder / "nginx.conf", "-g", settings]
+    with subprocess.Popen(command) as process:
+        try:
+            wait_until(lambda: process.poll() is not None or (folder / "pid").exists())
+            assert process.poll() is None, (folder / "log").read_text()
+            yield
+        finally:
+            process.terminate()
+
+
+def test_no_request_fails_and_sequences_carry_on(tmp_path, long):
+    summing = Network.stack([layers.SimpleRnn(1, activation="identity", name="sum")], (1, None))
+    summing.set_weights({"sum/W": [[1]], "sum/RW": [[1]], "sum/b": [0]})
+    summing.export(tmp_path / "summing.onnx")
+    states, steps = [{} for _ in range(CALLERS)], [0] * CALLERS
+
+    async def step(connection, caller):
+        x = {"dtype": "float32", "shape": [1, 1], "data": [caller + 1]}
+        body = {"inputs": {"input": x}, "state": states[caller]}
+        answer = await connection.ask(raw.post("/models/summing/predict", body))
+        assert answer.status == 200, answer
+        states[caller], steps[caller] = answer.json()["state"], steps[caller] + 1
+        assert answer.json()["outputs"]["output"]["data"] == [[steps[caller] * (caller + 1)]]
+
+    front, *ports = free_ports(3)
+    restarts = 20 if long else 2
+    with ExitStack() as first, ExitStack() as second, nginx(tmp_path, [front, *ports]):
+
+        def start(seat):
+            replica = serving(tmp_path / "summing.onnx", "--port", ports[seat])
+            return (first, second)[seat].enter_context(replica)
+
+        replicas = [start(0), start(1)]
+        admin = f"http://127.0.0.1:{front}/v2/repository/index"
+        assert httpx.post(admin, trust_env=False).status_code == 403
+        with traffic(front, CALLERS, step) as running:
+
+            def both_answer():
+                counts = (x.metric("requests_total", route="predict", code="200") for x in replicas)
+                return running.done() or min(counts) > 200
+
+            for turn in range(restarts):
+                wait_until(both_answer)
+                (first, second)[turn % 2].close()
+                assert replicas[turn % 2].process.returncode == 0
+                replicas[turn % 2] = start(turn % 2)
+            wait_until(both_answer)
+    assert min(steps) > restarts
+    print(f"{restarts} restarts, {CALLERS} sequences, {sum(steps):,} steps")
