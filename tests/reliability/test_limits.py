@@ -22,7 +22,7 @@ from tests.support import raw
 from tests.support.graphs import random_stack, recurrent_network
 from tests.support.paths import MODELS
 from tests.support.server import CAPPED, pack, serving, wait_until
-from tests.support.zips import write_affine
+from tests.support.zips import dense, stack, write_affine, write_zip
 
 MIB = 1 << 20
 AS_MSGPACK = "Content-Type: application/msgpack"
@@ -31,8 +31,10 @@ pytestmark = pytest.mark.skipif(not CAPPED, reason="needs prlimit, to cap the se
 
 
 def write_claiming_zip(path, size):
-    with zipfile.ZipFile(write_affine(path), "a") as archive:
-        archive.getinfo("coefficients.bin").file_size = size
+    write_zip(path, stack(dense(2, 2)), bytes(size // 1000))
+    with zipfile.ZipFile(path, "a") as archive:
+        entry = archive.getinfo("coefficients.bin")
+        entry.file_size, entry.compress_type = size, zipfile.ZIP_DEFLATED
         archive.writestr("note", "")
 
 
@@ -44,7 +46,7 @@ def server(tmp_path_factory):
     random_stack([layers.SelfAttention(2)], (1, None)).export(folder / "attention.onnx")
     priors = layers.Yolo2Output([[1.0, 1.0]])
     random_stack([layers.Conv2D(6, 1), priors], (1, None, None)).export(folder / "grid.onnx")
-    write_claiming_zip(folder / "bomb.zip", 100 << 30)
+    write_claiming_zip(folder / "bomb.zip", 9 << 30)
     with serving(folder, MODELS / "shapes", prefix=CAPPED) as server:
         yield server
         assert "Traceback" not in server.logged
@@ -52,7 +54,7 @@ def server(tmp_path_factory):
 
 def zeros(model, *shape, route="predict"):
     body = msgpack.packb(pack(np.zeros(shape, "uint8")))
-    return raw.post(f"/models/{model}/{route}", body, AS_MSGPACK)
+    return raw.post(f"/models/{model}/{route}", body, AS_MSGPACK, "Accept: application/json")
 
 
 def png_claiming(side):

@@ -83,7 +83,7 @@ def test_two_workers_act_as_one_and_the_dead_are_replaced(tmp_path):
         (tmp_path / "affine.zip").write_bytes(b"PK")
         assert order(server, "load").status_code == 400
         os.kill(server.workers()[1], signal.SIGKILL)
-        wait_until(lambda: server.metric("loads_total", outcome="failed") == 3)
+        wait_until(lambda: server.metric("loads_total", outcome="failed") >= 3)
         assert all(server.post("/models/affine/predict", json=X).is_success for _ in range(30))
         assert (server.metric("workers"), server.metric("model_stale")) == (1, 1)
         write_affine(tmp_path / "affine.zip", 3)

@@ -53,6 +53,16 @@ def test_idle_time_does_not_count_and_a_slow_spell_is_forgotten(clock):
     assert room_for(door, 1) == 54
 
 
+def test_the_first_answer_of_a_burst_turns_nobody_away(clock):
+    gate = Admission(Limits())
+    for _ in range(200):
+        gate.enter(60)
+    clock.now += 0.3
+    gate.leave(answered=True)
+    gate.enter(60)
+    assert gate.requests == 200
+
+
 def test_bytes_are_overload_unless_they_could_never_fit():
     door = Admission(Limits(max_queue_bytes=100))
     door.resize(0, 60)

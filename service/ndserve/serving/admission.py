@@ -8,6 +8,8 @@ from ndserve.limits import Limits, flag_of
 
 # The rest of a deadline is kept for the estimate's error.
 _DEADLINE_SHARE = 0.6
+# A burst's first answer is slow and says little, so a pace counts once it has lasted a while.
+_EVIDENCE_SHARE = 0.05
 _MEMORY_SECONDS = 2.0
 
 
@@ -33,10 +35,13 @@ class Admission:
             self._counted_until = time.monotonic()
         elif self.requests >= self._limits.max_queue:
             raise _overloaded(f"it holds {self.requests} requests ({flag_of('max_queue')})")
-        elif (wait := self.backlog_seconds * (1 + 1 / self.requests)) > timeout * _DEADLINE_SHARE:
-            raise _overloaded(
-                f"an answer would take about {wait:.3g} s, too near the deadline of {timeout:g} s"
-            )
+        elif self._busy_seconds >= min(timeout * _EVIDENCE_SHARE, _MEMORY_SECONDS / 2):
+            wait = self.backlog_seconds * (1 + 1 / self.requests)
+            if wait > timeout * _DEADLINE_SHARE:
+                raise _overloaded(
+                    f"an answer would take about {wait:.3g} s, "
+                    f"too near the deadline of {timeout:g} s"
+                )
         self.requests += 1
 
     def leave(self, *, answered: bool) -> None:
