@@ -9,6 +9,7 @@ MASK_SUFFIX = "_mask"
 Shape = tuple[int, ...]
 Channels = Literal["rgb", "bgr", "gray"]
 Resize = Literal["stretch", "letterbox"]
+Filter = Literal["opencv", "pillow", "fast"]
 
 
 def fits(shape: Shape, pattern: Shape) -> bool:
@@ -78,6 +79,7 @@ class ImageSpec:
     resize: Resize
     scale: tuple[float, ...]
     offset: tuple[float, ...]
+    filter: Filter = "opencv"
 
     @property
     def shape(self) -> Shape:

@@ -120,7 +120,7 @@ def image_spec(
             f"({scalings.inputs[spec.name]}), so pictures would be scaled twice. Remove range, "
             "mean and std, or set scale_twice = true"
         )
-    return ImageSpec(height, width, channels, last, settings.resize, scale, offset)
+    return ImageSpec(height, width, channels, last, settings.resize, scale, offset, settings.filter)
 
 
 def _flat_picture(settings: ImageSettings, spec: TensorSpec) -> Shape | None:

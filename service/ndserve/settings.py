@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal, get_args, get_origin
 import msgspec
 from msgspec import Meta, Struct
 
-from ndserve.card import FREE, Channels, Resize
+from ndserve.card import FREE, Channels, Filter, Resize
 from ndserve.errors import DeviceError, ModelError, quoted, unknown
 from ndserve.release import parse_release
 from ndserve.scaling import Scaling
@@ -70,6 +70,7 @@ class ImageSettings(_Section, frozen=True):
     mean: _Numbers | None = None
     std: _Numbers | None = None
     resize: Resize = "stretch"
+    filter: Filter = "opencv"
     layout: _Layout | None = None
     scale_twice: bool = False
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image
 
 import ndserve
 from tests.support.paths import MODELS, shared
@@ -39,6 +40,15 @@ def test_digits_reads_the_test_digits():
     digits = np.load(shared("mnist-sample.npz"))
     got = ndserve.load(MODELS / "digits").predict(digits["x_test"][:, None] / 255)["output"]
     assert np.mean(got.argmax(axis=1) == digits["y_test"]) >= 0.96
+
+
+def test_digits_reads_the_test_digits_from_larger_pictures():
+    digits, model = np.load(shared("mnist-sample.npz")), ndserve.load(MODELS / "digits")
+    got = []
+    for digit in digits["x_test"]:
+        Image.fromarray(digit).resize((280, 280)).save(file := io.BytesIO(), "JPEG")
+        got.append(model.predict(file.getvalue())["output"].argmax())
+    assert np.mean(got == digits["y_test"]) >= 0.96
 
 
 def test_digits_reads_its_sample():

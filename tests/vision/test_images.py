@@ -14,14 +14,9 @@ from ndserve.errors import TooLarge, UnsupportedMedia
 from ndserve.limits import Limits
 from ndserve.vision.images import prepare
 from tests.support.graphs import write_onnx
+from tests.vision.loader.pictures import bmp, encoded
 
 RGB = {"channels": "rgb", "range": [0, 255]}
-
-
-def encoded(picture, kind="PNG", **options):
-    buffer = io.BytesIO()
-    picture.save(buffer, kind, **options)
-    return buffer.getvalue()
 
 
 def echo(shape, channels_last=False, scaling=None, **image):
@@ -104,8 +99,10 @@ def test_an_onnx_input_of_bytes_needs_no_range(tmp_path):
     ],
     ids=["gray", "alpha", "palette", "16-bit", "jpeg", "cmyk"],
 )
-def test_every_mode_gives_the_same_pixels(data):
-    np.testing.assert_allclose(echo((3, 2, 2), **RGB).predict(data)["output"], 100, atol=1)
+@pytest.mark.parametrize("filter", ["opencv", "pillow"])
+def test_every_mode_gives_the_same_pixels(data, filter):
+    got = echo((3, 2, 2), **RGB, filter=filter).predict(data)["output"]
+    np.testing.assert_allclose(got, 100, atol=1)
 
 
 def test_a_photo_is_turned_upright():
@@ -126,7 +123,7 @@ def test_bad_pictures_are_refused_by_what_is_wrong():
     for length in range(8, len(ORANGE) - 25):
         with pytest.raises(InputError, match="damaged or truncated"):
             model.predict(ORANGE[:length])
-    with pytest.raises(UnsupportedMedia, match=r"expected a JPEG or PNG.*GIF"):
+    with pytest.raises(UnsupportedMedia, match=r"expected a JPEG, PNG, WebP or BMP, got .* GIF"):
         model.predict(encoded(Image.new("L", (2, 2)), "GIF"))
 
 
@@ -135,8 +132,8 @@ def claiming(width, height):
     return ORANGE[:12] + header + struct.pack(">I", zlib.crc32(header)) + ORANGE[33:]
 
 
-def prepared(data, **limits):
-    spec = ImageSpec(30, 40, "rgb", True, "stretch", (1, 1, 1), (0, 0, 0))
+def prepared(data, filter="opencv", **limits):
+    spec = ImageSpec(30, 40, "rgb", True, "stretch", (1, 1, 1), (0, 0, 0), filter)
     array, frame = prepare(data, spec, Limits(**limits))
     return array[0], (frame.width, frame.height)
 
@@ -151,6 +148,38 @@ def test_too_many_pixels_are_refused_by_the_header():
         prepared(claiming(1, 100_000_000))
 
 
+@pytest.mark.parametrize("options", [{}, {"lossless": True}, {"orientation": 1}])
+def test_a_webps_pixels_count_twice_in_each_kind_of_header(options):
+    data = encoded(Image.new("RGB", (300, 5)), "WEBP", **options)
+    assert prepared(data, max_pixels=3000)[1] == (300, 5)
+    with pytest.raises(TooLarge, match=r"\(300 x 5\).*count twice; the limit is 2999"):
+        prepared(data[:30], max_pixels=2999)
+
+
+def test_a_bmp_is_refused_by_the_header():
+    with pytest.raises(TooLarge, match="limit is 120000000"):
+        prepared(bmp(20_000, -20_000, 24, 0, b"", b""))
+    with pytest.raises(TooLarge, match="run-length BMP"):
+        prepared(bmp(3000, 3000, 8, 1, bytes(1024), b"\1\0\0\0" * 3000))
+
+
+def test_a_webp_is_turned_upright():
+    data = encoded(Image.fromarray(np.array([[1, 2]], "uint8")), "WEBP", 8, lossless=True)
+    assert echo((1, 2, 1), range=[0, 255]).predict(data)["output"].ravel().tolist() == [2, 1]
+
+
+@pytest.mark.parametrize("form", ["JPEG", "PNG", "WEBP"])
+def test_damaged_tags_do_not_spoil_a_picture(form):
+    assert prepared(encoded(Image.new("L", (7, 5)), form, exif=b"Exif\0\0damaged"))[1] == (7, 5)
+
+
+@pytest.mark.parametrize(("image", "want"), [({}, 0), ({"filter": "pillow"}, 40)])
+def test_only_pillows_filter_sees_a_pixel_far_from_the_centre(image, want):
+    data = encoded(Image.fromarray(np.array([[192, 0, 0, 0]], "uint8")))
+    # Pillow's triangle weighs the four pixels 5, 7, 7 and 5.
+    assert echo((1, 1, 1), range=[0, 255], **image).predict(data)["output"].item() == want
+
+
 @pytest.mark.filterwarnings("error")
 def test_the_limit_can_be_raised_past_pillows_own_which_stays_as_it_is():
     before = Image.MAX_IMAGE_PIXELS
@@ -158,7 +187,7 @@ def test_the_limit_can_be_raised_past_pillows_own_which_stays_as_it_is():
     # The decoder fills in the rows that the file lacks, and works at an eighth of the size.
     small = encoded(Image.new("L", (16, 16)), "JPEG")
     data = small.replace(struct.pack(">BHH", 8, 16, 16), struct.pack(">BHH", 8, side, side))
-    assert prepared(data, max_pixels=side * side)[1] == (side, side)
+    assert prepared(data, "fast", max_pixels=side * side)[1] == (side, side)
     assert before == Image.MAX_IMAGE_PIXELS
 
 
@@ -175,7 +204,12 @@ def plainly(data):
 @pytest.mark.parametrize("mode", ["RGB", "RGBA", "L", "P"])
 def test_converting_in_strips_changes_no_pixel(mode):
     data = encoded(landscape(1500, 1001).convert(mode), compress_level=0)
-    np.testing.assert_array_equal(prepared(data)[0], plainly(data)[0])
+    np.testing.assert_array_equal(prepared(data, "pillow")[0], plainly(data)[0])
+
+
+def test_pillows_filter_decodes_a_large_jpeg_in_full():
+    data = encoded(landscape(1001, 603), "JPEG")
+    np.testing.assert_array_equal(prepared(data, "pillow")[0], plainly(data)[0])
 
 
 @pytest.mark.parametrize("mode", ["RGB", "L"])
@@ -184,6 +218,13 @@ def test_a_large_photo_is_within_rounding_of_a_full_decode(orientation, mode):
     exif = Image.Exif()
     exif[0x0112] = orientation
     data = encoded(landscape(1001, 603).convert(mode), "JPEG", exif=exif, subsampling=0)
-    (got, size), (want, upright_size) = prepared(data), plainly(data)
+    (got, size), (want, upright_size) = prepared(data, "fast"), plainly(data)
     assert size == upright_size
     np.testing.assert_allclose(got, want, atol=2)
+
+
+@pytest.mark.parametrize("form", ["PNG", "WEBP"])
+def test_an_animation_gives_its_first_frame(form):
+    first, second = (Image.new("L", (4, 4), level) for level in (50, 200))
+    data = encoded(first, form, save_all=True, append_images=[second], lossless=True)
+    assert (prepared(data)[0] == 50).all()

@@ -1,37 +1,17 @@
 """Turns a picture into the array that a network was trained on."""
 
-import io
-import struct
 from dataclasses import dataclass
 
 import numpy as np
-from PIL import ExifTags, Image
-from PIL.JpegImagePlugin import JpegImageFile
-from PIL.PngImagePlugin import PngImageFile
 
 from ndserve.card import ImageSpec
-from ndserve.errors import InputError, TooLarge, UnsupportedMedia
 from ndserve.limits import Limits
 from ndserve.source import Array
+from ndserve.vision import opencv, smooth
+from ndserve.vision.decoding import Picture, opened
+from ndserve.vision.formats import format_of
 
-_JPEG, _PNG = b"\xff\xd8\xff", b"\x89PNG"
 _LETTERBOX_GRAY = 128
-# JPEG's own limit. Resizing a longer and thinner PNG would take far more memory than its pixels.
-_LONGEST_SIDE = 65_535
-# A JPEG is decoded at 1/2, 1/4 or 1/8 size only while that is still this many times too large.
-_DRAFT_MARGIN = 3
-_STRIP_PIXELS = 1 << 20
-_BILINEAR = Image.Resampling.BILINEAR
-# By EXIF orientation. From 5 up, width and height change places.
-_TURNS = {
-    2: Image.Transpose.FLIP_LEFT_RIGHT,
-    3: Image.Transpose.ROTATE_180,
-    4: Image.Transpose.FLIP_TOP_BOTTOM,
-    5: Image.Transpose.TRANSPOSE,
-    6: Image.Transpose.ROTATE_270,
-    7: Image.Transpose.TRANSVERSE,
-    8: Image.Transpose.ROTATE_90,
-}
 
 
 @dataclass(frozen=True)
@@ -56,78 +36,35 @@ class Frame:
 
 
 def is_picture(data: bytes) -> bool:
-    return data.startswith((_JPEG, _PNG))
+    """By the first 32 bytes. It is also true of the formats that `prepare` refuses by name."""
+    return format_of(data) is not None
 
 
 def prepare(data: bytes, spec: ImageSpec, limits: Limits) -> tuple[Array, Frame]:
     """A batch of one picture, and where it lies in that array."""
-    try:
-        fitted, frame = _fitted(_opened(data, limits), spec)
-    except (OSError, ValueError, SyntaxError, EOFError, struct.error) as error:
-        raise InputError(f"the picture is damaged or truncated: {error}") from None
-    pixels = np.asarray(fitted, np.float32).reshape(spec.height, spec.width, -1)
-    if spec.channels == "bgr":
-        pixels = pixels[..., ::-1]
-    scaled = pixels * np.array(spec.scale, np.float32) + np.array(spec.offset, np.float32)
-    arranged = scaled if spec.channels_last else scaled.transpose(2, 0, 1)
+    with opened(data, limits) as picture:
+        planes, frame = _fitted(picture, spec)
+    scaled = (planes[::-1] if spec.channels == "bgr" else planes).astype(np.float32, order="C")
+    scaled *= np.array(spec.scale, np.float32)[:, None, None]
+    scaled += np.array(spec.offset, np.float32)[:, None, None]
+    arranged = scaled.transpose(1, 2, 0) if spec.channels_last else scaled
     return np.ascontiguousarray(arranged[None]), frame
 
 
-def _opened(data: bytes, limits: Limits) -> Image.Image:
-    """Only the header is read. `Image.open` would add Pillow's own, global limit on pixels."""
-    if not is_picture(data):
-        raise UnsupportedMedia(f"expected a JPEG or PNG, got data that starts {data[:12]!r}")
-    picture = (JpegImageFile if data.startswith(_JPEG) else PngImageFile)(io.BytesIO(data))
-    width, height = picture.size
-    found = f"the picture has {width * height} pixels ({width} x {height})"
-    if width * height > limits.max_pixels:
-        raise limits.exceeded("max_pixels", found)
-    if max(width, height) > _LONGEST_SIDE:
-        raise TooLarge(f"{found}; no side may be longer than {_LONGEST_SIDE}")
-    return picture
-
-
-def _fitted(picture: Image.Image, spec: ImageSpec) -> tuple[Image.Image, Frame]:
-    """It is resized before it is turned upright, which saves a full-size copy."""
-    orientation = picture.getexif().get(ExifTags.Base.Orientation, 1)
-    order = -1 if orientation in (5, 6, 7, 8) else 1
-    upright, whole = picture.size[::order], (spec.width, spec.height)
-    width, height = whole
+def _fitted(picture: Picture, spec: ImageSpec) -> tuple[Array, Frame]:
+    whole = width, height = spec.width, spec.height
     if spec.resize == "letterbox":
-        ratio = min(width / upright[0], height / upright[1])
-        width, height = (max(1, round(side * ratio)) for side in upright)
-    mode = "L" if spec.channels == "gray" else "RGB"
-    resized = _resized(picture, mode, *(width, height)[::order])
-    if orientation in _TURNS:
-        resized = resized.transpose(_TURNS[orientation])
-    if resized.size == whole:
-        return resized, Frame(*upright)
+        ratio = min(width / picture.size[0], height / picture.size[1])
+        width, height = (max(1, round(side * ratio)) for side in picture.size)
+    gray = spec.channels == "gray"
+    if spec.filter == "opencv":
+        planes = opencv.resized(picture, width, height, gray)
+    else:
+        planes = smooth.resized(picture, width, height, gray, draft=spec.filter == "fast")
+    if (width, height) == whole:
+        return planes, Frame(*picture.size)
     left, top = (spec.width - width) // 2, (spec.height - height) // 2
-    fitted = Image.new(mode, whole, (_LETTERBOX_GRAY,) * len(spec.scale))
-    fitted.paste(resized, (left, top))
+    fitted = np.full((len(planes), spec.height, spec.width), _LETTERBOX_GRAY, planes.dtype)
+    fitted[:, top : top + height, left : left + width] = planes
     corners = np.divide([left, top, left + width, top + height], whole * 2)
-    return fitted, Frame(*upright, *corners.tolist())
-
-
-def _resized(picture: Image.Image, mode: str, width: int, height: int) -> Image.Image:
-    draft = picture.draft(None, (_DRAFT_MARGIN * width, _DRAFT_MARGIN * height))
-    _, _, right, bottom = draft[1] if draft else (0, 0, *picture.size)
-    if picture.mode == mode:
-        return picture.resize((width, height), _BILINEAR, (0, 0, right, bottom))
-    # The filter works across and then down, so strips can be converted and narrowed one by one.
-    narrow = Image.new(mode, (width, picture.height))
-    rows = _STRIP_PIXELS // picture.width
-    for top in range(0, picture.height, rows):
-        strip = picture.crop((0, top, picture.width, min(top + rows, picture.height)))
-        box = (0, 0, right, strip.height)
-        narrow.paste(
-            _converted(strip, mode).resize((width, strip.height), _BILINEAR, box), (0, top)
-        )
-    return narrow.resize((width, height), _BILINEAR, (0, 0, width, bottom))
-
-
-def _converted(picture: Image.Image, mode: str) -> Image.Image:
-    if picture.mode.startswith("I"):
-        # Pillow would clip 16-bit grey to 255 and not scale it.
-        picture = Image.fromarray(np.rint(np.asarray(picture) / 257).astype(np.uint8))
-    return picture.convert(mode)
+    return fitted, Frame(*picture.size, *corners.tolist())
