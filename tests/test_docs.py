@@ -50,8 +50,9 @@ def test_python_snippets_run(page, printed, address, tmp_path):
     )
 
 
-def test_every_model_toml_example_is_valid():
-    for text in blocks("models.md", "toml"):
+@pytest.mark.parametrize("page", ["models.md", "pictures.md"])
+def test_every_model_toml_example_is_valid(page):
+    for text in blocks(page, "toml"):
         assert parse_settings(tomllib.loads(text)) != parse_settings()
 
 
