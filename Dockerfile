@@ -17,10 +17,10 @@ lists = {'core': project['dependencies'], **project['optional-dependencies']}; \
 FROM build AS cpu-dependencies
 # On x86-64 the package asks for the GPU build of onnxruntime, which is five times the size.
 RUN sed -i 's/^onnxruntime-gpu/onnxruntime/' core.txt constraints.txt \
-    && /opt/ndserve/bin/pip install -c constraints.txt -r core.txt -r otel.txt
+    && /opt/ndserve/bin/pip install -c constraints.txt -r core.txt -r otel.txt -r grpc.txt
 
 FROM build AS cuda-dependencies
-RUN /opt/ndserve/bin/pip install -c constraints.txt -r core.txt -r otel.txt -r cuda.txt
+RUN /opt/ndserve/bin/pip install -c constraints.txt -r core.txt -r otel.txt -r grpc.txt -r cuda.txt
 
 FROM build AS package
 RUN /opt/ndserve/bin/pip install -c constraints.txt hatchling

@@ -4,7 +4,7 @@ INSTALL = $(VENV)/bin/python -m pip install --quiet --constraint constraints.txt
 
 export ORT_DISABLE_TELEMETRY = 1
 
-.PHONY: serve test reliability fuzz lint gpu-check
+.PHONY: serve test clients reliability fuzz lint gpu-check
 
 # Serves the example models. Pass flags or your own models as ARGS.
 serve: $(VENV)/.serve
@@ -12,6 +12,14 @@ serve: $(VENV)/.serve
 
 test: $(VENV)/.test
 	$(VENV)/bin/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile $(ARGS)
+
+# Triton's and KServe's clients and schemathesis, which `make test` then runs too.
+clients: .ci/tools/clients/.installed
+
+.ci/tools/clients/.installed: tests/stock_clients/requirements.txt
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet --requirement $<
+	@touch $@
 
 # The long forms, on a machine that does nothing else.
 reliability: $(VENV)/.test

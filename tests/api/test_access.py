@@ -48,7 +48,7 @@ def test_every_route_but_the_probes_and_docs_needs_a_key(keyed, prefix):
     outer.mount("/ml", keyed)
     client = TestClient(outer if prefix else keyed)
     statuses = {
-        path: client.request(method, prefix + path.format(name="affine")).status_code
+        path: client.request(method, prefix + path.format(name="affine", version=1)).status_code
         for path, methods in client.get(f"{prefix}/openapi.json").json()["paths"].items()
         for method in methods
     }

@@ -136,9 +136,10 @@ SEQUENCE, INTEGERS = pack(np.ones((1, 3, 4))), pack(np.ones(2, "int64"))
         ("affine/predict", {"inputs": {"x": X}}, 400, "unknown input 'x'.*'input'"),
         ("affine/predict", {"inputs": {}}, 400, "missing the input 'input'"),
         ("affine/predict", {"input": X}, 400, "unknown field `input`"),
-        ("affine/predict", {"inputs": {"input": [[1, 2]]}}, 400, "input 'input'.*expected.*dtype"),
+        ("affine/predict", {"inputs": {"input": "1, 2"}}, 400, "input 'input'.*expected.*dtype"),
         ("affine/predict", pack(np.ones((1, 3))), 400, r"\[1, 3\]; expected \[-1, 2\]"),
-        ("affine/predict", pack(np.ones(2)), 400, "the first axis is the batch"),
+        ("affine/predict", pack(np.ones(3)), 400, r"\[3\]; expected \[-1, 2\]"),
+        ("recurrent/predict", pack(np.ones((3, 3))), 400, "the first axis is the batch"),
         ("affine/predict", pack(np.ones((0, 2))), 400, r"shape \[0, 2\]"),
         ("affine/predict", X | {"data": bytes(7)}, 400, "needs 8 bytes, got 7"),
         ("affine/predict", X | {"dtype": "complex64"}, 400, "'complex64'; expected"),
@@ -171,7 +172,7 @@ def test_a_mistake_gets_what_came_and_what_was_expected(server, path, body, stat
 
 def test_other_bodies_and_methods(server):
     path = "/models/affine/predict"
-    assert_refused(server.post(path, data={"a": "b"}), 415, "add -H 'Content-Type")
+    assert_refused(server.post(path, data={"a": "b"}), 415, "expected JSON.*--data-binary")
     assert_refused(server.post(path, json=X, headers={"content-encoding": "br"}), 415, "br")
     assert_refused(server.post(path, content=iter([bytes(600_000)] * 2)), 413, "limit")
     assert_refused(server.post(path, content=PICTURE), 400, "pictures are refused")

@@ -9,6 +9,7 @@ import pytest
 import yaml
 
 from tests.deploy.support import (
+    DEPLOY,
     DOCKERFILE,
     OVERLAYS,
     container,
@@ -21,6 +22,8 @@ from tests.deploy.support import (
     tool,
     write_certificate,
 )
+from tests.support.paths import ROOT
+from tests.support.server import wait_until
 
 TOKEN = "a-token-for-the-tests"
 each_overlay = pytest.mark.parametrize("overlay", OVERLAYS)
@@ -71,7 +74,7 @@ def apply(tmp_path_factory):
         f"--token={TOKEN}",
         "--namespace=ndserve",
         "--warnings-as-errors",
-        *"apply --server-side --dry-run=server --validate=strict --filename=-".split(),
+        *"apply --server-side --validate=strict --filename=-".split(),
     ]
     with (
         httpx.Client(base_url=store, trust_env=False) as store_client,
@@ -88,7 +91,9 @@ def apply(tmp_path_factory):
         labels = {"pod-security.kubernetes.io/warn": "restricted"}
         namespace = {"metadata": {"name": "ndserve", "labels": labels}}
         client.post("/api/v1/namespaces", json=namespace).raise_for_status()
-        yield lambda objects: run(*kubectl_command, input=yaml.safe_dump_all(objects))
+        yield lambda objects, dry_run="server": run(
+            *kubectl_command, f"--dry-run={dry_run}", input=yaml.safe_dump_all(objects)
+        )
 
 
 @each_overlay
@@ -109,6 +114,19 @@ def test_the_api_server_would_notice_a_mistake(right, wrong, complaint, apply):
     result = apply([json.loads(json.dumps(manifests("base")["Deployment"]).replace(right, wrong))])
     assert result.returncode != 0
     assert complaint in result.stderr
+
+
+def test_kserves_own_schemas_accept_the_runtime_and_its_example(apply):
+    schemas = sorted((ROOT / ".ci/tools/kserve").glob("*.yaml"))
+    if not schemas:
+        pytest.skip("needs KServe's schemas, which .ci/run fetches")
+    installed = apply([yaml.load(path.read_text(), yaml.CSafeLoader) for path in schemas], "none")
+    assert installed.stdout.count("serverside-applied") == 2, installed.stderr
+    texts = [(DEPLOY / f"kserve/{name}.yaml").read_text() for name in ("runtime", "service")]
+    # The new kinds take a moment to be served.
+    wait_until(lambda: apply(map(yaml.safe_load, texts)).returncode == 0, 60)
+    misspelt = apply([yaml.safe_load(texts[0].replace("autoSelect", "autoselect"))])
+    assert misspelt.returncode != 0 and "autoselect" in misspelt.stderr
 
 
 @each_overlay

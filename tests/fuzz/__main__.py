@@ -18,7 +18,7 @@ from random import Random
 
 import atheris
 
-TARGETS = ("bodies", "arrays", "normalizers", "zips", "settings", "onnx_files")
+TARGETS = ("bodies", "protocols", "arrays", "normalizers", "zips", "settings", "onnx_files")
 # For one input. It is CPU time, so that a busy machine makes no findings.
 MOST_SECONDS = 20
 MOST_MEGABYTES = 2048

@@ -15,6 +15,7 @@ from ndserve.errors import InputError
 from ndserve.limits import Limits
 from ndserve.loading import start
 from ndserve.network import blueprint_of
+from ndserve.runtime.single_sample import with_batch_axis
 from ndserve.wire.codecs import JSON, for_accept, for_content_type
 from ndserve.wire.compression import decompress
 from tests.fuzz.mutations import mutate_bytes, mutate_tree, values_by_key
@@ -39,6 +40,8 @@ BODIES = [
     tensor("float16", 2, 3, 1, form="nested"),
     tensor("uint64", 1, 2, form="flat"),
     tensor("int8", form="nested"),
+    {"inputs": [[1, 2.5], [3, None], [True, 0]]},
+    {"inputs": {"input": [1, 2], "input_mask": [1, 0]}},
     {
         "inputs": {
             "input": tensor("float64", 1, 3, 2),
@@ -114,11 +117,15 @@ def run(data, scratch):
             call = None
         for engine in engines() if call and limits is LIMITS[0] else ():
             try:
-                request = engine.request(call.inputs, call.outputs, call.state)
+                request = engine.request(batched(call, engine), call.outputs, call.state)
             except InputError as error:
                 check_message(error)
             else:
                 answer.dumps(answer.tensors(request.feeds, as_base64=False))
+
+
+def batched(call, engine):
+    return with_batch_axis(call.inputs, engine.card.signature, stateful=call.state is not None)
 
 
 def check_message(error):

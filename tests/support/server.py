@@ -56,6 +56,10 @@ class Server(httpx.Client):
         }
 
     @property
+    def grpc_address(self):
+        return wait_until(lambda: re.search(r"gRPC on (127\.0\.0\.1:\d+)", self.logged))[1]
+
+    @property
     def logged(self):
         return self.log.read_text()
 

@@ -9,7 +9,7 @@ from fastapi import APIRouter, Depends, Request, Response
 
 from ndserve.api import schemas
 from ndserve.api.access import Access
-from ndserve.api.exchange import read_body
+from ndserve.api.inference import read_body
 from ndserve.errors import InputError, ModelError, listed, quoted
 from ndserve.serving.lifecycle import Action
 from ndserve.serving.reports import ModelReport, merged
@@ -57,7 +57,12 @@ def admin_routes(service: Service, access: Access) -> APIRouter:
             raise InputError(f"cannot {action} {quoted(name)}: {problem}")
         return Response(b"{}", media_type=JSON.media_type)
 
-    @router.post("/index", name="repository", summary="Index", **schemas.admin(schemas.REPOSITORY))
+    @router.post(
+        "/index",
+        name="repository",
+        summary="Index",
+        **schemas.admin(schemas.REPOSITORY, {"ready": {"type": "boolean"}}),
+    )
     async def index(request: Request) -> Response:
         """Every version, loaded or only on disk. `{"ready": true}` lists those that serve."""
         only_ready = (await read(request)).ready
@@ -78,7 +83,7 @@ def admin_routes(service: Service, access: Access) -> APIRouter:
         return Response(JSON.dumps(kept), media_type=JSON.media_type)
 
     @router.post("/models/{name}/load", name="repository", summary="Load", **schemas.admin())
-    async def load(name: str, request: Request) -> Response:
+    async def load(name: schemas.ModelName, request: Request) -> Response:
         """Load what is new or changed on disk. If that fails, what served before still does."""
         return await order(request, name, "load")
 

@@ -10,7 +10,7 @@ from typing import Any
 from fastapi import FastAPI
 from fastapi.middleware.cors import CORSMiddleware
 from fastapi_offline import FastAPIOffline
-from opentelemetry.trace import TracerProvider
+from opentelemetry.trace import Tracer, TracerProvider
 from starlette.exceptions import HTTPException
 
 from ndserve import __version__
@@ -19,8 +19,10 @@ from ndserve.api.admin import admin_routes
 from ndserve.api.failures import raise_as_ours
 from ndserve.api.gate import Gate
 from ndserve.api.inference import Inference
+from ndserve.api.ledger import Ledger
 from ndserve.api.routes import model_routes, monitoring_routes
 from ndserve.api.schemas import declare_keys
+from ndserve.api.v2_routes import v2_routes
 from ndserve.errors import NdserveError, quoted
 from ndserve.folders import examples_folder
 from ndserve.limits import DEFAULT_LIMITS, Limits
@@ -61,7 +63,7 @@ def create_app(
     access = Access(api_keys, admin_keys, on_loopback=False)
     loader = make_loader(paths, name, device, settings or {}, limits)
     service = Service(loader, watch_seconds=watch_seconds, strict_ready=strict_ready)
-    app = build_app(service, access, cors_origins, access_log, tracer_provider)
+    app = build_app(service, access, cors_origins, Ledger(service, access_log), tracer_provider)
     weakref.finalize(app, service.stopping.set)
     service.start()
     if wait:
@@ -83,7 +85,7 @@ def build_app(
     service: Service,
     access: Access,
     cors_origins: Sequence[str],
-    access_log: bool,
+    ledger: Ledger,
     tracer_provider: TracerProvider | None,
 ) -> FastAPI:
     app = FastAPIOffline(
@@ -97,21 +99,22 @@ def build_app(
             "tracing": tracer_provider is not None,
             "tracer_provider": tracer_provider,
             "operation_spans": False,
-            "exclude": lambda scope: scope["path"].endswith(("/live", "/ready", "/metrics")),
+            "exclude": lambda scope: scope["path"].endswith(("/live", "/health/ready", "/metrics")),
             "metrics": False,
             "logs": False,
             "auto_configure": False,
         },
     )
-    tracer = tracer_provider.get_tracer("ndserve", __version__) if tracer_provider else None
+    tracer = tracer_of(tracer_provider)
     inference = Inference(service, tracer)
     app.include_router(model_routes(service, inference))
+    app.include_router(v2_routes(service, inference))
     app.include_router(monitoring_routes(service))
     app.include_router(admin_routes(service, access))
     declare_keys(app)
     # Added first, so that middleware which the app's user adds still sees every request. FastAPI
     # names a span after its route, and so tracing takes no shortcut.
-    app.add_middleware(Gate, service, access, None if tracer else inference, access_log)
+    app.add_middleware(Gate, service, access, None if tracer else inference, ledger)
     if cors_origins:
         app.add_middleware(
             CORSMiddleware,
@@ -121,6 +124,10 @@ def build_app(
             expose_headers=["Retry-After", "X-Request-Id"],
         )
     return app
+
+
+def tracer_of(provider: TracerProvider | None) -> Tracer | None:
+    return provider.get_tracer("ndserve", __version__) if provider else None
 
 
 def _origin(text: str) -> str:

@@ -1,37 +1,63 @@
-"""One request's stay with a model: its body, its place in the queue, its deadline, its answer."""
+"""One request's stay with a model: its place in the queue, its deadline and its run."""
 
 import asyncio
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from concurrent.futures import Executor
-from typing import Any, Self, TypeVar
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self, TypeVar
 
-from starlette.types import Receive, Send
+from opentelemetry.trace import Tracer
 
-from ndserve.errors import Abandoned, DeadlineMissed, InputError, NdserveError, quoted
-from ndserve.limits import Limits
+from ndserve.api.tracing import record_stages
+from ndserve.errors import Abandoned, DeadlineMissed, NdserveError
 from ndserve.runtime.engine import Prediction
 from ndserve.runtime.requests import Request
-from ndserve.serving.scheduler import Job, Scheduler
+from ndserve.serving.scheduler import Scheduler
 
 _T = TypeVar("_T")
 
-# An answer of this size may sit in a buffer for as long as its caller takes to read it.
-_LARGE_ANSWER = 1 << 18
+# Beyond these sizes, decoding or encoding takes long enough to leave the event loop.
+INLINE_TEXT, INLINE_BINARY = 1 << 16, 1 << 22
+
+
+class Answer(NamedTuple):
+    body: bytes
+    media_type: str = ""
+    headers: tuple[tuple[bytes, bytes], ...] = ()
+
+
+@dataclass(slots=True)
+class Plan:
+    """What every protocol makes of a request."""
+
+    request: Request
+    write: Callable[[Prediction], Answer]
+    # The bytes of outputs that `write` gets through quickly.
+    inline_bytes: int
 
 
 class Exchange:
-    """A context manager, which gives back whatever the request held."""
+    """A context manager, which gives back whatever the request held.
 
-    def __init__(self, scheduler: Scheduler, timeout: float, receive: Receive) -> None:
-        self.scheduler, self.engine = scheduler, scheduler.engine
-        self.job: Job | None = None
-        self.received = 0.0
-        self._admission = scheduler.admission
-        self._timeout = timeout
-        self._receive = receive
+    `departure` returns when the caller has gone.
+    """
+
+    def __init__(
+        self,
+        scheduler: Scheduler,
+        timeout: float | None,
+        departure: Callable[[], Awaitable[object]],
+        tracer: Tracer | None,
+    ) -> None:
+        self.engine = scheduler.engine
+        self._scheduler, self._admission = scheduler, scheduler.admission
+        longest = self.engine.limits.deadline_seconds
+        self._timeout = min(timeout or longest, longest)
+        self._departure, self._tracer = departure, tracer
+        self._received = time.perf_counter()
         self._bytes = 0
-        self._queued = False
+        self._queued = self._answered = False
         self._watcher: asyncio.Task[None] | None = None
         self._awaited: asyncio.Future[Any] | None = None
         self._interruption: NdserveError | None = None
@@ -40,48 +66,67 @@ class Exchange:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._leave(answered=False)
+        if not self._answered:
+            self._leave()
+            self._scheduler.statistics.count_failure(time.perf_counter() - self._received)
         self._admission.bytes -= self._bytes
         self._awaited = self._interruption = self._watcher = None
 
-    async def body(self, declared: bytes) -> bytes:
-        """Read the body, and then take a place in the queue, which a slow sender must not hold."""
-        body = await read_body(self._receive, declared, self.engine.limits, self.hold)
-        self._admission.enter(self._timeout)
-        self._queued, self.received = True, time.perf_counter()
-        return body
-
     def hold(self, size: int) -> None:
-        self._admission.resize(self._bytes, size)
-        self._bytes = size
+        """Count at least this many bytes against the queue's, or be refused."""
+        if size > self._bytes:
+            self._admission.resize(self._bytes, size)
+            self._bytes = size
 
-    async def in_thread(self, pool: Executor, work: Callable[..., _T], *arguments: Any) -> _T:
+    def hold_answer(self, size: int) -> None:
+        """It exists already, so it cannot be refused."""
+        self._admission.bytes += size
+        self._bytes += size
+
+    def join_queue(self) -> None:
+        """Once the body is in, since a slow sender must not hold a place."""
+        self._admission.enter(self._timeout)
+        self._queued, self._received = True, time.perf_counter()
+
+    def shorten(self, timeout: float) -> None:
+        """For a deadline that came inside the body."""
+        self._timeout = min(self._timeout, timeout)
+        if self._watcher:
+            self._watcher.cancel()
+            self._watcher = None
+
+    async def decode(self, is_quick: bool, work: Callable[..., _T], *arguments: Any) -> _T:
+        if is_quick:
+            return work(*arguments)
+        return await self._in_thread(self._scheduler.decoders, work, *arguments)
+
+    async def fulfil(self, plan: Plan) -> Answer:
+        request = plan.request
+        arrays = (request.feeds | request.state if request.state else request.feeds).values()
+        self.hold(sum([array.nbytes for array in arrays]))
+        job = self._scheduler.submit(request)
+        # Watching costs a task, which is much beside a run of microseconds.
+        prediction = await (job.answer if job.is_quick else self._watched(job.answer))
+        if sum([array.nbytes for array in prediction.values()]) < plan.inline_bytes:
+            answer = plan.write(prediction)
+        else:
+            answer = await self._in_thread(self._scheduler.encoder, plan.write, prediction)
+        self._answered = True
+        self._leave()
+        moments = self._received, job.submitted, job.started, job.ended, time.perf_counter()
+        rows = job.rows if job.batchable else request.rows or 1
+        self._scheduler.statistics.count_success(rows, moments)
+        if self._tracer:
+            record_stages(self._tracer, self.engine, moments)
+        return answer
+
+    async def _in_thread(self, pool: Executor, work: Callable[..., _T], *arguments: Any) -> _T:
         return await self._watched(asyncio.wrap_future(pool.submit(work, *arguments)))
 
-    async def run(self, request: Request) -> Prediction:
-        arrays = (request.feeds | request.state if request.state else request.feeds).values()
-        if (size := sum([array.nbytes for array in arrays])) > self._bytes:
-            self.hold(size)
-        self.job = job = self.scheduler.submit(request)
-        # Watching costs a task, which is much beside a run of microseconds.
-        return await (job.answer if job.is_quick else self._watched(job.answer))
-
-    async def answer(self, body: bytes, media_type: str, send: Send) -> None:
-        self._leave(answered=True)
-        headers = [(b"content-type", media_type.encode()), (b"content-length", b"%d" % len(body))]
-        await send({"type": "http.response.start", "status": 200, "headers": headers})
-        if len(body) >= _LARGE_ANSWER:
-            self._admission.bytes += len(body)
-            self._bytes += len(body)
-            await send({"type": "http.response.body", "body": body, "more_body": True})
-            # The server holds this last part back until its buffer has drained.
-            body = b""
-        await send({"type": "http.response.body", "body": body})
-
-    def _leave(self, *, answered: bool) -> None:
+    def _leave(self) -> None:
         if self._queued:
             self._queued = False
-            self._admission.leave(answered=answered)
+            self._admission.leave(answered=self._answered)
             if self._watcher:
                 self._watcher.cancel()
 
@@ -101,9 +146,8 @@ class Exchange:
 
     async def _watch(self) -> None:
         try:
-            async with asyncio.timeout(self.received + self._timeout - time.perf_counter()):
-                while (await self._receive())["type"] != "http.disconnect":
-                    pass
+            async with asyncio.timeout(self._received + self._timeout - time.perf_counter()):
+                await self._departure()
             self._interruption = Abandoned("the caller left before the answer")
         except TimeoutError:
             self._interruption = DeadlineMissed(
@@ -111,24 +155,3 @@ class Exchange:
             )
         if self._awaited:
             self._awaited.cancel()
-
-
-async def read_body(
-    receive: Receive, declared: bytes, limits: Limits, hold: Callable[[int], object] = int
-) -> bytes:
-    """`declared` is the Content-Length. `hold` is told the size so far, and may refuse it."""
-    if not declared.isdigit():
-        raise InputError(f"Content-Length is {quoted(declared)}; expected a number")
-    chunks, size, known = [], 0, int(declared[:30])
-    while known <= limits.max_body_bytes:
-        message = await receive()
-        if message["type"] == "http.disconnect":
-            raise Abandoned("the connection closed before the body ended")
-        chunks.append(message.get("body", b""))
-        size += len(chunks[-1])
-        known = max(known, size)
-        if known <= limits.max_body_bytes:
-            hold(size)
-            if not message.get("more_body", False):
-                return b"".join(chunks)
-    raise limits.exceeded("max_body_bytes", f"the body has at least {known} bytes")

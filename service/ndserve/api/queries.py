@@ -25,6 +25,10 @@ class PredictQuery(Query, frozen=True):
     encoding: Annotated[
         Literal["list", "base64"], Meta(description="Of the data in a JSON answer")
     ] = "list"
+    top: Annotated[
+        Annotated[int, Meta(ge=1, le=2**31)] | None,
+        Meta(description="Also name this many of the best classes"),
+    ] = None
 
 
 class DetectQuery(Query, frozen=True):
@@ -37,10 +41,11 @@ _Q = TypeVar("_Q", bound=VersionQuery)
 _EXPECTED = {
     "timeout": "a positive number of seconds",
     "encoding": "list or base64",
+    "top": "a positive whole number",
     "threshold": "a number from 0 to 1",
     "iou": "a number from 0 to 1",
 }
-_NUMBERS = ("timeout", "threshold", "iou")
+_NUMBERS = {"timeout": float, "threshold": float, "iou": float, "top": int}
 
 
 def parse_query(text: bytes, kind: type[_Q]) -> _Q:
@@ -49,7 +54,16 @@ def parse_query(text: bytes, kind: type[_Q]) -> _Q:
 
 def parameters(kind: type[VersionQuery]) -> list[dict[str, Any]]:
     [schema] = msgspec.json.schema_components([kind])[1].values()
-    return [{"name": k, "in": "query", "schema": v} for k, v in schema["properties"].items()]
+    return [
+        {
+            "name": name,
+            "in": "query",
+            "description": field.pop("description"),
+            # A query has no null: such a parameter is left out.
+            "schema": field["anyOf"][0] if "anyOf" in field else field,
+        }
+        for name, field in schema["properties"].items()
+    ]
 
 
 @lru_cache(256)
@@ -60,7 +74,7 @@ def _parsed(text: bytes, kind: type[VersionQuery]) -> VersionQuery:
             raise InputError(unknown("query parameter", key, kind.__struct_fields__))
         try:
             # `float` also reads ".5", which msgspec does not.
-            values[key] = float(value) if key in _NUMBERS else value
+            values[key] = _NUMBERS[key](value) if key in _NUMBERS else value
             msgspec.convert(values, kind)
         except ValueError:
             raise InputError(f"{key} is {quoted(value)}; expected {_EXPECTED[key]}") from None

@@ -1,7 +1,7 @@
 """The routes of models, probes and metrics. A route's `name` is its label in the metrics."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -12,29 +12,29 @@ from starlette.types import Receive, Scope, Send
 from ndserve.api import schemas
 from ndserve.api.inference import Inference
 from ndserve.api.queries import DetectQuery, PredictQuery, VersionQuery
-from ndserve.api.schemas import operation
+from ndserve.api.schemas import DetectorName, ModelName, operation
 from ndserve.serving.reports import merged
 from ndserve.serving.service import Service
 from ndserve.wire.codecs import JSON, for_accept
 
 
-class _Delegated(Response):
-    """Leaves the whole exchange to a handler that speaks ASGI."""
+class Delegated(Response):
+    """Leaves the whole exchange to the inference path, which speaks ASGI."""
 
     def __init__(
-        self, handler: Callable[[str, Scope, Receive, Send], Awaitable[None]], name: str
+        self, inference: Inference, route: str, name: str, version: str | None = None
     ) -> None:
         super().__init__()
-        self._handler, self._name = handler, name
+        self._answer = partial(inference.answer, route, name, version)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        await self._handler(self._name, scope, receive, send)
+        await self._answer(scope, receive, send)
 
 
 def model_routes(service: Service, inference: Inference) -> APIRouter:
     router = APIRouter(prefix="/models", tags=["models"])
 
-    @router.get("", **operation(schemas.INDEX))
+    @router.get("", **operation(schemas.negotiated(schemas.INDEX)))
     async def index(request: Request) -> Response:
         """Every model, with its state and the reason if it failed."""
         models = [
@@ -49,21 +49,25 @@ def model_routes(service: Service, inference: Inference) -> APIRouter:
         ]
         return _negotiated(request, {"models": models})
 
-    @router.get("/{name}", **operation(schemas.METADATA, VersionQuery))
-    async def metadata(name: str, request: Request) -> Response:
+    @router.get("/{name}", **operation(schemas.negotiated(schemas.METADATA), VersionQuery))
+    async def metadata(name: ModelName, request: Request) -> Response:
         """Inputs, outputs, layers, device and scaling. A free size is -1."""
         scheduler = service.repository.scheduler(name, request.query_params.get("version"))
         return _negotiated(request, scheduler.engine.metadata())
 
-    @router.post("/{name}/predict", **operation(schemas.PREDICTION, PredictQuery, takes_body=True))
-    async def predict(name: str) -> Response:
+    @router.post(
+        "/{name}/predict", **operation(schemas.PREDICTION, PredictQuery, schemas.PREDICT_BODIES)
+    )
+    async def predict(name: ModelName) -> Response:
         """Run the model. An input `x` may come with `x_mask`, and `outputs` may name any layer."""
-        return _Delegated(inference.predict, name)
+        return Delegated(inference, "predict", name)
 
-    @router.post("/{name}/detect", **operation(schemas.DETECTIONS, DetectQuery, takes_body=True))
-    async def detect(name: str) -> Response:
-        """The YOLO boxes of each image, best first."""
-        return _Delegated(inference.detect, name)
+    @router.post(
+        "/{name}/detect", **operation(schemas.DETECTIONS, DetectQuery, schemas.DETECT_BODIES)
+    )
+    async def detect(name: DetectorName) -> Response:
+        """The YOLO boxes of each image, best first; or for `Accept: image/png`, drawn on it."""
+        return Delegated(inference, "detect", name)
 
     return router
 
@@ -80,7 +84,8 @@ def monitoring_routes(service: Service) -> APIRouter:
         "/v2/health/ready",
         name="health",
         summary="Ready",
-        responses={503: {"description": "Not ready"}},
+        responses=schemas.READINESS,
+        response_model=None,
     )
     async def ready(response: Response) -> dict[str, bool | str]:
         """Whether the first loads have ended and a model serves; with --strict-ready, all do."""
@@ -90,7 +95,7 @@ def monitoring_routes(service: Service) -> APIRouter:
         why = "models are loading, missing or have failed; /models says which"
         return {"ready": False, "error": "stopping" if service.stopping.is_set() else why}
 
-    @router.get("/metrics", response_class=Response)
+    @router.get("/metrics", response_class=Response, **operation({"text/plain": {}}))
     async def metrics() -> Response:
         """For Prometheus, summed over the workers."""
         text = await asyncio.to_thread(generate_latest, service.scrape())

@@ -1,135 +1,165 @@
-"""The OpenAPI descriptions of the bodies, which the routes read and write as bytes."""
+"""The OpenAPI descriptions of the bodies, which the routes read and write as bytes.
 
-from typing import Any
+The examples are for the example models. Ones made from the models that are served would show
+those to anyone, since this page needs no key.
+"""
 
-from fastapi import FastAPI
+from typing import Annotated, Any
+
+from fastapi import FastAPI, Path
 
 from ndserve.api.queries import VersionQuery, parameters
+from ndserve.wire.ndarray import DTYPES, MOST_AXES
 
 Schema = dict[str, Any]
+ModelName = Annotated[str, Path(openapi_examples={"digits": {"value": "digits"}})]
+DetectorName = Annotated[str, Path(openapi_examples={"shapes": {"value": "shapes"}})]
 
 
-def _object(required: Schema, optional: Schema | None = None) -> Schema:
+def record(required: Schema, optional: Schema | None = None) -> Schema:
     return {"type": "object", "required": [*required], "properties": required | (optional or {})}
 
 
-def _list(items: Schema) -> Schema:
+def list_of(items: Schema) -> Schema:
     return {"type": "array", "items": items}
 
 
-def _by_name(values: Schema) -> Schema:
+def by_name(values: Schema) -> Schema:
     return {"type": "object", "additionalProperties": values}
 
 
-_TEXT, _NUMBER, _INTEGER = ({"type": kind} for kind in ("string", "number", "integer"))
-_MAYBE_TEXT = {"type": ["string", "null"]}
-_SHAPE = _list(_INTEGER)
+def as_json(schema: Schema) -> Schema:
+    return {"application/json": {"schema": schema}}
 
-_NDARRAY = _object(
-    {
-        "dtype": _TEXT | {"description": "A NumPy name such as float32; FLOAT and FP32 work too"},
-        "shape": _SHAPE,
-        "data": {
-            "description": "C order. In msgpack: little-endian bytes. In JSON: those bytes in "
-            "base64, or a flat or nested list with null for a value that is not finite",
-            "type": ["string", "array", "number", "boolean"],
-        },
-    }
-)
-_STATE = {"type": "object", "description": "{} starts a sequence; the returned map continues it"}
+
+def negotiated(schema: Schema) -> Schema:
+    return as_json(schema) | {"application/msgpack": {"schema": schema}}
+
+
+TEXT, INTEGER = {"type": "string"}, {"type": "integer"}
+BYTES = {"type": "string", "format": "binary"}
+SHAPE = list_of(INTEGER)
+# A stroke down the middle of 28 by 28 pixels.
+DIGIT = [int(4 <= row < 24 and 13 <= column < 16) for row in range(28) for column in range(28)]
+
+_MAYBE_TEXT = {"type": ["string", "null"]}
+_CLOSED = {"additionalProperties": False}
+_LISTS = list_of({"type": ["array", "number", "boolean", "null"]}) | {
+    "description": "Evenly nested lists of numbers, with null for NaN"
+}
+_NDARRAY_FIELDS = {
+    "dtype": {"enum": list(DTYPES)},
+    "shape": SHAPE | {"maxItems": MOST_AXES},
+    "data": {
+        "description": "C order. In msgpack: little-endian bytes. In JSON: those bytes in "
+        "base64, or a flat or nested list with null for a value that is not finite",
+        "type": ["string", "array", "number", "boolean", "null"],
+    },
+}
+_NDARRAY = record(_NDARRAY_FIELDS) | _CLOSED
+_STATE = by_name({"anyOf": [TEXT, _NDARRAY]}) | {
+    "description": "{} starts a sequence; the returned map continues it"
+}
 _TENSOR = {
-    "name": _TEXT,
-    "dtype": _TEXT,
-    "shape": _SHAPE,
+    "name": TEXT,
+    "dtype": TEXT,
+    "shape": SHAPE,
     "example_shape": {"type": ["array", "null"]},
 }
 _STATUS = {"state": {"enum": ["loading", "ready", "failed"]}, "error": _MAYBE_TEXT}
-
-_REQUEST = {
-    "anyOf": [
-        _object({"inputs": _by_name(_NDARRAY)}, {"outputs": _list(_TEXT), "state": _STATE}),
-        _NDARRAY,
-    ]
-}
-_EXAMPLE = {"inputs": {"input": {"dtype": "float32", "shape": [1, 784], "data": [0] * 784}}}
-
-INDEX = _object(
-    {
-        "models": _list(
-            _object(
-                {
-                    "name": _TEXT,
-                    **_STATUS,
-                    "versions": _list(
-                        _object({"version": _TEXT, **_STATUS, "revision": _MAYBE_TEXT})
-                    ),
-                }
-            )
-        )
-    }
-)
-METADATA = _object(
-    {
-        "name": _TEXT,
-        "version": _TEXT,
-        "device": _TEXT | {"examples": ["cpu", "cuda", "cuda:1"]},
-        "inputs": _list(_object(_TENSOR | {"optional": {"type": "boolean"}})),
-        "outputs": _list(_object(_TENSOR)),
-    }
-)
-PREDICTION = _object(
-    {"model": _TEXT, "version": _TEXT, "outputs": _by_name(_NDARRAY)}, {"state": _STATE}
-)
+_VERSION = record({"version": TEXT, **_STATUS, "revision": _MAYBE_TEXT})
+_ANSWERED_BY = {"model": TEXT, "version": TEXT}
+_CLASS = record({"label": TEXT, "class": INTEGER, "score": {"type": ["number", "null"]}})
 _DETECTION = {
-    "label": _TEXT,
-    "class": _INTEGER,
-    "confidence": _NUMBER,
-    "probability": _NUMBER,
-    "box": _list(_NUMBER) | {"description": "x1, y1, x2, y2 in pixels"},
+    "label": TEXT,
+    "class": INTEGER,
+    "confidence": {"type": ["number", "null"]},
+    "probability": {"type": ["number", "null"]},
+    "box": list_of({"type": ["number", "null"]}) | {"description": "x1, y1, x2, y2 in pixels"},
 }
-DETECTIONS = _object(
-    {"model": _TEXT, "version": _TEXT, "detections": _list(_list(_object(_DETECTION)))}
-)
 
-REPOSITORY = _list(
-    _object(
+
+def _bodies(options: Schema, example: Schema) -> Schema:
+    arrays = [_LISTS, _NDARRAY]
+    inputs = {"anyOf": [by_name({"anyOf": arrays}), *arrays]}
+    forms = [record({"inputs": inputs}, options), record(_NDARRAY_FIELDS, options)]
+    content = negotiated({"anyOf": [*(form | _CLOSED for form in forms), _LISTS]})
+    content["application/json"]["example"] = example
+    files = record({"files": list_of(BYTES) | {"description": "Pictures, under any name"}})
+    kinds = "application/x-npy image/jpeg image/png image/webp image/bmp".split()
+    content |= {kind: {"schema": BYTES} for kind in kinds}
+    return content | {"multipart/form-data": {"schema": files}}
+
+
+# A bright square on a dark ground, in each of three channels.
+_SQUARE = [[int(8 <= row < 24 and 8 <= column < 24) for column in range(32)] for row in range(32)]
+
+PREDICT_BODIES = _bodies({"outputs": list_of(TEXT), "state": _STATE}, {"inputs": [DIGIT]})
+DETECT_BODIES = _bodies({}, {"inputs": [[_SQUARE] * 3]})
+PREDICTION = negotiated(
+    record(
+        _ANSWERED_BY | {"outputs": by_name(_NDARRAY)},
+        {"state": _STATE, "top": by_name(list_of(list_of(_CLASS)))},
+    )
+)
+DETECTIONS = negotiated(
+    record(_ANSWERED_BY | {"detections": list_of(list_of(record(_DETECTION)))})
+) | {"image/png": {"schema": BYTES}}
+INDEX = record(
+    {"models": list_of(record({"name": TEXT, **_STATUS, "versions": list_of(_VERSION)}))}
+)
+METADATA = record(
+    {
+        "name": TEXT,
+        "version": TEXT,
+        "device": TEXT | {"examples": ["cpu", "cuda", "cuda:1"]},
+        "inputs": list_of(record(_TENSOR | {"optional": {"type": "boolean"}})),
+        "outputs": list_of(record(_TENSOR)),
+    }
+)
+REPOSITORY = list_of(
+    record(
         {
-            "name": _TEXT,
-            "version": _TEXT,
+            "name": TEXT,
+            "version": TEXT,
             "state": {"enum": ["READY", "LOADING", "UNAVAILABLE"]},
-            "reason": _TEXT,
+            "reason": TEXT,
         }
     )
 )
+READINESS: dict[int | str, Schema] = {
+    200: {"content": as_json(record({"ready": {"const": True}}))},
+    503: {
+        "description": "Not ready",
+        "content": as_json(record({"ready": {"const": False}, "error": TEXT})),
+    },
+}
 
-_ERROR = {"content": {"application/json": {"schema": _object({"error": _TEXT})}}}
+_ERROR = {"content": as_json(record({"error": TEXT}))}
 _WRONG = _ERROR | {"description": "The request is wrong, and the error says how"}
 _KEY: list[Schema] = [{"key": []}, {}]
 
 
 def operation(
-    answer: Schema, query: type[VersionQuery] | None = None, *, takes_body: bool = False
+    answers: Schema, query: type[VersionQuery] | None = None, bodies: Schema | None = None
 ) -> Schema:
-    """The arguments that describe a route to FastAPI."""
+    """The arguments that describe a route to FastAPI. Answers and bodies are by media type."""
     extra: Schema = {"parameters": parameters(query) if query else [], "security": _KEY}
     responses = {
-        200: {"content": _in_both_formats(answer)},
+        200: {"content": answers},
         "4XX": _WRONG,
         503: _ERROR | {"description": "The model is loading, has failed or is overloaded"},
     }
-    if takes_body:
-        picture = {"schema": {"type": "string", "format": "binary"}}
-        content: Schema = _in_both_formats(_REQUEST) | {"image/jpeg": picture, "image/png": picture}
-        content["application/json"]["example"] = _EXAMPLE
-        extra["requestBody"] = {"required": True, "content": content}
+    if bodies:
+        extra["requestBody"] = {"required": True, "content": bodies}
         responses[504] = _ERROR | {"description": "The deadline passed"}
     return {"responses": responses, "openapi_extra": extra}
 
 
-def admin(answer: Schema | None = None) -> Schema:
-    content = {"application/json": {"schema": answer or _object({})}}
-    responses = {200: {"content": content}, "4XX": _WRONG}
-    return {"responses": responses, "openapi_extra": {"security": _KEY}}
+def admin(answer: Schema | None = None, options: Schema | None = None) -> Schema:
+    responses = {200: {"content": as_json(answer or record({}))}, "4XX": _WRONG}
+    body = {"requestBody": {"content": as_json(record({}, options) | _CLOSED)}} if options else {}
+    return {"responses": responses, "openapi_extra": {"security": _KEY} | body}
 
 
 def declare_keys(app: FastAPI) -> None:
@@ -143,7 +173,3 @@ def declare_keys(app: FastAPI) -> None:
         return schema
 
     app.openapi = openapi  # type: ignore[method-assign]
-
-
-def _in_both_formats(schema: Schema) -> Schema:
-    return {kind: {"schema": schema} for kind in ("application/json", "application/msgpack")}

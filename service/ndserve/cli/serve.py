@@ -8,6 +8,7 @@ import sys
 from argparse import Namespace
 from contextlib import suppress
 from dataclasses import fields
+from importlib.util import find_spec
 
 from ndserve.errors import NdserveError
 from ndserve.limits import Limits
@@ -27,8 +28,12 @@ def main(options: Namespace) -> int:
         host, port = listener.getsockname()[:2]
         address = f"[{host}]" if ":" in host else host
         url = f"http{'s' if options.tls_cert else ''}://{address}:{port}"
+        if options.grpc_port is not None:
+            options.grpc_port = _port_for_grpc(options.host, options.grpc_port)
 
         def announce() -> None:
+            if options.grpc_port:
+                logging.getLogger("ndserve").info("gRPC on %s:%d", address, options.grpc_port)
             logging.getLogger("ndserve").info("listening on %s (API at /docs)", url)
 
         if options.workers > 1:
@@ -49,6 +54,16 @@ def _listening(host: str, port: int) -> socket.socket:
     except OSError as error:
         reason = os.strerror(error.errno) if error.errno and error.errno > 0 else "unknown host"
         raise NdserveError(f"cannot listen on {host}:{port}: {reason}") from None
+
+
+def _port_for_grpc(host: str, port: int) -> int:
+    """It is settled here, so that every worker takes the same one."""
+    if not (find_spec("grpc") and find_spec("open_inference")):
+        raise NdserveError("--grpc-port needs ndserve's `grpc` extra")
+    # Its C core would write lines of its own into the log.
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    with _listening(host, port) as trial:
+        return int(trial.getsockname()[1])
 
 
 def _allow_many_files() -> None:

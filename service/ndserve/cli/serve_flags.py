@@ -5,7 +5,7 @@ import math
 import os
 import re
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import fields
 from pathlib import Path
 
@@ -25,6 +25,7 @@ def add_flags(serve: argparse.ArgumentParser) -> None:
     flag("paths", nargs="*", metavar="PATH", help="a model file, folder or repository (examples)")
     flag("--host", default="127.0.0.1", help="the address to bind (127.0.0.1)")
     flag("--port", type=_port, default=8080, help="0 takes a free one (8080)")
+    flag("--grpc-port", type=_port, metavar="PORT", help="serve V2 over gRPC here too (off)")
     flag("--device", default="auto", help="auto, cpu, cuda or cuda:N (auto)")
     flag("--name", help="serve the one model under this name")
     flag("--strict-ready", action="store_true", help="ready only if all models are")
@@ -56,8 +57,9 @@ def add_flags(serve: argparse.ArgumentParser) -> None:
         flag(flag_of(limit.name), type=kind, default=limit.default, metavar=metavar, help=summary)
 
 
-def from_environment(parser: argparse.ArgumentParser) -> Iterator[str]:
-    """The variables as flags. They are put first, so that real flags win."""
+def from_environment(parser: argparse.ArgumentParser, given: Sequence[str]) -> Iterator[str]:
+    """The variables as flags. One that a real flag overrides may hold anything."""
+    flags = {word.partition("=")[0] for word in given}
     for action in parser._actions:
         variable = f"NDSERVE_{action.dest.upper()}"
         if not action.option_strings or action.dest == "help" or variable not in os.environ:
@@ -72,7 +74,7 @@ def from_environment(parser: argparse.ArgumentParser) -> Iterator[str]:
             except ValueError as error:
                 parser.error(f"{variable}: {error}")
         elif action.nargs != 0:
-            yield from [f"{flag}={value}"] if value else []
+            yield from [f"{flag}={value}"] if value and flag not in flags else []
         elif value.lower() in ("1", "true", "yes", "on"):
             yield flag
         elif value.lower() not in ("", "0", "false", "no", "off"):

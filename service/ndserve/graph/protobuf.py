@@ -1,6 +1,7 @@
 """Turns a builder's operators into an ONNX model."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto, helper
 from onnx.numpy_helper import from_array
@@ -62,7 +63,7 @@ def _nodes(operators: list[Operator], needed: set[str]) -> list[NodeProto]:
         if needed.isdisjoint(operator.outputs):
             continue
         needed.update(operator.inputs)
-        attributes = {
+        attributes: dict[str, Any] = {
             key: _subgraph(value, needed) if isinstance(value, Body) else value
             for key, value in operator.attributes.items()
         }

@@ -23,7 +23,7 @@ _SIZED_BY = {
 
 
 def has_loops(model: ModelProto) -> bool:
-    return any(_loops(body.node) for body in (model.graph, *model.functions))
+    return _loops(model.graph.node) or any(_loops(body.node) for body in model.functions)
 
 
 def is_steady(model: ModelProto) -> bool:

@@ -150,7 +150,7 @@ def _without_weights(model: ModelProto) -> ModelProto:
         for tensor in graph.initializer
         if math.prod(tensor.dims) <= _SMALL_CONSTANT and not tensor.external_data
     ]
-    declared = {tensor.name for tensor in (*small, *graph.input)}
+    declared = {tensor.name for tensor in small} | {value.name for value in graph.input}
     large = [
         helper.make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims)
         for tensor in graph.initializer

@@ -10,6 +10,7 @@ import numpy as np
 from ndserve.card import FREE, Card, Shape
 from ndserve.errors import InputError, ModelError, TooLarge, quoted
 from ndserve.limits import OFFLINE_LIMITS, Limits
+from ndserve.results import Prediction as Prediction
 from ndserve.runtime import buckets, placement, warm_up
 from ndserve.runtime.devices import Device, choose_device, gpu_of
 from ndserve.runtime.metadata import describe
@@ -22,12 +23,6 @@ from ndserve.vision import images, yolo
 # A variant holds its own copy of the weights, so only so many are kept beside the plain one.
 _MOST_VARIANTS = 6
 _PLAIN = Variant()
-
-
-class Prediction(dict[str, Array]):
-    """Outputs by name. Where state was sent, `state` continues the sequence."""
-
-    state: dict[str, Any] | None = None
 
 
 class Engine:
@@ -101,9 +96,12 @@ class Engine:
         return array.reshape(1, -1) if len(spec.shape) == 2 else array, frame
 
     def detection(
-        self, inputs: Any, threshold: float, iou: float
+        self, inputs: Any, threshold: float, iou: float, frames: Sequence[images.Frame] = ()
     ) -> tuple[Request, Callable[[Prediction], list[list[yolo.Detection]]]]:
-        """The request for a picture or for arrays, and what turns its answer into boxes."""
+        """The request for a picture or for arrays, and what turns its answer into boxes.
+
+        `frames` are those of an array that was made from pictures, one for each row.
+        """
         spec = self.card.yolo
         if spec is None:
             raise InputError(
@@ -111,9 +109,11 @@ class Engine:
                 "an ONNX detector needs a [yolo] section in model.toml"
             )
         yolo.check_thresholds(threshold, iou)
-        inputs, frame = self.picture(inputs) if isinstance(inputs, bytes) else (inputs, None)
+        if isinstance(inputs, bytes):
+            inputs, frame = self.picture(inputs)
+            frames = [frame]
         request = self.request(inputs, [spec.output])
-        known = frame or self._frame_of(request, spec.channels_last)
+        known = frames or [self._frame_of(request, spec.channels_last)]
         return request, lambda answer: yolo.decode(
             answer[spec.output], spec, known, self.card.labels, threshold, iou, self.limits
         )

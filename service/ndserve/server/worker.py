@@ -9,14 +9,16 @@ import ssl
 import threading
 import time
 from argparse import Namespace
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from typing import NoReturn
+from functools import partial
+from typing import TYPE_CHECKING, NoReturn
 
 import uvicorn
 
 from ndserve.api.access import Access, is_loopback
-from ndserve.api.app import build_app, make_loader
+from ndserve.api.app import build_app, make_loader, tracer_of
+from ndserve.api.ledger import Ledger
 from ndserve.board import Board
 from ndserve.errors import NdserveError
 from ndserve.limits import Limits
@@ -28,6 +30,9 @@ from ndserve.server.traces import exporting_provider
 from ndserve.serving.crew import Crew
 from ndserve.serving.service import Service
 from ndserve.settings import parse_overrides
+
+if TYPE_CHECKING:
+    import grpc
 
 BACKLOG = 2048
 
@@ -69,7 +74,17 @@ class Worker(uvicorn.Server):
         if options.otlp_endpoint:
             traces = exporting_provider(options.otlp_endpoint)
             self._flushes.append(traces.shutdown)
-        app = build_app(self._service, access, options.cors_origin, options.access_log, traces)
+        ledger = Ledger(self._service, options.access_log)
+        app = build_app(self._service, access, options.cors_origin, ledger, traces)
+        self._grpc: grpc.aio.Server | None = None
+        self._start_grpc: Callable[[], Awaitable[grpc.aio.Server]] | None = None
+        if options.grpc_port is not None:
+            from ndserve.api.v2_grpc import GrpcApi
+            from ndserve.server import grpc_port
+
+            api = GrpcApi(self._service, access, ledger, tracer_of(traces))
+            host = listener.getsockname()[0]
+            self._start_grpc = partial(grpc_port.start, api, host, options, limits)
         config = uvicorn.Config(
             app,
             http=Connection,
@@ -105,6 +120,12 @@ class Worker(uvicorn.Server):
             self._service.accepting.wait()
         self.run([self._listener])
 
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        """gRPC first, so that it listens by the time that a probe over HTTP is answered."""
+        if self._start_grpc:
+            self._grpc = await self._start_grpc()
+        await super().startup(sockets)
+
     async def on_tick(self, counter: int) -> bool:
         now = time.monotonic()
         if now - self._checked >= _CHECK_SECONDS:
@@ -125,7 +146,9 @@ class Worker(uvicorn.Server):
         lame_duck = min(_LAME_DUCK_SECONDS, seconds / 2) if connections else 0
         self.config.timeout_lame_duck = lame_duck  # type: ignore[assignment]
         self.config.timeout_graceful_shutdown = seconds - lame_duck  # type: ignore[assignment]
-        await super().shutdown(sockets)
+        await asyncio.gather(
+            super().shutdown(sockets), *([self._grpc.stop(seconds)] if self._grpc else [])
+        )
         if self.server_state.tasks:
             # They have been cancelled, and now tell their callers.
             await asyncio.wait(self.server_state.tasks, timeout=0.2)

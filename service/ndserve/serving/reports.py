@@ -6,6 +6,8 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
+from ndserve.serving.statistics import Statistics
+
 State = Literal["loading", "ready", "failed"]
 
 
@@ -24,6 +26,8 @@ class ModelReport(Struct, frozen=True):
     unloaded: bool = False
     requests: int = 0
     bytes: int = 0
+    # By version.
+    statistics: dict[str, Statistics] = {}
 
     @property
     def default(self) -> VersionReport:

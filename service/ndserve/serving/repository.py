@@ -74,4 +74,5 @@ def _report(name: str, versions: tuple[Version, ...]) -> ModelReport:
         tuple(version.report() for version in versions),
         requests=sum(admission.requests for admission in held),
         bytes=sum(admission.bytes for admission in held),
+        statistics={v.number: v.scheduler.statistics for v in versions if v.scheduler},
     )

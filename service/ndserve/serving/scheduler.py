@@ -13,6 +13,7 @@ from ndserve.runtime.requests import Request
 from ndserve.runtime.session import Stop
 from ndserve.serving.admission import Admission
 from ndserve.serving.metrics import Metrics
+from ndserve.serving.statistics import Statistics
 
 # A hop to a thread costs about 0.1 ms, so a run this short is better done on the event loop.
 _INLINE_SECONDS = 0.002
@@ -47,6 +48,7 @@ class Scheduler:
     def __init__(self, engine: Engine, metrics: Metrics) -> None:
         self.engine = engine
         self.admission = Admission(engine.limits)
+        self.statistics = Statistics()
         self.decoders = ThreadPoolExecutor(_DECODERS, "ndserve-decode")
         self.encoder = ThreadPoolExecutor(1, "ndserve-encode")
         self._runner = ThreadPoolExecutor(1, "ndserve-run")
@@ -106,7 +108,7 @@ class Scheduler:
         for job in batch:
             job.started = now
             self._queue_seconds.observe(now - job.submitted)
-        self._batch_rows.observe(rows if batch[0].batchable else batch[0].request.rows or 1)
+        self._batch_rows.observe(_rows_of(batch))
         if self._is_short(batch[0], rows):
             self._finish(batch, self._run(batch, None))
             return
@@ -136,8 +138,10 @@ class Scheduler:
         except Exception as error:
             # Run one by one, so that only the request at fault gets the error.
             return [error] if len(batch) == 1 else [self._run([job], stop)[0] for job in batch]
-        self._learn(batch[0].kind, (self._clock() - started) / sum(job.rows for job in batch))
-        self._run_seconds.observe(time.perf_counter() - began)
+        self._learn(batch[0].kind, (self._clock() - started) / sum([job.rows for job in batch]))
+        seconds = time.perf_counter() - began
+        self._run_seconds.observe(seconds)
+        self.statistics.count_run(_rows_of(batch), seconds)
         return outcomes
 
     def _learn(self, kind: Hashable, row_seconds: float) -> None:
@@ -163,6 +167,10 @@ class Scheduler:
         self._busy = bool(self._waiting)
         if self._busy:
             asyncio.get_running_loop().call_soon(self._start_next)
+
+
+def _rows_of(batch: list[Job]) -> int:
+    return sum([job.rows for job in batch]) if batch[0].batchable else batch[0].request.rows or 1
 
 
 def _stop_if_unwanted(batch: list[Job], stop: Stop, _: object) -> None:

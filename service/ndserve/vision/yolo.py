@@ -37,13 +37,13 @@ def check_thresholds(threshold: float, iou: float) -> None:
 def decode(
     output: Array,
     spec: YoloSpec,
-    frame: Frame,
+    frame: Frame | Sequence[Frame],
     labels: Sequence[str] | None,
     threshold: float,
     iou: float,
     limits: Limits,
 ) -> list[list[Detection]]:
-    """For each image of the batch, its boxes with the best first."""
+    """For each image of the batch, its boxes with the best first. One frame serves for all."""
     cells = _cells(output, spec)
     with np.errstate(all="ignore"):
         objectness = cells[..., 4].astype(np.float64)
@@ -61,7 +61,11 @@ def decode(
         images, confidence, classes = places[:, 0], found[:, 4], found[:, 5:].argmax(axis=1)
         kept = _survivors(corners, confidence, images * found.shape[1] + classes, iou)
     kept = kept[np.argsort(-confidence[kept], kind="stable")]
-    boxes = frame.to_pixels(corners[kept] / np.tile(cells.shape[1:3], 2))
+    boxes = corners[kept] / np.tile(cells.shape[1:3], 2)
+    frames = [frame] if isinstance(frame, Frame) else frame
+    for image, own in enumerate(frames):
+        rows = images[kept] == image if len(frames) > 1 else slice(None)
+        boxes[rows] = own.to_pixels(boxes[rows])
     columns = (images[kept], classes[kept], confidence[kept], found[kept, 5 + classes[kept]], boxes)
     detections: list[list[Detection]] = [[] for _ in cells]
     for image, index, sure, likely, box in zip(*(x.tolist() for x in columns), strict=True):

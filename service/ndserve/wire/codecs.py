@@ -3,9 +3,10 @@
 import base64
 import re
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 import numpy as np
@@ -15,19 +16,28 @@ from msgspec import Raw, Struct
 from ndserve.errors import InputError, quoted
 from ndserve.limits import DEFAULT_LIMITS, Limits
 from ndserve.source import Array
-from ndserve.wire.ndarray import MOST_AXES, NAMES, Lists, Name, NDArray, to_array
+from ndserve.wire.ndarray import MOST_AXES, NAMES, Lists, Name, NDArray, from_plain_lists, to_array
+from ndserve.wire.numpy_formats import MSGPACK_NUMPY, from_msgpack_numpy
 from ndserve.wire.scans import scan_json, scan_msgpack
 
+_T = TypeVar("_T")
+
 _NDARRAY = '{"dtype": ..., "shape": [...], "data": ...}'
-_BODY = f'an NDArray, {_NDARRAY}, or {{"inputs": {{name: NDArray}}}}'
-_NAN = re.compile(b"NaN")
+_NDARRAY_KEYS = frozenset(NDArray.__struct_fields__)
+_BODY = f'{{"inputs": [[1, 2]]}}, {{"inputs": {{name: NDArray}}}} or an NDArray, {_NDARRAY}'
+_JSON_HINTS = (
+    (re.compile(rb"\A(\xff\xfe|\xfe\xff|.?\0)"), ". Save it as UTF-8"),
+    (re.compile(b"NaN"), ". For NaN, send null"),
+    (re.compile(b"Infinity"), ". For infinity, send the data as bytes"),
+)
+_ABSENT = Raw()
 # The types below keep a body of this size cheap, and one that fits them is no deeper than this.
 _SMALL_BYTES = 1 << 17
 _DEEPEST = 3 + MOST_AXES
 
 
 class _Body(Struct, forbid_unknown_fields=True, gc=False):
-    inputs: dict[Name, Raw] | None = None
+    inputs: Raw = _ABSENT
     outputs: list[Name] | None = None
     state: dict[Name, Raw] | None = None
     # A bare NDArray in place of `inputs`.
@@ -38,7 +48,8 @@ class _Body(Struct, forbid_unknown_fields=True, gc=False):
 
 @dataclass(slots=True)
 class Call:
-    inputs: Array | dict[str, Array]
+    # A list holds pictures, each as its file's bytes.
+    inputs: Array | dict[str, Array] | list[bytes]
     outputs: list[str] | None = None
     state: dict[str, Any] | None = None
 
@@ -50,22 +61,27 @@ class Codec:
         decoder: Callable[[Any], Any],
         scan: Callable[[bytes, Limits], None],
         dumps: Callable[[Any], bytes],
+        list_start: bytes,
     ) -> None:
         self.media_type = media_type
         self.dumps = dumps
         self._scan = scan
-        self._body, self._tensor, self._text = (
-            decoder(kind).decode for kind in (_Body, NDArray, Name)
+        self._list_start = re.compile(list_start)
+        self._body, self._names, self._tensor, self._lists, self._text = (
+            decoder(kind).decode for kind in (_Body, dict[Name, Raw], NDArray, Lists, Name)
         )
 
     def decode(self, data: bytes, limits: Limits = DEFAULT_LIMITS) -> Call:
         """Arrays that came as msgpack bytes are views of `data`."""
+        return self.within_limits(self._call, data, limits)
+
+    def within_limits(self, parse: Callable[[bytes], _T], data: bytes, limits: Limits) -> _T:
         size = len(data)
         if size > _SMALL_BYTES or size > limits.max_list_values or limits.max_nesting < _DEEPEST:
             self._scan(data, limits)
-            return self._call(data)
+            return parse(data)
         try:
-            return self._call(data)
+            return parse(data)
         except InputError:
             # A limit explains the failure better than the parser does.
             self._scan(data, limits)
@@ -89,36 +105,51 @@ class Codec:
         return contiguous if array.ndim else array.item()
 
     def _call(self, data: bytes) -> Call:
-        body: _Body = self._parsed(self._body, data, "the body", _BODY)
+        if self._list_start.match(data) or self._is_numpy_map(data):
+            return Call(self._array("the body", data))
+        body: _Body = self.parsed(self._body, data, "the body", _BODY)
         bare = (body.dtype, body.shape, body.data)
         state = body.state and {name: self._state(name, raw) for name, raw in body.state.items()}
-        if body.inputs is not None and bare == (None, None, None):
-            inputs = {
-                name: self._array(f"input {quoted(name)}", raw) for name, raw in body.inputs.items()
-            }
-            return Call(inputs, body.outputs, state)
-        if body.inputs is not None or body.dtype is None or body.shape is None or body.data is None:
-            given = [key for key in _Body.__struct_fields__ if getattr(body, key) is not None]
+        if body.inputs and bare == (None, None, None):
+            return Call(self._inputs(body.inputs), body.outputs, state)
+        if body.inputs or body.dtype is None or body.shape is None or body.data is None:
+            given = [k for k in _Body.__struct_fields__ if getattr(body, k) not in (None, _ABSENT)]
             raise InputError(f"the body has the keys {given}; expected {_BODY}")
         array = to_array("the input", NDArray(body.dtype, body.shape, body.data))
         return Call(array, body.outputs, state)
 
+    def _inputs(self, raw: Raw) -> Array | dict[str, Array]:
+        if self._list_start.match(raw) or self._is_numpy_map(raw):
+            return self._array("`inputs`", raw)
+        named = self.parsed(self._names, raw, "`inputs`", "arrays by name, or a list")
+        if named.keys() == _NDARRAY_KEYS:
+            return self._array("`inputs`", raw)
+        return {name: self._array(f"input {quoted(name)}", item) for name, item in named.items()}
+
     def _state(self, name: str, raw: Raw) -> Any:
         if name == "version":
-            return self._parsed(self._text, raw, "the state's version", "text")
+            return self.parsed(self._text, raw, "the state's version", "text")
         return self._array(f"state {quoted(name)}", raw)
 
-    def _array(self, what: str, raw: Raw) -> Array:
-        return to_array(what, self._parsed(self._tensor, raw, what, _NDARRAY))
+    def _array(self, what: str, raw: bytes | Raw) -> Array:
+        if self._list_start.match(raw):
+            return from_plain_lists(what, self.parsed(self._lists, raw, what, "lists of numbers"))
+        if self._is_numpy_map(raw):
+            return from_msgpack_numpy(what, raw)
+        return to_array(what, self.parsed(self._tensor, raw, what, f"a list or {_NDARRAY}"))
 
-    def _parsed(self, decode: Callable[[Any], Any], data: Any, what: str, expected: str) -> Any:
+    def _is_numpy_map(self, data: bytes | Raw) -> bool:
+        return self is MSGPACK and MSGPACK_NUMPY.match(data) is not None
+
+    def parsed(self, decode: Callable[[Any], Any], data: Any, what: str, expected: str) -> Any:
         try:
             return decode(data)
         except msgspec.ValidationError as error:
             raise InputError(f"{what}: {str(error)[:300]}; expected {expected}") from None
         except (ValueError, RecursionError, TypeError) as error:
-            hint = ". For NaN, send null" if self is JSON and _NAN.search(data) else ""
-            raise InputError(f"{what} is not valid {self.media_type}: {error}{hint}") from None
+            hints = (hint for sign, hint in _JSON_HINTS if self is JSON and sign.search(data))
+            problem = f"{what} is not valid {self.media_type}: {error}"
+            raise InputError(f"{problem}{next(hints, '')}") from None
 
 
 def _to_json(value: Any) -> bytes:
@@ -127,9 +158,13 @@ def _to_json(value: Any) -> bytes:
 
 
 MSGPACK = Codec(
-    "application/msgpack", msgspec.msgpack.Decoder, scan_msgpack, msgspec.msgpack.Encoder().encode
+    "application/msgpack",
+    msgspec.msgpack.Decoder,
+    scan_msgpack,
+    msgspec.msgpack.Encoder().encode,
+    rb"[\x90-\x9f\xdc\xdd]",
 )
-JSON = Codec("application/json", msgspec.json.Decoder, scan_json, _to_json)
+JSON = Codec("application/json", msgspec.json.Decoder, scan_json, _to_json, rb"\s*\[")
 
 _BY_MEDIA_TYPE = {
     "application/json": JSON,
@@ -148,11 +183,20 @@ def for_content_type(header: str) -> Codec | None:
 def for_accept(header: str, default: Codec) -> Codec:
     """The format that an Accept header weighs most. The default wins a tie."""
     weights = {default: 0.0}
-    for choice in header.lower().replace(" ", "").split(","):
-        _, _, weight = choice.partition(";q=")
-        if codec := for_content_type(choice):
-            try:
-                weights[codec] = float(weight or 1)
-            except ValueError:
-                continue
+    for kind, weight in _weights(header).items():
+        if codec := for_content_type(kind):
+            weights[codec] = weight
     return max(weights, key=weights.__getitem__)
+
+
+def prefers_png(header: str) -> bool:
+    weights = _weights(header)
+    return weights.get("image/png", 0) > max(weights.get(kind, 0) for kind in _BY_MEDIA_TYPE)
+
+
+def _weights(header: str) -> dict[str, float]:
+    weights = {}
+    for choice in header.lower().replace(" ", "").split(","):
+        with suppress(ValueError):
+            weights[choice.partition(";")[0]] = float(choice.partition(";q=")[2] or 1)
+    return weights

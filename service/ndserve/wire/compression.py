@@ -8,7 +8,7 @@ from ndserve.limits import Limits
 
 # zlib's `wbits`, which also selects the wrapper around the compressed stream.
 _GZIP, _ZLIB = 16 + zlib.MAX_WBITS, zlib.MAX_WBITS
-_WRAPPERS = {"gzip": _GZIP, "x-gzip": _GZIP, "deflate": _ZLIB}
+WRAPPERS = {"gzip": _GZIP, "x-gzip": _GZIP, "deflate": _ZLIB}
 # zlib copies what is left of its input at the end of a member, so it is given little at a time.
 _STEP = 16 << 10
 # An empty member costs time and no space. bgzip, which writes the most, has one to every 64 KiB.
@@ -20,14 +20,14 @@ def decompress(body: bytes, encoding: str, limits: Limits) -> bytes:
     name = encoding.strip().lower()
     if name in ("", "identity"):
         return body
-    if name not in _WRAPPERS:
+    if name not in WRAPPERS:
         raise UnsupportedMedia(
             f"the Content-Encoding is {quoted(encoding)}; expected gzip, deflate or identity"
         )
     rest, output = memoryview(body), io.BytesIO()
     for _ in range(_MOST_MEMBERS):
         try:
-            rest = _inflate(rest, _WRAPPERS[name], output, limits)
+            rest = _inflate(rest, WRAPPERS[name], output, limits)
         except (zlib.error, EOFError) as error:
             problem = str(error).rpartition(": ")[2]
             raise InputError(f"the body is not valid {name}: {problem}") from None

@@ -18,7 +18,7 @@ _NUMPY_NAMES = ["float32", "float64", "float16", *_INTEGERS, "bool"]
 _FOREIGN_NAMES = {"FLOAT": "float32", "DOUBLE": "float64", "double": "float64", "float": "float64"}
 _FOREIGN_NAMES |= {f"FP{bits}": f"float{bits}" for bits in (16, 32, 64)}
 _FOREIGN_NAMES |= {name.upper(): name for name in _NUMPY_NAMES}
-_DTYPES = {
+DTYPES = {
     name: np.dtype(numpy_name).newbyteorder("<")
     for name, numpy_name in ({name: name for name in _NUMPY_NAMES} | _FOREIGN_NAMES).items()
 }
@@ -48,14 +48,31 @@ class NDArray(Struct, forbid_unknown_fields=True, gc=False):
 
 
 def to_array(what: str, tensor: NDArray) -> Array:
-    dtype, shape, data = _DTYPES.get(tensor.dtype), tensor.shape, tensor.data
+    dtype, shape, data = DTYPES.get(tensor.dtype), tensor.shape, tensor.data
     if dtype is None:
         expected = ", ".join(_NUMPY_NAMES)
         raise InputError(f"{what} has dtype {quoted(tensor.dtype)}; expected one of {expected}")
+    if isinstance(data, memoryview):
+        return from_buffer(what, dtype, shape, data)
     if len(shape) > MOST_AXES or (shape and min(shape) < 1):
         raise _bad_shape(what, shape)
-    if not isinstance(data, memoryview):
-        return _from_lists(what, data, dtype, shape)
+    return _from_lists(what, data, dtype, shape)
+
+
+def from_plain_lists(what: str, data: Lists) -> Array:
+    """With no dtype stated, whole numbers stay exact."""
+    try:
+        array = np.array(data)
+        return np.array(data, np.float64) if array.dtype == object else array
+    except ValueError:
+        raise InputError(f"{what} is ragged; expected evenly nested lists of numbers") from None
+    except OverflowError:
+        raise InputError(f"{what} holds a number that is too large") from None
+
+
+def from_buffer(what: str, dtype: np.dtype[Any], shape: tuple[int, ...], data: memoryview) -> Array:
+    if len(shape) > MOST_AXES or (shape and min(shape) < 1):
+        raise _bad_shape(what, shape)
     needed = math.prod(shape) * dtype.itemsize
     if len(data) != needed:
         if needed > _LARGEST_SIZE:

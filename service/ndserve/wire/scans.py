@@ -21,6 +21,7 @@ _DIGITS_AS_ZERO = bytes.maketrans(b"123456789", b"0" * 9)
 _NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
 _BRACKETS_AS_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
 _PIECE = 1 << 16
+_MOST_FIELDS, _LENGTH_DELIMITED = 10_000, 2
 
 # msgpack's type bytes: those of fixed size with that size, and the rest with their length field's.
 _SCALARS = dict.fromkeys([*range(0x80), *range(0xE0, 0x100), 0xC0, 0xC2, 0xC3], 1)
@@ -90,6 +91,32 @@ def scan_msgpack(data: bytes, limits: Limits) -> None:
         else:
             at, strings = at + length + (kind in _EXTENSIONS), strings + 1
         _check(limits, len(outer), values, lists, strings)
+
+
+def scan_protobuf(data: bytes, raw_field: int, limits: Limits) -> None:
+    """It reads only the outer fields, and takes four bytes of any but `raw_field` for a value."""
+    at, parsed = 0, len(data)
+    if parsed <= _PIECE:
+        return
+    for _ in range(_MOST_FIELDS):
+        key, at = _varint(data, at)
+        if at >= len(data) or key & 7 != _LENGTH_DELIMITED:
+            break
+        length, at = _varint(data, at)
+        at += length
+        parsed -= length if key >> 3 == raw_field else 0
+    else:
+        raise InputError(f"the message has over {_MOST_FIELDS} fields; expected a few tensors")
+    _check(limits, 0, parsed // 4, 0, 0)
+
+
+def _varint(data: bytes, at: int) -> tuple[int, int]:
+    value = 0
+    for count, byte in enumerate(data[at : at + 10]):
+        value |= (byte & 0x7F) << 7 * count
+        if byte < 0x80:
+            return value, at + count + 1
+    return 0, len(data)
 
 
 def _check(limits: Limits, depth: int, values: int, lists: int, strings: int) -> None:

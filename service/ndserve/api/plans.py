@@ -1,0 +1,104 @@
+"""What predict and detect make of a request, and how they write their answers."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+from ndserve.api.access import Headers
+from ndserve.api.bodies import INLINE_BYTES, read_call, read_pictures, with_curl_hint
+from ndserve.api.exchange import Answer, Exchange, Plan
+from ndserve.api.queries import DetectQuery, PredictQuery
+from ndserve.classes import labelled_classes
+from ndserve.errors import InputError
+from ndserve.runtime.engine import Engine, Prediction
+from ndserve.runtime.requests import Request
+from ndserve.runtime.single_sample import with_batch_axis
+from ndserve.source import Array
+from ndserve.vision import drawing
+from ndserve.vision.images import Frame
+from ndserve.vision.yolo import Detection
+from ndserve.wire.codecs import Call, Codec, for_accept, prefers_png
+
+_Boxes = Callable[[Prediction], list[list[Detection]]]
+_Painter = Callable[[Sequence[Detection]], bytes]
+
+# Naming a class costs as much as writing a hundred numbers.
+_INLINE_CLASSES = 1 << 10
+
+
+async def predict(exchange: Exchange, body: bytes, headers: Headers, query: PredictQuery) -> Plan:
+    engine = exchange.engine
+    call, codec, is_quick = await read_call(exchange, body, headers)
+    inputs, _ = await _inputs(exchange, call, headers)
+    request = await exchange.decode(is_quick, engine.request, inputs, call.outputs, call.state)
+    codec = for_accept(headers.get(b"accept", b"").decode("latin-1"), codec)
+    inline_bytes = _INLINE_CLASSES if query.top else INLINE_BYTES[codec]
+    return Plan(request, partial(_outputs, engine, codec, query), inline_bytes)
+
+
+async def detect(exchange: Exchange, body: bytes, headers: Headers, query: DetectQuery) -> Plan:
+    engine, accept = exchange.engine, headers.get(b"accept", b"").decode("latin-1")
+    call, codec, is_quick = await read_call(exchange, body, headers)
+    if call.outputs is not None or call.state is not None:
+        raise InputError("detect takes neither outputs nor state; use predict")
+    inputs, frames = await _inputs(exchange, call, headers)
+    arguments = inputs, query.threshold, query.iou, frames
+    request, boxes = await exchange.decode(is_quick or bool(frames), engine.detection, *arguments)
+    if prefers_png(accept):
+        return Plan(request, partial(_drawn, _painter(engine, call, request), boxes), 0)
+    return Plan(request, partial(_detections, engine, for_accept(accept, codec), boxes), 0)
+
+
+async def _inputs(
+    exchange: Exchange, call: Call, headers: Headers
+) -> tuple[Array | dict[str, Array], list[Frame]]:
+    if not isinstance(call.inputs, list):
+        signature = exchange.engine.card.signature
+        return with_batch_axis(call.inputs, signature, stateful=call.state is not None), []
+    try:
+        return await read_pictures(exchange, call.inputs)
+    except InputError as error:
+        raise with_curl_hint(error, headers) from None
+
+
+def _outputs(engine: Engine, codec: Codec, query: PredictQuery, prediction: Prediction) -> Answer:
+    as_base64 = query.encoding == "base64"
+    outputs = codec.tensors(prediction, as_base64=as_base64)
+    answer = {"model": engine.name, "version": engine.version, "outputs": outputs}
+    if prediction.state is not None:
+        answer["state"] = codec.tensors(prediction.state, as_base64=as_base64)
+    if query.top:
+        answer["top"] = labelled_classes(prediction, query.top, engine.card.labels)
+    return Answer(codec.dumps(answer), codec.media_type)
+
+
+def _detections(engine: Engine, codec: Codec, boxes: _Boxes, prediction: Prediction) -> Answer:
+    detections = [[_as_json(box) for box in image] for image in boxes(prediction)]
+    answer = {"model": engine.name, "version": engine.version, "detections": detections}
+    return Answer(codec.dumps(answer), codec.media_type)
+
+
+def _painter(engine: Engine, call: Call, request: Request) -> _Painter:
+    if request.rows != 1:
+        raise InputError(f"got {request.rows} images; a PNG answer shows one")
+    if isinstance(call.inputs, list):
+        picture = call.inputs[0]
+        return lambda found: drawing.draw_boxes(picture, found, engine.limits)
+    if engine.card.image is None:
+        raise InputError(f"an array cannot be drawn, since {engine.card.image_refusal}")
+    array = request.feeds[engine.card.signature.inputs[0].name]
+    return partial(drawing.draw_boxes_on_array, array, engine.card.image)
+
+
+def _drawn(paint: _Painter, boxes: _Boxes, prediction: Prediction) -> Answer:
+    return Answer(paint(boxes(prediction)[0]), "image/png")
+
+
+def _as_json(detection: Detection) -> dict[str, Any]:
+    return {
+        "label": detection.label,
+        "class": detection.class_index,
+        "confidence": detection.confidence,
+        "probability": detection.probability,
+        "box": detection.box,
+    }

@@ -1,0 +1,68 @@
+"""What V2's infer makes of a request, and how it writes its answer over REST."""
+
+import codecs
+import zlib
+from functools import partial
+
+from ndserve.api.access import Headers
+from ndserve.api.bodies import read_pictures
+from ndserve.api.exchange import INLINE_BINARY, INLINE_TEXT, Answer, Exchange, Plan
+from ndserve.api.queries import Query
+from ndserve.errors import InputError, quoted
+from ndserve.runtime.engine import Engine, Prediction
+from ndserve.runtime.requests import Request
+from ndserve.wire import v2, v2_rest
+from ndserve.wire.compression import WRAPPERS
+
+_JSON_LENGTH = b"inference-header-content-length"
+
+
+async def request_of(exchange: Exchange, question: v2.Question, is_quick: bool) -> Request:
+    call, engine = question.call, exchange.engine
+    if question.timeout:
+        exchange.shorten(question.timeout)
+    inputs = call.inputs
+    if isinstance(inputs, list):
+        inputs, _ = await read_pictures(exchange, inputs)
+    # The protocol has no place for the stamp but a tensor, which a caller may well leave out.
+    state = call.state and {"version": engine.version} | call.state
+    request = await exchange.decode(is_quick, engine.request, inputs, call.outputs, state)
+    # The arrays live on in the request, and only for as long as it needs them.
+    call.inputs = {}
+    return request
+
+
+def inline_bytes(question: v2.Question, *, binary: bool) -> int:
+    if any("classification" in options for options in question.outputs.values()):
+        return 0
+    return INLINE_BINARY if binary else INLINE_TEXT
+
+
+async def rest(exchange: Exchange, body: bytes, headers: Headers, _: Query) -> Plan:
+    engine, declared = exchange.engine, headers.get(_JSON_LENGTH)
+    if declared is None:
+        body = body.removeprefix(codecs.BOM_UTF8)
+    elif not declared.isdigit():
+        raise InputError(f"{_JSON_LENGTH.decode()} is {quoted(declared)}; expected a number")
+    length = len(body) if declared is None else int(declared[:30])
+    is_quick = length <= INLINE_TEXT and len(body) <= INLINE_BINARY
+    arguments = body, length, engine.card, engine.limits
+    asked = await exchange.decode(is_quick, v2_rest.decode, *arguments)
+    request = await request_of(exchange, asked.question, is_quick)
+    # Triton's client names one encoding when it is told to. Others list all that they can read.
+    encoding = headers.get(b"accept-encoding", b"").decode("latin-1")
+    inline = inline_bytes(asked.question, binary=encoding not in WRAPPERS and asked.is_all_binary)
+    return Plan(request, partial(_answer, engine, asked, encoding), inline)
+
+
+def _answer(
+    engine: Engine, asked: v2_rest.RestQuestion, encoding: str, prediction: Prediction
+) -> Answer:
+    outputs = v2.outputs_of(asked.question, prediction, prediction.state, engine.card.labels)
+    body, length = v2_rest.encode(asked, engine.name, engine.version, outputs)
+    headers = [] if length is None else [(_JSON_LENGTH, b"%d" % length)]
+    if encoding in WRAPPERS:
+        body = zlib.compress(body, 1, WRAPPERS[encoding])
+        headers.append((b"content-encoding", encoding.encode()))
+    media_type = "application/json" if length is None else "application/octet-stream"
+    return Answer(body, media_type, tuple(headers))

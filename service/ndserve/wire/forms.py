@@ -1,0 +1,60 @@
+"""Multipart forms: several pictures, or a .npy for each input."""
+
+import io
+import math
+
+from python_multipart import create_form_parser
+from python_multipart.multipart import Field, File
+
+from ndserve.errors import InputError, quoted
+from ndserve.limits import Limits
+from ndserve.source import Array
+from ndserve.wire.codecs import Call
+from ndserve.wire.numpy_formats import NPY_MAGIC, from_npy
+
+_MOST_FILES = 1024
+
+
+def decode_form(body: bytes, content_type: bytes, limits: Limits) -> Call:
+    files = _files(body, content_type, min(_MOST_FILES, limits.max_rows))
+    if not any(data.startswith(NPY_MAGIC) for _, data in files):
+        return Call([data for _, data in files])
+    arrays: dict[str, Array] = {}
+    for name, data in files:
+        if name in arrays:
+            raise InputError(f"the form has two files for {quoted(name)}; expected one .npy")
+        arrays[name] = from_npy(f"the file for {quoted(name)}", data)
+    return Call(arrays if len(arrays) > 1 else arrays.popitem()[1])
+
+
+def _files(body: bytes, content_type: bytes, most: int) -> list[tuple[str, bytes]]:
+    files: list[tuple[str, bytes]] = []
+    ends: list[None] = []
+
+    def on_field(field: Field) -> None:
+        raise InputError(
+            f"the form's field {quoted(_name(field))} is not a file; "
+            "options go in the query, and curl takes a file as -F name=@FILE"
+        )
+
+    def on_file(file: File) -> None:
+        if len(files) == most:
+            raise InputError(f"the form has over {most} files, which is the limit")
+        assert isinstance(file.file_object, io.BytesIO)
+        files.append((_name(file), file.file_object.getvalue()))
+
+    try:
+        config = {"MAX_MEMORY_FILE_SIZE": math.inf}
+        parser = create_form_parser({"Content-Type": content_type}, on_field, on_file, config)
+        assert parser.parser is not None
+        parser.parser.set_callback("end", lambda: ends.append(None))
+        parser.write(body)
+    except ValueError as error:
+        raise InputError(f"the body is not a valid multipart form: {str(error)[:200]}") from None
+    if not (ends and files):
+        raise InputError("the multipart form ends early, or has no file")
+    return files
+
+
+def _name(part: Field | File) -> str:
+    return (part.field_name or b"").decode(errors="replace")

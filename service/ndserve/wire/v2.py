@@ -1,0 +1,191 @@
+"""What the Open Inference Protocol means by a request, whether it came over REST or gRPC."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ndserve.card import Card, Shape
+from ndserve.classes import top_classes
+from ndserve.errors import InputError, quoted
+from ndserve.source import Array
+from ndserve.wire.codecs import Call
+from ndserve.wire.ndarray import NAMES, NDArray, from_buffer, to_array
+
+# The names of the tensors that carry recurrent state, in both directions, start with this.
+STATE = "state/"
+DATATYPES = {name: name.upper().replace("FLOAT", "FP") for name in NAMES.values()}
+
+_NUMPY_NAMES = {datatype: name for name, datatype in DATATYPES.items()}
+_MOST_ELEMENTS = 1024
+_LENGTH_BYTES = 4
+
+Parameters = Mapping[str, Any]
+# A list holds the elements of a BYTES tensor.
+Values = Array | list[bytes]
+
+
+@dataclass(slots=True)
+class Question:
+    call: Call
+    # The parameters of each output that was asked for by name.
+    outputs: Mapping[str, Parameters]
+    timeout: float | None
+
+
+@dataclass(slots=True)
+class Output:
+    name: str
+    datatype: str
+    shape: Shape
+    values: Values
+
+    def as_bytes(self) -> memoryview:
+        if isinstance(self.values, list):
+            parts = (len(item).to_bytes(_LENGTH_BYTES, "little") + item for item in self.values)
+            return memoryview(b"".join(parts))
+        return self.values.ravel().view(np.uint8).data
+
+
+def values_of(name: str, datatype: str, shape: Shape, data: Any) -> Values:
+    """`data` is a memoryview of raw bytes, or else a list."""
+    what = f"input {quoted(name)}"
+    if datatype in _NUMPY_NAMES:
+        return to_array(what, NDArray(_NUMPY_NAMES[datatype], shape, data))
+    if datatype == "BYTES":
+        elements = _elements(what, data) if isinstance(data, memoryview) else data
+        if not 0 < len(elements) == math.prod(shape[:16]) <= _MOST_ELEMENTS:
+            raise InputError(
+                f"{what} has the shape {quoted(list(shape[:16]))} and {len(elements)} elements; "
+                f"expected as many as the shape says, from 1 to {_MOST_ELEMENTS}"
+            )
+        return elements
+    if datatype == "BF16" and isinstance(data, memoryview):
+        halves = from_buffer(what, np.dtype("<u2"), shape, data)
+        return np.asarray(halves.astype(np.uint32) << 16).view(np.float32)
+    expected = ", ".join([*_NUMPY_NAMES, "BYTES", "or BF16 as binary data"])
+    raise InputError(f"{what} has the datatype {quoted(datatype)}; expected {expected}")
+
+
+def question(
+    card: Card,
+    inputs: Iterable[tuple[str, Values]],
+    outputs: Iterable[tuple[str, Parameters]],
+    parameters: Parameters,
+) -> Question:
+    if parameters and parameters.get("sequence_id"):
+        raise InputError(
+            "sequence_id is not supported, since the server keeps no state. Start with the "
+            f'parameter "state": true, and send the "{STATE}..." outputs back as inputs'
+        )
+    tensors, wanted = _by_name("input", inputs), _by_name("output", outputs)
+    state = {
+        name.removeprefix(STATE): tensors.pop(name)
+        for name in list(tensors)
+        if _is_state(name, card)
+    }
+    names = [name for name in wanted if not _is_state(name, card)]
+    call = Call(_arrays_or_pictures(tensors, card), names or None)
+    if state or len(names) < len(wanted) or flag(parameters, "state"):
+        call.state = state
+        if isinstance(stamp := state.get("version"), list):
+            call.state["version"] = stamp[0].decode(errors="replace")
+    for options in wanted.values():
+        refuse_shared_memory(options)
+        _count(options, "classification")
+    return Question(call, wanted, _count(parameters, "timeout") / 1e6 or None)
+
+
+def outputs_of(
+    asked: Question,
+    arrays: Mapping[str, Array],
+    state: Mapping[str, Any] | None,
+    labels: Sequence[str] | None,
+) -> list[Output]:
+    outputs = []
+    for name, array in arrays.items():
+        if name in asked.outputs and (count := asked.outputs[name].get("classification")):
+            outputs.append(_classified(name, array, count, labels))
+        else:
+            outputs.append(Output(name, DATATYPES[NAMES[array.dtype]], array.shape, array))
+    for name, value in state.items() if state else ():
+        if isinstance(value, str):
+            outputs.append(Output(STATE + name, "BYTES", (1,), [value.encode()]))
+        else:
+            outputs.append(Output(STATE + name, "FP32", value.shape, value))
+    if strangers := asked.outputs and asked.outputs.keys() - {item.name for item in outputs}:
+        raise InputError(f"unknown output {quoted(min(strangers))}")
+    return outputs
+
+
+def flag(parameters: Parameters, name: str, default: bool = False) -> bool:
+    value = parameters.get(name, default)
+    if not isinstance(value, bool):
+        raise InputError(f"the parameter {name} is {quoted(value)}; expected true or false")
+    return value
+
+
+def refuse_shared_memory(parameters: Parameters) -> None:
+    if "shared_memory_region" in parameters:
+        raise InputError("shared memory is not supported; send tensors in the request")
+
+
+def _count(parameters: Parameters, name: str) -> int:
+    value = parameters.get(name, 0)
+    if type(value) is not int or not 0 <= value < 2**64:
+        raise InputError(f"the parameter {name} is {quoted(value)}; expected a whole number")
+    return value
+
+
+def _by_name(kind: str, pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
+    found = {}
+    for name, value in pairs:
+        if name in found:
+            raise InputError(f"the {kind} {quoted(name)} is named twice")
+        found[name] = value
+    return found
+
+
+def _is_state(name: str, card: Card) -> bool:
+    """An ONNX file's own tensors may be called anything."""
+    return name.startswith(STATE) and card.format != "onnx"
+
+
+def _arrays_or_pictures(tensors: dict[str, Any], card: Card) -> dict[str, Array] | list[bytes]:
+    for name, values in tensors.items():
+        if isinstance(values, list):
+            if list(tensors) != [spec.name for spec in card.signature.required_inputs][:1]:
+                raise InputError(
+                    f"input {quoted(name)} is BYTES; expected numbers, or pictures as the "
+                    "model's only input"
+                )
+            return values
+    return tensors
+
+
+def _elements(what: str, data: memoryview) -> list[bytes]:
+    elements: list[bytes] = []
+    while data and len(elements) <= _MOST_ELEMENTS:
+        end = _LENGTH_BYTES + int.from_bytes(data[:_LENGTH_BYTES], "little")
+        if end > len(data):
+            raise InputError(f"{what} ends inside an element; each is a uint32 length and bytes")
+        elements.append(bytes(data[_LENGTH_BYTES:end]))
+        data = data[end:]
+    return elements
+
+
+def _classified(name: str, array: Array, count: int, labels: Sequence[str] | None) -> Output:
+    """As in Triton, all of a row's values compete, and each is written as value:index[:label]."""
+    rows = array.reshape(len(array), -1) if array.ndim > 1 else array.reshape(1, -1)
+    indices = top_classes(rows, count)
+    names = [f":{label}" for label in labels] if labels and len(labels) == rows.shape[1] else None
+    texts = [
+        f"{row[index]!s}:{index}{names[index] if names else ''}".encode()
+        for row, best in zip(
+            rows.view(np.uint8) if rows.dtype == bool else rows, indices, strict=True
+        )
+        for index in best
+    ]
+    return Output(name, "BYTES", indices.shape if array.ndim > 1 else indices.shape[1:], texts)

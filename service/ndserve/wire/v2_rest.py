@@ -1,0 +1,153 @@
+"""The Open Inference Protocol's JSON, with Triton's binary tensors after it."""
+
+import base64
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+import numpy as np
+from msgspec import Raw, Struct
+
+from ndserve.card import FREE, Card
+from ndserve.errors import InputError, quoted
+from ndserve.limits import Limits
+from ndserve.wire import v2
+from ndserve.wire.codecs import JSON
+from ndserve.wire.ndarray import Lists, Name
+
+_Parameters = dict[Name, str | int | float | bool | None]
+_EXPECTED = '{"inputs": [{"name": ..., "datatype": ..., "shape": [...], "data": [...]}]}'
+
+
+class _Input(Struct, gc=False):
+    name: Name
+    datatype: Name
+    shape: tuple[int, ...]
+    parameters: _Parameters | None = None
+    data: Raw = Raw()
+
+
+class _Output(Struct, gc=False):
+    name: Name
+    parameters: _Parameters | None = None
+
+
+class _Body(Struct, gc=False):
+    inputs: list[_Input]
+    outputs: list[_Output] | None = None
+    parameters: _Parameters | None = None
+    id: Name | None = None
+
+
+_BODY, _NUMBERS, _TEXTS = (
+    msgspec.json.Decoder(kind).decode for kind in (_Body, Lists, list[str | list[str]])
+)
+
+
+@dataclass(slots=True)
+class RestQuestion:
+    question: v2.Question
+    id: str | None
+    # Whether outputs that do not say otherwise are answered as bytes.
+    binary: bool
+
+    @property
+    def is_all_binary(self) -> bool:
+        return all(map(self.is_binary, self.question.outputs or [""]))
+
+    def is_binary(self, name: str) -> bool:
+        return v2.flag(self.question.outputs.get(name, {}), "binary_data", self.binary)
+
+
+def decode(body: bytes, json_length: int, card: Card, limits: Limits) -> RestQuestion:
+    """Arrays that came as bytes are views of `body`."""
+    if json_length > len(body):
+        raise InputError(
+            f"Inference-Header-Content-Length is {json_length}, but the body has {len(body)} bytes"
+        )
+    if body and not json_length:
+        return RestQuestion(v2.question(card, [_only_input(body, card)], (), {}), None, True)
+
+    def parse(text: bytes) -> RestQuestion:
+        parsed: _Body = JSON.parsed(_BODY, text, "the body", _EXPECTED)
+        parameters = parsed.parameters or {}
+        inputs = _inputs(parsed.inputs, memoryview(body)[json_length:])
+        outputs = [(item.name, item.parameters or {}) for item in parsed.outputs or ()]
+        question = v2.question(card, inputs, outputs, parameters)
+        return RestQuestion(question, parsed.id, v2.flag(parameters, "binary_data_output"))
+
+    return JSON.within_limits(parse, body[:json_length], limits)
+
+
+def encode(
+    asked: RestQuestion, name: str, version: str, outputs: Sequence[v2.Output]
+) -> tuple[bytes, int | None]:
+    """The body, and the length of its JSON if bytes follow that."""
+    tensors, buffers = [], []
+    for output in outputs:
+        tensor: dict[str, Any] = {
+            "name": output.name,
+            "datatype": output.datatype,
+            "shape": output.shape,
+        }
+        if asked.is_binary(output.name):
+            buffers.append(output.as_bytes())
+            tensor["parameters"] = {"binary_data_size": len(buffers[-1])}
+        elif isinstance(output.values, list):
+            tensor["data"] = [item.decode() for item in output.values]
+        else:
+            tensor["data"] = output.values.ravel()
+        tensors.append(tensor)
+    answer = {"model_name": name, "model_version": version, "outputs": tensors}
+    text = JSON.dumps(answer if asked.id is None else answer | {"id": asked.id})
+    return (b"".join([text, *buffers]), len(text)) if buffers else (text, None)
+
+
+def _inputs(inputs: Sequence[_Input], rest: memoryview) -> Iterator[tuple[str, v2.Values]]:
+    for tensor in inputs:
+        parameters = tensor.parameters or {}
+        v2.refuse_shared_memory(parameters)
+        size = parameters.get("binary_data_size")
+        if (size is None) != bool(tensor.data):
+            raise InputError(f"input {quoted(tensor.name)} needs either data or binary_data_size")
+        if size is None:
+            data = _listed(tensor)
+        elif type(size) is int and 0 <= size <= len(rest):
+            data, rest = rest[:size], rest[size:]
+        else:
+            raise InputError(
+                f"input {quoted(tensor.name)} has binary_data_size {quoted(size)}, but "
+                f"{len(rest)} bytes are left after Inference-Header-Content-Length"
+            )
+        yield tensor.name, v2.values_of(tensor.name, tensor.datatype, tensor.shape, data)
+    if rest:
+        raise InputError(f"{len(rest)} bytes follow the last input's binary data")
+
+
+def _listed(tensor: _Input) -> Any:
+    what = f"the data of input {quoted(tensor.name)}"
+    if tensor.datatype != "BYTES":
+        return JSON.parsed(_NUMBERS, tensor.data, what, "a list of numbers")
+    rows = JSON.parsed(_TEXTS, tensor.data, what, "a list of strings")
+    texts = [text for row in rows for text in ([row] if isinstance(row, str) else row)]
+    if tensor.name.startswith(v2.STATE):
+        return [text.encode() for text in texts]
+    try:
+        return [base64.b64decode(text, validate=True) for text in texts]
+    except ValueError:
+        raise InputError(f"{what} is text; expected numbers, or pictures in base64") from None
+
+
+def _only_input(body: bytes, card: Card) -> tuple[str, v2.Values]:
+    """With no JSON at all, the body is one row of the model's one input."""
+    spec, *others = card.signature.required_inputs
+    shape = (1, *spec.shape[1:]) if spec.shape[:1] == (FREE,) else spec.shape
+    if others or shape.count(FREE) > 1:
+        raise InputError(
+            "a body with no JSON needs a model of one input with one free size at most"
+        )
+    free = len(body) // (abs(math.prod(shape)) * np.dtype(spec.dtype).itemsize)
+    shape = tuple(free if size == FREE else size for size in shape)
+    return spec.name, v2.values_of(spec.name, v2.DATATYPES[spec.dtype], shape, memoryview(body))

@@ -1,0 +1,135 @@
+"""The Open Inference Protocol where the stock clients of tests/clients do not go."""
+
+import base64
+import json
+import re
+
+import numpy as np
+import pytest
+
+from tests.api.test_routes import assert_refused
+from tests.support.graphs import write_spinner
+from tests.support.paths import MODELS
+from tests.support.raw import FOR_EVER
+from tests.support.server import serving, wait_until
+from tests.support.zips import write_affine
+
+X = {"name": "input", "datatype": "FP32", "shape": [1, 2], "data": [1, 2]}
+BINARY = {"name": "input", "datatype": "FP32", "shape": [1, 2]}
+INFER, LENGTH = "/v2/models/affine/infer", "inference-header-content-length"
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    folder = write_spinner(tmp_path_factory.mktemp("v2") / "spinner.onnx").parent
+    write_affine(folder / "affine.zip")
+    write_affine(folder / "counted.zip")
+    (folder / "broken.zip").write_bytes(b"PK\3\4")
+    with serving(folder, MODELS / "digits", "--workers", 2) as server:
+        wait_until(lambda: server.get("/v2/health/ready").is_success)
+        yield server
+        assert "Traceback" not in server.logged
+
+
+def with_bytes(server, body, data, length=None):
+    text = json.dumps(body).encode()
+    return server.post(INFER, content=text + data, headers={LENGTH: str(length or len(text))})
+
+
+def test_json_is_flat_or_nested_and_the_id_comes_back(server):
+    for data in [1, 2], [[1, 2]]:
+        assert server.post(INFER, json={"inputs": [X | {"data": data}], "id": ""}).json() == {
+            "model_name": "affine",
+            "model_version": "1",
+            "id": "",
+            "outputs": [{"name": "output", "datatype": "FP32", "shape": [1, 2], "data": [12, 24]}],
+        }
+
+
+def test_an_outputs_own_choice_of_binary_overrides_the_requests(server):
+    outputs = [{"name": "output", "parameters": {"binary_data": False}}, {"name": "layer0"}]
+    body = {"inputs": [X], "outputs": outputs, "parameters": {"binary_data_output": True}}
+    response = server.post(INFER, json=body)
+    length = int(response.headers[LENGTH])
+    listed, binary = json.loads(response.content[:length])["outputs"]
+    assert (listed["data"], binary["parameters"]) == ([12, 24], {"binary_data_size": 8})
+    assert np.frombuffer(response.content[length:], "<f4").tolist() == [12, 24]
+
+
+def test_a_body_may_be_nothing_but_one_rows_bytes(server):
+    response = server.post(INFER, content=np.array([1, 2], "<f4").tobytes(), headers={LENGTH: "0"})
+    assert np.frombuffer(response.content[-8:], "<f4").tolist() == [12, 24]
+
+
+def test_bytes_are_pictures(server):
+    picture = base64.b64encode((MODELS / "digits/sample.png").read_bytes()).decode()
+    body = {
+        "inputs": [{"name": "input", "datatype": "BYTES", "shape": [2], "data": [picture] * 2}],
+        "outputs": [{"name": "output", "parameters": {"classification": 1}}],
+    }
+    [answer] = server.post("/v2/models/digits/infer", json=body).json()["outputs"]
+    assert answer["shape"] == [2, 1] and re.fullmatch(r"[\d.]+:3:3", answer["data"][1])
+
+
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [
+        ({}, "missing required field `inputs`"),
+        ({"inputs": [X, X]}, "named twice"),
+        ({"inputs": [X | {"datatype": "float32"}]}, "expected FP32, FP64"),
+        ({"inputs": [X | {"shape": [2]}]}, "the first axis is the batch"),
+        ({"inputs": [X | {"data": [1]}]}, "needs 2 values"),
+        ({"inputs": [X | {"datatype": "INT8", "data": [1, 200]}]}, "not int8"),
+        ({"inputs": [X | {"datatype": "BYTES", "data": ["a b", "c"]}]}, "is text"),
+        ({"inputs": [BINARY]}, "either data or binary_data_size"),
+        ({"inputs": [X | {"parameters": {"shared_memory_region": "a"}}]}, "shared memory"),
+        ({"inputs": [X], "parameters": {"sequence_id": 7}}, 'the parameter "state": true'),
+        ({"inputs": [X], "parameters": {"timeout": -1}}, "expected a whole number"),
+        ({"inputs": [X], "parameters": {"state": True}}, "no recurrent layer"),
+        ({"inputs": [X], "outputs": [{"name": "y"}]}, "unknown output 'y'"),
+    ],
+)
+def test_a_mistake_is_named(server, body, message):
+    assert_refused(server.post(INFER, json=body), 400, message)
+
+
+def test_binary_sizes_have_to_add_up(server):
+    body = {"inputs": [BINARY | {"parameters": {"binary_data_size": 8}}]}
+    assert with_bytes(server, body, bytes(8)).status_code == 200
+    assert_refused(with_bytes(server, body, bytes(7)), 400, "7 bytes are left")
+    assert_refused(with_bytes(server, body, bytes(9)), 400, "1 bytes follow")
+    assert_refused(with_bytes(server, body, bytes(8), 9999), 400, "is 9999, but the body")
+    assert_refused(with_bytes(server, body, bytes(8), "x"), 400, "expected a number")
+
+
+def test_the_timeout_parameter_is_in_microseconds(server):
+    tensor = {"name": "steps", "datatype": "INT64", "shape": [1], "data": [FOR_EVER]}
+    body = {"inputs": [tensor], "parameters": {"timeout": 50_000, "sequence_id": 0, "priority": 1}}
+    assert_refused(server.post("/v2/models/spinner/infer", json=body), 504, "0.05 s")
+
+
+def test_a_model_is_ready_only_if_it_answers(server):
+    paths = "affine", "affine/versions/1", "affine/versions/2", "broken", "none"
+    got = [server.get(f"/v2/models/{path}/ready").status_code for path in paths]
+    assert got == [200, 200, 404, 503, 404]
+
+
+def test_statistics_count_every_protocol_in_every_worker(server):
+    def counts():
+        [found] = server.get("/v2/models/counted/stats").json()["model_stats"]
+        stats = found["inference_stats"]
+        assert stats["success"]["ns"] >= stats["compute_infer"]["ns"]
+        batches = {x["batch_size"]: x["compute_infer"]["count"] for x in found["batch_stats"]}
+        named = (stats[key]["count"] for key in ("success", "queue", "fail"))
+        return found["inference_count"], found["execution_count"], *named, batches
+
+    for _ in range(10):
+        for path, body in (
+            ("/v2/models/counted/infer", {"inputs": [X]}),
+            ("/models/counted/predict", [[1, 2]] * 3),
+            ("/models/counted/predict", [[1]]),
+        ):
+            server.post(path, json=body, headers={"connection": "close"})
+    wait_until(lambda: counts() == (40, 20, 20, 20, 10, {1: 10, 3: 10}), 20)
+    assert server.metric("requests_total", route="infer", model="counted") == 10
+    assert len(server.get("/v2/models/stats").json()["model_stats"]) == 4

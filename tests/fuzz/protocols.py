@@ -1,0 +1,106 @@
+"""V2 over REST and gRPC, NumPy's formats and forms. An input's first byte says which."""
+
+import io
+import json
+from contextlib import suppress
+
+import msgpack
+import msgpack_numpy
+import numpy as np
+from open_inference.grpc.protocol import ModelInferRequest
+
+from ndserve.errors import InputError
+from ndserve.wire import v2, v2_grpc, v2_rest
+from ndserve.wire.codecs import MSGPACK
+from ndserve.wire.forms import decode_form
+from ndserve.wire.numpy_formats import from_npy
+from tests.fuzz.bodies import LIMITS, check_message, engines
+from tests.fuzz.mutations import mutate_bytes, mutate_tree, values_by_key
+
+X = np.ones((1, 3, 2), "float32")
+PART = b'--b\r\nContent-Disposition: form-data; name="%s"; filename="a"\r\n\r\n%s\r\n'
+
+
+def tensor(name, datatype, shape, **rest):
+    return {"name": name, "datatype": datatype, "shape": shape, **rest}
+
+
+INPUT = tensor("input", "FP32", [1, 3, 2], parameters={"binary_data_size": 24})
+REST = [
+    {"inputs": [INPUT], "id": "a", "parameters": {"binary_data_output": True, "timeout": 9}},
+    {"inputs": [INPUT, tensor("input_mask", "BOOL", [1, 2], data=[True, False])]},
+    {"inputs": [INPUT | {"datatype": "BF16", "shape": [2, 3, 2]}], "parameters": {"state": True}},
+    {"inputs": [INPUT | {"datatype": "BYTES", "shape": [6]}], "parameters": {"sequence_id": 0}},
+    {
+        "inputs": [
+            INPUT,
+            tensor("state/memory/h", "FP64", [1, 4], data=[[1, 2, 3, 4]]),
+            tensor("state/version", "BYTES", [1], data=["1"]),
+        ],
+        "outputs": [{"name": "output", "parameters": {"classification": 2, "binary_data": False}}],
+    },
+]
+KNOWN = values_by_key(REST)
+
+
+def seeds(scratch):
+    for body in REST:
+        yield b"R" + json.dumps(body).encode() + b"\0" + bytes(24)
+    yield b"R\0" + bytes(24)
+    outputs = [{"name": "output", "parameters": {"classification": {"int64_param": 2}}}]
+    for contents, raw in ({"fp32_contents": [1] * 6}, []), ({}, [bytes(24)]), ({}, [bytes(60_000)]):
+        inputs = [tensor("input", "FP32", [1, 3, 2], contents=contents)]
+        message = ModelInferRequest(inputs=inputs, outputs=outputs, raw_input_contents=raw)
+        yield b"G" + message.SerializeToString()
+    for array in X, np.asfortranarray(X, ">i2"), np.float64(1):
+        np.save(file := io.BytesIO(), array)
+        yield b"N" + file.getvalue()
+        yield b"F" + PART % (b"input", file.getvalue()) + PART % (b"b", file.getvalue()) + b"--b--"
+        for body in array, {"inputs": {"input": array}}:
+            yield b"M" + msgpack.packb(body, default=msgpack_numpy.encode)
+
+
+def mutate(data, random, scratch):
+    kind, body = data[:1], data[1:]
+    if kind == b"R" and random.random() < 0.7:
+        text, _, rest = body.partition(b"\0")
+        with suppress(ValueError, RecursionError):
+            tree = mutate_tree([json.loads(text)], random, KNOWN)
+            return kind + "".join(map(json.dumps, tree)).encode() + b"\0" + rest
+    return kind + mutate_bytes(body, random)
+
+
+def run(data, scratch):
+    try:
+        decode_and_answer(data[:1], data[1:], engines()[0], LIMITS[0])
+    except InputError as error:
+        check_message(error)
+
+
+def decode_and_answer(kind, body, engine, limits):
+    asked = question = None
+    if kind == b"R":
+        text, _, rest = body.partition(b"\0")
+        asked = v2_rest.decode(text + rest, len(text), engine.card, limits)
+        question = asked.question
+    elif kind == b"G":
+        # Doubled, so that the largest inputs are large enough to be scanned.
+        body = body * 2 if len(body) > 50_000 else body
+        question = v2_grpc.decode(v2_grpc.parse(ModelInferRequest, body, limits), engine.card)
+    if question:
+        inputs = question.call.inputs
+    elif kind == b"N":
+        inputs = from_npy("the body", body)
+    elif kind == b"F":
+        inputs = decode_form(body, b"multipart/form-data; boundary=b", limits).inputs
+    else:
+        inputs = MSGPACK.decode(body, limits).inputs
+    if isinstance(inputs, list):
+        return
+    state = question and question.call.state
+    request = engine.request(inputs, None, state and {"version": "1"} | state)
+    if question:
+        outputs = v2.outputs_of(question, {"output": request.feeds["input"]}, None, ["a"] * 6)
+        v2_grpc.encode("model", "1", "", outputs)
+        if asked:
+            v2_rest.encode(asked, "model", "1", outputs)

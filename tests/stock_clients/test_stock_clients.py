@@ -1,0 +1,80 @@
+"""Runs other people's clients, unmodified and in their own environment, against a real server."""
+
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from ndserve import Network, layers
+from tests.deploy.support import output
+from tests.stock_clients.common import DTYPES, KEY
+from tests.support.graphs import write_onnx
+from tests.support.paths import MODELS, ROOT
+from tests.support.server import serving
+from tests.support.zips import write_affine
+
+PROGRAMS = ROOT / ".ci/tools/clients/bin"
+HERE = Path(__file__).parent
+ONNX_NAMES = {"float32": "float", "float64": "double"}
+# Whatever these say, the clients talk to loopback and to nothing else.
+VARIABLES = {k: v for k, v in os.environ.items() if not k.lower().endswith("_proxy")}
+
+pytestmark = pytest.mark.skipif(
+    not (PROGRAMS / "schemathesis").exists(), reason="needs `make clients`"
+)
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("stock")
+    for datatype, dtype in DTYPES.items():
+        kind = f"{ONNX_NAMES.get(dtype, dtype)}[N, 3]"
+        graph = (
+            f"g ({kind} a, {kind} b) => ({kind} c, {kind} d) {{c = Identity(b) d = Identity(a)}}"
+        )
+        write_onnx(folder / f"swap-{datatype}.onnx", graph)
+    for version in 1, 2:
+        write_affine(folder / f"affine/{version}/model.zip", version)
+    (folder / "affine/labels.txt").write_text("left\nright\n")
+    summing = Network.stack([layers.SimpleRnn(1, activation="identity", name="sum")], (1, None))
+    summing.set_weights({"sum/W": [[1]], "sum/RW": [[1]], "sum/b": [0]})
+    summing.export(folder / "summing.onnx")
+    examples = MODELS / "digits", MODELS / "shapes"
+    flags = "--grpc-port", 0, "--admin-key", KEY, "--api-key", "another-key"
+    with serving(folder, *examples, *flags, headers={"x-api-key": KEY}) as server:
+        yield server
+        assert "Traceback" not in server.logged
+
+
+@pytest.mark.parametrize("checks", ["triton", "kserve_rest"])
+def test_a_stock_client_passes(server, checks, tmp_path):
+    x = np.random.default_rng(0).random((3, 784), "float32")
+    # One input has to give the same numbers, bit for bit, through every protocol.
+    want = server.predict("digits", {"input": x})["output"]
+    listed = server.post("/models/digits/predict", json=x.tolist()).json()["outputs"]["output"]
+    assert np.array_equal(np.float32(listed["data"]), want)
+    np.savez(tmp_path / "digits.npz", x=x, want=want)
+    variables = {
+        "HTTP_ADDRESS": server.base_url.netloc.decode(),
+        "GRPC_ADDRESS": server.grpc_address,
+        "DIGITS": str(tmp_path / "digits.npz"),
+    }
+    command = PROGRAMS / "python", "-m", "pytest", "-q", "-p", "no:cacheprovider"
+    printed = output(*command, HERE / f"{checks}.py", env=VARIABLES | variables, cwd=ROOT)
+    assert " passed" in printed and "skipped" not in printed
+
+
+def test_schemathesis_finds_no_500_and_no_answer_that_breaks_the_schema(server, tmp_path, request):
+    examples = 500 if request.config.getoption("--long") else 15
+    printed = output(
+        *(PROGRAMS / "schemathesis", "--config-file", HERE / "schemathesis.toml", "run"),
+        server.base_url.join("/openapi.json"),
+        *("--header", f"X-API-Key: {KEY}", "--seed=1", f"--max-examples={examples}"),
+        env=VARIABLES,
+        cwd=tmp_path,
+    )
+    print(printed)
+    for route in "predict", "detect", "infer":
+        assert server.metric("requests_total", route=route, code="200") > 0
+    assert server.metric("requests_total", code="500") == 0
