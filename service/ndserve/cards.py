@@ -154,7 +154,10 @@ def _pixel_scaling(
             f"model.toml, [image]: mean and std need 1 or {depth} values, std must not be 0, "
             "and range must not be empty"
         )
-    scale, offset = (np.broadcast_to(v / std, depth) for v in ((high - low) / 255, low - mean))
+    with np.errstate(all="ignore"):
+        scale, offset = (np.broadcast_to(v / std, depth) for v in ((high - low) / 255, low - mean))
+        if not np.isfinite(np.array([scale, offset], np.float32)).all():
+            raise ModelError("model.toml, [image]: range, mean and std do not fit in float32")
     return tuple(scale.tolist()), tuple(offset.tolist())
 
 

@@ -7,8 +7,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-from onnx import ModelProto, numpy_helper
+from onnx import ModelProto
 
 from ndserve.blueprint import Blueprint
 from ndserve.dl4j.archive import NORMALIZER, read_zip
@@ -20,7 +19,7 @@ from ndserve.graph.shapes import resolve_inputs
 from ndserve.graph.topology import Topology, trace
 from ndserve.limits import OFFLINE_LIMITS, Limits
 from ndserve.network import Network, blueprint_of
-from ndserve.onnx_files.exports import Record, fingerprint, read_record
+from ndserve.onnx_files.exports import Record, fingerprint, read_record, read_weights
 from ndserve.onnx_files.foreign import OnnxSource, read_onnx
 from ndserve.release import parse_release
 from ndserve.runtime.engine import Engine
@@ -151,7 +150,7 @@ def _from_onnx(path: Path, files: ModelFiles, table: Table) -> Blueprint:
         normalizer, unused = _normalizer(files, settings, *names, {}, stored)
         return Blueprint.of_layers(
             topology,
-            _stored_weights(model, topology, path.parent),
+            _stored_weights(model, topology, path.resolve().parent),
             settings,
             normalizer,
             format="export",
@@ -178,23 +177,16 @@ def _stored_topology(model: ModelProto, record: Record, ignored: list[str]) -> T
             return rebuild(record.network)
     except MissingType as error:
         reason = str(error)
-    except (KeyError, TypeError, ValueError, AttributeError) as error:
-        raise ModelError(f"the export's description of its layers is damaged: {error!r}") from None
+    except (KeyError, TypeError, ValueError, RecursionError) as error:
+        problem = quoted(error, 300)
+        raise ModelError(f"the export's description of its layers is damaged: {problem}") from None
     ignored.append(f"the export's layers, and so masks and state: {reason}")
     return None
 
 
 def _stored_weights(model: ModelProto, topology: Topology, folder: Path) -> dict[str, Array]:
-    tensors = {tensor.name: tensor for tensor in model.graph.initializer}
-    weights = {}
-    for name, parameter in trace(topology).builder.parameters.items():
-        if parameter.used:
-            if name not in tensors or tuple(tensors[name].dims) != parameter.shape:
-                raise ModelError(f"the export lacks the weight {name!r} {list(parameter.shape)}")
-            weights[name] = np.asarray(
-                numpy_helper.to_array(tensors[name], str(folder)), np.float32
-            )
-    return weights
+    parameters = trace(topology).builder.parameters
+    return read_weights(model, {name: p.shape for name, p in parameters.items() if p.used}, folder)
 
 
 def _normalizer(

@@ -15,6 +15,9 @@ from .recording import record_seed
 from .specs import FAMILIES
 
 FOLDER = Path(__file__).parent / "recorded"
+KNOWN_DIFFERENCES = {
+    "01012-stack_and_unstack_2d": "0.9.1's StackVertex shuffles an input that has other strides",
+}
 
 
 def archive_of(release: str) -> Path:
@@ -27,9 +30,10 @@ def case_names(release: str) -> list[str]:
 
 
 def agreeing_classes(release: str) -> set[str]:
-    """The classes in a release's cases, every one of which test_fixtures.py requires to agree."""
+    """The classes in those of a release's cases that test_fixtures.py requires to agree."""
     with tarfile.open(archive_of(release)) as archive:
-        files = (archive.extractfile(item) for item in archive if item.name.endswith(".json"))
+        agreeing = (item for item in archive if item.name.split("/")[0] not in KNOWN_DIFFERENCES)
+        files = (archive.extractfile(item) for item in agreeing if item.name.endswith(".json"))
         return {name for file in files if file for name in json.load(file)["classes"]}
 
 

@@ -13,7 +13,13 @@ from .case import Case
 from .comparison import Outcome, judge
 from .jvm import RELEASES
 
-CASES = [(release, name) for release in RELEASES for name in fixtures.case_names(release)]
+CASES = [
+    pytest.param(release, name, marks=pytest.mark.xfail(reason=reason, strict=True))
+    if (reason := fixtures.KNOWN_DIFFERENCES.get(name))
+    else (release, name)
+    for release in RELEASES
+    for name in fixtures.case_names(release)
+]
 
 
 @pytest.fixture(scope="module")

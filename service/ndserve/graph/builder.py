@@ -1,5 +1,6 @@
 """Collects what layers emit: operators, parameters, states and the rules that sizes must obey."""
 
+import math
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -14,6 +15,8 @@ from ndserve.graph.sizes import Dim, Dims, Size, equal, evaluate
 from ndserve.graph.tensor import Operand, Tensor
 from ndserve.release import Release
 from ndserve.source import STATE_IN, Array, Variant
+
+_LARGEST_PARAMETER = 2**31
 
 
 class LayerError(ModelError):
@@ -170,6 +173,9 @@ class Builder:
         key = self._qualified(name)
         if key in self.parameters:
             self.fail(f"has two parameters named {key!r}")
+        # A damaged size is caught here, before anything is built in proportion to it.
+        if math.prod(shape) > _LARGEST_PARAMETER:
+            self.fail(f"would have a weight of shape {list(shape)}, with over 2^31 values")
         self.parameters[key] = Parameter(self._layer, shape, order, used)
         return Tensor(self, key, shape)
 
@@ -178,7 +184,8 @@ class Builder:
         if isinstance(value, Tensor):
             return value
         integral = isinstance(value, np.ndarray) and value.dtype.kind in "iub"
-        array = np.asarray(value) if integral else np.asarray(value, np.float32)
+        with np.errstate(over="ignore"):
+            array = np.asarray(value) if integral else np.asarray(value, np.float32)
         name = self._fresh("constant")
         self.constants[name] = array
         return Tensor(self, name, array.shape)

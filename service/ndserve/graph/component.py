@@ -127,7 +127,11 @@ def component_type(hint: Any) -> type[Component] | None:
 def _checked(value: Any, hint: Any) -> Any:
     kind = component_type(hint)
     if kind is None:
-        return msgspec.convert(msgspec.to_builtins(value, enc_hook=_from_numpy), hint)
+        value = msgspec.convert(msgspec.to_builtins(value, enc_hook=_from_numpy), hint)
+        items = value if isinstance(value, tuple) else [value]
+        if any(isinstance(item, int) and abs(item) >= 2**63 for item in items):
+            raise ValueError("expected integers that fit in 64 bits")
+        return value
     if kind is Activation and isinstance(value, str):
         return as_activation(value)
     if get_origin(hint) is tuple:

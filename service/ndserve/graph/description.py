@@ -1,13 +1,35 @@
 """A topology as plain data, which an export stores so that the network can be rebuilt."""
 
-from typing import Any
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Meta, Struct
 
 from ndserve.errors import ModelError
 from ndserve.graph.component import BY_TYPE, Component, field_types
+from ndserve.graph.layer import Layer
 from ndserve.graph.topology import Node, Topology
 from ndserve.release import Release
 
 _TYPE = "@type"
+_Size = Annotated[int, Meta(ge=-1, lt=2**31)]
+_Shapes = Annotated[
+    dict[str, Annotated[tuple[_Size, ...], Meta(min_length=2, max_length=16)]], Meta(min_length=1)
+]
+
+
+class _Node(Struct):
+    name: str
+    inputs: Annotated[tuple[str, ...], Meta(min_length=1)]
+    layer: dict[str, Any]
+
+
+class _Description(Struct):
+    inputs: _Shapes
+    nodes: tuple[_Node, ...]
+    alternatives: tuple[_Shapes, ...]
+    outputs: Annotated[dict[str, str], Meta(min_length=1)]
+    dl4j: str | None
 
 
 class MissingType(ModelError):
@@ -28,20 +50,21 @@ def describe(topology: Topology) -> dict[str, Any]:
 
 
 def rebuild(description: dict[str, Any]) -> Topology:
-    shapes = [
-        {name: tuple(shape) for name, shape in inputs.items()}
-        for inputs in (description["inputs"], *description["alternatives"])
-    ]
-    return Topology(
-        shapes[0],
-        tuple(
-            Node(node["name"], _component(node["layer"]), tuple(node["inputs"]))
-            for node in description["nodes"]
-        ),
-        description["outputs"],
-        Release[description["dl4j"]] if description["dl4j"] else None,
-        tuple(shapes[1:]),
-    )
+    """Raises ValueError, KeyError or TypeError for one that `describe` cannot have written."""
+    stored = msgspec.convert(description, _Description)
+    nodes, known = [], set(stored.inputs)
+    for node in stored.nodes:
+        layer = _component(node.layer)
+        if not (isinstance(layer, Layer) and known.issuperset(node.inputs)):
+            raise ValueError(f"{node.name!r} is no layer, or reads what does not come before it")
+        nodes.append(Node(node.name, layer, node.inputs))
+        known.add(node.name)
+    if not {node.name for node in nodes}.issuperset(stored.outputs.values()):
+        raise ValueError("an output is no layer's")
+    if any(other.keys() != stored.inputs.keys() for other in stored.alternatives):
+        raise ValueError("an alternative has other inputs")
+    release = Release[stored.dl4j] if stored.dl4j else None
+    return Topology(stored.inputs, tuple(nodes), stored.outputs, release, stored.alternatives)
 
 
 def _plain(value: Any) -> Any:

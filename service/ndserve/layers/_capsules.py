@@ -1,5 +1,9 @@
 """Capsule networks. Their tensors are [N, capsules, dimensions]."""
 
+from typing import Annotated
+
+from msgspec import Meta
+
 from ndserve.graph.builder import Builder
 from ndserve.graph.layer import Amount, Amounts, Count, Counts, Layer
 from ndserve.graph.sizes import equal, product
@@ -58,7 +62,8 @@ class Capsules(Layer, dl4j="CapsuleLayer"):
 
     capsules: Count
     capsule_dimensions: Count
-    routings: Count = 3
+    # Each is written out in the graph.
+    routings: Annotated[int, Meta(gt=0, le=100)] = 3
     has_bias: bool = False
     input_capsules: Count | None = None
     input_capsule_dimensions: Count | None = None

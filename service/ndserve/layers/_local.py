@@ -16,6 +16,9 @@ from ndserve.layers._window import Mode, Window
 from ndserve.release import Release
 from ndserve.source import Array
 
+# Each has an index in the graph, which protobuf holds to 2 GB.
+_MOST_CELLS = 1 << 27
+
 
 class _LocallyConnected(Layer):
     """Weights: W [positions, n_in * kernel cells, n_out] and one shared b.
@@ -63,6 +66,8 @@ class _LocallyConnected(Layer):
         self, g: Builder, padded: tuple[int, ...], window: Window, outputs: tuple[int, ...]
     ) -> Array:
         """For each position, where its patch lies in the flattened input."""
+        if math.prod(padded) * math.prod(window.kernel) > _MOST_CELLS:
+            g.fail(f"would take over {_MOST_CELLS} cells from an input of {list(padded)}")
         numbered = np.arange(math.prod(padded)).reshape(padded)
         spatial = tuple(range(1, self.axes + 1))
         windows = np.lib.stride_tricks.sliding_window_view(numbered, window.kernel, axis=spatial)

@@ -3,8 +3,6 @@
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
-
 from ndserve.graph.builder import Builder
 from ndserve.graph.layer import Count, Layer
 from ndserve.graph.tensor import Tensor
@@ -49,7 +47,7 @@ class BatchNormalization(Layer, dl4j="BatchNormalization"):
             axis = 0
         size = g.size_of(x, axis, self.n_out)
         if self.lock_gamma_beta:
-            gamma, beta = (g.operand(np.full(size, value)) for value in (self.gamma, self.beta))
+            gamma, beta = (g.full((size,), value) for value in (self.gamma, self.beta))
         else:
             gamma, beta = g.parameter("gamma", size), g.parameter("beta", size)
         mean = g.parameter("mean", size)

@@ -18,6 +18,12 @@ Step = Callable[[list[Tensor], Tensor], list[Tensor]]
 Weights = dict[str, Tensor]
 
 
+def _as_sequence(g: Builder, x: Tensor) -> Tensor:
+    """In DL4J 0.x, rows that came from another layer passed for one step each."""
+    is_row = g.dl4j is Release.V0 and x.rank == 2 and x.value not in g.inputs
+    return x.unsqueeze(2) if is_row else x
+
+
 class Recurrent(Layer):
     """[N, n_in, T] -> [N, n_out, T]. A masked step outputs zero and resets the state."""
 
@@ -34,8 +40,7 @@ class Recurrent(Layer):
 
     def recur(self, g: Builder, x: Tensor, suffix: str = "") -> Tensor:
         """`suffix` ends the names of the weights."""
-        if g.dl4j is Release.V0 and x.rank == 2 and x.value not in g.inputs:
-            x = x.unsqueeze(2)
+        x = _as_sequence(g, x)
         steps = to_time_major(g, x, self.channels_last)
         weights = self._weights(g, g.size_of(x, 2 if self.channels_last else 1, self.n_in), suffix)
         start = [g.state(name, x.shape[0], self.n_out) for name in self.states]
@@ -241,7 +246,7 @@ class GravesBidirectionalLSTM(GravesLSTM, dl4j="GravesBidirectionalLSTM"):
 
     def emit(self, g: Builder, x: Tensor) -> Tensor:
         g.spans_time()
-        axis = time_axis(self.channels_last)
+        x, axis = _as_sequence(g, x), time_axis(self.channels_last)
         forward = self.recur(g, x, "F")
         mask = leading_step_mask(g, x, axis)
         backward = self.recur(g, x.reverse(axis).with_mask(mask and mask.reverse(1)), "B")

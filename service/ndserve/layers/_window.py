@@ -7,8 +7,8 @@ from typing import Any, Literal
 from ndserve.graph.builder import Builder
 from ndserve.graph.sizes import Dim, Dims, at_least, equal, maximum
 from ndserve.graph.tensor import Tensor
-from ndserve.release import Release
 from ndserve.layers._layout import per_axis
+from ndserve.release import Release
 
 Mode = Literal["truncate", "strict", "same", "causal"]
 Sizes = int | tuple[int, ...]

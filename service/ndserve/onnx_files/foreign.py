@@ -18,6 +18,7 @@ from ndserve.onnx_files.rows import rows_are_independent
 from ndserve.scaling import Scalings
 from ndserve.source import Array, Graph, Variant
 
+_MALFORMED = (LookupError, ValueError, TypeError)
 _FLOATS = (TensorProto.FLOAT, TensorProto.DOUBLE, TensorProto.FLOAT16)
 
 
@@ -115,7 +116,7 @@ class OnnxSource:
     def _independent_rows(self) -> bool:
         try:
             return rows_are_independent(self._model)
-        except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, LookupError):
+        except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, *_MALFORMED):
             # onnxruntime will say what is wrong with the graph, if it objects at all.
             return False
 
