@@ -7,41 +7,70 @@ from typing import TYPE_CHECKING, Any
 # onnxruntime sends telemetry unless this is set before it is imported.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
-from ndserve.errors import DeviceError, InputError, ModelError, NdserveError
+from ndserve.errors import (
+    DeadlineMissed,
+    DeviceError,
+    Forbidden,
+    InputError,
+    ModelError,
+    NdserveError,
+    NotFound,
+    StateConflict,
+    TooLarge,
+    Unauthorized,
+    Unavailable,
+    Unreachable,
+)
 from ndserve.limits import Limits
 
 if TYPE_CHECKING:
     from ndserve import layers
     from ndserve.api.app import create_app
+    from ndserve.client import AsyncClient, Client
     from ndserve.loading import load
     from ndserve.network import Network
-    from ndserve.runtime.engine import Prediction
+    from ndserve.results import Classification, Prediction
     from ndserve.runtime.model import Model
     from ndserve.vision.yolo import Detection
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "AsyncClient",
+    "Classification",
+    "Client",
     "Detection",
-    "DeviceError",
-    "InputError",
     "Limits",
     "Model",
-    "ModelError",
-    "NdserveError",
     "Network",
     "Prediction",
     "create_app",
     "layers",
     "load",
+    # The errors.
+    "DeadlineMissed",
+    "DeviceError",
+    "Forbidden",
+    "InputError",
+    "ModelError",
+    "NdserveError",
+    "NotFound",
+    "StateConflict",
+    "TooLarge",
+    "Unauthorized",
+    "Unavailable",
+    "Unreachable",
 ]
 
 # Imported on first use, so that a program pays only for the half that it needs.
 _HOMES = {
+    "AsyncClient": "ndserve.client",
+    "Classification": "ndserve.results",
+    "Client": "ndserve.client",
     "Detection": "ndserve.vision.yolo",
     "Model": "ndserve.runtime.model",
     "Network": "ndserve.network",
-    "Prediction": "ndserve.runtime.engine",
+    "Prediction": "ndserve.results",
     "create_app": "ndserve.api.app",
     "load": "ndserve.loading",
 }

@@ -4,7 +4,8 @@ NdserveError
 ├── ModelError            a model cannot be loaded or built
 ├── DeviceError           the device that was asked for does not work
 ├── Unavailable           the model is loading or has failed, or the server is stopping
-│   └── Overloaded
+│   ├── Overloaded
+│   └── Unreachable       a client got no answer at all
 ├── DeadlineMissed
 └── InputError            the caller's request is wrong
     ├── Abandoned
@@ -43,6 +44,10 @@ class Unavailable(NdserveError):
 
 class Overloaded(Unavailable):
     reason = "overload"
+
+
+class Unreachable(Unavailable):
+    """A client could not connect, or lost its connection."""
 
 
 class DeadlineMissed(NdserveError):

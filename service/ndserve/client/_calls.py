@@ -1,0 +1,152 @@
+"""What each method of the client sends, and how it reads the answer. Nothing here does I/O."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Generic, TypeVar
+from urllib.parse import quote
+
+import msgspec
+import numpy as np
+
+from ndserve.errors import InputError, NotFound, listed, quoted, unknown
+from ndserve.results import Classification, Prediction
+from ndserve.source import Array
+from ndserve.vision.yolo import Detection
+
+T = TypeVar("T")
+Version = str | int | None
+
+MSGPACK = "application/msgpack"
+# The server tells a picture's format by its content.
+_PICTURE = "image/*"
+
+
+@dataclass(frozen=True)
+class Call(Generic[T]):
+    path: str
+    read: Callable[[Any], T]
+    query: Mapping[str, Any] = field(default_factory=dict)
+    # A call with no body is a GET.
+    body: bytes | None = None
+    content_type: str = MSGPACK
+    may_retry: bool = True
+
+
+def ready() -> Call[bool]:
+    return Call("v2/health/ready", lambda answer: bool(answer["ready"]), may_retry=False)
+
+
+def models() -> Call[list[dict[str, Any]]]:
+    return Call("models", lambda answer: list(answer["models"]))
+
+
+def metadata(name: str, version: Version) -> Call[dict[str, Any]]:
+    return Call(_path(name), dict, {"version": version})
+
+
+def predict(
+    name: str,
+    inputs: Any,
+    outputs: Sequence[str] | None,
+    state: Mapping[str, Any] | None,
+    version: Version,
+) -> Call[Prediction]:
+    names = [outputs] if isinstance(outputs, str) else list(outputs or ())
+
+    def read(answer: Any) -> Prediction:
+        tensors = answer["outputs"]
+        # A picture is the whole body, so the server was not told which outputs are wanted.
+        if missing := [output for output in names if output not in tensors]:
+            problem = unknown("output", missing[0], tensors)
+            raise InputError(f"{problem}. To get a layer's activations, send an array")
+        prediction = Prediction({output: _array(tensors[output]) for output in names or tensors})
+        if "state" in answer:
+            prediction.state = {
+                key: value if isinstance(value, str) else _array(value)
+                for key, value in answer["state"].items()
+            }
+        return prediction
+
+    return Call(f"{_path(name)}/predict", read, {"version": version}, *_body(inputs, names, state))
+
+
+def classify(
+    name: str, inputs: Any, top: int, output: str | None, version: Version
+) -> Call[list[list[Classification]]]:
+    def read(answer: Any) -> list[list[Classification]]:
+        ranked = answer["top"]
+        if output is None and len(ranked) != 1:
+            raise InputError(f"the outputs with classes are {listed(ranked)}; pass one as output=")
+        if output is not None and output not in ranked:
+            raise InputError(unknown("output", output, ranked))
+        return [
+            [Classification(found["label"], found["class"], found["score"]) for found in row]
+            for row in ranked[output or next(iter(ranked))]
+        ]
+
+    query = {"top": top, "version": version}
+    return Call(f"{_path(name)}/predict", read, query, *_body(inputs, [output] if output else []))
+
+
+def detect(
+    name: str, inputs: Any, threshold: float, iou: float, version: Version
+) -> Call[list[list[Detection]]]:
+    def read(answer: Any) -> list[list[Detection]]:
+        return [[_detection(found) for found in image] for image in answer["detections"]]
+
+    query = {"threshold": threshold, "iou": iou, "version": version}
+    return Call(f"{_path(name)}/detect", read, query, *_body(inputs))
+
+
+def _path(name: str) -> str:
+    # However they are quoted, these would lead to another route.
+    if name in ("", ".", "..") or "/" in name:
+        raise NotFound(f"no model can be named {quoted(name)}")
+    return f"models/{quote(name, safe='')}"
+
+
+def _body(
+    inputs: Any, outputs: Sequence[str] = (), state: Mapping[str, Any] | None = None
+) -> tuple[bytes, str]:
+    if isinstance(inputs, bytes):
+        if state is not None:
+            raise InputError("a picture cannot be sent with state; send an array")
+        return inputs, _PICTURE
+    body: dict[str, Any]
+    if isinstance(inputs, Mapping):
+        body = {"inputs": {key: _tensor(f"input {key!r}", x) for key, x in inputs.items()}}
+    else:
+        body = _tensor("the input", inputs)
+    if outputs:
+        body["outputs"] = outputs
+    if state is not None:
+        body["state"] = {
+            key: value if isinstance(value, str) else _tensor(f"state {key!r}", value)
+            for key, value in state.items()
+        }
+    return msgspec.msgpack.encode(body), MSGPACK
+
+
+def _tensor(what: str, value: Any) -> dict[str, Any]:
+    try:
+        array = np.asarray(value)
+    except ValueError:
+        raise InputError(f"{what} is ragged; expected an array") from None
+    if array.dtype.kind not in "biuf":
+        raise InputError(
+            f"{what} has dtype {array.dtype}; expected real numbers, or the bytes of a picture"
+        )
+    data = np.ascontiguousarray(array, array.dtype.newbyteorder("<")).data
+    return {"dtype": array.dtype.name, "shape": array.shape, "data": data}
+
+
+def _array(tensor: Mapping[str, Any]) -> Array:
+    """A copy, so that it is writable as a local model's outputs are."""
+    dtype = np.dtype(tensor["dtype"])
+    flat = np.frombuffer(tensor["data"], dtype.newbyteorder("<"))
+    return flat.reshape(tensor["shape"]).astype(dtype)
+
+
+def _detection(found: Mapping[str, Any]) -> Detection:
+    scores = found["confidence"], found["probability"]
+    return Detection(found["label"], found["class"], *scores, tuple(found["box"]))
