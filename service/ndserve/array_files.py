@@ -4,7 +4,7 @@ import zipfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from tokenize import TokenError
-from typing import IO, Any
+from typing import IO, Any, Literal
 
 import numpy as np
 
@@ -20,7 +20,9 @@ _NPY_ERRORS = (
 )  # fmt: skip
 
 
-def read_named(arguments: Sequence[str], names: Sequence[str], kind: str) -> dict[str, Array]:
+def read_named(
+    arguments: Sequence[str], names: Sequence[str], kind: str, *, mapped: bool = False
+) -> dict[str, Array]:
     """Arrays given as NAME=FILE, in a .npz under their names, or in the order of `names`."""
     named: dict[str, Array] = {}
     unnamed: list[Array] = []
@@ -28,7 +30,7 @@ def read_named(arguments: Sequence[str], names: Sequence[str], kind: str) -> dic
         name, equals, file = argument.partition("=")
         if not equals or Path(argument).exists():
             name, file = "", argument
-        found = read_arrays(Path(file))
+        found = read_arrays(Path(file), mapped=mapped)
         if len(found) == 1 and (name or next(iter(found)) not in names):
             found = {name: next(iter(found.values()))}
         for key, array in found.items():
@@ -44,39 +46,55 @@ def read_named(arguments: Sequence[str], names: Sequence[str], kind: str) -> dic
     return named | dict(zip(free, unnamed, strict=False))
 
 
-def read_arrays(path: Path) -> dict[str, Array]:
-    """By content, since DL4J users call these files anything. A lone array has the name ""."""
+def read_arrays(path: Path, *, mapped: bool = False) -> dict[str, Array]:
+    """By content, since DL4J users call these files anything. A lone array has the name "".
+
+    `mapped` leaves a .npy on disk, for `rows_of`.
+    """
     with path.open("rb") as file:
         head = file.read(6)
         file.seek(0)
         if head.startswith(b"\0"):
             return {"": read_array(Stream(file, path.stat().st_size, str(path)))}
         if head == b"\x93NUMPY":
-            return {"": _read_npy(file, path)}
+            return {"": _read_npy(None if mapped else file, path)}
     if not head.startswith(b"PK"):
         raise InputError(f"{path} is not a .npy, a .npz or an array saved by Nd4j.write")
     arrays = {}
     with open_zip(path) as archive:
         names = archive.namelist()
         if not names or not all(name.endswith(".npy") for name in names):
-            raise InputError(f"{path} is a zip, but not a .npz of arrays")
+            hint = "; save a workbook as CSV" if "xl/workbook.xml" in names else ""
+            raise InputError(f"{path} is a zip, but not a .npz of arrays{hint}")
         for name in dict.fromkeys(names):
             with archive.open(name) as entry:
                 arrays[name.removesuffix(".npy")] = _read_npy(entry, path)
     return arrays
 
 
-def _read_npy(file: IO[bytes], path: Path) -> Array:
+def rows_of(array: Array, start: int, stop: int) -> Array:
+    if isinstance(array, np.memmap) and array.filename:
+        # Pages stay resident for as long as their map does, so each batch has a map of its own.
+        order: Literal["C", "F"] = "C" if array.flags.c_contiguous else "F"
+        array = np.memmap(array.filename, array.dtype, "r", array.offset, array.shape, order)
+    return np.array(array[start:stop], order="C")
+
+
+def _read_npy(file: IO[bytes] | None, path: Path) -> Array:
+    """With no open file, the one at `path` is mapped."""
     try:
         with np.errstate(all="ignore"):
+            if file is None:
+                mapped: Array = np.load(path, mmap_mode="r", allow_pickle=False)
+                return mapped
             return np.lib.format.read_array(file, allow_pickle=False)
     except _NPY_ERRORS as error:
         raise InputError(f"{path} cannot be read as arrays: {str(error)[:200]}") from None
 
 
-def write_arrays(path: Path, arrays: Mapping[str, Any]) -> None:
+def write_arrays(file: IO[bytes], arrays: Mapping[str, Any]) -> None:
     """As `np.savez`, which could not take an output named "file"."""
-    with zipfile.ZipFile(path, "w") as archive:
+    with zipfile.ZipFile(file, "w") as archive:
         for name, array in arrays.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as entry:
                 np.save(entry, array, allow_pickle=False)

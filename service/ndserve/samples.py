@@ -37,14 +37,18 @@ def check_sample(model: Model, files: ModelFiles, atol: float | None) -> None:
 
 
 def read_inputs(arguments: Sequence[str], names: Sequence[str]) -> bytes | dict[str, Array]:
-    first = Path(arguments[0])
-    if first.is_file():
-        with first.open("rb") as file:
-            if is_picture(head := file.read(8)):
-                if len(arguments) > 1:
-                    raise InputError(f"got {len(arguments)} files; a picture must come alone")
-                return head + file.read()
-    return read_named(arguments, names, "input")
+    if not holds_picture(first := Path(arguments[0])):
+        return read_named(arguments, names, "input")
+    if len(arguments) > 1:
+        raise InputError(f"got {len(arguments)} files; a picture must come alone")
+    return first.read_bytes()
+
+
+def holds_picture(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return is_picture(file.read(32))
 
 
 def compare(got: Array, want: Array, atol: float | None) -> tuple[bool, str]:

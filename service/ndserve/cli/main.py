@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from ndserve import __version__
+from ndserve.cli.run_flags import add_run_flags
 from ndserve.cli.serve_flags import add_flags, from_environment
 from ndserve.errors import NdserveError
 
@@ -25,7 +26,7 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
         if not given or given[0] not in commands:
             parser.parse_args(given or ["--help"])
         command, *rest = given
-        defaults = from_environment(commands[command]) if command == "serve" else ()
+        defaults = from_environment(commands[command], rest) if command == "serve" else ()
         options = commands[command].parse_intermixed_args([*defaults, *rest])
         sys.exit(importlib.import_module(f"ndserve.cli.{command}").main(options))
     except NdserveError as error:
@@ -59,23 +60,7 @@ def _parsers() -> tuple[_Parser, dict[str, _Parser]]:
     export = command("export", "Write a model as an ONNX file.")
     export.add_argument("-o", "--output", type=Path, required=True, metavar="FILE.onnx")
 
-    run = command("run", "Run a model on files, and compare with outputs saved from DL4J.")
-    run.add_argument(
-        "inputs",
-        nargs="+",
-        metavar="INPUT",
-        help="a .npy, .npz, Nd4j.write, JPEG or PNG file; in input order, or as NAME=FILE",
-    )
-    run.add_argument("-o", "--output", type=Path, metavar="FILE.npz", help="save the outputs")
-    run.add_argument(
-        "--expect", nargs="+", action="extend", metavar="FILE", help="in output order, or NAME=FILE"
-    )
-    run.add_argument("--atol", type=float, metavar="X", help="(1e-4 of the largest expected value)")
-    _repeatable(run, "--layer", "NAME", "give this layer's activations in place of the outputs")
-    run.add_argument(
-        "--state", type=Path, metavar="FILE.npz", help="recurrent state: read if there, then saved"
-    )
-    run.add_argument("--device", help="auto, cpu, cuda or cuda:N (auto)")
+    add_run_flags(command("run", "Run a model on a CSV, arrays or a folder of pictures."))
     return parser, dict(subparsers.choices)
 
 

@@ -1,0 +1,1 @@
+"""Runs a model over files, a batch at a time."""
