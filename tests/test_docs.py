@@ -1,6 +1,7 @@
 """The manual's commands and snippets, run as they are written."""
 
 import json
+import os
 import re
 import shutil
 import subprocess
@@ -17,6 +18,7 @@ from tests.support.server import COMMAND, serving
 from tests.support.zips import layer, stack, write_zip
 
 ADDRESS = "http://127.0.0.1:8080"
+DIRECT = os.environ | {"no_proxy": "*"}
 
 
 def blocks(page, language):
@@ -39,6 +41,20 @@ def test_the_readmes_curl_line_gets_the_right_boxes(address):
     drawn = {x["label"]: x["box"] for x in json.loads((MODELS / "shapes/sample.json").read_text())}
     assert sorted(box["label"] for box in found) == sorted(drawn)
     assert all(iou(box["box"], drawn[box["label"]]) > 0.85 for box in found)
+
+
+@pytest.mark.parametrize(
+    ("language", "program", "name"),
+    [("sh", "sh", "call.sh"), ("java", "java", "Predict.java"), ("js", "node", "call.mjs")],
+)
+def test_the_call_from_each_language_gets_a_label(language, program, name, address, tmp_path):
+    if not (shutil.which(program) and shutil.which("curl")):
+        pytest.skip(f"needs {program} and curl")
+    [text] = blocks("http.md", language)
+    (tmp_path / name).write_text(text.replace(ADDRESS, address))
+    printed = subprocess.check_output([program, tmp_path / name], cwd=ROOT, env=DIRECT)
+    [[best]] = json.loads(printed)["top"]["output"]
+    assert best["label"] == ("3" if language == "sh" else str(best["class"]))
 
 
 @pytest.mark.parametrize(("page", "printed"), [("python.md", "triangle"), ("http.md", "[[")])

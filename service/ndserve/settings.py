@@ -1,5 +1,6 @@
 """model.toml and labels.txt: what a model's owner knows and its file does not say."""
 
+import json
 import re
 import tomllib
 from collections.abc import Iterable, Mapping
@@ -148,8 +149,13 @@ def read_toml(path: Path) -> Table:
 
 
 def read_labels(path: Path) -> Table:
-    lines = (line.strip() for line in _read_text(path).split("\n"))
-    return {"labels": [line for line in lines if line]}
+    """One label a line, also as a spreadsheet saves one column: padded, and quoted."""
+    lines = [text for line in _read_text(path).split("\n") if (text := line.strip())]
+    for delimiter in ",;":
+        if all(line.endswith(delimiter) for line in lines):
+            lines = [text for line in lines if (text := line.rstrip(f"{delimiter} "))]
+    cells = [re.fullmatch(r'"((?:[^"]|"")++)"', line) or line for line in lines]
+    return {"labels": [x if isinstance(x, str) else x[1].replace('""', '"') for x in cells]}
 
 
 def parse_overrides(assignments: Iterable[str]) -> Table:
@@ -159,9 +165,11 @@ def parse_overrides(assignments: Iterable[str]) -> Table:
         key, equals, text = assignment.partition("=")
         if not equals or not key.strip():
             raise ModelError(f"--set {quoted(assignment)}: expected KEY=VALUE")
+        if re.search("[\ud800-\udfff]", assignment):
+            raise ModelError(f"--set {quoted(assignment)}: expected text in UTF-8")
         text = text.strip()
         value = text.lower() if text.lower() in ("true", "false") else text
-        for spelling in (value, msgspec.json.encode(text).decode()):
+        for spelling in (value, json.dumps(text, ensure_ascii=False)):
             try:
                 tables.append(tomllib.loads(f"{key} = {spelling}"))
                 break

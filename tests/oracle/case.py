@@ -10,6 +10,13 @@ import numpy as np
 
 YOLO_THRESHOLD = 0.5
 YOLO_IOU = 0.4
+_LARGEST_ACTIVATION = 200_000
+# A prime, so that the values kept fall on every channel, row and column.
+_THINNING = 23
+
+
+def thinned(activation: np.ndarray) -> np.ndarray:
+    return activation if activation.size <= _LARGEST_ACTIVATION else activation.ravel()[::_THINNING]
 
 
 @dataclass

@@ -11,7 +11,7 @@ import numpy as np
 
 import ndserve
 
-from .case import YOLO_IOU, YOLO_THRESHOLD, Case
+from .case import YOLO_IOU, YOLO_THRESHOLD, Case, thinned
 from .jvm import RELEASES
 from .tolerance import difference
 
@@ -113,7 +113,8 @@ def _forward(model: ndserve.Model, case: Case, inputs: Arrays, prefix: str) -> I
     recorded = case.group(f"{prefix}activation") | outputs
     order = dict.fromkeys([*case.description.layers, *outputs])
     want = {name: recorded[name] for name in order if name in recorded}
-    yield from _differences(model.predict(inputs, outputs=list(want)), want)
+    got = model.predict(inputs, outputs=list(want))
+    yield from _differences({k: x if k in outputs else thinned(x) for k, x in got.items()}, want)
     # Asked for no inner layers, the runtime may fuse them, and so runs other code.
     yield from _differences(model.predict(inputs), outputs)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import abc
 import json
 import zipfile
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -72,6 +73,10 @@ class Network(abc.ABC):
         """One activation, by the code that `output` runs."""
 
     @abc.abstractmethod
+    def layer_by_layer(self, inputs: Arrays) -> Iterator[tuple[str, np.ndarray]]:
+        """Every activation from one pass, in which each layer gets a copy of its input."""
+
+    @abc.abstractmethod
     def step(self, inputs: Arrays) -> Arrays: ...
 
     @abc.abstractmethod
@@ -125,6 +130,15 @@ class Stack(Network):
         found = self.jvm.to_numpy(self.java.outputOfLayerDetached(False, "STANDARD", *arguments))
         self.java.clearLayerMaskArrays()
         return found
+
+    def layer_by_layer(self, inputs: Arrays) -> Iterator[tuple[str, np.ndarray]]:
+        x, workspaces = inputs["input"], static("LayerWorkspaceMgr", "noWorkspaces")
+        configuration, rows = self.java.getLayerWiseConfigurations(), len(x)
+        for index, (name, layer) in enumerate(zip(self.layers, self.java.getLayers(), strict=True)):
+            if preprocessor := configuration.getInputPreProcess(index):
+                x = preprocessor.preProcess(x, rows, workspaces)
+            x = self.jvm.to_numpy(layer.activate(x, False, workspaces))
+            yield name, x
 
     def step(self, inputs: Arrays) -> Arrays:
         return self._fetch(self.outputs, [self.java.rnnTimeStep(inputs["input"])])
@@ -184,6 +198,17 @@ class Graph(Network):
         (array,) = self.java.output([layer], False, self._ordered(inputs), self._ordered(masks))
         self.java.clearLayerMaskArrays()
         return self.jvm.to_numpy(array)
+
+    def layer_by_layer(self, inputs: Arrays) -> Iterator[tuple[str, np.ndarray]]:
+        known, workspaces = dict(inputs), static("LayerWorkspaceMgr", "noWorkspaces")
+        sources = self.java.getConfiguration().getVertexInputs()
+        self.java.setInputs(self._ordered(inputs))
+        for name in self.layers:
+            vertex = self.java.getVertex(name)
+            for index, source in enumerate(sources[name]):
+                vertex.setInput(index, known[source], workspaces)
+            known[name] = self.jvm.to_numpy(vertex.doForward(False, workspaces))
+            yield name, known[name]
 
     def step(self, inputs: Arrays) -> Arrays:
         return self._fetch(self.outputs, self.java.rnnTimeStep(self._ordered(inputs)))

@@ -12,13 +12,12 @@ from pathlib import Path
 import numpy as np
 
 from . import faults, parameters, scaling
-from .case import YOLO_IOU, YOLO_THRESHOLD, Case, Description
+from .case import YOLO_IOU, YOLO_THRESHOLD, Case, Description, thinned
 from .jvm import OLDEST, Jvm, Missing, Rejected
 from .network import Arrays, Network, reload, saved_configuration
 from .specs import Spec, candidates
 from .tolerance import difference
 
-_LARGEST_ACTIVATION = 200_000
 _MESSAGE_LENGTH = 500
 _IMPORT_CHANNELS_FIRST = ("1.0.0-beta6", OLDEST)
 _COMPUTING_CLASS = re.compile(
@@ -140,7 +139,8 @@ class _Recording:
         scaling.fit_and_store(self.jvm, self.spec.normalizer, self.case.model, examples, seed)
 
     def _outputs(self, prefix: str = "") -> None:
-        network, scale = self._reload(), self._scaling()
+        # Without workspaces, Xception's activation layers overwrite its skip connections.
+        network, scale = self._reload(workspaces=self.spec.large), self._scaling()
         inputs, masks = scale.transform(self.spec.inputs), self.spec.masks if prefix else {}
         outputs = network.output(inputs, masks)
         _require_same(network.output(inputs, masks), outputs, "two calls of output() disagree")
@@ -165,15 +165,13 @@ class _Recording:
         network = self._reload()
         inputs = self._scaling().transform(self.spec.inputs)
         masks = self.spec.masks if prefix else {}
-        if self.spec.large or network.is_legacy:
+        if self.spec.large:
+            found = dict(network.layer_by_layer(inputs))
+        elif network.is_legacy:
             found = _not_overwritten(network.feed_forward(inputs, masks))
         else:
             found = {layer: network.activation(layer, inputs, masks) for layer in network.layers}
-        kept = {
-            name: array
-            for name, array in found.items()
-            if name not in network.outputs and array.size <= _LARGEST_ACTIVATION
-        }
+        kept = {name: thinned(x) for name, x in found.items() if name not in network.outputs}
         self.case.add(f"{prefix}activation", kept)
 
     def _mask_sizes(self) -> None:

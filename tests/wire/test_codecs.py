@@ -79,7 +79,7 @@ def test_values_that_are_not_finite_are_null():
         ({"dtype": "int8", "data": [1, 2, 3, 4.5]}, "not int8"),
         ({"dtype": "int8", "data": [1, 2, 3, 400]}, "not int8"),
         ({"dtype": "int8", "data": [1, 2, 3, None]}, "not int8"),
-        ({"data": [1, 2, 3, float("nan")]}, "For NaN, send null"),
+        ({"data": [1, 2, 3, float("inf")]}, "For infinity, send the data as bytes"),
         ({"data": None}, r"the keys \['dtype', 'shape'\]"),
         ({"order": "F"}, "unknown field `order`"),
     ],
@@ -124,6 +124,13 @@ def test_damaged_bodies_raise_nothing_but_input_errors(codec):
 )
 def test_the_answer_follows_accept(header, default, want):
     assert for_accept(header, default) is want
+
+
+def test_nan_is_read_as_python_writes_it_and_a_name_is_left_alone():
+    [(name, array)] = JSON.decode(
+        json.dumps({"inputs": {'"NaN': [1, np.nan]}}).encode()
+    ).inputs.items()
+    assert name == '"NaN' and np.isnan(array).tolist() == [False, True]
 
 
 @pytest.mark.parametrize(("dtype", "value"), [("int64", 2**53 + 1), ("uint64", 2**64 - 1)])

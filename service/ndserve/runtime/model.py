@@ -25,7 +25,7 @@ class Model:
         outputs: Sequence[str] | None = None,
         state: Mapping[str, Any] | None = None,
     ) -> Prediction:
-        """Run an array, a dict of arrays by input name, or the bytes of a JPEG or PNG.
+        """Run an array, a dict of arrays by input name, or the bytes of a picture.
 
         `outputs` may name any layer. `state={}` starts a sequence, and the result's `state`
         continues it.

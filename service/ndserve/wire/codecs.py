@@ -27,9 +27,9 @@ _NDARRAY_KEYS = frozenset(NDArray.__struct_fields__)
 _BODY = f'{{"inputs": [[1, 2]]}}, {{"inputs": {{name: NDArray}}}} or an NDArray, {_NDARRAY}'
 _JSON_HINTS = (
     (re.compile(rb"\A(\xff\xfe|\xfe\xff|.?\0)"), ". Save it as UTF-8"),
-    (re.compile(b"NaN"), ". For NaN, send null"),
     (re.compile(b"Infinity"), ". For infinity, send the data as bytes"),
 )
+_NAN_OR_STRING = re.compile(rb'-?NaN|("(?:[^"\\]++|\\.)*+"?)')
 _ABSENT = Raw()
 # The types below keep a body of this size cheap, and one that fits them is no deeper than this.
 _SMALL_BYTES = 1 << 17
@@ -79,9 +79,9 @@ class Codec:
         size = len(data)
         if size > _SMALL_BYTES or size > limits.max_list_values or limits.max_nesting < _DEEPEST:
             self._scan(data, limits)
-            return parse(data)
+            return self._allowing_nan(parse, data)
         try:
-            return parse(data)
+            return self._allowing_nan(parse, data)
         except InputError:
             # A limit explains the failure better than the parser does.
             self._scan(data, limits)
@@ -95,6 +95,15 @@ class Codec:
             else x
             for name, x in arrays.items()
         }
+
+    def _allowing_nan(self, parse: Callable[[bytes], _T], data: bytes) -> _T:
+        """JSON has no NaN, but Python's json module and Triton's clients write it."""
+        try:
+            return parse(data)
+        except InputError:
+            if self is not JSON or b"NaN" not in data:
+                raise
+        return parse(_NAN_OR_STRING.sub(lambda found: found[1] or b"null", data))
 
     def _data(self, array: Array, as_base64: bool) -> Any:
         contiguous = np.ascontiguousarray(array)
