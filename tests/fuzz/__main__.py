@@ -18,7 +18,16 @@ from random import Random
 
 import atheris
 
-TARGETS = ("bodies", "protocols", "arrays", "normalizers", "zips", "settings", "onnx_files")
+TARGETS = (
+    "bodies",
+    "protocols",
+    "arrays",
+    "normalizers",
+    "zips",
+    "settings",
+    "onnx_files",
+    "tables",
+)
 # For one input. It is CPU time, so that a busy machine makes no findings.
 MOST_SECONDS = 20
 MOST_MEGABYTES = 2048

@@ -1,0 +1,36 @@
+"""A CSV for `ndserve run`. An input's first byte picks the options and the model's shape."""
+
+from ndserve.batches.columns import Choice
+from ndserve.batches.csv_text import CsvText, Dialect
+from ndserve.batches.tables import Table
+from ndserve.card import Card, Signature, TensorSpec
+from tests.fuzz.mutations import mutate_bytes, written
+
+CHOICES = [Choice(), Choice(keep=["id"]), Choice(False, ["3-2"]), Choice(True, skip=["1,4-9"])]
+DIALECTS = [Dialect(), Dialect(None, ";", ",", 1), Dialect("utf-16"), Dialect("cp1252")]
+INPUTS = [TensorSpec("x", dtype, (-1, size)) for dtype in ("float32", "int64") for size in (2, -1)]
+TEXTS = [
+    "1,2\n3,4e5\n",
+    '\ufeffid,a,b\r\n"x, ""y""",1.5,nan\r\n,,\r\nTotal,1,2\r\n',
+    "sep=;\na;b\n1,5;\u22122,250\n",
+    "A title\n1.234\t2\t\n",
+]
+
+
+def seeds(scratch):
+    for options in range(0, 64, 3):
+        for text in TEXTS:
+            yield bytes([options]) + text.encode(
+                DIALECTS[options >> 2 & 3].encoding or "utf-8", "replace"
+            )
+
+
+def mutate(data, random, scratch):
+    return mutate_bytes(data, random)
+
+
+def run(data, scratch):
+    options = data[0] if data else 0
+    text = CsvText(written(scratch / "rows.csv", data[1:]), DIALECTS[options >> 2 & 3])
+    card = Card(Signature((INPUTS[options >> 4 & 3],), ()), "onnx")
+    list(Table(text, CHOICES[options & 3], card, None, len).batches(2))
