@@ -58,12 +58,14 @@ def test_two_model_files_in_a_model_folder_are_an_error(tmp_path):
         ndserve.load(tmp_path)
 
 
+@pytest.mark.filterwarnings("ignore:ndserve ignores")
 def test_another_model_in_a_model_folder_is_reported(tmp_path):
     write_affine(tmp_path / "model.zip")
     write_affine(tmp_path / "older.zip")
     assert "'older.zip'" in ndserve.load(tmp_path).metadata["ignored"][0]
 
 
+@pytest.mark.filterwarnings("ignore:ndserve ignores")
 def test_the_highest_version_that_loads_inherits_the_folders_files(tmp_path):
     for version in (2, 9, 10):
         write_affine(tmp_path / str(version) / "model.zip", scale=version)

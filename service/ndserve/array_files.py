@@ -54,12 +54,21 @@ def read_arrays(path: Path, *, mapped: bool = False) -> dict[str, Array]:
     with path.open("rb") as file:
         head = file.read(6)
         file.seek(0)
-        if head.startswith(b"\0"):
-            return {"": read_array(Stream(file, path.stat().st_size, str(path)))}
-        if head == b"\x93NUMPY":
-            return {"": _read_npy(None if mapped else file, path)}
+        if head.startswith(b"\0") or head == b"\x93NUMPY":
+            size = path.stat().st_size
+            if head.startswith(b"\0"):
+                array = read_array(Stream(file, size, str(path)))
+            else:
+                array = _read_npy(None if mapped else file, path)
+            end = array.offset + array.nbytes if isinstance(array, np.memmap) else file.tell()
+            if end < size:
+                raise InputError(f"{path} goes on after its array; save one array to a file")
+            return {"": array}
     if not head.startswith(b"PK"):
-        raise InputError(f"{path} is not a .npy, a .npz or an array saved by Nd4j.write")
+        raise InputError(
+            f"{path} is not a .npy, a .npz, an array saved by Nd4j.write or a picture; "
+            "a table's name has to end in .csv, .tsv or .txt"
+        )
     arrays = {}
     with open_zip(path) as archive:
         names = archive.namelist()

@@ -71,7 +71,7 @@ def check_labels(labels: Sequence[str], signature: Signature, yolo: YoloSpec | N
     if sizes and len(labels) not in sizes:
         classes = " or ".join(map(str, sorted(sizes)))
         raise ModelError(
-            f"labels.txt has {len(labels)} labels, but the output has {classes} classes"
+            f"labels.txt or `labels` has {len(labels)} labels, but the output has {classes} classes"
         )
 
 
@@ -167,9 +167,10 @@ def _inputs_in_words(signature: Signature) -> str:
 
 
 def _instructions(spec: TensorSpec, missing: Sequence[str]) -> str:
+    side = spec.example_shape[2] if spec.example_shape and len(spec.shape) == 4 else 416
     lines = {
-        "height": "height = 416  # the size that it was trained at",
-        "width": "width = 416",
+        "height": f"height = {side}  # the size that it was trained at",
+        "width": f"width = {side}",
         "channels": 'channels = "rgb"  # or "bgr", which DL4J\'s image loader gives, or "gray"',
         "range": "range = [0, 1]  # what pixels 0 to 255 become; [0, 255] leaves them as they are",
     }

@@ -1,10 +1,12 @@
 """The best classes of a classifier's rows."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from ndserve.card import Card
 from ndserve.errors import InputError, TooLarge
 from ndserve.source import Array
 
@@ -20,19 +22,31 @@ def top_classes(rows: Array, count: int) -> Array:
     return np.argsort(descending, axis=1, kind="stable")[:, :count]
 
 
+def labels_of(name: str, card: Card) -> Sequence[str]:
+    """An inner layer has none, however wide it is."""
+    return card.labels or () if any(x.name == name for x in card.signature.outputs) else ()
+
+
 def labelled_classes(
-    outputs: Mapping[str, Array], count: int, labels: Sequence[str] | None
+    outputs: Mapping[str, Array], count: int, card: Card
 ) -> dict[str, list[list[dict[str, Any]]]]:
     """For each output that has one score a class, and for each of its rows, the best classes."""
     found = {
-        name: _labelled(array.reshape(len(array), -1), count, labels or ())
+        name: _labelled(array.reshape(len(array), -1), count, labels_of(name, card))
         for name, array in outputs.items()
-        if array.ndim > 1 and array.size and array[0].size == max(array.shape[1:])
+        if _holds_classes(array, len(labels_of(name, card)))
     }
     if not found:
         shapes = ", ".join(str(list(array.shape)) for array in outputs.values())
         raise InputError(f"top needs an output of shape [rows, classes]; got {shapes[:200]}")
     return found
+
+
+def _holds_classes(array: Array, labels: int) -> bool:
+    if array.ndim < 2 or not array.size or array[0].size != max(array.shape[1:]):
+        return False
+    # In a sequence the long axis may be time, so the labels have to vouch for it.
+    return array.ndim != 3 or (array[0].size == labels and labels > 2)
 
 
 def _labelled(rows: Array, count: int, labels: Sequence[str]) -> list[list[dict[str, Any]]]:
@@ -44,7 +58,9 @@ def _labelled(rows: Array, count: int, labels: Sequence[str]) -> list[list[dict[
     scores = np.take_along_axis(rows, indices, 1).astype(np.float64)
     return [
         [
-            {"label": labels[index] if labels else str(index), "class": index, "score": score}
+            {"label": "", "class": -1, "score": score}
+            if math.isnan(score)
+            else {"label": labels[index] if labels else str(index), "class": index, "score": score}
             for index, score in zip(*row, strict=True)
         ]
         for row in zip(indices.tolist(), scores.tolist(), strict=True)

@@ -1,6 +1,8 @@
 """Finds models on disk: a file, a model folder, or a repository of those."""
 
+import hashlib
 import os
+import re
 import zipfile
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -14,6 +16,7 @@ Stamp = tuple[int, ...] | None
 
 SETTINGS, LABELS, NORMALIZER = "model.toml", "labels.txt", "normalizer.bin"
 
+_NEAR_MISS = re.compile(r"(?i)model\.toml.|labels?\b|normali[sz]er\b")
 _DL4J_ENTRIES = ("configuration.json", "coefficients.bin")
 # After an ONNX file's first field, its IR version, comes the tag of another field of ModelProto.
 _ONNX_TAGS = b"\x12\x1a\x22\x28\x32\x3a\x42"
@@ -87,6 +90,15 @@ def stamp_of(path: Path) -> Stamp:
     return found.st_dev, found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns
 
 
+def revision(files: ModelFiles) -> str:
+    """The same wherever the model file and the normalizer are."""
+    digest = hashlib.sha256()
+    for path in filter(None, (files.model, *files.normalizers)):
+        with path.open("rb") as file:
+            digest.update(hashlib.file_digest(file, "sha256").digest())
+    return digest.hexdigest()[:12]
+
+
 def kind_of(path: Path) -> Kind:
     """By content. A file that cannot be read, or has a model's name, counts as a damaged model."""
     return _kind(path, stamp_of(path))
@@ -99,7 +111,7 @@ def _kind(path: Path, stamp: Stamp) -> Kind:
             head = file.read(64)
     except OSError:
         head = b""
-    if b"NORMALIZER" in head[:16] or path.name == NORMALIZER:
+    if b"NORMALIZER" in head[:16] or path.name.lower() == NORMALIZER:
         return "normalizer"
     if head.startswith(b"PK"):
         return "dl4j" if _is_dl4j_zip(path, head) else "other"
@@ -130,6 +142,9 @@ class _Folder:
         self.models = [item for item in self.files if self.kinds[item] in ("dl4j", "onnx")]
         numbered = (item for item in self.folders if item.name.isascii() and item.name.isdigit())
         self.versions = sorted(numbered, key=lambda item: int(item.name), reverse=True)
+        # Beside a model file they may be data, such as a folder of pictures for each class.
+        if self.models and not any(map(_may_hold_a_model, self.versions)):
+            self.versions = []
 
     @property
     def holds_one_model(self) -> bool:
@@ -138,7 +153,7 @@ class _Folder:
     def with_own_files(self, inherited: ModelFiles) -> ModelFiles:
         by_name = {item.name.lower(): item for item in self.files}
         normalizers = tuple(item for item in self.files if self.kinds[item] == "normalizer")
-        return replace(
+        own = replace(
             inherited,
             settings=(*inherited.settings, *filter(None, [by_name.get(SETTINGS)])),
             labels=by_name.get(LABELS, inherited.labels),
@@ -146,6 +161,15 @@ class _Folder:
             sample_inputs=self._named("sample_input") or inherited.sample_inputs,
             sample_outputs=self._named("sample_output") or inherited.sample_outputs,
         )
+        misnamed = {f"{item.stem}.toml" for item in self.models}
+        strays = [
+            item.name
+            for item in self.files
+            if (item.name in misnamed or _NEAR_MISS.match(item.name))
+            and item not in (*own.companions, *self.models)
+        ]
+        note = f"{listed(strays)}: only {SETTINGS}, {LABELS} and NormalizerSerializer's files count"
+        return replace(own, ignored=(*own.ignored, note)) if strays else own
 
     def _named(self, stem: str) -> tuple[Path, ...]:
         return tuple(item for item in self.files if item.stem.lower() == stem)
@@ -161,18 +185,18 @@ class _Folder:
         held = (
             f"several models, {listed(item.name for item in found)}" if found else "no model file"
         )
-        return replace(
-            files, problem=f"the folder holds {held}; expected one model.zip or model.onnx"
-        )
+        problem = f"the folder {quoted(self.path.name)} holds {held}"
+        return replace(files, problem=f"{problem}; expected one model.zip or model.onnx")
 
     def as_entry(self) -> Entry:
         name = self.path.resolve().name if self.path.name in ("", "..") else self.path.name
         if not self.versions:
             return Entry(name, self.path, (self.as_version(ModelFiles()),))
         shared = self.with_own_files(ModelFiles())
-        if self.models:
-            unused = listed(item.name for item in self.models)
-            shared = replace(shared, ignored=(f"{unused}, since the folder has numbered versions",))
+        others = (item for item in self.folders if item not in self.versions)
+        if unused := [*self.models, *(item for item in others if any(item.glob("model.*")))]:
+            note = f"{listed(item.name for item in unused)}, since the folder has numbered versions"
+            shared = replace(shared, ignored=(*shared.ignored, note))
         versions = (
             _Folder(folder).as_version(replace(shared, version=str(int(folder.name))))
             for folder in self.versions
@@ -182,20 +206,24 @@ class _Folder:
     def file_as_entry(self, model: Path) -> Entry:
         """A lone file takes the files beside it only where they cannot be another model's."""
         files = ModelFiles(model=model)
-        zips = [item for item in self.models if self.kinds[item] == "dl4j"]
-        owners = [item for item in self.models if item.stem == "model"] or zips or self.models
+        owners = [item for item in self.models if self.kinds[item] == "dl4j"] or self.models
         if model.stem == "model" and self.path.resolve().name.isdigit():
             files = _Folder(self.path.resolve().parent).with_own_files(files)
         beside = self.with_own_files(files)
         if model.stem == "model" or owners == [model]:
             return Entry(model.stem, model, (beside,))
-        others = beside.companions
-        if others and len(owners) > 1:
+        if others := beside.companions:
             note = (
                 f"{listed(item.name for item in others)} beside it, in a folder of several models"
             )
             files = replace(files, ignored=(note,))
         return Entry(model.stem, model, (files,))
+
+
+def _may_hold_a_model(folder: Path) -> bool:
+    return any(
+        item.stem == "model" or item.suffix in (".zip", ".onnx") for item in folder.glob("*")
+    )
 
 
 def _entries(path: Path) -> list[Entry]:

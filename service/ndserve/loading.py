@@ -1,8 +1,11 @@
 """Joins the two halves: reads a model's files into a blueprint, and starts a Model on it."""
 
 import importlib
+import importlib.util
 import sys
+import warnings
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -44,18 +47,22 @@ def load(
     if isinstance(model, Network):
         return Model(start(blueprint_of(model, overrides), "network", "1", "auto"))
     name, files, blueprint = open_model(Path(model), overrides)
+    for note in files.ignored:
+        warnings.warn(f"ndserve ignores {note}", stacklevel=2)
     return Model(start(blueprint, name, files.version, "auto"))
 
 
 def open_model(path: Path, overrides: Table) -> tuple[str, ModelFiles, Blueprint]:
     """The highest version at a path that can be read."""
-    entry, errors = find_model(path), []
+    entry, errors = find_model(path), dict[str, ModelError]()
     for files in entry.versions:
+        failed = (f"version {number}, which failed: {error}" for number, error in errors.items())
+        files = replace(files, ignored=(*files.ignored, *failed))
         try:
             return entry.name, files, read_blueprint(files, overrides)
         except ModelError as error:
-            errors.append(error)
-    raise errors[0]
+            errors[files.version] = error
+    raise next(iter(errors.values()))
 
 
 def start(
@@ -80,16 +87,35 @@ def start(
 def import_plugins(modules: Iterable[str]) -> None:
     """Import modules, given by name or as .py files, whose classes then register themselves."""
     for module in modules:
-        folder, name = Path.cwd(), module
-        if module.endswith(".py"):
-            folder, name = Path(module).resolve().parent, Path(module).stem
+        is_file = module.endswith(".py")
+        folder = Path(module).resolve().parent if is_file else Path.cwd()
         sys.path.insert(0, str(folder))
         try:
-            importlib.import_module(name)
+            if is_file:
+                _import_file(Path(module).resolve())
+            else:
+                importlib.import_module(module)
         except Exception as error:
             raise ModelError(f"--plugin {module}: {type(error).__name__}: {error}") from error
         finally:
             sys.path.remove(str(folder))
+
+
+def _import_file(path: Path) -> None:
+    """Under its own name, which exports store, unless another module has that already."""
+    name = path.stem.replace(".", "_")
+    while name in sys.modules or name in sys.stdlib_module_names:
+        if getattr(sys.modules.get(name), "__file__", None) == str(path):
+            return
+        name += "_"
+    spec = importlib.util.spec_from_file_location(name, path)
+    assert spec and spec.loader
+    sys.modules[name] = module = importlib.util.module_from_spec(spec)
+    try:
+        spec.loader.exec_module(module)
+    except BaseException:
+        del sys.modules[name]
+        raise
 
 
 def read_blueprint(
@@ -98,8 +124,13 @@ def read_blueprint(
     if files.model is None:
         raise ModelError(files.problem)
     try:
-        tables = [read_toml(path) for path in files.settings]
-        table = merged(*tables, read_labels(files.labels) if files.labels else {}, overrides)
+        tables = {files.labels: read_labels(files.labels)} if files.labels else {}
+        tables |= {path: read_toml(path) for path in files.settings}
+        # A version's own files win, and within a folder model.toml does.
+        own = files.model.parent
+        table = merged(
+            *(tables[p] for p in sorted(tables, key=lambda p: p.parent == own)), overrides
+        )
         kind = kind_of(files.model)
         with files.model.open("rb") as file:
             head = file.read(16)
@@ -143,6 +174,10 @@ def _from_onnx(path: Path, files: ModelFiles, table: Table) -> Blueprint:
     settings = parse_settings(record.settings if record else {}, table)
     stored = record.normalizer if record else Scalings()
     ignored = list(files.ignored)
+    exported = record.settings if record else {}
+    for key in "dl4j_release", "conv1d_layout":
+        if table.get(key) not in (None, exported.get(key)):
+            ignored.append(f"{key}, which acts only when a zip is read")
     topology = _stored_topology(model, record, ignored) if record else None
     if record and topology:
         topology = resolve_inputs(topology, settings.input_shapes)

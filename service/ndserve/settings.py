@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, get_args, get_origin
 
 import msgspec
+import numpy as np
 from msgspec import Meta, Struct
 
 from ndserve.card import FREE, Channels, Filter, Resize
@@ -43,9 +44,14 @@ class OutputSettings(_Section, frozen=True):
         if not given:
             return None
         if given == {"mean", "std"} and self.mean is not None and self.std is not None:
+            if np.min(self.std, initial=0) < 0:
+                raise ModelError("its std is negative")
             return Scaling.standardize(self.mean, self.std)
         if given - {"range"} == {"min", "max"} and self.min is not None and self.max is not None:
-            return Scaling.min_max(self.min, self.max, *(self.range or (0.0, 1.0)))
+            scaling = Scaling.min_max(self.min, self.max, *(self.range or (0.0, 1.0)))
+            if np.greater(self.min, self.max).any():
+                raise ModelError("its min is above its max")
+            return scaling
         raise ModelError(
             f"it has {', '.join(sorted(given))}; expected mean and std, or min and max "
             "with an optional range"
@@ -136,6 +142,7 @@ def merged(*tables: Mapping[str, Any]) -> Table:
     result: Table = {}
     for table in tables:
         for key, value in table.items():
+            value = value.tolist() if isinstance(value, np.ndarray | np.generic) else value
             both = isinstance(value, Mapping) and isinstance(result.get(key), Mapping)
             result[key] = merged(result[key], value) if both else value
     return result
@@ -144,7 +151,7 @@ def merged(*tables: Mapping[str, Any]) -> Table:
 def read_toml(path: Path) -> Table:
     try:
         return tomllib.loads(_read_text(path))
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
+    except (ValueError, RecursionError) as error:
         raise ModelError(f"{path.name} is not valid TOML: {error}") from None
 
 
@@ -173,7 +180,7 @@ def parse_overrides(assignments: Iterable[str]) -> Table:
             try:
                 tables.append(tomllib.loads(f"{key} = {spelling}"))
                 break
-            except tomllib.TOMLDecodeError:
+            except (ValueError, RecursionError):
                 continue
         else:
             raise ModelError(f"--set {quoted(assignment)}: {quoted(key)} is not a TOML key")

@@ -1,5 +1,6 @@
 """Readiness, and the app inside someone else's program."""
 
+import os
 import threading
 
 import pytest
@@ -41,6 +42,17 @@ def test_while_loading_it_is_live_but_not_ready(folder, monkeypatch):
     assert (response.status_code, response.headers["retry-after"]) == (503, "1")
     go.set()
     assert wait_until(lambda: client.get("/v2/health/ready").is_success)
+
+
+def test_a_name_that_is_not_utf_8_spoils_no_answer(tmp_path):
+    write_affine(tmp_path / os.fsdecode(b"caf\xe9.zip"))
+    (tmp_path / os.fsdecode(b"th\xe9.zip")).touch()
+    client = TestClient(ndserve.create_app(tmp_path))
+    assert [model["state"] for model in client.get("/models").json()["models"]] == [
+        "ready",
+        "failed",
+    ]
+    assert client.get("/metrics").is_success
 
 
 def test_a_mounted_app_answers_as_a_bare_one(folder):

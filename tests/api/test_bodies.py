@@ -71,6 +71,9 @@ def test_numpys_formats_are_never_unpickled_or_believed(server):
     assert_refused(server.post(AFFINE, content=body, headers=MSGPACK), 400, "a real array")
     huge = npy(X).replace(b"(3, 2), }" + b" " * 11, b"(999999999999, 2), }")
     assert_refused(server.post(AFFINE, content=huge), 400, "needs 15999999999984 bytes, got 48")
+    assert_refused(
+        server.post(AFFINE, content=npy(X).replace(b"(3, 2), }   ", b"(True, 6), }")), 400, "shape"
+    )
     for length in range(7, len(npy(X))):
         assert server.post(AFFINE, content=npy(X)[:length]).status_code == 400
 
@@ -97,6 +100,8 @@ def test_plain_json_under_any_content_type(server, body, kind):
 def test_plain_lists_keep_whole_numbers_exact_and_refuse_what_is_no_array(server):
     body = {"inputs": {"a": [2**60 + 3], "b": [2**60]}}
     assert output(server.post("/models/minus/predict", json=body)) == [3]
+    body = {"inputs": {"a": [2**60 + 3, 1.0], "b": [2**60, 0]}}
+    assert output(server.post("/models/minus/predict", json=body)) == [3, 1]
     for inputs, says in ([[1, 2], [3]], "ragged"), ([], "zero"), ([["1", 2]], "got `str`"):
         assert_refused(server.post(AFFINE, json={"inputs": inputs}), 400, says)
     assert_refused(server.post(AFFINE, json=[[10**310, 1]]), 400, "too large")
@@ -142,10 +147,11 @@ def test_top_names_the_best_classes(server):
         [("dog", 1, 3), ("emu", 2, 2)],
         [("dog", 1, 0), ("emu", 2, 0)],
     ]
+    assert top("animals", [[None] * 3], 1) == [[("", -1, None)]]
     assert top("spam", [[0.25]], 9) == [[("ham", 0, 0.75), ("spam", 1, 0.25)]]
     assert top("affine", [[1, 2]], 1) == [[("1", 1, 24)]]
     assert_refused(server.post(f"{AFFINE}?top=0", json=[1, 2]), 400, "positive whole number")
-    sequence = np.ones((1, 2, 3)).tolist()
+    sequence = np.ones((1, 2, 1)).tolist()
     assert_refused(server.post("/models/summing/predict?top=1", json=sequence), 400, "classes")
 
 
@@ -166,6 +172,8 @@ def test_a_form_holds_pictures_of_different_sizes(server):
 def test_a_form_holds_arrays_by_name_and_nothing_else(server):
     files = {"b": npy(np.array([1, 2])), "a": npy(np.array([10, 20]))}
     assert output(server.post("/models/minus/predict", files=files)) == [9, 18]
+    lone = {"input_mask": npy(np.ones((1, 2, 3)))}
+    assert_refused(server.post("/models/summing/predict", files=lone), 400, "missing the input")
     assert_refused(server.post(DETECT, files={"a": PICTURE}, data={"iou": "0"}), 400, "the query")
     assert_refused(
         server.post(DETECT, files={"a": PICTURE, "b": b"GIF89a" * 9}), 415, "2 of 2.*GIF"

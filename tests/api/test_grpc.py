@@ -102,6 +102,8 @@ def test_only_the_probes_need_no_key(server):
 def test_damage_and_silence(server):
     method, ending = "/inference.GRPCInferenceService/ModelInfer", threading.Event()
     assert "not a valid ModelInferRequest" in refusal(server.channel.unary_unary(method), b"\xff")
+    padded = b"\x78\x00" + b"\x32\x00" * 20_000
+    assert "10000 fields" in refusal(server.channel.unary_unary(method), padded)
     silence = (b"" for _ in range(1) if not ending.wait(30))
     assert "--client-seconds" in refusal(server.channel.stream_unary(method), silence)
     ending.set()

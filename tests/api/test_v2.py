@@ -81,6 +81,10 @@ def test_bytes_are_pictures(server):
         ({"inputs": [X | {"data": [1]}]}, "needs 2 values"),
         ({"inputs": [X | {"datatype": "INT8", "data": [1, 200]}]}, "not int8"),
         ({"inputs": [X | {"datatype": "BYTES", "data": ["a b", "c"]}]}, "is text"),
+        (
+            {"inputs": [X, X | {"name": "state/h", "datatype": "BYTES", "data": ["a", ""]}]},
+            "is BYTES",
+        ),
         ({"inputs": [BINARY]}, "either data or binary_data_size"),
         ({"inputs": [X | {"parameters": {"shared_memory_region": "a"}}]}, "shared memory"),
         ({"inputs": [X], "parameters": {"sequence_id": 7}}, 'the parameter "state": true'),

@@ -88,7 +88,7 @@ def test_run_shows_a_pictures_boxes(ndserve):
         ("inspect x.npy", "not a DL4J zip or an ONNX file"),
         ("inspect net.zip --set normalise=false", "did you mean 'normalize'"),
         ("inspect net.zip --plugin no_such_module", "no_such_module"),
-        ("export net.zip -o net.zip", "is the model itself"),
+        ("export net.zip -o net.zip", "would overwrite net.zip"),
         ("export net.zip -o nowhere/net.onnx", "a folder that exists"),
         ("run net.zip missing.npy", "missing.npy: No such file"),
         ("run net.zip x.npy x.npy", "got 2 files"),

@@ -48,7 +48,7 @@ def seeds(scratch):
         yield b"R" + json.dumps(body).encode() + b"\0" + bytes(24)
     yield b"R\0" + bytes(24)
     outputs = [{"name": "output", "parameters": {"classification": {"int64_param": 2}}}]
-    for contents, raw in ({"fp32_contents": [1] * 6}, []), ({}, [bytes(24)]), ({}, [bytes(60_000)]):
+    for contents, raw in ({"fp32_contents": [1] * 6}, []), ({}, [bytes(24)]):
         inputs = [tensor("input", "FP32", [1, 3, 2], contents=contents)]
         message = ModelInferRequest(inputs=inputs, outputs=outputs, raw_input_contents=raw)
         yield b"G" + message.SerializeToString()
@@ -84,15 +84,13 @@ def decode_and_answer(kind, body, engine, limits):
         asked = v2_rest.decode(text + rest, len(text), engine.card, limits)
         question = asked.question
     elif kind == b"G":
-        # Doubled, so that the largest inputs are large enough to be scanned.
-        body = body * 2 if len(body) > 50_000 else body
-        question = v2_grpc.decode(v2_grpc.parse(ModelInferRequest, body, limits), engine.card)
+        question = v2_grpc.decode(v2_grpc.parse(ModelInferRequest, body, limits)[0], engine.card)
     if question:
         inputs = question.call.inputs
     elif kind == b"N":
         inputs = from_npy("the body", body)
     elif kind == b"F":
-        inputs = decode_form(body, b"multipart/form-data; boundary=b", limits).inputs
+        inputs = decode_form(body, b"multipart/form-data; boundary=b", ["input"], limits).inputs
     else:
         inputs = MSGPACK.decode(body, limits).inputs
     if isinstance(inputs, list):
@@ -100,7 +98,7 @@ def decode_and_answer(kind, body, engine, limits):
     state = question and question.call.state
     request = engine.request(inputs, None, state and {"version": "1"} | state)
     if question:
-        outputs = v2.outputs_of(question, {"output": request.feeds["input"]}, None, ["a"] * 6)
+        outputs = v2.outputs_of(question, {"output": request.feeds["input"]}, None, engine.card)
         v2_grpc.encode("model", "1", "", outputs)
         if asked:
             v2_rest.encode(asked, "model", "1", outputs)

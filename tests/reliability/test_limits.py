@@ -42,6 +42,7 @@ def write_claiming_zip(path, size):
 def server(tmp_path_factory):
     folder = write_affine(tmp_path_factory.mktemp("limits") / "affine.zip").parent
     grower(folder)
+    random_stack([layers.RepeatVector(5_000_000)], (2,)).export(folder / "wide.onnx")
     recurrent_network().export(folder / "memory.onnx")
     random_stack([layers.SelfAttention(2)], (1, None)).export(folder / "attention.onnx")
     priors = layers.Yolo2Output([[1.0, 1.0]])
@@ -74,6 +75,7 @@ EXCESSES = [
     ("nesting", lambda: affine(b"\x81\xa4data" + b"\x91" * (4 * MIB), AS_MSGPACK)),
     ("list-values", lambda: affine(b'{"data":[' + b"[]," * 30_000_000 + b"0]}")),
     ("list-values", lambda: affine(b"\x81\xa4data\xdd\2\0\0\0" + b"\x90" * 2**25, AS_MSGPACK)),
+    ("list-values", lambda: raw.post("/models/wide/predict", [1, 2])),
     ("pixels", lambda: raw.post("/models/shapes/detect", png_claiming(60_000), "Content-Type: x")),
     ("rows", lambda: zeros("affine", 10**6, 2)),
     ("steps", lambda: zeros("memory", 1, 3, 10**6)),
@@ -93,6 +95,15 @@ def test_an_excess_is_refused_by_name_and_the_server_goes_on(server, limit, requ
         status, body = raw.answer(connection)
     assert status == 413 and f"(--max-{limit})" in body["error"], body
     assert server.predict("affine", {"input": [[1.0, 2.0]]})["output"].tolist() == [[12, 24]]
+
+
+@pytest.mark.parametrize("filler", [b"NaN", b" "])
+def test_a_long_run_of_one_token_is_a_plain_mistake(server, filler):
+    with raw.connect(server) as connection:
+        connection.sendall(
+            affine(gzip.compress(b"[" + filler * 30_000_000, 1), "Content-Encoding: gzip")
+        )
+        assert raw.answer(connection)[0] == 400
 
 
 def test_a_zip_is_refused_by_the_size_that_it_claims(server):

@@ -63,6 +63,15 @@ def test_the_first_answer_of_a_burst_turns_nobody_away(clock):
     assert gate.requests == 200
 
 
+def test_a_lone_missed_deadline_is_not_held_against_later_callers(clock):
+    door = Admission(Limits())
+    serve(door, clock, 0.011, 100)
+    door.enter(60)
+    clock.now += 60
+    door.leave(answered=False)
+    assert room_for(door, 1) == 54
+
+
 def test_bytes_are_overload_unless_they_could_never_fit():
     door = Admission(Limits(max_queue_bytes=100))
     door.resize(0, 60)

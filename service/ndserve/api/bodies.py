@@ -18,7 +18,7 @@ from ndserve.wire.numpy_formats import NPY_MAGIC, from_npy
 
 INLINE_BYTES = {JSON: INLINE_TEXT, MSGPACK: INLINE_BINARY}
 
-_JSON_START = re.compile(rb"(\xef\xbb\xbf)?\s*[\[{]")
+_JSON_START = re.compile(rb"(\xef\xbb\xbf)?\s{0,4096}+[\[{]")
 # What curl sends unless it is told otherwise.
 _CURL = "application/x-www-form-urlencoded"
 _CURL_HINT = ". With curl, send a file as --data-binary @FILE, since -d changes its bytes"
@@ -29,11 +29,12 @@ async def read_call(exchange: Exchange, body: bytes, headers: Headers) -> tuple[
     content_type, limits = headers.get(b"content-type", b""), exchange.engine.limits
     text = content_type.decode("latin-1")
     codec = for_content_type(text)
-    if codec is None:
+    if codec is None or (codec is JSON and not _JSON_START.match(body) and _is_file(body)):
         kind = text.partition(";")[0].strip().lower()
         if kind == "multipart/form-data":
+            names = [spec.name for spec in exchange.engine.card.signature.inputs]
             return (
-                await exchange.decode(False, decode_form, body, content_type, limits),
+                await exchange.decode(False, decode_form, body, content_type, names, limits),
                 JSON,
                 False,
             )
@@ -52,6 +53,10 @@ async def read_call(exchange: Exchange, body: bytes, headers: Headers) -> tuple[
         body = body.removeprefix(text_codecs.BOM_UTF8)
     is_quick = len(body) <= INLINE_BYTES[codec]
     return await exchange.decode(is_quick, codec.decode, body, limits), codec, is_quick
+
+
+def _is_file(body: bytes) -> bool:
+    return body.startswith(NPY_MAGIC) or is_picture(body)
 
 
 def with_curl_hint(error: InputError, headers: Headers) -> InputError:

@@ -107,9 +107,10 @@ class Exchange:
         job = self._scheduler.submit(request)
         # Watching costs a task, which is much beside a run of microseconds.
         prediction = await (job.answer if job.is_quick else self._watched(job.answer))
-        if sum([array.nbytes for array in prediction.values()]) < plan.inline_bytes:
+        if (size := sum([array.nbytes for array in prediction.values()])) < plan.inline_bytes:
             answer = plan.write(prediction)
         else:
+            self.hold(size)
             answer = await self._in_thread(self._scheduler.encoder, plan.write, prediction)
         self._answered = True
         self._leave()

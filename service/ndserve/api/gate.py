@@ -18,6 +18,7 @@ from ndserve.serving.service import Service
 
 # Where the HTTP server puts its own reason for having closed a request's connection.
 REFUSAL = "ndserve.refusal"
+REQUEST_ID = "ndserve.request_id"
 
 _HOT = re.compile(r"/models/([^/]+)/predict|/v2/models/([^/]+)(?:/versions/([^/]+))?/infer")
 # The probes, and the documentation, which a browser has to load before it can send a key.
@@ -51,7 +52,7 @@ class Gate:
             await self._app(scope, receive, send)
             return
         began, headers, path = time.perf_counter(), dict(scope["headers"]), get_route_path(scope)
-        request_id = self._ledger.request_id(headers.get(b"x-request-id"))
+        request_id = scope[REQUEST_ID] = self._ledger.request_id(headers.get(b"x-request-id"))
         status = 0
 
         async def send_with_id(message: Message) -> None:

@@ -17,7 +17,7 @@ from ndserve.source import Array
 from ndserve.vision import drawing
 from ndserve.vision.images import Frame
 from ndserve.vision.yolo import Detection
-from ndserve.wire.codecs import Call, Codec, for_accept, prefers_png
+from ndserve.wire.codecs import JSON, Call, Codec, check_listed, for_accept, prefers_png
 
 _Boxes = Callable[[Prediction], list[list[Detection]]]
 _Painter = Callable[[Sequence[Detection]], bytes]
@@ -63,12 +63,15 @@ async def _inputs(
 
 def _outputs(engine: Engine, codec: Codec, query: PredictQuery, prediction: Prediction) -> Answer:
     as_base64 = query.encoding == "base64"
+    if codec is JSON and not as_base64:
+        arrays = [*prediction.values(), *(prediction.state or {}).values()]
+        check_listed(arrays, engine.limits, "ask for msgpack or ?encoding=base64")
     outputs = codec.tensors(prediction, as_base64=as_base64)
     answer = {"model": engine.name, "version": engine.version, "outputs": outputs}
     if prediction.state is not None:
         answer["state"] = codec.tensors(prediction.state, as_base64=as_base64)
     if query.top:
-        answer["top"] = labelled_classes(prediction, query.top, engine.card.labels)
+        answer["top"] = labelled_classes(prediction, query.top, engine.card)
     return Answer(codec.dumps(answer), codec.media_type)
 
 

@@ -47,6 +47,7 @@ class _Rpc:
     context: _Context
     message: Any = field(init=False)
     size: int = 0
+    is_small: bool = False
     model: str = ""
 
 
@@ -96,6 +97,8 @@ class GrpcApi:
             return answer
         except asyncio.CancelledError:
             error = Abandoned("the caller left, or its own deadline passed")
+            if self._service.stopping.is_set():
+                error = Unavailable("the server stopped before this request was answered")
             raise
         except Exception as raised:
             error = self._ledger.explained(raised, request_id)
@@ -120,8 +123,10 @@ class GrpcApi:
         except TimeoutError:
             raise SlowClient(f"too slow to send ({flag_of('client_seconds')})") from None
         if not isinstance(data, bytes):
-            raise InputError(f"no message came, or one over {flag_of('max_body_bytes')}")
-        rpc.message, rpc.size = v2_grpc.parse(kind, data, self._limits), len(data)
+            # gRPC has refused it already, and does not say so.
+            raise self._limits.exceeded("max_body_bytes", "the message is too large, or absent")
+        rpc.message, parsed = v2_grpc.parse(kind, data, self._limits)
+        rpc.size, rpc.is_small = len(data), len(data) <= INLINE_BINARY and parsed <= INLINE_TEXT
 
     async def _live(self, _: _Rpc) -> bytes:
         return protocol.ServerLiveResponse(live=True).SerializeToString()
@@ -155,8 +160,7 @@ class GrpcApi:
         with Exchange(scheduler, rpc.context.time_remaining(), never, self._tracer) as exchange:
             exchange.hold(rpc.size)
             exchange.join_queue()
-            engine = exchange.engine
-            is_quick = rpc.size <= (INLINE_BINARY if message.raw_input_contents else INLINE_TEXT)
+            engine, is_quick = exchange.engine, rpc.is_small
             question = await exchange.decode(is_quick, v2_grpc.decode, message, engine.card)
             request = await v2_plans.request_of(exchange, question, is_quick)
             write = partial(_answer, engine, question, message.id)
@@ -166,5 +170,5 @@ class GrpcApi:
 
 
 def _answer(engine: Engine, asked: v2.Question, request_id: str, prediction: Prediction) -> Answer:
-    outputs = v2.outputs_of(asked, prediction, prediction.state, engine.card.labels)
+    outputs = v2.outputs_of(asked, prediction, prediction.state, engine.card)
     return Answer(v2_grpc.encode(engine.name, engine.version, request_id, outputs))

@@ -12,6 +12,7 @@ from ndserve.errors import InputError, quoted
 from ndserve.runtime.engine import Engine, Prediction
 from ndserve.runtime.requests import Request
 from ndserve.wire import v2, v2_rest
+from ndserve.wire.codecs import check_listed
 from ndserve.wire.compression import WRAPPERS
 
 _JSON_LENGTH = b"inference-header-content-length"
@@ -58,7 +59,9 @@ async def rest(exchange: Exchange, body: bytes, headers: Headers, _: Query) -> P
 def _answer(
     engine: Engine, asked: v2_rest.RestQuestion, encoding: str, prediction: Prediction
 ) -> Answer:
-    outputs = v2.outputs_of(asked.question, prediction, prediction.state, engine.card.labels)
+    outputs = v2.outputs_of(asked.question, prediction, prediction.state, engine.card)
+    listed = (output.values for output in outputs if not asked.is_binary(output.name))
+    check_listed(listed, engine.limits, "ask for binary data")
     body, length = v2_rest.encode(asked, engine.name, engine.version, outputs)
     headers = [] if length is None else [(_JSON_LENGTH, b"%d" % length)]
     if encoding in WRAPPERS:

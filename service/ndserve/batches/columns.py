@@ -35,10 +35,10 @@ class Columns:
                 f"it has {len(self._names)} column(s) and a later line has {self.width}; pass "
                 "--skip-lines for a title, or --delimiter ';' for one column with decimal commas",
             )
-        self._by_name = False
+        self._by_name, self._stated_header = False, choice.header
         kept = self._find(choice.keep)
         others = {*kept, *self._find(choice.skip)}
-        rest = [n for n in range(min(filled), self.width) if n not in others]
+        rest = [n for n in range(min(filled), max(filled) + 1) if n not in others]
         self.features = self._find(choice.columns) or rest
         if self._by_name and choice.header is False:
             raise InputError("with --no-header, give columns by their numbers")
@@ -53,11 +53,8 @@ class Columns:
         found: list[int] = []
         for entry in entries:
             for part in map(str.strip, [entry] if entry in self._names else entry.split(",")):
-                if span := re.fullmatch(r"(\d+)(?:-(\d+))?", part):
-                    first, last = int(span[1]), int(span[2] or span[1])
-                    if not 1 <= first <= last <= self.width:
-                        raise InputError(f"no column {part}; they count from 1 to {self.width}")
-                    found += range(first - 1, last)
+                if span := self._span(part):
+                    found += span
                 elif self._names.count(part) == 1:
                     self._by_name = True
                     found.append(self._names.index(part))
@@ -70,12 +67,34 @@ class Columns:
                     raise self._text.error(self._first.line, problem)
         return found
 
+    def _span(self, part: str) -> range | None:
+        """None for a name, which under a stated header may be a number too."""
+        found = re.fullmatch(r"(\d{1,9})(?:-(\d{1,9}))?", part)
+        if not found:
+            return None
+        first, last, count = int(found[1]), int(found[2] or found[1]), len(self._names)
+        exists = 1 <= first <= last <= count
+        if self._stated_header and part in self._names:
+            named = self._names.index(part) + 1
+            if exists and (first, last) != (named, named):
+                raise InputError(
+                    f"{part} is a column's number, and also the name of column {named}; "
+                    f"write {part}-{part} for the first, or {named}-{named} for the second"
+                )
+            return None
+        if not exists:
+            raise InputError(f"no column {part}; they count from 1 to {count}")
+        self.width = max(self.width, last)
+        return range(first - 1, last)
+
     def _has_header(self, head: Sequence[Row]) -> bool:
         cells = [self._names[n] for n in self.features if self._names[n]]
         names = [cell for cell in cells if _is_name(cell)]
-        if self._by_name or (names and names == cells):
+        if (self._by_name and (names or not cells)) or (names and names == cells):
             return True
         line = self._first.line
+        if self._by_name:
+            raise self._text.error(line, "its other cells are numbers; pass --header if it is one")
         if self.features and not cells:
             raise self._text.error(line, "it has no values; pass --skip-lines if it is a title")
         if names:
@@ -85,9 +104,7 @@ class Columns:
                 f"it has both text ({quoted(names[0])}) and numbers ({quoted(number)}); leave a "
                 "text column out with --keep or --skip and its number, or pass --header",
             )
-        # What pandas and spreadsheets call columns that have no names.
-        counted = [str(n) for n in range(len(cells) + 1)]
-        if (len(cells) > 1 and cells == counted[:-1]) or (len(cells) > 2 and cells == counted[1:]):
+        if _counts_up(cells, head[1:]):
             raise self._text.error(line, f"it counts up as a header would; {_SAY_WHICH}")
         for index, cell in enumerate(self._names):
             below = [below for row in head[1:] for below in row.cells[index : index + 1]]
@@ -96,6 +113,18 @@ class Columns:
         return False
 
 
+def _counts_up(cells: Sequence[str], below: Sequence[Row]) -> bool:
+    """As years do, and what pandas and spreadsheets call columns that have no names."""
+    if not (cells and re.fullmatch(r"[01]|(19|20)\d\d", cells[0])):
+        return False
+    if len(cells) == 1:
+        return cells[0] == "0" and bool(below) and all("." in "".join(x.cells) for x in below)
+    counted = [str(int(cells[0]) + n) for n in range(len(cells))]
+    return list(cells) == counted and (len(cells) > 2 or cells[0] != "1")
+
+
 def _is_name(cell: str) -> bool:
     """Not a number, however badly written, nor a spreadsheet's word for a missing one."""
+    if re.fullmatch(r"#[A-Z/0]+[!?]", cell):
+        return False
     return bool(re.match(r"\W*[^\W\d]", cell)) and cell.lower().strip("+-#") not in _NOT_NAMES

@@ -1,6 +1,7 @@
 """The cells of a CSV file, and the numbers in them."""
 
 import csv
+import io
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -93,12 +94,13 @@ class CsvText:
 
     def _lines(self) -> Iterator[str]:
         try:
-            with self.path.open(encoding=self.dialect.encoding or "utf-8-sig") as file:
+            encoding = self.dialect.encoding or "utf-8-sig"
+            with self.path.open("rb") as raw, io.TextIOWrapper(raw, encoding) as file:
                 first = file.readline().removeprefix("\ufeff")
                 if "\0" in first:
                     raise InputError(f"{self.path} holds zero bytes, as UTF-16 does; {_TO_UTF8}")
                 for line in islice(chain([first], file), self._skipped, None):
-                    self.bytes_read = file.buffer.tell()
+                    self.bytes_read = raw.tell()
                     yield line
         except UnicodeError as error:
             name = self.dialect.encoding or "UTF-8"

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from ndserve.batches.sources import Batch, Source
+from ndserve.batches.sources import Arrays, Batch, Source
 from ndserve.card import FREE
 from ndserve.classes import labelled_classes
 from ndserve.errors import InputError
@@ -44,7 +44,9 @@ class Result:
 
 def safe_batch_size(engine: Engine, source: Source, task: Task) -> int | None:
     """None if all rows have to run together."""
-    if not source.row_bytes:
+    if not source.row_bytes or (
+        isinstance(source, Arrays) and not source.has_rows_for(engine.card)
+    ):
         return None
     if not engine.metadata()["batching"]:
         # Such a model has no other way to take several rows.
@@ -80,7 +82,7 @@ def _run(engine: Engine, batch: Batch, task: Task) -> Result:
         _, decode = engine.detection(batch.inputs, *task.boxes, batch.frames)
         result.detections = decode(result.outputs)
     if task.top:
-        result.top = labelled_classes(result.outputs, task.top, engine.card.labels)
+        result.top = labelled_classes(result.outputs, task.top, engine.card)
     return result
 
 

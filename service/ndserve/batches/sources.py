@@ -7,6 +7,7 @@ from typing import Protocol
 import numpy as np
 
 from ndserve.array_files import rows_of
+from ndserve.card import Card
 from ndserve.source import Array
 from ndserve.vision.images import Frame
 
@@ -41,6 +42,11 @@ class Arrays:
         counts = {len(array) if array.ndim else 0 for array in arrays.values()}
         self.total = counts.pop() if len(counts) == 1 else 0
         self.row_bytes = self.total and sum(x.nbytes for x in arrays.values()) // self.total
+
+    def has_rows_for(self, card: Card) -> bool:
+        """If not, cutting would only garble the shape that the refusal shows."""
+        ranks = {len(form) for spec in card.signature.inputs for form in spec.forms}
+        return 1 in ranks or all(array.ndim > 1 for array in self._arrays.values())
 
     def batches(self, size: int | None) -> Iterator[Batch]:
         if size is None or size >= self.total:

@@ -101,6 +101,11 @@ class Table:
                 "open; pass --shape with the sizes after the first, such as 3,96,96"
             )
         if fitting := [form for form in forms if math.prod(form) == count]:
+            if not given and all(FREE in form[1:] for form in self._spec.forms):
+                self._warn(
+                    f"each row is run as one input of shape {list(fitting[0])}, from all its "
+                    "columns; rows are never steps. --shape confirms this"
+                )
             return fitting[0]
         needed = math.prod(forms[0])
         fix = "leave out an id or label with --keep or --skip, or choose with --columns"

@@ -2,15 +2,18 @@
 
 from argparse import Namespace
 
-from ndserve.cli.options import apply_model_options
+from ndserve.batches.destination import refuse_overwriting
+from ndserve.cli.options import open_as_asked
 from ndserve.errors import NdserveError
-from ndserve.loading import open_model
 
 
 def main(options: Namespace) -> int:
-    _, files, blueprint = open_model(options.model, apply_model_options(options))
-    if files.model and options.output.exists() and options.output.samefile(files.model):
-        raise NdserveError(f"{options.output} is the model itself; choose another name")
-    blueprint.export(options.output)
+    _, files, blueprint = open_as_asked(options)
+    assert files.model is not None
+    output = options.output.resolve()
+    refuse_overwriting(options.output, [files.model, *files.companions])
+    if output.stem == files.model.stem == "model" and output.parent == files.model.parent.resolve():
+        raise NdserveError(f"{options.output} would be a second model in its source's folder")
+    blueprint.export(output)
     print(f"wrote {options.output} ({options.output.stat().st_size:,} bytes)")
     return 0

@@ -5,14 +5,16 @@ from argparse import Namespace
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from ndserve.cli.options import apply_model_options
+from ndserve.cli.options import printable, settings_of
 from ndserve.errors import listed
-from ndserve.loading import load
+from ndserve.loading import import_plugins, open_model, start
 
 
 def main(options: Namespace) -> int:
+    import_plugins(options.plugin)
     # Looking at a model needs no GPU, whatever its model.toml asks for.
-    metadata = load(options.model, device="cpu", settings=apply_model_options(options)).metadata
+    name, files, blueprint = open_model(options.model, settings_of(options) | {"device": "cpu"})
+    metadata = start(blueprint, name, files.version, "cpu").metadata()
     print(json.dumps(metadata, indent=2) if options.json else "\n".join(_lines(metadata)))
     return 0
 
@@ -58,9 +60,10 @@ def _facts(model: dict[str, Any]) -> Iterator[str]:
     if not any(model["scaling"].values()):
         yield "scaling: none; send values as the network saw them in training"
     if image := model["image"]:
-        low, high = image["offset"][0], image["offset"][0] + 255 * image["scale"][0]
+        pairs = zip(image["offset"], image["scale"], strict=True)
+        ranges = dict.fromkeys(f"{low:.4g} to {low + 255 * scale:.4g}" for low, scale in pairs)
         size = f"{image['width']} x {image['height']} {image['channels']}"
-        yield f"pictures: {image['resize']} to {size}, with pixels from {low:.4g} to {high:.4g}"
+        yield f"pictures: {image['resize']} to {size}, with pixels from {', '.join(ranges)}"
     if yolo := model["yolo"]:
         yield f"detector: YOLOv2 with {len(yolo['priors'])} priors"
     if model["labels"]:
@@ -74,8 +77,3 @@ def _table(rows: Sequence[Sequence[Any]]) -> Iterator[str]:
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     for row in cells:
         yield "  " + "  ".join(map(str.ljust, row, widths)).rstrip()
-
-
-def printable(text: str) -> str:
-    """A name from a file, which must not be able to drive the terminal."""
-    return text if text.isprintable() else repr(text)

@@ -1,12 +1,35 @@
 """What every command that opens a model does with --plugin and --set."""
 
+import sys
 from argparse import Namespace
 
-from ndserve.loading import import_plugins
+from tqdm import tqdm
+
+from ndserve.blueprint import Blueprint
+from ndserve.folders import ModelFiles
+from ndserve.loading import import_plugins, open_model
 from ndserve.settings import Table, parse_overrides
 
 
-def apply_model_options(options: Namespace) -> Table:
-    """Import the plug-ins, and give the settings that override model.toml."""
+def settings_of(options: Namespace) -> Table:
+    """What overrides model.toml."""
+    device = getattr(options, "device", None)
+    return parse_overrides(options.set) | ({"device": device} if device else {})
+
+
+def open_as_asked(options: Namespace) -> tuple[str, ModelFiles, Blueprint]:
+    """A file that was passed over may be the one that holds the scaling, so each is named."""
     import_plugins(options.plugin)
-    return parse_overrides(options.set)
+    name, files, blueprint = open_model(options.model, settings_of(options))
+    for note in files.ignored:
+        warn(f"ignoring {note}")
+    return name, files, blueprint
+
+
+def warn(message: str) -> None:
+    tqdm.write(f"ndserve: {printable(message)}", sys.stderr)
+
+
+def printable(text: str) -> str:
+    """A name from a file, which must not be able to drive the terminal."""
+    return text if text.isprintable() else repr(text)

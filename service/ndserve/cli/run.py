@@ -14,34 +14,39 @@ from ndserve.batches.destination import refuse_overwriting, replacing
 from ndserve.batches.pictures import Pictures
 from ndserve.batches.running import Result, Task, results, safe_batch_size
 from ndserve.batches.sources import Arrays, Source
-from ndserve.cli.inspect import printable
-from ndserve.cli.options import apply_model_options
-from ndserve.cli.run_files import open_source, open_writer, output_format, warn
+from ndserve.cli.options import open_as_asked, printable, settings_of, warn
+from ndserve.cli.run_files import open_source, open_writer, output_format
 from ndserve.errors import InputError, NdserveError
-from ndserve.folders import ModelFiles
-from ndserve.loading import load, open_model, start
+from ndserve.folders import ModelFiles, revision
+from ndserve.loading import load, start
 from ndserve.runtime.engine import Engine
 from ndserve.samples import compare
-from ndserve.settings import Table
 from ndserve.source import Array
 
 _SOME_SKIPPED = 3
+_ROWS_SHOWN = 20
 
 
 def main(options: Namespace) -> int:
-    settings = apply_model_options(options) | ({"device": options.device} if options.device else {})
-    name, files, blueprint = open_model(options.model, settings)
-    engine = start(blueprint, name, files.version, "auto")
+    name, files, blueprint = open_as_asked(options)
+    stamp = revision(files) if options.state else None
+    engine = start(blueprint, name, files.version, "auto", revision=stamp)
     source = open_source(options, engine)
     _protect_inputs(options, files, source)
     names = options.layer or [spec.name for spec in engine.card.signature.outputs]
-    expected = read_named(options.expect or (), names, "output")
+    saved = read_named(options.expect or (), names, "output")
+    # An earlier run's .npz also holds file names and kept columns.
+    expected = {key: x for key, x in saved.items() if key in names or x.dtype.kind != "U"}
+    if saved and not expected:
+        raise InputError("the files of --expect hold text and no output")
     task = Task([*names, *expected], _read_state(options.state))
 
     many = not (isinstance(source, Arrays) or (isinstance(source, Pictures) and source.total == 1))
     writes = bool(options.output) or (many and not expected)
     if output_format(options.output) != ".npz" if options.output else not expected:
         task = _for_reading(task, options, engine)
+    elif options.top:
+        raise InputError("--top is for text, so write a .csv or .jsonl, or print")
     if writes and not (expected or options.state):
         _stream(options, engine, source, task)
     else:
@@ -53,6 +58,9 @@ def main(options: Namespace) -> int:
                 writer.write(result)
         elif not expected:
             print("\n".join(_shown(result)))
+        if expected and not _matches(result.outputs, expected, options.atol):
+            _try_without_normalizer(options, engine, result, task, expected)
+            return 1
         # Last, so that a run that failed can be repeated from the same state.
         if result.outputs.state is not None:
             with replacing(options.state, warn) as file:
@@ -63,9 +71,6 @@ def main(options: Namespace) -> int:
         print(
             f"wrote {options.output}" + " as a .npz; for text, end it in .csv or .jsonl" * unusual
         )
-    if expected and not _matches(result.outputs, expected, options.atol):
-        _try_without_normalizer(options, settings, engine, result, task, expected)
-        return 1
     if isinstance(source, Pictures) and source.skipped:
         warn(f"{len(source.skipped)} of {source.total} pictures were skipped")
         return _SOME_SKIPPED
@@ -75,7 +80,7 @@ def main(options: Namespace) -> int:
 def _protect_inputs(options: Namespace, files: ModelFiles, source: Source) -> None:
     arguments = [*options.inputs, *(options.expect or ())]
     read = [*arguments, *(argument.partition("=")[2] for argument in arguments)]
-    read += [files.model, files.labels, *files.settings, *files.normalizers]
+    read += [files.model, *files.companions]
     read += source.files if isinstance(source, Pictures) else []
     for written in filter(None, (options.output, options.state)):
         refuse_overwriting(written, filter(None, read))
@@ -128,7 +133,6 @@ def _matches(outputs: Mapping[str, Array], expected: Mapping[str, Array], atol: 
 
 def _try_without_normalizer(
     options: Namespace,
-    settings: Table,
     engine: Engine,
     result: Result,
     task: Task,
@@ -137,7 +141,7 @@ def _try_without_normalizer(
     scaling = engine.metadata()["scaling"]
     if not any(scaling.values()):
         return
-    raw = load(options.model, settings=settings | {"normalize": False})
+    raw = load(options.model, settings=settings_of(options) | {"normalize": False})
     if raw.metadata["scaling"] == scaling:
         return
     again = raw.predict(result.batch.inputs, outputs=task.outputs, state=task.state)
@@ -170,6 +174,10 @@ def _shown(result: Result) -> Iterator[str]:
     for name, array in result.outputs.items():
         yield f"{printable(name)}  {array.dtype}  {list(array.shape)}"
         yield np.array2string(array, precision=6, suppress_small=True, threshold=200)
-        if result.rows == 1 and name in result.top:
-            for best in result.top[name][0]:
-                yield f"  {printable(best['label'])}  score {best['score']:.4g}"
+        rows = result.top.get(name, [])
+        for number, row in enumerate(rows[:_ROWS_SHOWN], 1):
+            place = f"row {number}  " if len(rows) > 1 else ""
+            for best in row:
+                yield f"  {place}{printable(best['label'])}  score {best['score']:.4g}"
+        if len(rows) > _ROWS_SHOWN:
+            yield "  ... (-o FILE.csv writes every row)"

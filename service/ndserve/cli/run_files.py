@@ -7,8 +7,6 @@ from contextlib import closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from tqdm import tqdm
-
 from ndserve.array_files import read_named
 from ndserve.batches.columns import Choice
 from ndserve.batches.csv_text import CsvText, Dialect
@@ -18,7 +16,7 @@ from ndserve.batches.pictures import Pictures
 from ndserve.batches.sources import Arrays, Source
 from ndserve.batches.tables import Table
 from ndserve.batches.text_writers import CsvWriter, JsonLinesWriter
-from ndserve.cli.inspect import printable
+from ndserve.cli.options import warn
 from ndserve.cli.run_flags import TABLE_FLAGS
 from ndserve.errors import InputError
 from ndserve.runtime.engine import Engine
@@ -26,10 +24,6 @@ from ndserve.samples import holds_picture
 
 _TABLES = (".csv", ".tsv", ".txt")
 _FORMATS = {".csv": "CSV", ".tsv": "CSV", ".jsonl": "JSON lines", ".ndjson": "JSON lines"}
-
-
-def warn(message: str) -> None:
-    tqdm.write(f"ndserve: {printable(message)}", sys.stderr)
 
 
 def output_format(path: Path) -> str:

@@ -108,17 +108,17 @@ def _path(name: str) -> str:
 def _body(
     inputs: Any, outputs: Sequence[str] = (), state: Mapping[str, Any] | None = None
 ) -> tuple[bytes, str]:
-    if isinstance(inputs, bytes):
+    if isinstance(inputs, bytes | bytearray):
         if state is not None:
             raise InputError("a picture cannot be sent with state; send an array")
-        return inputs, _PICTURE
+        return bytes(inputs), _PICTURE
     body: dict[str, Any]
     if isinstance(inputs, Mapping):
-        body = {"inputs": {key: _tensor(f"input {key!r}", x) for key, x in inputs.items()}}
+        body = {"inputs": {str(key): _tensor(f"input {key!r}", x) for key, x in inputs.items()}}
     else:
         body = _tensor("the input", inputs)
     if outputs:
-        body["outputs"] = outputs
+        body["outputs"] = [str(name) for name in outputs]
     if state is not None:
         body["state"] = {
             key: value if isinstance(value, str) else _tensor(f"state {key!r}", value)
@@ -132,7 +132,7 @@ def _tensor(what: str, value: Any) -> dict[str, Any]:
         array = np.asarray(value)
     except ValueError:
         raise InputError(f"{what} is ragged; expected an array") from None
-    if array.dtype.kind not in "biuf":
+    if array.dtype.kind not in "biuf" or array.itemsize > 8:
         raise InputError(
             f"{what} has dtype {array.dtype}; expected real numbers, or the bytes of a picture"
         )

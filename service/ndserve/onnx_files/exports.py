@@ -42,7 +42,7 @@ def write_export(model: ModelProto, record: Record, path: Path) -> None:
     model.metadata_props.add(key=_KEY, value=msgspec.json.encode(record).decode())
     if sum(len(tensor.raw_data) for tensor in model.graph.initializer) > _LARGEST_FILE:
         raise ModelError("the export would pass 2 GB, which is the limit of an ONNX file")
-    if path.is_dir() or not path.parent.is_dir():
+    if (path.exists() and not path.is_file()) or not path.parent.is_dir():
         raise ModelError(f"cannot write {path}: expected a file name in a folder that exists")
     # A dot name keeps a server that watches the folder from seeing half a file.
     with tempfile.TemporaryDirectory(dir=path.parent, prefix=".") as folder:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from ndserve.errors import InputError, quoted
 from ndserve.runtime.engine import Engine, Prediction
 from ndserve.vision.yolo import Detection
 
@@ -33,6 +34,10 @@ class Model:
         if isinstance(inputs, bytes):
             inputs, _ = self._engine.picture(inputs)
         names = [outputs] if isinstance(outputs, str) else outputs
+        if not (state is None or isinstance(state, Mapping)):
+            raise InputError(f"state is {quoted(state)}; expected {{}} or the last result's state")
+        if not all(isinstance(name, str) for name in names or ()):
+            raise InputError(f"outputs is {quoted(names)}; expected names")
         [prediction] = self._engine.run([self._engine.request(inputs, names, state)])
         return prediction
 

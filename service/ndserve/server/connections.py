@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import deque
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 import httptools
 from uvicorn.protocols.http.flow_control import FlowControl
@@ -13,7 +13,8 @@ from uvicorn.protocols.http.httptools_impl import (
 )
 
 from ndserve.api.failures import failure
-from ndserve.api.gate import REFUSAL
+from ndserve.api.gate import REFUSAL, REQUEST_ID
+from ndserve.api.ledger import Ledger
 from ndserve.errors import InputError, NdserveError, Overloaded, SlowClient
 from ndserve.limits import flag_of
 from ndserve.serving.service import Service
@@ -39,6 +40,7 @@ class _Flow(FlowControl):
 
 class Connection(HttpToolsProtocol):
     service: ClassVar[Service]
+    ledger: ClassVar[Ledger]
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
@@ -152,19 +154,22 @@ class Connection(HttpToolsProtocol):
         """Say why, unless that would garble or stand for another answer, and close."""
         if self.transport.is_closing():
             return
-        running = self._running
+        running, request_id = self._running, self.ledger.request_id(None)
         if running and not running.response_complete:
             running.scope[REFUSAL] = error  # type: ignore[literal-required]
             running.disconnected = True
             running.message_event.set()
+            request_id = cast(bytes, running.scope.get(REQUEST_ID, request_id))
         else:
-            self.service.metrics.count_error("", error.reason)
+            details = {"request_id": request_id.decode(), "client": self.client and self.client[0]}
+            self.ledger.record("other", "", error.status, 0.0, error, details.copy)
         if running is None or (
             not running.response_started
             if running.scope is self.scope and running.more_body
             else running.response_complete
         ):
             answer = failure(error)
+            answer.raw_headers.append((b"x-request-id", request_id))
             headers = [b"%s: %s\r\n" % header for header in answer.raw_headers]
             head = [STATUS_LINE[error.status], *headers, b"connection: close\r\n\r\n"]
             self.transport.write(b"".join([*head, answer.body]))

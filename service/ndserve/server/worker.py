@@ -74,7 +74,7 @@ class Worker(uvicorn.Server):
         if options.otlp_endpoint:
             traces = exporting_provider(options.otlp_endpoint)
             self._flushes.append(traces.shutdown)
-        ledger = Ledger(self._service, options.access_log)
+        ledger = Connection.ledger = Ledger(self._service, options.access_log)
         app = build_app(self._service, access, options.cors_origin, ledger, traces)
         self._grpc: grpc.aio.Server | None = None
         self._start_grpc: Callable[[], Awaitable[grpc.aio.Server]] | None = None

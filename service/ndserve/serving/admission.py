@@ -23,12 +23,14 @@ class Admission:
         # Recent busy time, and the requests answered in it. Both fade as more busy time passes.
         self._busy_seconds = 0.0
         self._answered = 0.0
+        self._unanswered_seconds = 0.0
         self._counted_until = 0.0
 
     @property
     def backlog_seconds(self) -> float:
         """How long the requests now held will take. 0 until one has been answered."""
-        return self.requests * self._busy_seconds / self._answered if self._answered else 0.0
+        seconds = self._busy_seconds + self._unanswered_seconds
+        return self.requests * seconds / self._answered if self._answered else 0.0
 
     def enter(self, timeout: float) -> None:
         if not self.requests:
@@ -48,11 +50,14 @@ class Admission:
         now = time.monotonic()
         elapsed, self._counted_until = now - self._counted_until, now
         self.requests -= 1
-        self._busy_seconds += elapsed
+        self._unanswered_seconds += elapsed
         if answered:
-            kept = math.exp(-elapsed / _MEMORY_SECONDS)
-            self._busy_seconds = (self._busy_seconds - elapsed) * kept + elapsed
+            kept = math.exp(-self._unanswered_seconds / _MEMORY_SECONDS)
+            self._busy_seconds = self._busy_seconds * kept + self._unanswered_seconds
             self._answered = self._answered * kept + 1
+        # A lone request that missed its deadline says nothing of those that come later.
+        if answered or not self.requests:
+            self._unanswered_seconds = 0.0
 
     def resize(self, held: int, wanted: int) -> None:
         """Change the bytes of one request from `held` to `wanted`."""

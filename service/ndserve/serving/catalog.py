@@ -1,6 +1,5 @@
 """What is on disk: the models at a server's paths, and whether their files have changed."""
 
-import hashlib
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -31,6 +30,7 @@ class Catalog:
                     f"or hold a slash; found {len(entries)} model(s)"
                 )
             entries = [replace(entry, name=self.name) for entry in entries]
+        entries = [replace(entry, name=_as_text(entry.name)) for entry in entries]
         counts = Counter(entry.name for entry in entries)
         if repeated := sorted(name for name, count in counts.items() if count > 1):
             raise ModelError(f"two models have the same name: {listed(repeated)}")
@@ -44,7 +44,12 @@ class Catalog:
         }
         for parent in sorted(parents - {".", "/"}, key=len, reverse=True):
             message = message.replace(f"{parent}/", "")
-        return message
+        return _as_text(message)
+
+
+def _as_text(name: str) -> str:
+    """A file's name need not be UTF-8, and an answer has to be."""
+    return name.encode(errors="backslashreplace").decode()
 
 
 def snapshot(files: ModelFiles) -> Snapshot:
@@ -53,15 +58,6 @@ def snapshot(files: ModelFiles) -> Snapshot:
     if files.model is not None:
         paths += [files.model, *_external_data(files.model, stamp_of(files.model))]
     return files, tuple(stamp_of(path) for path in paths)
-
-
-def revision(files: ModelFiles) -> str:
-    """The same on every replica that serves the same model file and normalizer."""
-    digest = hashlib.sha256()
-    for path in filter(None, (files.model, *files.normalizers)):
-        with path.open("rb") as file:
-            digest.update(hashlib.file_digest(file, "sha256").digest())
-    return digest.hexdigest()[:12]
 
 
 @lru_cache(4096)

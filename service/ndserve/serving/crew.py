@@ -1,10 +1,10 @@
 """One of several workers, which agree through a board on orders, readiness and metrics."""
 
 import asyncio
+import logging
 import threading
 import time
 from concurrent.futures import Future
-from contextlib import suppress
 
 import msgspec
 from msgspec.structs import replace
@@ -18,6 +18,8 @@ from ndserve.serving.reports import Report
 from ndserve.serving.service import Service
 
 _POLL_SECONDS = 0.1
+
+log = logging.getLogger("ndserve")
 
 
 class _Order(msgspec.Struct, frozen=True):
@@ -67,9 +69,11 @@ class Crew(Service):
         while True:
             await asyncio.sleep(_POLL_SECONDS / 4)
             # Another order for this model may have taken the place of ours.
-            serial = msgspec.json.decode(self._board.read("order", name), type=_Order).serial
+            order = msgspec.json.decode(self._board.read("order", name), type=_Order)
+            if order.action != action:
+                return f"it was {order.action}ed meanwhile"
             done = [r.obeyed.get(name, (0, None)) for r in self.reports() if r.accepting]
-            if all(last == serial for last, _ in done):
+            if all(last == order.serial for last, _ in done):
                 return next((error for _, error in done if error), None)
 
     def _load_first(self) -> None:
@@ -81,9 +85,12 @@ class Crew(Service):
     def _follow_board(self) -> None:
         while True:
             # A full disk must not end this thread. The note is written again next time.
-            with suppress(OSError):
+            try:
                 self._take_orders()
                 self._post_report()
+            except Exception:
+                log.exception("agreeing with the other workers failed")
+                time.sleep(_POLL_SECONDS * 10)
             time.sleep(_POLL_SECONDS)
 
     def _take_orders(self) -> None:

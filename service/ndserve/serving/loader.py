@@ -2,15 +2,18 @@
 
 import logging
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from weakref import WeakValueDictionary
 
 from ndserve.errors import ModelError, NdserveError
+from ndserve.folders import revision
 from ndserve.limits import Limits
 from ndserve.loading import read_blueprint, start
 from ndserve.runtime.devices import choose_device, cuda_problem
 from ndserve.runtime.model import Model
 from ndserve.samples import check_sample
-from ndserve.serving.catalog import Catalog, Snapshot, revision, snapshot
+from ndserve.serving.admission import Admission
+from ndserve.serving.catalog import Catalog, Snapshot, snapshot
 from ndserve.serving.metrics import Metrics
 from ndserve.serving.repository import Version
 from ndserve.serving.scheduler import Scheduler
@@ -26,6 +29,8 @@ class Loader:
     overrides: Table
     limits: Limits
     metrics: Metrics
+    # One for all of a model's versions, and so also for old and new during a swap.
+    admissions: WeakValueDictionary[str, Admission] = field(default_factory=WeakValueDictionary)
 
     def log_device(self) -> None:
         chosen = choose_device(self.device)
@@ -62,4 +67,5 @@ class Loader:
         check_sample(Model(engine), files, blueprint.settings.sample_atol)
         if snapshot(files) != seen:
             raise ModelError("its files changed while they were read")
-        return Scheduler(engine, self.metrics)
+        admission = self.admissions.setdefault(name, Admission(self.limits))
+        return Scheduler(engine, self.metrics, admission)

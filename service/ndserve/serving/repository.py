@@ -68,7 +68,7 @@ class Repository:
 
 
 def _report(name: str, versions: tuple[Version, ...]) -> ModelReport:
-    held = [version.scheduler.admission for version in versions if version.scheduler]
+    held = {version.scheduler.admission for version in versions if version.scheduler}
     return ModelReport(
         name,
         tuple(version.report() for version in versions),

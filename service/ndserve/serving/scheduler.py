@@ -45,9 +45,11 @@ class Job:
 class Scheduler:
     """Has threads of its own for all of a request's work, so that no model waits for another."""
 
-    def __init__(self, engine: Engine, metrics: Metrics) -> None:
+    def __init__(
+        self, engine: Engine, metrics: Metrics, admission: Admission | None = None
+    ) -> None:
         self.engine = engine
-        self.admission = Admission(engine.limits)
+        self.admission = admission or Admission(engine.limits)
         self.statistics = Statistics()
         self.decoders = ThreadPoolExecutor(_DECODERS, "ndserve-decode")
         self.encoder = ThreadPoolExecutor(1, "ndserve-encode")

@@ -2,7 +2,7 @@
 
 import base64
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
@@ -29,7 +29,6 @@ _JSON_HINTS = (
     (re.compile(rb"\A(\xff\xfe|\xfe\xff|.?\0)"), ". Save it as UTF-8"),
     (re.compile(b"Infinity"), ". For infinity, send the data as bytes"),
 )
-_NAN_OR_STRING = re.compile(rb'-?NaN|("(?:[^"\\]++|\\.)*+"?)')
 _ABSENT = Raw()
 # The types below keep a body of this size cheap, and one that fits them is no deeper than this.
 _SMALL_BYTES = 1 << 17
@@ -103,7 +102,10 @@ class Codec:
         except InputError:
             if self is not JSON or b"NaN" not in data:
                 raise
-        return parse(_NAN_OR_STRING.sub(lambda found: found[1] or b"null", data))
+        # None of these occurs in base64.
+        for before in b"[", b",", b" ", b"\t", b"\n":
+            data = data.replace(before + b"NaN", before + b"null")
+        return parse(data)
 
     def _data(self, array: Array, as_base64: bool) -> Any:
         contiguous = np.ascontiguousarray(array)
@@ -161,6 +163,13 @@ class Codec:
             raise InputError(f"{problem}{next(hints, '')}") from None
 
 
+def check_listed(arrays: Iterable[Any], limits: Limits, advice: str) -> None:
+    """Writing numbers as text holds the GIL, and takes several times their memory."""
+    count = sum([x.size for x in arrays if isinstance(x, np.ndarray)])
+    if count > limits.max_list_values:
+        raise limits.exceeded("max_list_values", f"the answer has {count} values, so {advice}")
+
+
 def _to_json(value: Any) -> bytes:
     # orjson writes null for a value that is not finite, and a float32 in its shortest exact form.
     return orjson.dumps(value, option=orjson.OPT_SERIALIZE_NUMPY)
@@ -173,7 +182,7 @@ MSGPACK = Codec(
     msgspec.msgpack.Encoder().encode,
     rb"[\x90-\x9f\xdc\xdd]",
 )
-JSON = Codec("application/json", msgspec.json.Decoder, scan_json, _to_json, rb"\s*\[")
+JSON = Codec("application/json", msgspec.json.Decoder, scan_json, _to_json, rb"\s{0,4096}+\[")
 
 _BY_MEDIA_TYPE = {
     "application/json": JSON,

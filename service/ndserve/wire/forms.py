@@ -2,11 +2,12 @@
 
 import io
 import math
+from collections.abc import Container
 
 from python_multipart import create_form_parser
 from python_multipart.multipart import Field, File
 
-from ndserve.errors import InputError, quoted
+from ndserve.errors import InputError, TooLarge, quoted
 from ndserve.limits import Limits
 from ndserve.source import Array
 from ndserve.wire.codecs import Call
@@ -15,7 +16,8 @@ from ndserve.wire.numpy_formats import NPY_MAGIC, from_npy
 _MOST_FILES = 1024
 
 
-def decode_form(body: bytes, content_type: bytes, limits: Limits) -> Call:
+def decode_form(body: bytes, content_type: bytes, inputs: Container[str], limits: Limits) -> Call:
+    """A lone .npy is the only input's, unless its field names one of `inputs`."""
     files = _files(body, content_type, min(_MOST_FILES, limits.max_rows))
     if not any(data.startswith(NPY_MAGIC) for _, data in files):
         return Call([data for _, data in files])
@@ -24,7 +26,7 @@ def decode_form(body: bytes, content_type: bytes, limits: Limits) -> Call:
         if name in arrays:
             raise InputError(f"the form has two files for {quoted(name)}; expected one .npy")
         arrays[name] = from_npy(f"the file for {quoted(name)}", data)
-    return Call(arrays if len(arrays) > 1 else arrays.popitem()[1])
+    return Call(arrays if len(arrays) > 1 or name in inputs else arrays[name])
 
 
 def _files(body: bytes, content_type: bytes, most: int) -> list[tuple[str, bytes]]:
@@ -39,7 +41,7 @@ def _files(body: bytes, content_type: bytes, most: int) -> list[tuple[str, bytes
 
     def on_file(file: File) -> None:
         if len(files) == most:
-            raise InputError(f"the form has over {most} files, which is the limit")
+            raise TooLarge(f"the form has over {most} files, which is the limit")
         assert isinstance(file.file_object, io.BytesIO)
         files.append((_name(file), file.file_object.getvalue()))
 

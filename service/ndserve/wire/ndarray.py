@@ -1,6 +1,7 @@
 """The NDArray: a dtype, a shape, and the values in C order and little-endian."""
 
 import math
+from contextlib import suppress
 from typing import TYPE_CHECKING, Annotated, Any
 
 import numpy as np
@@ -63,11 +64,16 @@ def from_plain_lists(what: str, data: Lists) -> Array:
     """With no dtype stated, whole numbers stay exact."""
     try:
         array = np.array(data)
-        return np.array(data, np.float64) if array.dtype == object else array
+        array = np.array(data, np.float64) if array.dtype == object else array
     except ValueError:
         raise InputError(f"{what} is ragged; expected evenly nested lists of numbers") from None
     except OverflowError:
         raise InputError(f"{what} holds a number that is too large") from None
+    if array.dtype.kind == "f" and array.size and 2**53 <= np.abs(array).max() <= 2**64:
+        with suppress(OverflowError):
+            exact = _whole_numbers(data, array, np.dtype("uint64" if array.min() >= 0 else "int64"))
+            return array if exact is None else exact
+    return array
 
 
 def from_buffer(what: str, dtype: np.dtype[Any], shape: tuple[int, ...], data: memoryview) -> Array:

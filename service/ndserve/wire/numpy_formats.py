@@ -40,6 +40,8 @@ def from_npy(what: str, data: bytes) -> Array:
         shape, is_fortran, dtype = _HEADERS[major](file)
     except _HEADER_ERRORS as error:
         raise InputError(f"{what} is not a valid .npy: {quoted(error)}") from None
+    if not all(type(size) is int and abs(size) < 2**63 for size in shape):
+        raise InputError(f"{what} is not a valid .npy: its shape is not of whole numbers in range")
     values, dtype = memoryview(data)[file.tell() :], _real_type(what, dtype.str)
     if is_fortran:
         return from_buffer(what, dtype, shape[::-1], values).T

@@ -21,7 +21,9 @@ _DIGITS_AS_ZERO = bytes.maketrans(b"123456789", b"0" * 9)
 _NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
 _BRACKETS_AS_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
 _PIECE = 1 << 16
-_MOST_FIELDS, _LENGTH_DELIMITED = 10_000, 2
+_MOST_FIELDS = 10_000
+# Protobuf's wire types.
+_VARINT, _LENGTH_DELIMITED, _FIXED_BYTES = 0, 2, {1: 8, 5: 4}
 
 # msgpack's type bytes: those of fixed size with that size, and the rest with their length field's.
 _SCALARS = dict.fromkeys([*range(0x80), *range(0xE0, 0x100), 0xC0, 0xC2, 0xC3], 1)
@@ -93,21 +95,25 @@ def scan_msgpack(data: bytes, limits: Limits) -> None:
         _check(limits, len(outer), values, lists, strings)
 
 
-def scan_protobuf(data: bytes, raw_field: int, limits: Limits) -> None:
-    """It reads only the outer fields, and takes four bytes of any but `raw_field` for a value."""
+def scan_protobuf(data: bytes, raw_field: int, limits: Limits) -> int:
+    """The bytes outside `raw_field`, four of which count as a value. It reads only outer fields."""
     at, parsed = 0, len(data)
-    if parsed <= _PIECE:
-        return
     for _ in range(_MOST_FIELDS):
         key, at = _varint(data, at)
-        if at >= len(data) or key & 7 != _LENGTH_DELIMITED:
-            break
+        if at >= len(data):
+            _check(limits, 0, parsed // 4, 0, 0)
+            return parsed
+        kind = key & 7
+        if kind in _FIXED_BYTES:
+            at += _FIXED_BYTES[kind]
+            continue
+        if kind not in (_VARINT, _LENGTH_DELIMITED):
+            raise InputError("the message is not valid protobuf")
         length, at = _varint(data, at)
-        at += length
-        parsed -= length if key >> 3 == raw_field else 0
-    else:
-        raise InputError(f"the message has over {_MOST_FIELDS} fields; expected a few tensors")
-    _check(limits, 0, parsed // 4, 0, 0)
+        if kind == _LENGTH_DELIMITED:
+            parsed -= min(length, len(data) - at) if key >> 3 == raw_field else 0
+            at += length
+    raise InputError(f"the message has over {_MOST_FIELDS} fields; expected a few tensors")
 
 
 def _varint(data: bytes, at: int) -> tuple[int, int]:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ndserve.card import Card, Shape
-from ndserve.classes import top_classes
+from ndserve.classes import labels_of, top_classes
 from ndserve.errors import InputError, quoted
 from ndserve.source import Array
 from ndserve.wire.codecs import Call
@@ -21,6 +21,7 @@ DATATYPES = {name: name.upper().replace("FLOAT", "FP") for name in NAMES.values(
 _NUMPY_NAMES = {datatype: name for name, datatype in DATATYPES.items()}
 _MOST_ELEMENTS = 1024
 _LENGTH_BYTES = 4
+_LONGEST_STAMP = 256
 
 Parameters = Mapping[str, Any]
 # A list holds the elements of a BYTES tensor.
@@ -91,7 +92,9 @@ def question(
     if state or len(names) < len(wanted) or flag(parameters, "state"):
         call.state = state
         if isinstance(stamp := state.get("version"), list):
-            call.state["version"] = stamp[0].decode(errors="replace")
+            state["version"] = stamp[0][:_LONGEST_STAMP].decode(errors="replace")
+        if wrong := [name for name, values in state.items() if isinstance(values, list)]:
+            raise InputError(f"input {quoted(STATE + wrong[0])} is BYTES; expected numbers")
     for options in wanted.values():
         refuse_shared_memory(options)
         _count(options, "classification")
@@ -102,12 +105,12 @@ def outputs_of(
     asked: Question,
     arrays: Mapping[str, Array],
     state: Mapping[str, Any] | None,
-    labels: Sequence[str] | None,
+    card: Card,
 ) -> list[Output]:
     outputs = []
     for name, array in arrays.items():
         if name in asked.outputs and (count := asked.outputs[name].get("classification")):
-            outputs.append(_classified(name, array, count, labels))
+            outputs.append(_classified(name, array, count, labels_of(name, card)))
         else:
             outputs.append(Output(name, DATATYPES[NAMES[array.dtype]], array.shape, array))
     for name, value in state.items() if state else ():
@@ -176,9 +179,13 @@ def _elements(what: str, data: memoryview) -> list[bytes]:
     return elements
 
 
-def _classified(name: str, array: Array, count: int, labels: Sequence[str] | None) -> Output:
+def _classified(name: str, array: Array, count: int, labels: Sequence[str]) -> Output:
     """As in Triton, all of a row's values compete, and each is written as value:index[:label]."""
-    rows = array.reshape(len(array), -1) if array.ndim > 1 else array.reshape(1, -1)
+    rows = (
+        array.reshape(len(array), math.prod(array.shape[1:]))
+        if array.ndim > 1
+        else array.reshape(1, array.size)
+    )
     indices = top_classes(rows, count)
     names = [f":{label}" for label in labels] if labels and len(labels) == rows.shape[1] else None
     texts = [

@@ -22,10 +22,11 @@ _CONTENTS = {
 }
 
 
-def parse(kind: type[_M], data: bytes, limits: Limits) -> _M:
-    scan_protobuf(data, ModelInferRequest.RAW_INPUT_CONTENTS_FIELD_NUMBER, limits)
+def parse(kind: type[_M], data: bytes, limits: Limits) -> tuple[_M, int]:
+    """The message, and how many of its bytes are not raw contents."""
+    parsed = scan_protobuf(data, ModelInferRequest.RAW_INPUT_CONTENTS_FIELD_NUMBER, limits)
     try:
-        return kind.FromString(data)
+        return kind.FromString(data), parsed
     except DecodeError:
         raise InputError(f"the message is not a valid {kind.__name__}") from None
 
