@@ -141,6 +141,8 @@ def read_blueprint(
     except OSError as error:
         name = Path(error.filename or files.model).name
         raise ModelError(f"cannot read {name}: {error.strerror or error}") from None
+    except UnicodeError:
+        raise ModelError(f"{files.model.name} is damaged: a name in it is not UTF-8") from None
     found = "is a normalizer" if kind == "normalizer" else f"starts with {quoted(head)}"
     raise ModelError(
         f"{files.model.name} is not a DL4J zip or an ONNX file: it {found if head else 'is empty'}"

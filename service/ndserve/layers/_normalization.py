@@ -1,7 +1,9 @@
 """Batch normalization, local response normalization and PReLU: per-channel arithmetic."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Annotated, Any
+
+from msgspec import Meta
 
 from ndserve.graph.builder import Builder
 from ndserve.graph.layer import Count, Layer
@@ -65,7 +67,7 @@ class BatchNormalization(Layer, dl4j="BatchNormalization"):
 class LocalResponseNormalization(Layer, dl4j="LocalResponseNormalization"):
     """x * (k + alpha * S) ** -beta, where S sums x**2 over n // 2 channels on each side."""
 
-    n: float = 5.0
+    n: Annotated[float, Meta(gt=0, lt=2**31)] = 5.0
     k: float = 2.0
     alpha: float = 1e-4
     beta: float = 0.75
