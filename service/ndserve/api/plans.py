@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
 
 from ndserve.api.access import Headers
 from ndserve.api.bodies import INLINE_BYTES, read_call, read_pictures, with_curl_hint
@@ -16,7 +15,7 @@ from ndserve.runtime.single_sample import with_batch_axis
 from ndserve.source import Array
 from ndserve.vision import drawing
 from ndserve.vision.images import Frame
-from ndserve.vision.yolo import Detection
+from ndserve.vision.yolo import Detection, as_json
 from ndserve.wire.codecs import JSON, Call, Codec, check_listed, for_accept, prefers_png
 
 _Boxes = Callable[[Prediction], list[list[Detection]]]
@@ -76,7 +75,7 @@ def _outputs(engine: Engine, codec: Codec, query: PredictQuery, prediction: Pred
 
 
 def _detections(engine: Engine, codec: Codec, boxes: _Boxes, prediction: Prediction) -> Answer:
-    detections = [[_as_json(box) for box in image] for image in boxes(prediction)]
+    detections = [[as_json(box) for box in image] for image in boxes(prediction)]
     answer = {"model": engine.name, "version": engine.version, "detections": detections}
     return Answer(codec.dumps(answer), codec.media_type)
 
@@ -95,13 +94,3 @@ def _painter(engine: Engine, call: Call, request: Request) -> _Painter:
 
 def _drawn(paint: _Painter, boxes: _Boxes, prediction: Prediction) -> Answer:
     return Answer(paint(boxes(prediction)[0]), "image/png")
-
-
-def _as_json(detection: Detection) -> dict[str, Any]:
-    return {
-        "label": detection.label,
-        "class": detection.class_index,
-        "confidence": detection.confidence,
-        "probability": detection.probability,
-        "box": detection.box,
-    }

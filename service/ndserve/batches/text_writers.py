@@ -14,7 +14,7 @@ from ndserve.batches.csv_text import Dialect
 from ndserve.batches.running import Result
 from ndserve.errors import InputError, quoted
 from ndserve.source import Array
-from ndserve.vision.yolo import Detection
+from ndserve.vision.yolo import as_json
 
 _BOX_COLUMNS = "label class confidence probability x1 y1 x2 y2".split()
 _FORMULA = re.compile(r"\s*(?![-+][\d.,]+([eE][-+]?\d+)?$)[-+=@]|[\t\r]")
@@ -34,7 +34,7 @@ class JsonLinesWriter:
         for row in range(result.rows):
             answer: dict[str, Any] = {"outputs": {name: y[row] for name, y in outputs.items()}}
             if result.detections is not None:
-                answer = {"detections": [_box(found) for found in result.detections[row]]}
+                answer = {"detections": [as_json(found) for found in result.detections[row]]}
             if result.top:
                 answer["top"] = {name: rows[row] for name, rows in result.top.items()}
             keys = {free_name(key, answer): cells[row] for key, cells in result.batch.keys.items()}
@@ -125,8 +125,3 @@ class CsvWriter:
 def free_name(key: str, taken: Container[str]) -> str:
     """A kept column gives way to a result of the same name."""
     return f"input_{key}" if key in taken else key
-
-
-def _box(found: Detection) -> dict[str, Any]:
-    scores = {"confidence": found.confidence, "probability": found.probability}
-    return {"label": found.label, "class": found.class_index, **scores, "box": found.box}

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -26,6 +27,16 @@ class Detection:
     probability: float
     # x1, y1, x2, y2 in pixels.
     box: tuple[float, float, float, float]
+
+
+def as_json(detection: Detection) -> dict[str, Any]:
+    return {
+        "label": detection.label,
+        "class": detection.class_index,
+        "confidence": detection.confidence,
+        "probability": detection.probability,
+        "box": detection.box,
+    }
 
 
 def check_thresholds(threshold: float, iou: float) -> None:
