@@ -44,7 +44,9 @@ def test_while_loading_it_is_live_but_not_ready(folder, monkeypatch):
     assert wait_until(lambda: client.get("/v2/health/ready").is_success)
 
 
-def test_a_name_that_is_not_utf_8_spoils_no_answer(tmp_path):
+def test_a_name_that_is_not_utf_8_spoils_no_answer(tmp_path, caplog):
+    # pytest could not report a log line with this name.
+    caplog.set_level("CRITICAL", "ndserve")
     write_affine(tmp_path / os.fsdecode(b"caf\xe9.zip"))
     (tmp_path / os.fsdecode(b"th\xe9.zip")).touch()
     client = TestClient(ndserve.create_app(tmp_path))

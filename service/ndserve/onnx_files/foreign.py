@@ -30,6 +30,11 @@ def read_onnx(path: Path) -> ModelProto:
         raise ModelError(f"{path.name} is a damaged or truncated ONNX file") from None
     if not (model.graph.output and model.opset_import):
         raise ModelError(f"{path.name} is a damaged or truncated ONNX file: it has no whole graph")
+    graph = model.graph
+    # Protobuf hands over text that is not UTF-8 as bytes.
+    names: list[object] = [name for node in graph.node for name in node.output]
+    if bytes in map(type, names + [value.name for value in [*graph.input, *graph.output]]):
+        raise ModelError(f"{path.name} is damaged: a name in it is not UTF-8")
     return model
 
 

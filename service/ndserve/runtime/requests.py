@@ -155,7 +155,8 @@ def as_numbers(
         if (size := array.size * np.dtype(dtype).itemsize) > limits.max_run_bytes:
             raise limits.exceeded("max_run_bytes", f"{what} has {size} bytes as {dtype}")
     if vocabulary is not None:
-        wrong = array[~((array >= 0) & (array < vocabulary) & (np.floor(array) == array))]
+        with np.errstate(invalid="ignore"):
+            wrong = array[~((array >= 0) & (array < vocabulary) & (np.floor(array) == array))]
         if wrong.size:
             raise InputError(
                 f"{what} holds {wrong[0]}; expected whole numbers from 0 to {vocabulary - 1}"
