@@ -85,7 +85,7 @@ def image_spec(
     if shape is None and len(spec.shape) == 2 and given:
         shape = _flat_picture(settings, spec)
     if shape is None and len(spec.shape) == 2 and not others:
-        return _instructions(spec, ["height", "width", "channels", "range"])
+        return _instructions(spec, signature, ["height", "width", "channels", "range"])
     if others or shape is None:
         reason = f"this model takes no pictures: {_inputs_in_words(signature)}"
         if given:
@@ -112,7 +112,7 @@ def image_spec(
     has_scaling = scaled or spec.dtype == "uint8" or settings.range is not None
     known = {"height": height > 0, "width": width > 0, "channels": channels, "range": has_scaling}
     if channels is None or not all(known.values()):
-        return _instructions(spec, [key for key, value in known.items() if not value])
+        return _instructions(spec, signature, [key for key, value in known.items() if not value])
     scale, offset = _pixel_scaling(settings, 1 if channels == "gray" else 3)
     if scaled and not settings.scale_twice and (set(scale), set(offset)) != ({1.0}, {0.0}):
         raise ModelError(
@@ -166,8 +166,11 @@ def _inputs_in_words(signature: Signature) -> str:
     return f"its input is {' and '.join(shapes)}"
 
 
-def _instructions(spec: TensorSpec, missing: Sequence[str]) -> str:
-    side = spec.example_shape[2] if spec.example_shape and len(spec.shape) == 4 else 416
+def _instructions(spec: TensorSpec, signature: Signature, missing: Sequence[str]) -> str:
+    # A network that flattens runs only near the size that it was built for.
+    flattens = any("Flatten" in layer.type for layer in signature.layers)
+    example = spec.example_shape or ()
+    side = example[2] if flattens and len(example) == 4 else 416
     lines = {
         "height": f"height = {side}  # the size that it was trained at",
         "width": f"width = {side}",
