@@ -70,6 +70,7 @@ class Gate:
                 self._access.check_caller(headers)
             if hot and self._shortcut:
                 await self._shortcut.answer(route, name, hot[3], scope, receive, send_with_id)
+                status = 200
             else:
                 await self._app(scope, receive, send_with_id)
         except (Exception, asyncio.CancelledError) as raised:

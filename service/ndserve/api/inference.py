@@ -16,6 +16,9 @@ from ndserve.limits import Limits
 from ndserve.serving.service import Service
 from ndserve.wire.compression import decompress
 
+# Where our own HTTP server offers to send a whole 200 in one write. It says whether it did.
+AT_ONCE = "ndserve.at_once"
+
 _Planner = Callable[[Exchange, bytes, Headers, Any], Awaitable[Plan]]
 
 _ROUTES: dict[str, tuple[type[Query], _Planner]] = {
@@ -43,9 +46,17 @@ class Inference:
             # Nothing here names the body, so that it is freed once it has been decoded.
             plan = await planner(exchange, await _body(exchange, headers, receive), headers, query)
             body, media_type, more = await exchange.fulfil(plan)
+            is_small = len(body) < _LARGE_ANSWER
+            if (
+                is_small
+                and not more
+                and (at_once := scope.get(AT_ONCE))
+                and at_once(media_type, body)
+            ):
+                return
             head = [(b"content-type", media_type.encode()), (b"content-length", b"%d" % len(body))]
             await send({"type": "http.response.start", "status": 200, "headers": [*head, *more]})
-            if len(body) >= _LARGE_ANSWER:
+            if not is_small:
                 exchange.hold_answer(len(body))
                 await send({"type": "http.response.body", "body": body, "more_body": True})
                 # The server holds this last part back until its buffer has drained.

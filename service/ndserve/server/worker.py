@@ -40,6 +40,7 @@ _CHECK_SECONDS = 0.5
 # How long an open connection may still bring a request after SIGTERM.
 _LAME_DUCK_SECONDS = 1.0
 _FLUSH_SECONDS = 1.0
+_YOUNG_OBJECTS = 10_000
 
 log = logging.getLogger("ndserve")
 
@@ -76,6 +77,7 @@ class Worker(uvicorn.Server):
             self._flushes.append(traces.shutdown)
         ledger = Connection.ledger = Ledger(self._service, options.access_log)
         app = build_app(self._service, access, options.cors_origin, ledger, traces)
+        Connection.answers_at_once = not (options.cors_origin or traces)
         self._grpc: grpc.aio.Server | None = None
         self._start_grpc: Callable[[], Awaitable[grpc.aio.Server]] | None = None
         if options.grpc_port is not None:
@@ -115,6 +117,8 @@ class Worker(uvicorn.Server):
         self._flushes.append(logs.write_from_a_thread().stop)
         # The modules stay for good, and leaving them out keeps each collection short.
         gc.freeze()
+        # The objects of requests in flight would otherwise set off a collection in every batch.
+        gc.set_threshold(_YOUNG_OBJECTS)
         self._service.start()
         if isinstance(self._service, Crew):
             self._service.accepting.wait()
