@@ -64,7 +64,7 @@ async def malformed(connection, serial):
             (b"[" * 500, (), PREDICT),
             (b"\xc1" + serial.to_bytes(8), (AS_MSGPACK,), PREDICT),
             (serial.to_bytes(8), (AS_GZIP,), PREDICT),
-            (tensor(serial), (f"Content-Type: text/{serial}",), PREDICT),
+            (b"x%d" % serial, (f"Content-Type: text/{serial}",), PREDICT),
             (tensor(serial), (), f"/models/{serial}/predict"),
             (tensor(serial), (), f"{PREDICT}?version={serial + 2}"),
             (tensor(serial), (), f"/{serial}"),
