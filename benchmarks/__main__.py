@@ -34,6 +34,7 @@ def main() -> None:
 def _compare(workload: workloads.Workload, options: argparse.Namespace) -> bool:
     print(f"{workload.name}: sweep", file=sys.stderr)
     chosen = [finalists(PEERS[name], workload, options.sweep_seconds) for name in options.peers]
+    chosen.insert(0, [Ndserve(options.device, fast_path=False)])
     print(f"{workload.name}: rounds", file=sys.stderr)
     setups = [Ndserve(options.device), *(setup for peer in chosen for setup in peer)]
     results = measure(setups, workload, options.rounds, options.seconds)

@@ -16,6 +16,7 @@ from benchmarks.workloads import Array, Workload
 class Ndserve(Setup):
     # Not "auto": the peers run on the CPU, so a machine's GPU must not change the comparison.
     device: str
+    fast_path: bool = True
 
     @property
     def server(self) -> str:
@@ -23,10 +24,12 @@ class Ndserve(Setup):
 
     @property
     def setting(self) -> str:
-        return "msgpack, defaults" + ("" if self.device == "cpu" else f", on {self.device}")
+        flags = "defaults" if self.fast_path else "--no-fast-path"
+        return f"msgpack, {flags}" + ("" if self.device == "cpu" else f", on {self.device}")
 
     def prepare(self, workload: Workload, folder: Path, port: int) -> list[str]:
         flags = [f"--host={HOST}", f"--port={port}", f"--device={self.device}"]
+        flags += [] if self.fast_path else ["--no-fast-path"]
         return [sys.executable, "-m", "ndserve", "serve", str(workload.file), *flags]
 
     def request(self, workload: Workload) -> Post:

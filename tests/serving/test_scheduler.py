@@ -35,7 +35,10 @@ class Watched:
 
         async def send():
             pairs = zip(inputs, states or [None] * len(inputs), strict=True)
-            jobs = [self.scheduler.submit(self.engine.request(x, None, s)) for x, s in pairs]
+            jobs = []
+            for x, state in pairs:
+                jobs.append(self.scheduler.job_for(self.engine.request(x, None, state)))
+                self.scheduler.submit(jobs[-1])
             for index in leaving:
                 jobs[index].answer.cancel()
             return await asyncio.gather(*(job.answer for job in jobs), return_exceptions=True)

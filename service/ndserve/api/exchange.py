@@ -13,7 +13,7 @@ from ndserve.api.tracing import record_stages
 from ndserve.errors import Abandoned, DeadlineMissed, NdserveError
 from ndserve.runtime.engine import Prediction
 from ndserve.runtime.requests import Request
-from ndserve.serving.scheduler import Scheduler
+from ndserve.serving.scheduler import Job, Scheduler
 
 _T = TypeVar("_T")
 
@@ -61,16 +61,24 @@ class Exchange:
         self._watcher: asyncio.Task[None] | None = None
         self._awaited: asyncio.Future[Any] | None = None
         self._interruption: NdserveError | None = None
+        self._job: Job | None = None
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
         if not self._answered:
-            self._leave()
             self._scheduler.statistics.count_failure(time.perf_counter() - self._received)
+        self.close()
+
+    def close(self) -> None:
+        """Give back its place and its bytes, and drop its run if that is still to come."""
+        if not self._answered:
+            self._leave()
+            if self._job:
+                self._job.answer.cancel()
         self._admission.bytes -= self._bytes
-        self._awaited = self._interruption = self._watcher = None
+        self._awaited = self._interruption = self._watcher = self._job = None
 
     def hold(self, size: int) -> None:
         """Count at least this many bytes against the queue's, or be refused."""
@@ -101,10 +109,8 @@ class Exchange:
         return await self._in_thread(self._scheduler.decoders, work, *arguments)
 
     async def fulfil(self, plan: Plan) -> Answer:
-        request = plan.request
-        arrays = (request.feeds | request.state if request.state else request.feeds).values()
-        self.hold(sum([array.nbytes for array in arrays]))
-        job = self._scheduler.submit(request)
+        job = self.job_for(plan.request)
+        self._scheduler.submit(job)
         # Watching costs a task, which is much beside a run of microseconds.
         prediction = await (job.answer if job.is_quick else self._watched(job.answer))
         if (size := sum([array.nbytes for array in prediction.values()])) < plan.inline_bytes:
@@ -112,14 +118,27 @@ class Exchange:
         else:
             self.hold(size)
             answer = await self._in_thread(self._scheduler.encoder, plan.write, prediction)
+        self.conclude(job)
+        return answer
+
+    def job_for(self, request: Request) -> Job:
+        """Not yet submitted."""
+        size = 0
+        for array in (request.feeds | request.state if request.state else request.feeds).values():
+            size += array.nbytes
+        self.hold(size)
+        self._job = self._scheduler.job_for(request)
+        return self._job
+
+    def conclude(self, job: Job) -> None:
+        """Count it as answered."""
         self._answered = True
         self._leave()
         moments = self._received, job.submitted, job.started, job.ended, time.perf_counter()
-        rows = job.rows if job.batchable else request.rows or 1
+        rows = job.rows if job.batchable else job.request.rows or 1
         self._scheduler.statistics.count_success(rows, moments)
         if self._tracer:
             record_stages(self._tracer, self.engine, moments)
-        return answer
 
     async def _in_thread(self, pool: Executor, work: Callable[..., _T], *arguments: Any) -> _T:
         return await self._watched(asyncio.wrap_future(pool.submit(work, *arguments)))

@@ -62,15 +62,13 @@ class Gate:
                 message["headers"] = [*message.get("headers", ()), (b"x-request-id", request_id)]
             await send(message)
 
-        hot = _HOT.fullmatch(path) if scope["method"] == "POST" else None
-        route, name = ("", "") if not hot else ("predict", hot[1]) if hot[1] else ("infer", hot[2])
+        hot = hot_route(path) if scope["method"] == "POST" else None
         error = None
         try:
             if self._access.needs_key and not _NO_KEY.fullmatch(path):
                 self._access.check_caller(headers)
             if hot and self._shortcut:
-                await self._shortcut.answer(route, name, hot[3], scope, receive, send_with_id)
-                status = 200
+                await self._shortcut.answer(*hot, scope, receive, send_with_id)
             else:
                 await self._app(scope, receive, send_with_id)
         except (Exception, asyncio.CancelledError) as raised:
@@ -78,8 +76,7 @@ class Gate:
             if not status:
                 await failure(error)(scope, receive, send_with_id)
 
-        if not hot:
-            route, name = _route_of(scope)
+        route, name = hot[:2] if hot else _route_of(scope)
         details = partial(_details, scope, request_id)
         self._ledger.record(route, name, status, time.perf_counter() - began, error, details)
 
@@ -91,6 +88,13 @@ class Gate:
         if isinstance(error, Abandoned):
             error = scope.get(REFUSAL, error)
         return self._ledger.explained(error, request_id)
+
+
+def hot_route(path: str) -> tuple[str, str, str | None] | None:
+    """The route, the model and the version in a path of `predict` or `infer`."""
+    if found := _HOT.fullmatch(path):
+        return ("predict", found[1], None) if found[1] else ("infer", found[2], found[3])
+    return None
 
 
 def _route_of(scope: Scope) -> tuple[str, str]:

@@ -1,6 +1,6 @@
 """The one path over HTTP from a request's bytes to its answer. A route brings only its planner."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable, Coroutine
 from functools import partial
 from typing import Any
 
@@ -16,18 +16,15 @@ from ndserve.limits import Limits
 from ndserve.serving.service import Service
 from ndserve.wire.compression import decompress
 
-# Where our own HTTP server offers to send a whole 200 in one write. It says whether it did.
-AT_ONCE = "ndserve.at_once"
+Planner = Callable[[Exchange, bytes, Headers, Any], Coroutine[Any, Any, Plan]]
 
-_Planner = Callable[[Exchange, bytes, Headers, Any], Awaitable[Plan]]
-
-_ROUTES: dict[str, tuple[type[Query], _Planner]] = {
+ROUTES: dict[str, tuple[type[Query], Planner]] = {
     "predict": (PredictQuery, plans.predict),
     "detect": (DetectQuery, plans.detect),
     "infer": (Query, v2_plans.rest),
 }
 # An answer of this size may sit in a buffer for as long as its caller takes to read it.
-_LARGE_ANSWER = 1 << 18
+LARGE_ANSWER = 1 << 18
 
 
 class Inference:
@@ -38,7 +35,7 @@ class Inference:
     async def answer(
         self, route: str, name: str, version: str | None, scope: Scope, receive: Receive, send: Send
     ) -> None:
-        kind, planner = _ROUTES[route]
+        kind, planner = ROUTES[route]
         query, headers = parse_query(scope["query_string"], kind), dict(scope["headers"])
         scheduler = self._repository.scheduler(name, version or query.version)
         departure = partial(_disconnection, receive)
@@ -46,17 +43,9 @@ class Inference:
             # Nothing here names the body, so that it is freed once it has been decoded.
             plan = await planner(exchange, await _body(exchange, headers, receive), headers, query)
             body, media_type, more = await exchange.fulfil(plan)
-            is_small = len(body) < _LARGE_ANSWER
-            if (
-                is_small
-                and not more
-                and (at_once := scope.get(AT_ONCE))
-                and at_once(media_type, body)
-            ):
-                return
             head = [(b"content-type", media_type.encode()), (b"content-length", b"%d" % len(body))]
             await send({"type": "http.response.start", "status": 200, "headers": [*head, *more]})
-            if not is_small:
+            if len(body) >= LARGE_ANSWER:
                 exchange.hold_answer(len(body))
                 await send({"type": "http.response.body", "body": body, "more_body": True})
                 # The server holds this last part back until its buffer has drained.

@@ -32,6 +32,7 @@ def add_flags(serve: argparse.ArgumentParser) -> None:
     flag("--workers", type=_amount, default=1, metavar="N", help="processes (1)")
     flag("--watch", action="store_true", help="load, replace and unload models as their files do")
     flag("--watch-seconds", type=_seconds, default=1.0, metavar="S", help="between looks (1)")
+    flag("--no-fast-path", action="store_true", help="send every request through ASGI")
 
     flag = serve.add_argument_group("access").add_argument
     for name, metavar, summary in (

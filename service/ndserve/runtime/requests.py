@@ -22,6 +22,8 @@ class Request:
     state: dict[str, Array] | None = None
     # A sequence that came as [N, C] is answered without a time axis too.
     single_step: bool = False
+    # Whether other values, in the same shapes, might have been refused or run another way.
+    depends_on_values: bool = False
 
     @property
     def rows(self) -> int:
@@ -61,6 +63,9 @@ class RequestMaker:
         self._takes_sequences = any(spec.time_axis for spec in self._specs.values())
         self._loops = signature.loops
         self._may_fuse = signature.loops and bool(signature.layers)
+        self._reads_values = self._may_fuse or any(
+            spec.vocabulary is not None for spec in self._specs.values()
+        )
         self._always_allowed = min(limits.max_rows, limits.max_steps)
 
     def make(
@@ -78,7 +83,8 @@ class RequestMaker:
             if ranks in self._others:
                 return self._others[ranks].make(inputs, outputs, state)
 
-        request = Request(self._plain, {}, self._outputs, state)
+        reads_values = self._reads_values or len(inputs) > len(self._specs)
+        request = Request(self._plain, {}, self._outputs, state, depends_on_values=reads_values)
         for name, spec in self._specs.items():
             array = as_numbers(
                 f"input {name!r}", inputs[name], spec.dtype, self._limits, spec.vocabulary

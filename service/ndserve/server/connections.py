@@ -14,7 +14,6 @@ from uvicorn.protocols.http.httptools_impl import (
 
 from ndserve.api.failures import failure
 from ndserve.api.gate import REFUSAL, REQUEST_ID
-from ndserve.api.inference import AT_ONCE
 from ndserve.api.ledger import Ledger
 from ndserve.errors import InputError, NdserveError, Overloaded, SlowClient
 from ndserve.limits import flag_of
@@ -25,10 +24,6 @@ IDLE_SECONDS = 75
 # A client that moves fewer bytes a second than this runs out of time in the end.
 _SLOWEST_RATE = 4096
 _HEADERS_TOO_LARGE = 431
-_ANSWER = (
-    b"HTTP/1.1 200 OK\r\ndate: %b\r\ncontent-type: %b\r\ncontent-length: %d\r\n"
-    b"x-request-id: %b\r\n\r\n%b"
-)
 
 
 class _Flow(FlowControl):
@@ -46,8 +41,6 @@ class _Flow(FlowControl):
 class Connection(HttpToolsProtocol):
     service: ClassVar[Service]
     ledger: ClassVar[Ledger]
-    # Off where some middleware has to see the answer.
-    answers_at_once: ClassVar[bool]
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
@@ -134,24 +127,7 @@ class Connection(HttpToolsProtocol):
 
     def _start_asgi_task(self, cycle: RequestResponseCycle, app: Any) -> None:
         self._running = cycle
-        if self.answers_at_once:
-            cycle.scope[AT_ONCE] = self._answer_at_once  # type: ignore[literal-required]
         super()._start_asgi_task(cycle, app)
-
-    def _answer_at_once(self, media_type: str, body: bytes) -> bool:
-        """Through ASGI it would take two writes, and a check of each header."""
-        cycle = self._running
-        is_usual = cycle and cycle.keep_alive and len(cycle.default_headers) == 1
-        if not (cycle and is_usual) or cycle.disconnected or self.flow.write_paused:
-            return False
-        [(_, date)], request_id = cycle.default_headers, cycle.scope.get(REQUEST_ID)
-        self.transport.write(_ANSWER % (date, media_type.encode(), len(body), request_id, body))
-        cycle.response_started = cycle.response_complete = True
-        cycle.message_event.set()
-        # Otherwise this would only set a timer for idleness, which `check` watches anyway.
-        if self.pipeline or self.flow.read_paused or self.server_state.lame_duck:
-            self.on_response_complete()
-        return True
 
     def _feed(self, data: bytes) -> bytes:
         """Parse, and give what has to be parsed again."""

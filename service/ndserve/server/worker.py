@@ -26,6 +26,7 @@ from ndserve.loading import import_plugins
 from ndserve.runtime.devices import share_cores
 from ndserve.server import logs
 from ndserve.server.connections import IDLE_SECONDS, Connection
+from ndserve.server.fast_path import FastConnection
 from ndserve.server.traces import exporting_provider
 from ndserve.serving.crew import Crew
 from ndserve.serving.service import Service
@@ -77,7 +78,9 @@ class Worker(uvicorn.Server):
             self._flushes.append(traces.shutdown)
         ledger = Connection.ledger = Ledger(self._service, options.access_log)
         app = build_app(self._service, access, options.cors_origin, ledger, traces)
-        Connection.answers_at_once = not (options.cors_origin or traces)
+        FastConnection.access = access
+        # CORS and tracing are middleware, which has to see every request.
+        is_fast = not (options.no_fast_path or options.cors_origin or traces)
         self._grpc: grpc.aio.Server | None = None
         self._start_grpc: Callable[[], Awaitable[grpc.aio.Server]] | None = None
         if options.grpc_port is not None:
@@ -89,7 +92,7 @@ class Worker(uvicorn.Server):
             self._start_grpc = partial(grpc_port.start, api, host, options, limits)
         config = uvicorn.Config(
             app,
-            http=Connection,
+            http=FastConnection if is_fast else Connection,
             ws="none",
             lifespan="off",
             log_config=None,

@@ -51,6 +51,8 @@ class Scheduler:
         self.engine = engine
         self.admission = admission or Admission(engine.limits)
         self.statistics = Statistics()
+        # Of the latest job, as a guess at the next.
+        self.was_quick = False
         self.decoders = ThreadPoolExecutor(_DECODERS, "ndserve-decode")
         self.encoder = ThreadPoolExecutor(1, "ndserve-encode")
         self._runner = ThreadPoolExecutor(1, "ndserve-run")
@@ -64,28 +66,31 @@ class Scheduler:
         self._run_seconds = metrics.run_seconds.labels(engine.name)
         self._batch_rows = metrics.batch_rows.labels(engine.name)
 
-    def submit(self, request: Request) -> Job:
-        loop = asyncio.get_running_loop()
+    def job_for(self, request: Request) -> Job:
         rows = request.rows if self.engine.batches(request.variant) else 0
         kind = request.kind
         if not rows:
             kind = kind, *[array.shape[:1] for array in request.feeds.values()]
-        job = Job(
-            request, kind, rows or 1, rows > 0, False, loop.create_future(), time.perf_counter()
+        answer = asyncio.get_running_loop().create_future()
+        job = Job(request, kind, rows or 1, rows > 0, False, answer, time.perf_counter())
+        self.was_quick = job.is_quick = (
+            not self._slow_jobs
+            and self._is_short(job, job.rows)
+            and self.admission.backlog_seconds < _BATCH_SECONDS
         )
-        if self._is_short(job, job.rows):
-            job.is_quick = not self._slow_jobs and self.admission.backlog_seconds < _BATCH_SECONDS
-        else:
-            self._slow_jobs += 1
-            job.answer.add_done_callback(self._slow_job_ended)
+        return job
+
+    def submit(self, job: Job) -> None:
         if not job.is_quick:
             job.answer.add_done_callback(partial(self._drop_if_cancelled, job))
+            if not self._is_short(job, job.rows):
+                self._slow_jobs += 1
+                job.answer.add_done_callback(self._slow_job_ended)
         self._waiting.append(job)
         if not self._busy:
             self._busy = True
             # Requests that arrived in this turn of the loop get in first, and so share the batch.
-            loop.call_soon(self._start_next)
-        return job
+            job.answer.get_loop().call_soon(self._start_next)
 
     def _is_short(self, job: Job, rows: int) -> bool:
         seconds = rows * self._row_seconds.get(job.kind, _BATCH_SECONDS)

@@ -1,0 +1,89 @@
+"""Recognises the head of a request that the fast path can take."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+
+import httptools
+
+from ndserve.api.access import Headers
+from ndserve.api.gate import hot_route
+from ndserve.api.inference import ROUTES, Planner
+from ndserve.api.queries import Query, parse_query
+from ndserve.errors import InputError
+
+LONGEST_HEAD = 4096
+_LONGEST_BODY = 1 << 17
+_UNUSUAL = frozenset([b"expect", b"transfer-encoding", b"content-encoding"])
+# These may differ in each request, and have no bearing on how its body is read.
+_PERSONAL = frozenset([b"x-request-id", b"traceparent", b"tracestate"])
+
+
+@dataclass(frozen=True, slots=True)
+class Head:
+    path: str
+    route: str
+    planner: Planner
+    model: str
+    version: str | None
+    query: Query
+    headers: Headers
+    body_bytes: int
+    # Equal for heads under which one body means the same.
+    likeness: bytes
+
+
+class _Reader:
+    """httptools' callbacks."""
+
+    def __init__(self) -> None:
+        self.url = b""
+        self.headers: dict[bytes, bytes] = {}
+        self.is_complete = False
+
+    def on_url(self, url: bytes) -> None:
+        self.url += url
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        self.headers[name.lower()] = value.rstrip(b" \t")
+
+    def on_headers_complete(self) -> None:
+        self.is_complete = True
+
+    def on_body(self, _: bytes) -> None:
+        self.is_complete = False
+
+
+# A client sends the same head over and over.
+@lru_cache(256)
+def read_head(text: bytes) -> Head | None:
+    """`text` starts with POST, and ends with the empty line."""
+    reader = _Reader()
+    parser, headers = httptools.HttpRequestParser(reader), reader.headers
+    try:
+        parser.feed_data(text)
+        url = httptools.parse_url(reader.url)
+        path, size = url.path.decode("ascii"), int(headers.get(b"content-length", 0))
+    except (httptools.HttpParserError, httptools.HttpParserUpgrade, ValueError):
+        return None
+    is_usual = (
+        reader.is_complete
+        and parser.get_http_version() == "1.1"
+        and parser.should_keep_alive()
+        and not parser.should_upgrade()
+        and _UNUSUAL.isdisjoint(headers)
+        and 0 < size <= _LONGEST_BODY
+        and "%" not in path
+    )
+    if not (is_usual and (hot := hot_route(path))):
+        return None
+    route, model, version = hot
+    kind, planner = ROUTES[route]
+    try:
+        query = parse_query(url.query or b"", kind)
+    except InputError:
+        return None
+    lines = [b"%b:%b" % header for header in headers.items() if header[0] not in _PERSONAL]
+    likeness = b"\n".join([reader.url, *lines])
+    return Head(
+        path, route, planner, model, version or query.version, query, headers, size, likeness
+    )
