@@ -41,7 +41,7 @@ def test_only_as_many_get_in_as_can_keep_their_deadline(clock):
     door = Admission(Limits(max_queue=500))
     assert room_for(door, 1) == 500
     serve(door, clock, 0.11, 10)
-    assert (room_for(door, 1), room_for(door, 10), room_for(door, 0.001)) == (5, 54, 1)
+    assert (room_for(door, 1), room_for(door, 10), room_for(door, 0.001)) == (3, 36, 1)
 
 
 def test_idle_time_does_not_count_and_a_slow_spell_is_forgotten(clock):
@@ -50,7 +50,7 @@ def test_idle_time_does_not_count_and_a_slow_spell_is_forgotten(clock):
     assert room_for(door, 1) == 1
     clock.now += 1000
     serve(door, clock, 0.011, 3000)
-    assert room_for(door, 1) == 54
+    assert room_for(door, 1) == 36
 
 
 def test_the_first_answer_of_a_burst_turns_nobody_away(clock):
@@ -69,7 +69,7 @@ def test_a_lone_missed_deadline_is_not_held_against_later_callers(clock):
     door.enter(60)
     clock.now += 60
     door.leave(answered=False)
-    assert room_for(door, 1) == 54
+    assert room_for(door, 1) == 36
 
 
 def test_bytes_are_overload_unless_they_could_never_fit():

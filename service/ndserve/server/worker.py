@@ -25,6 +25,7 @@ from ndserve.limits import Limits
 from ndserve.loading import import_plugins
 from ndserve.runtime.devices import share_cores
 from ndserve.server import logs
+from ndserve.server.backlog import BACKLOG, Backlog
 from ndserve.server.connections import IDLE_SECONDS, Connection
 from ndserve.server.fast_path import FastConnection
 from ndserve.server.traces import exporting_provider
@@ -34,8 +35,6 @@ from ndserve.settings import parse_overrides
 
 if TYPE_CHECKING:
     import grpc
-
-BACKLOG = 2048
 
 _CHECK_SECONDS = 0.5
 # How long an open connection may still bring a request after SIGTERM.
@@ -81,6 +80,7 @@ class Worker(uvicorn.Server):
         FastConnection.access = access
         # CORS and tracing are middleware, which has to see every request.
         is_fast = not (options.no_fast_path or options.cors_origin or traces)
+        protocol = FastConnection if is_fast else Connection
         self._grpc: grpc.aio.Server | None = None
         self._start_grpc: Callable[[], Awaitable[grpc.aio.Server]] | None = None
         if options.grpc_port is not None:
@@ -92,7 +92,7 @@ class Worker(uvicorn.Server):
             self._start_grpc = partial(grpc_port.start, api, host, options, limits)
         config = uvicorn.Config(
             app,
-            http=FastConnection if is_fast else Connection,
+            http=protocol,
             ws="none",
             lifespan="off",
             log_config=None,
@@ -115,6 +115,8 @@ class Worker(uvicorn.Server):
                 "certificate chain and its key, not encrypted"
             ) from None
         super().__init__(config)
+        connection = partial(protocol, config, self.server_state, {})
+        self._backlog = Backlog(listener, connection, config.ssl)
 
     def serve_forever(self) -> None:
         self._flushes.append(logs.write_from_a_thread().stop)
@@ -134,6 +136,7 @@ class Worker(uvicorn.Server):
         await super().startup(sockets)
 
     async def on_tick(self, counter: int) -> bool:
+        self._backlog.drain()
         now = time.monotonic()
         if now - self._checked >= _CHECK_SECONDS:
             # A pause of our own is not the clients' fault.

@@ -7,7 +7,7 @@ from ndserve.errors import Overloaded
 from ndserve.limits import Limits, flag_of
 
 # The rest of a deadline is kept for the estimate's error.
-_DEADLINE_SHARE = 0.6
+_DEADLINE_SHARE = 0.4
 # A burst's first answer is slow and says little, so a pace counts once it has lasted a while.
 _EVIDENCE_SHARE = 0.05
 _MEMORY_SECONDS = 2.0
