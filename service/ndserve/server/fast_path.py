@@ -10,6 +10,7 @@ import math
 import time
 from collections.abc import Callable
 from concurrent.futures import Executor
+from dataclasses import dataclass
 from typing import Any, ClassVar, NoReturn
 from weakref import WeakKeyDictionary
 
@@ -27,9 +28,21 @@ _ANSWER = (
 )
 _LIKENESSES_REMEMBERED = 64
 
-# By a head's likeness. None where the answer was too large, so that it is not computed twice again.
+# By a head's likeness. None marks a large answer, which would be computed twice each time.
 _Envelopes = dict[bytes, Envelope | None]
 _envelopes: WeakKeyDictionary[Scheduler, _Envelopes] = WeakKeyDictionary()
+
+
+@dataclass(slots=True)
+class _Flight:
+    """A request whose run has been submitted."""
+
+    head: Head
+    exchange: Exchange
+    plan: Plan
+    job: Job
+    envelopes: _Envelopes
+    began: float
 
 
 class _NotQuick(Exception):
@@ -48,7 +61,7 @@ class FastConnection(Connection):
         super().connection_made(transport)
         # What the ordinary path has not seen: a head that waits for its body, or a whole request.
         self._held = b""
-        self._flight: tuple[Head, Exchange, Plan, Job, _Envelopes, float] | None = None
+        self._flight: _Flight | None = None
         self._longest_head = min(LONGEST_HEAD, self._limits.max_header_bytes)
 
     def data_received(self, data: bytes) -> None:
@@ -122,25 +135,26 @@ class FastConnection(Connection):
             if exchange:
                 exchange.close()
             return False
-        self._flight = head, exchange, plan, job, known, began
+        self._flight = _Flight(head, exchange, plan, job, known, began)
         scheduler.submit(job)
         job.answer.add_done_callback(self._land)
         return True
 
     def _land(self, ran: asyncio.Future[Prediction]) -> None:
-        if not self._flight or self._flight[3].answer is not ran:
+        flight = self._flight
+        if not flight or flight.job.answer is not ran:
             return
-        head, exchange, plan, job, known, began = self._flight
+        head = flight.head
         try:
-            body, media_type, more = _written(plan, ran.result())
+            body, media_type, more = _written(flight.plan, ran.result())
         except Exception as error:
             if isinstance(error, _NotQuick):
-                known[head.likeness] = None
+                flight.envelopes[head.likeness] = None
             self._hand_over()
             return
         self._held, self._flight, self._patience = b"", None, IDLE_SECONDS
-        exchange.conclude(job)
-        exchange.close()
+        flight.exchange.conclude(flight.job)
+        flight.exchange.close()
         request_id = self.ledger.request_id(head.headers.get(b"x-request-id"))
         if not self.transport.is_closing():
             lines = b""
@@ -158,11 +172,12 @@ class FastConnection(Connection):
                 "path": head.path[:200],
             }
 
-        self.ledger.record(head.route, head.model, 200, time.perf_counter() - began, None, details)
+        seconds = time.perf_counter() - flight.began
+        self.ledger.record(head.route, head.model, 200, seconds, None, details)
 
     def _hand_over(self) -> None:
         if self._flight:
-            self._flight[1].close()
+            self._flight.exchange.close()
         held, self._held, self._flight = self._held, b"", None
         if held:
             super().data_received(held)
