@@ -21,6 +21,7 @@ import atheris
 TARGETS = (
     "bodies",
     "protocols",
+    "fast_path",
     "arrays",
     "normalizers",
     "zips",
