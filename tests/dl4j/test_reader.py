@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import ndserve
-from ndserve import ModelError
+from ndserve import InputError, ModelError
 from tests.support.zips import LAYERS, activation, dense, layer, stack, write_zip
 
 PREPROCESSORS = "org.deeplearning4j.nn.conf.preprocessor."
@@ -123,6 +123,29 @@ def test_a_real_lstm_passes_its_mask_on_without_using_it(load):
     steps = model.predict(x, outputs=["layer0"])["layer0"]
     got = model.predict({"input": x, "input_mask": [[1, 0, 1]]})["output"]
     np.testing.assert_allclose(got, steps[..., 0] + steps[..., 2], atol=1e-6)
+
+
+class TestChannelsLastMask:
+    """DL4J's cnn2dMaskReduction takes the mask's width for a height, and leaves its height."""
+
+    def masked(self, load, mask, stride):
+        sizes = {"kernelSize": [3, 1], "stride": stride, "padding": [1, 0]}
+        pooling = layer("SubsamplingLayer", poolingType="MAX", cnn2dDataFormat="NHWC", **sizes)
+        model = load(stack(pooling, {"@class": LAYERS + "util.MaskLayer"}))
+        inputs = {"input": np.ones((1, 4, 4, 2)), "input_mask": mask}
+        return model.predict(inputs)["output"][0, ..., 0].tolist()
+
+    def test_its_height_is_not_pooled(self, load):
+        mask = np.reshape([1, 0, 0, 0], (1, 4, 1, 1))
+        assert self.masked(load, mask, [1, 1]) == [[1] * 4] + [[0] * 4] * 3
+
+    def test_its_width_is_pooled_by_the_window_of_the_height(self, load):
+        mask = np.reshape([1, 0, 0, 0], (1, 1, 4, 1))
+        assert self.masked(load, mask, [1, 1]) == [[1, 1, 0, 0]] * 4
+
+    def test_it_is_refused_once_it_no_longer_fits(self, load):
+        with pytest.raises(InputError, match="needs a mask of shape"):
+            self.masked(load, np.ones((1, 4, 4, 1)), [1, 2])
 
 
 class TestConv1DLayout:

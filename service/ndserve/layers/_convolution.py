@@ -35,7 +35,7 @@ class _Convolution(Layer):
         # DL4J stores a convolution's bias before its weights.
         bias = g.parameter("b", self.n_out) if self.has_bias else None
         z = self._convolve(g, x, window, n_in, bias).declared(1, self.n_out)
-        z = z.with_mask(window.reduce_mask(g, x.mask))
+        z = z.with_mask(window.reduce_mask(g, x.mask, self.channels_last))
         result = activate_and_restore(self.activation, z, self.channels_last)
         masks = self.axes == 1 and g.mask_is_imposed
         return mask_steps(g, result, self.channels_last) if masks else result

@@ -50,7 +50,7 @@ class _Pooling(Layer):
         window = Window.of(self.axes, self.mode, *geometry)
         window.check(g, x)
         x = to_channels_first(x, self.channels_last)
-        mask = window.reduce_mask(g, x.mask)
+        mask = window.reduce_mask(g, x.mask, self.channels_last)
         if g.dl4j and self.mode == "causal":
             # DL4J accepts Causal here, and then pools as in Truncate mode.
             window = replace(window, mode="truncate")

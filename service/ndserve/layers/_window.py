@@ -123,7 +123,7 @@ class Window:
             return None
         return {"pads": pads}
 
-    def reduce_mask(self, g: Builder, mask: Tensor | None) -> Tensor | None:
+    def reduce_mask(self, g: Builder, mask: Tensor | None, channels_last: bool) -> Tensor | None:
         """A cell of the result is unmasked if any cell under its window is."""
         # Before beta2, DL4J passed a mask on as it was.
         if mask is None or (g.dl4j and g.dl4j < Release.BETA2):
@@ -137,6 +137,12 @@ class Window:
             # DL4J pools a causal layer's mask with Same padding.
             window = replace(self, mode="same") if self.fills and g.dl4j else self
             return window.slide(mask.unsqueeze(1), "MaxPool").squeeze(1)
+        if channels_last and g.dl4j:
+            # DL4J slides over the last two axes of the mask as it was given: width and channels.
+            return self._reduce_image_mask(mask.move_axis(1, -1)).move_axis(-1, 1)
+        return self._reduce_image_mask(mask)
+
+    def _reduce_image_mask(self, mask: Tensor) -> Tensor:
         if mask.shape[2:] == (1, 1):
             return mask
 
