@@ -1,5 +1,6 @@
 """The gRPC listener of one worker, on the same event loop as HTTP. It needs the `grpc` extra."""
 
+import logging
 from argparse import Namespace
 
 import grpc
@@ -13,7 +14,13 @@ _LARGEST_OPTION = 2**31 - 1
 _CALLS_PER_CONNECTION = 128
 
 
+def _is_news(record: logging.LogRecord) -> bool:
+    """grpcio logs a traceback if a call ends, as at its deadline, while its answer is sent."""
+    return not (record.exc_info and type(record.exc_info[1]).__name__ == "ExecuteBatchError")
+
+
 async def start(api: GrpcApi, host: str, options: Namespace, limits: Limits) -> grpc.aio.Server:
+    logging.getLogger("grpc._cython.cygrpc").addFilter(_is_news)
     settings = {
         # Only workers may share the port, and never a second server.
         "grpc.so_reuseport": options.workers > 1,
