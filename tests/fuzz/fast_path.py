@@ -8,6 +8,7 @@ import msgpack
 import numpy as np
 
 from ndserve.api.envelopes import Envelope
+from ndserve.server.fast_path import _planned
 from ndserve.server.heads import read_head
 from tests.fuzz.bodies import engines
 from tests.fuzz.mutations import mutate_bytes
@@ -52,24 +53,17 @@ def mutate(data, random, scratch):
     return head + END + mutate_bytes(body, random)
 
 
-def planned(head, body):
-    try:
-        head.planner(Exchange(), body, head.headers, head.query).send(None)
-    except StopIteration as end:
-        return end.value
-
-
 def run(data, scratch):
     text, _, body = data.partition(END)
     head = read_head(text + END) if text.startswith(b"POST /") else None
-    envelope = head and body and Envelope.of(body, planned(head, body))
+    envelope = head and body and Envelope.of(body, _planned(head, Exchange(), body))
     random = Random(data)
     for _ in range(8 if envelope else 0):
         twin = bytearray(body)
         twin[random.randrange(len(twin))] = random.randrange(256)
         if again := envelope.plan_for(bytes(twin)):
             try:
-                afresh = planned(head, bytes(twin))
+                afresh = _planned(head, Exchange(), bytes(twin))
             except Exception as error:
                 raise AssertionError("the envelope let through what the parser refuses") from error
             assert contents(again.request) == contents(afresh.request)
