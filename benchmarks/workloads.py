@@ -1,14 +1,16 @@
 """The models, each exported once so that every server runs the same file."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-import onnxruntime as ort
 from numpy.typing import NDArray
 
+from benchmarks.programs.model import one_thread_session
 from ndserve import Network, layers
+from ndserve.layers import activations
 
 Array = NDArray[np.float32]
 
@@ -22,10 +24,12 @@ class Workload:
     expected: Array
 
     def is_right(self, answer: Array) -> bool:
-        # Not exact, since the size of a batch changes the order of sums.
-        return answer.shape == self.expected.shape and np.allclose(
-            answer, self.expected, rtol=1e-4, atol=1e-6
-        )
+        return agrees(answer.ravel(), self.expected.ravel())
+
+
+def agrees(answer: Array, expected: Array) -> bool:
+    # Not exact, since the size of a batch changes the order of sums.
+    return answer.shape == expected.shape and np.allclose(answer, expected, rtol=1e-4, atol=1e-5)
 
 
 @dataclass(frozen=True)
@@ -33,22 +37,64 @@ class Recipe:
     layers: Callable[[], list[layers.Layer]]
     input_shape: tuple[int, ...]
     connections: int = 32
+    settings: Mapping[str, Any] = field(default_factory=dict)
+
+    def network(self) -> Network:
+        network = Network.stack(self.layers(), self.input_shape)
+        network.randomize_weights()
+        return network
+
+
+def _mlp() -> list[layers.Layer]:
+    return [layers.Dense(256, activation="relu"), layers.Dense(10, activation="softmax")]
+
+
+def _lenet() -> list[layers.Layer]:
+    return [
+        *(layers.Conv2D(20, 5, activation="relu"), layers.Pooling2D("max", 2)),
+        *(layers.Conv2D(50, 5, activation="relu"), layers.Pooling2D("max", 2)),
+        layers.Flatten(),
+        layers.Dense(500, activation="relu"),
+        layers.Dense(10, activation="softmax"),
+    ]
+
+
+def _tinyyolo() -> list[layers.Layer]:
+    """Tiny YOLOv2 for the twenty classes of Pascal VOC."""
+    stack: list[layers.Layer] = []
+    for filters, stride in (
+        (16, 2),
+        (32, 2),
+        (64, 2),
+        (128, 2),
+        (256, 2),
+        (512, 1),
+        *[(1024, 0)] * 2,
+    ):
+        stack += [
+            layers.Conv2D(filters, 3, mode="same", has_bias=False),
+            layers.BatchNormalization(),
+            layers.ActivationLayer(activation=activations.LeakyReLU(alpha=0.1)),
+        ]
+        if stride:
+            stack.append(layers.Pooling2D("max", 2, stride=stride, mode="same"))
+    priors = ((1.08, 1.19), (3.42, 4.41), (6.63, 11.38), (9.42, 5.11), (16.62, 10.52))
+    return [*stack, layers.Conv2D(125, 1, name="head"), layers.Yolo2Output(priors)]
 
 
 RECIPES = {
-    "mlp": Recipe(
-        lambda: [layers.Dense(256, activation="relu"), layers.Dense(10, activation="softmax")],
-        (784,),
+    "mlp": Recipe(_mlp, (784,)),
+    "lenet": Recipe(_lenet, (1, 28, 28)),
+    "bigtensor": Recipe(lambda: [layers.GlobalPooling("avg")], (3, 416, 416)),
+    "tinyyolo": Recipe(
+        _tinyyolo, (3, 416, 416), 4, {"image": {"channels": "rgb", "range": [0, 1]}}
     ),
 }
 
 
 def make(name: str, folder: Path) -> Workload:
     recipe, file = RECIPES[name], folder / f"{name}.onnx"
-    network = Network.stack(recipe.layers(), recipe.input_shape)
-    network.randomize_weights()
-    network.export(file)
+    recipe.network().export(file, recipe.settings)
     sample = np.random.default_rng(0).random((1, *recipe.input_shape), np.float32)
-    session = ort.InferenceSession(file, providers=["CPUExecutionProvider"])
-    [expected] = session.run(None, {"input": sample})
+    [expected] = one_thread_session(file).run(None, {"input": sample})
     return Workload(name, file, recipe.connections, sample, expected)

@@ -34,7 +34,7 @@ def run(setup: Setup, workload: Workload, port: int, connections: int, seconds: 
         body.write_bytes(post.body)
         command = [
             *("wrk", "--threads=1", f"--connections={connections}", f"--duration={seconds}"),
-            *(f"--script={_SCRIPT}", f"http://{HOST}:{port}{post.path}"),
+            *("--timeout=30", f"--script={_SCRIPT}", f"http://{HOST}:{port}{post.path}"),
             *("--", str(body), post.content_type, str(answers)),
         ]
         output = subprocess.check_output(pinned(CLIENT_CORE, command), timeout=seconds + 60)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from benchmarks.servers import mlserver
+from benchmarks.servers import mlserver, mosec
 from benchmarks.setups import Setup
 
-PEERS: dict[str, Sequence[Setup]] = {"mlserver": mlserver.SETUPS}
+PEERS: dict[str, Sequence[Setup]] = {"mosec": mosec.SETUPS, "mlserver": mlserver.SETUPS}
