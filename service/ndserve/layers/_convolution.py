@@ -56,7 +56,12 @@ def _convolve(
         for total, span, stride in zip(totals, window.spans, window.stride, strict=True):
             if stride > span + 1:
                 g.require(at_least(total, -1), message, x.shape[2:])
-    return window.slide(x, "Conv", weights, bias, group=groups)
+    return window.slide(x, "Conv", *_given(weights, bias), group=groups)
+
+
+def _given(weights: Tensor, bias: Tensor | None) -> list[Tensor]:
+    """A blank in the bias's place stops onnxruntime from fusing anything into a convolution."""
+    return [weights] if bias is None else [weights, bias]
 
 
 class Conv1D(_Convolution, dl4j=["Convolution1DLayer", "Convolution1D"]):
@@ -118,7 +123,7 @@ class SeparableConv2D(_Convolution, dl4j="SeparableConvolution2D"):
         pointwise = g.parameter("pW", self.n_out, middle).reshape(self.n_out, middle, 1, 1)
         filters = depthwise.transpose(1, 0, 2, 3).reshape(middle, 1, *window.kernel)
         spread = _convolve(g, x, window, filters, None, groups=n_in).declared(1, middle)
-        return spread.apply("Conv", pointwise, bias)
+        return spread.apply("Conv", *_given(pointwise, bias))
 
 
 class Deconv2D(_Convolution, dl4j="Deconvolution2D"):
