@@ -10,6 +10,7 @@ Shape = tuple[int, ...]
 Channels = Literal["rgb", "bgr", "gray"]
 Resize = Literal["stretch", "letterbox"]
 Filter = Literal["opencv", "pillow", "fast"]
+Precision = Literal["float32", "int8"]
 
 
 def fits(shape: Shape, pattern: Shape) -> bool:
@@ -62,6 +63,8 @@ class Signature:
     loops: bool = False
     # The inputs' shapes alone decide what a run costs, whatever their values.
     steady: bool = True
+    # The graph would turn NaN or infinity into plausible numbers.
+    finite_only: bool = False
 
     @property
     def required_inputs(self) -> tuple[TensorSpec, ...]:
@@ -115,3 +118,4 @@ class Card:
     batching: bool | None = None
     max_batch_size: int = 64
     tf32: bool = False
+    precision: Precision = "float32"
