@@ -12,7 +12,18 @@ Array = NDArray[Any]
 
 STATE_IN = "state/"
 STATE_OUT = "next_state/"
+EPSILON = "epsilon/"
+SHAPE_OF = "shape/"
 LOOPING_OPERATORS = frozenset(["GRU", "LSTM", "Loop", "RNN", "Scan"])
+
+
+class Backward(NamedTuple):
+    """Which gradients a graph is to give."""
+
+    # The outputs or layers that gradients arrive at, each with the dtype that it is sent in.
+    epsilons: tuple[tuple[str, str], ...]
+    wrt: tuple[str, ...]
+    batch_statistics: bool
 
 
 class Variant(NamedTuple):
@@ -28,6 +39,8 @@ class Variant(NamedTuple):
     alternative: int | None = None
     # Avoid the forms that onnxruntime runs only on the CPU. The engine sets this, never a request.
     cuda: bool = False
+    # A source still emits the forward graph, and `gradients` derives the rest from it.
+    backward: Backward | None = None
 
 
 class Needs(NamedTuple):
@@ -56,6 +69,10 @@ class Graph:
     # The external data that `model` refers to, by location.
     weights: Mapping[str, Array] = field(default_factory=dict)
     time_axes: Mapping[str, int] = field(default_factory=dict)
+    # For a backward variant of layers: the one value through which each of its activations
+    # reaches the later layers, and every parameter, even one that the graph does not read.
+    taps: Mapping[str, str] = field(default_factory=dict)
+    parameters: Mapping[str, Shape] = field(default_factory=dict)
 
 
 class GraphSource(Protocol):

@@ -71,10 +71,11 @@ class LayerSource:
         if variant.stateful and not g.states:
             raise InputError("this network cannot take state: it has no recurrent layer")
 
-        values = {name: name for name in traced.outputs}
-        values |= {name: f"activation/{name}" for name in variant.activations}
-        answers = {name: traced.activations[name] for name in variant.activations} | traced.outputs
-        outputs = {values[name]: x for name, x in answers.items()}
+        inner = {name: traced.activations[name] for name in variant.activations}
+        values = {name: f"activation/{name}" for name in inner}
+        outputs = traced.outputs | {values[name]: x for name, x in inner.items()}
+        values |= {name: name for name in traced.outputs}
+        answers = inner | traced.outputs
         outputs |= {STATE_OUT + name: x for name, x in g.next_states.items()}
         states = [Tensor(g, STATE_IN + name, shape) for name, shape in g.states.items()]
         inputs = [*traced.feeds.values(), *states]
@@ -88,6 +89,8 @@ class LayerSource:
             check=partial(self._needs, list(g.rules.values()), g.states, footprint),
             weights=referred,
             time_axes=self._time_axes(traced, answers),
+            taps={name: x.value for name, x in inner.items()},
+            parameters={name: parameter.shape for name, parameter in g.parameters.items()},
         )
 
     def _signature(self, variant: Variant) -> Signature:

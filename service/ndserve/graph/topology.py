@@ -96,6 +96,9 @@ def trace(
         except LayerError as error:
             error.layers_passed = index
             raise
+        if variant.backward and node.name in variant.activations:
+            # A value of its own: a layer may pass its input on, and transposes merge across layers.
+            result.activations[node.name] = result.activations[node.name].apply("Identity")
     result.outputs.update({name: result.activations[at] for name, at in topology.outputs.items()})
     return result
 

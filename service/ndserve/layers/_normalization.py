@@ -59,7 +59,8 @@ class BatchNormalization(Layer, dl4j="BatchNormalization"):
             variance = g.parameter("var", size)
         first = x.declared(axis, size).move_axis(axis, 1)
         # Until beta2, DL4J added eps while training, so the stored variance holds it already.
-        eps = 0.0 if g.dl4j and g.dl4j < Release.BETA2 else self.eps
+        stored = not (g.variant.backward and g.variant.backward.batch_statistics)
+        eps = 0.0 if stored and g.dl4j and g.dl4j < Release.BETA2 else self.eps
         normalized = first.apply("BatchNormalization", gamma, beta, mean, variance, epsilon=eps)
         return normalized.move_axis(1, axis)
 

@@ -12,6 +12,7 @@ from ndserve.errors import InputError, ModelError, TooLarge, quoted
 from ndserve.limits import OFFLINE_LIMITS, Limits
 from ndserve.results import Prediction as Prediction
 from ndserve.runtime import buckets, placement, warm_up
+from ndserve.runtime.backward import BackwardRequestMaker, BackwardSession
 from ndserve.runtime.devices import Device, choose_device, gpu_of
 from ndserve.runtime.metadata import describe
 from ndserve.runtime.requests import Request, RequestMaker
@@ -48,6 +49,7 @@ class Engine:
         self._source = source
         self._device = Device(gpu_of(self.device), card.tf32)
         self._requests = RequestMaker(card.signature, source.activations, limits)
+        self._backward_requests = BackwardRequestMaker(card.signature, source.activations, limits)
         self._states = States(version, revision, limits)
         self._cpu_layers: set[str] = set()
         self._buckets: list[int] = []
@@ -74,6 +76,9 @@ class Engine:
         session = self._sessions.get(variant)
         if session is None or self.card.batching is None:
             return session is not None and session.independent_rows
+        if variant.backward:
+            # The owner's word is about outputs, and a gradient may sum over rows all the same.
+            return self.card.batching and session.independent_rows
         free = all(spec.shape[:1] == (FREE,) for spec in self.card.signature.inputs)
         return self.card.batching and free
 
@@ -86,6 +91,17 @@ class Engine:
         """Check names, types and shapes against the card. It is quick, and builds nothing."""
         arrays = None if state is None else self._states.arrays(state)
         return self._requests.make(inputs, outputs, arrays)
+
+    def backward_request(
+        self,
+        inputs: Any,
+        epsilons: Any,
+        wrt: Sequence[str] | None = None,
+        batch_statistics: bool = False,
+    ) -> Request:
+        """As `request`, for an answer that holds gradients. Its run checks the epsilons' shapes."""
+        forward = self.request(inputs)
+        return self._backward_requests.make(forward, inputs, epsilons, wrt, batch_statistics)
 
     def picture(self, data: bytes) -> tuple[Array, images.Frame]:
         if self.card.image is None:
@@ -133,7 +149,7 @@ class Engine:
         if len(feeds) > 1:
             joined = {name: np.concatenate([item[name] for item in feeds]) for name in joined}
         session.check(joined)
-        if self._buckets and first.rows and self.batches(first.variant):
+        if self._buckets and first.rows and self._pads(first.variant):
             results = self._run_padded(session, values, joined, stop)
         else:
             results = session.run(values, joined, stop)
@@ -148,6 +164,9 @@ class Engine:
             )
         _require_rows(results, start)
         return predictions
+
+    def _pads(self, variant: Variant) -> bool:
+        return variant.backward is None and self.batches(variant)
 
     def _run_padded(
         self, session: Session, values: list[str], feeds: dict[str, Array], stop: Stop | None
@@ -174,6 +193,9 @@ class Engine:
         if request.single_step:
             for name in prediction.keys() & session.time_axes.keys():
                 prediction[name] = prediction[name].squeeze(session.time_axes[name])
+        if request.answer_shapes:
+            for name, shape in request.answer_shapes.items():
+                prediction[name] = prediction[name].reshape(shape)
         return prediction
 
     def _build(self, variant: Variant) -> Session:
@@ -185,8 +207,13 @@ class Engine:
             return session
 
     def _session(self, variant: Variant) -> Session:
-        graph = self._source.graph(variant._replace(cuda=self._device.gpu is not None))
-        session = Session(graph, self._device, self.limits)
+        variant = variant._replace(cuda=self._device.gpu is not None)
+        if variant.backward:
+            from ndserve.gradients.backward import backward_graph
+
+            graph = backward_graph(self._source, variant, variant.backward)
+            return BackwardSession(graph, self._device, self.limits)
+        session = Session(self._source.graph(variant), self._device, self.limits)
         layers = [layer.name for layer in self.card.signature.layers]
         self._cpu_layers = self._cpu_layers | placement.owners(session.cpu_nodes, layers)
         return session

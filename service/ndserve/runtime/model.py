@@ -1,10 +1,11 @@
 """A loaded model, as a Python program uses it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from ndserve.errors import InputError, quoted
 from ndserve.runtime.engine import Engine, Prediction
+from ndserve.source import Array
 from ndserve.vision.yolo import Detection
 
 
@@ -40,6 +41,29 @@ class Model:
             raise InputError(f"outputs is {quoted(names)}; expected names")
         [prediction] = self._engine.run([self._engine.request(inputs, names, state)])
         return prediction
+
+    def backward(
+        self,
+        inputs: Any,
+        epsilons: Any,
+        *,
+        wrt: Sequence[str] | None = None,
+        batch_statistics: bool = False,
+    ) -> dict[str, Array]:
+        """The gradients of sum(epsilon * output), by name, for inputs as `predict` takes them.
+
+        `epsilons` is an array, or a dict of arrays by the name of an output or a layer. `wrt` names
+        inputs, layers and parameters such as "dense/W"; by default, the inputs. With
+        `batch_statistics`, batch normalization uses the batch's own mean and variance.
+        """
+        if isinstance(inputs, bytes):
+            inputs, _ = self._engine.picture(inputs)
+        names = [wrt] if isinstance(wrt, str) else wrt
+        listing = isinstance(names, Collection) and all(isinstance(name, str) for name in names)
+        if not (names is None or listing):
+            raise InputError(f"wrt is {quoted(names)}; expected names")
+        request = self._engine.backward_request(inputs, epsilons, names, bool(batch_statistics))
+        return dict(self._engine.run([request])[0])
 
     def detect(
         self, inputs: Any, *, threshold: float = 0.5, iou: float = 0.4

@@ -24,6 +24,8 @@ class Request:
     single_step: bool = False
     # Whether other values, in the same shapes, might have been refused or run another way.
     depends_on_values: bool = False
+    # An input's gradient goes back in the shape that the input came in.
+    answer_shapes: Mapping[str, Shape] | None = None
 
     @property
     def rows(self) -> int:
@@ -63,9 +65,9 @@ class RequestMaker:
         self._takes_sequences = any(spec.time_axis for spec in self._specs.values())
         self._loops = signature.loops
         self._may_fuse = signature.loops and bool(signature.layers)
-        self._reads_values = self._may_fuse or any(
-            spec.vocabulary is not None for spec in self._specs.values()
-        )
+        self._finite_only = signature.finite_only
+        takes_tokens = any(spec.vocabulary is not None for spec in self._specs.values())
+        self._reads_values = self._may_fuse or self._finite_only or takes_tokens
         self._always_allowed = min(limits.max_rows, limits.max_steps)
 
     def make(
@@ -103,6 +105,8 @@ class RequestMaker:
                 activations=tuple(sorted(set(request.outputs) - set(self._outputs))),
                 stateful=state is not None,
             )
+        if self._finite_only and not _all_finite(*request.feeds.values()):
+            raise InputError("the input holds NaN or infinity, which int8 cannot represent")
         if self._may_fuse and not _all_finite(*request.feeds.values(), *(state or {}).values()):
             # onnxruntime's fused LSTM turns NaN into plausible numbers, and a Scan passes it on.
             request.variant = request.variant._replace(fused=False)

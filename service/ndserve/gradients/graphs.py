@@ -1,0 +1,114 @@
+"""Reading ONNX graphs: what a node depends on, and what is known of each value."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from graphlib import TopologicalSorter
+from typing import Any
+
+import numpy as np
+from onnx import GraphProto, NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
+
+from ndserve.gradients.values import Dims, Tape, Value
+
+Scope = Mapping[str, Value]
+
+# Rules read only such constants as axes and bounds.
+_LARGEST_CONSTANT = 64
+
+
+def operator_of(node: NodeProto) -> str:
+    return node.op_type if node.domain in ("", "ai.onnx") else f"{node.domain}.{node.op_type}"
+
+
+def attributes_of(node: NodeProto) -> dict[str, Any]:
+    def plain(value: Any) -> Any:
+        if isinstance(value, list):
+            return [plain(item) for item in value]
+        return value.decode(errors="replace") if isinstance(value, bytes) else value
+
+    return {item.name: plain(helper.get_attribute_value(item)) for item in node.attribute}
+
+
+def bodies_of(node: NodeProto) -> list[GraphProto]:
+    return [item.g for item in node.attribute if item.HasField("g")]
+
+
+def with_nested(graph: GraphProto) -> Iterator[GraphProto]:
+    yield graph
+    for node in graph.node:
+        for body in bodies_of(node):
+            yield from with_nested(body)
+
+
+def reads(node: NodeProto) -> list[str]:
+    """A node's inputs, and what its bodies take from the graph around them."""
+    names = [name for name in node.input if name]
+    return names + [name for body in bodies_of(node) for name in captured(body)]
+
+
+def captured(body: GraphProto) -> list[str]:
+    own = {item.name for items in (body.input, body.initializer) for item in items}
+    own.update(name for node in body.node for name in node.output)
+    used = [*(name for node in body.node for name in reads(node)), *(y.name for y in body.output)]
+    return [name for name in dict.fromkeys(used) if name not in own]
+
+
+def leading_to(names: Iterable[str], nodes: Sequence[NodeProto]) -> list[NodeProto]:
+    """The nodes that these values need, each after those that feed it, which a file may not do."""
+    makers = {name: index for index, node in enumerate(nodes) for name in node.output}
+    feeders: dict[int, list[int]] = {}
+    pending = [makers[name] for name in names if name in makers]
+    while pending:
+        if (index := pending.pop()) not in feeders:
+            feeders[index] = [makers[name] for name in reads(nodes[index]) if name in makers]
+            pending += feeders[index]
+    return [nodes[index] for index in TopologicalSorter(feeders).static_order()]
+
+
+def set_nodes(graph: GraphProto, nodes: Sequence[NodeProto]) -> None:
+    """Leave the graph with those of `nodes` that its outputs need."""
+    kept = GraphProto(node=leading_to((y.name for y in graph.output), nodes))
+    del graph.node[:]
+    graph.node.extend(kept.node)
+
+
+def declared(value: Value) -> ValueInfoProto:
+    return helper.make_tensor_value_info(value.name, value.dtype, None)
+
+
+def scope_of(graph: GraphProto, tape: Tape, outer: Scope) -> Scope:
+    """Every value that the nodes of a graph can see, once its shapes have been inferred."""
+    values = {
+        name: Value(tape, name, TensorProto.FLOAT) for node in graph.node for name in node.output
+    }
+    for info in (*graph.input, *graph.output, *graph.value_info):
+        if dtype := info.type.tensor_type.elem_type:
+            values[info.name] = Value(tape, info.name, dtype, _dims(info))
+        else:
+            values.setdefault(info.name, Value(tape, info.name, TensorProto.FLOAT))
+    for tensor in graph.initializer:
+        values[tensor.name] = _stored(tape, tensor.name, tensor)
+    for node in graph.node:
+        if operator_of(node) == "Constant":
+            [(kind, content)] = attributes_of(node).items()
+            if kind.startswith(("value_int", "value_float")):
+                array = np.array(content, np.int64 if "int" in kind else np.float32)
+                content = numpy_helper.from_array(array)
+            if isinstance(content, TensorProto):
+                values[node.output[0]] = _stored(tape, node.output[0], content)
+    return {**outer, **values}
+
+
+def _dims(info: ValueInfoProto) -> Dims | None:
+    tensor = info.type.tensor_type
+    if not tensor.HasField("shape"):
+        return None
+    return tuple(
+        dim.dim_value if dim.HasField("dim_value") else dim.dim_param or f"{info.name}:{axis}"
+        for axis, dim in enumerate(tensor.shape.dim)
+    )
+
+
+def _stored(tape: Tape, name: str, tensor: TensorProto) -> Value:
+    small = np.prod(tensor.dims) <= _LARGEST_CONSTANT and not tensor.external_data
+    content = numpy_helper.to_array(tensor) if small else None
+    return Value(tape, name, tensor.data_type, tuple(tensor.dims), content)

@@ -1,0 +1,44 @@
+"""Changes to the forward graph that come before its gradients are derived."""
+
+from onnx import NodeProto, numpy_helper
+
+from ndserve.gradients.forward import Forward
+from ndserve.gradients.graphs import Scope, bodies_of, operator_of, scope_of, set_nodes, with_nested
+from ndserve.gradients.values import Tape
+
+
+def rewrite(forward: Forward, tape: Tape, *, batch_statistics: bool) -> None:
+    rewriters = {"BatchNormalization": _use_batch_statistics} if batch_statistics else {}
+    present = (node for graph in with_nested(forward.model.graph) for node in graph.node)
+    if not any(operator_of(node) in rewriters for node in present):
+        return
+    forward.infer_shapes()
+    pending = [(forward.model.graph, scope_of(forward.model.graph, tape, {}))]
+    while pending:
+        graph, scope = pending.pop()
+        with tape.recording() as nodes:
+            for node in graph.node:
+                tape.owner = node.name or node.output[0]
+                rewriters.get(operator_of(node), _keep)(node, scope, tape)
+        set_nodes(graph, nodes)
+        bodies = (body for node in graph.node for body in bodies_of(node))
+        pending += [(body, scope_of(body, tape, scope)) for body in bodies]
+    constants = (numpy_helper.from_array(array, name) for name, array in tape.constants.items())
+    forward.model.graph.initializer.extend(constants)
+    tape.constants.clear()
+
+
+def _keep(node: NodeProto, scope: Scope, tape: Tape) -> None:
+    tape.nodes.append(node)
+
+
+def _use_batch_statistics(node: NodeProto, scope: Scope, tape: Tape) -> None:
+    """As in DL4J's training pass: the variance is the biased one, and masks play no part."""
+    x = scope[node.input[0]]
+    axes = [0, *range(2, x.rank)]
+    mean = x.reduce("ReduceMean", axes, keep=True)
+    centred = x - mean
+    variance = (centred * centred).reduce("ReduceMean", axes)
+    dtype = scope[node.input[3]].dtype
+    node.input[3:] = [mean.reshape(-1).cast(dtype).name, variance.cast(dtype).name]
+    tape.nodes.append(node)

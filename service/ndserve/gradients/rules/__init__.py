@@ -1,0 +1,14 @@
+"""One rule for each ONNX operator, as of opset 21. Importing a module registers its rules."""
+
+from ndserve.gradients.rules import (  # noqa: F401
+    activations,
+    arithmetic,
+    convolution,
+    movement,
+    normalization,
+    pooling,
+    reductions,
+)
+from ndserve.gradients.rules.registry import RULES
+
+__all__ = ["RULES"]

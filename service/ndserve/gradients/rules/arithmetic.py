@@ -1,0 +1,177 @@
+"""Elementwise arithmetic, which broadcasts, and matrix products."""
+
+from ndserve.gradients.rules.registry import Gradients, rule, unbroadcast, unless_dead
+from ndserve.gradients.values import NoGradient, Value
+
+
+@rule("Identity")
+def identity(g: Value, y: Value, x: Value) -> Value:
+    return g
+
+
+@rule("Cast", "CastLike")
+def cast(
+    g: Value, y: Value, x: Value, like: Value | None = None, *, to: int = 0, saturate: int = 1
+) -> Gradients:
+    return g.cast(x.dtype), None
+
+
+@rule("Dropout")
+def dropout(
+    g: Value,
+    y: Value,
+    x: Value,
+    ratio: Value | None = None,
+    training_mode: Value | None = None,
+    *,
+    seed: int = 0,
+) -> Value:
+    if training_mode and (training_mode.constant is None or training_mode.constant.any()):
+        raise NoGradient("has training_mode, and so is random")
+    return g
+
+
+@rule("Add", "Sum")
+def add(g: Value, y: Value, *terms: Value) -> Gradients:
+    return [unbroadcast(g, x, y) for x in terms]
+
+
+@rule("Mean")
+def mean(g: Value, y: Value, *terms: Value) -> Gradients:
+    return [unbroadcast(g / len(terms), x, y) for x in terms]
+
+
+@rule("Sub")
+def subtract(g: Value, y: Value, a: Value, b: Value) -> Gradients:
+    return unbroadcast(g, a, y), -unbroadcast(g, b, y)
+
+
+@rule("Mul")
+def multiply(g: Value, y: Value, a: Value, b: Value) -> Gradients:
+    return unbroadcast(g * b, a, y), unbroadcast(g * a, b, y)
+
+
+@rule("Div")
+def divide(g: Value, y: Value, a: Value, b: Value) -> Gradients:
+    share = g / b
+    to_a = share if b.constant is not None and b.constant.all() else unless_dead(share, g)
+    return unbroadcast(to_a, a, y), -unbroadcast(unless_dead(share * y, g), b, y)
+
+
+@rule("Pow")
+def power(g: Value, y: Value, x: Value, exponent: Value) -> Gradients:
+    p = exponent.cast(x.dtype)
+    # A root is infinitely steep at 0. It counts as flat, so that the p-norm of zeros has slope 0.
+    steep = x.test("Equal", 0).apply("And", p.test("Less", 1))
+    to_base = g * (p * x.apply("Pow", p - 1)).unless(steep)
+    to_exponent = g * (y * x.apply("Log")).unless(x.test("Equal", 0))
+    return (
+        unbroadcast(unless_dead(to_base, g), x, y),
+        unbroadcast(unless_dead(to_exponent, g), exponent, y).cast(exponent.dtype),
+    )
+
+
+@rule("Sqrt")
+def square_root(g: Value, y: Value, x: Value) -> Value:
+    return unless_dead((g / (y * 2)).unless(y.test("Equal", 0)), g)
+
+
+@rule("Max", "Min")
+def extreme(g: Value, y: Value, *candidates: Value) -> Gradients:
+    """In a tie, the first takes all."""
+    gradients = []
+    for x in candidates:
+        rest = g.unless(x.test("Equal", y))
+        gradients.append(unbroadcast(g - rest, x, y))
+        g = rest
+    return gradients
+
+
+@rule("Where")
+def where(g: Value, y: Value, condition: Value, a: Value, b: Value) -> Gradients:
+    return (
+        None,
+        unbroadcast(g.unless(condition.apply("Not")), a, y),
+        unbroadcast(g.unless(condition), b, y),
+    )
+
+
+@rule("Neg")
+def negate(g: Value, y: Value, x: Value) -> Value:
+    return -g
+
+
+@rule("Abs")
+def absolute(g: Value, y: Value, x: Value) -> Value:
+    return g * x.apply("Sign")
+
+
+@rule("Reciprocal")
+def reciprocal(g: Value, y: Value, x: Value) -> Value:
+    return unless_dead(-g * y * y, g)
+
+
+@rule("Exp")
+def exponential(g: Value, y: Value, x: Value) -> Value:
+    return unless_dead(g * y, g)
+
+
+@rule("Log")
+def logarithm(g: Value, y: Value, x: Value) -> Value:
+    return unless_dead(g / x, g)
+
+
+@rule("Sin")
+def sine(g: Value, y: Value, x: Value) -> Value:
+    return g * x.apply("Cos")
+
+
+@rule("Cos")
+def cosine(g: Value, y: Value, x: Value) -> Value:
+    return -g * x.apply("Sin")
+
+
+@rule("Gemm")
+def gemm(
+    g: Value,
+    y: Value,
+    a: Value,
+    b: Value,
+    c: Value | None = None,
+    *,
+    alpha: float = 1.0,
+    beta: float = 1.0,
+    transA: int = 0,
+    transB: int = 0,
+) -> Gradients:
+    def product(left: Value, right: Value, flip_left: int, flip_right: int) -> Value:
+        return left.apply("Gemm", right, alpha=alpha, transA=flip_left, transB=flip_right)
+
+    return (
+        product(b, g, transB, 1) if transA else product(g, b, 0, 1 - transB),
+        product(g, a, 1, transA) if transB else product(a, g, 1 - transA, 0),
+        c and unbroadcast(g, c, y) * beta,
+    )
+
+
+@rule("MatMul")
+def matrix_product(g: Value, y: Value, a: Value, b: Value) -> Gradients:
+    if b.rank == 1:
+        column = b.unsqueeze(1).shaped((*b.shape, 1))
+        g = g.unsqueeze(-1).shaped((*y.shape, 1))
+        to_a, to_column = matrix_product(g, g, a, column)
+        return to_a, to_column and to_column.reshape(-1)
+    if a.rank == 1:
+        row = a.unsqueeze(0).shaped((1, *a.shape))
+        g = g.unsqueeze(-2).shaped((*y.shape[:-1], 1, y.shape[-1]))
+        to_row, to_b = matrix_product(g, g, row, b)
+        return to_row and to_row.reshape(-1), to_b
+
+    def summed(gradient: Value, x: Value) -> Value:
+        return unbroadcast(gradient, x, gradient.shaped((*y.shape[:-2], *x.shape[-2:])))
+
+    to_a = summed(g @ b.swap(-1, -2, b.rank), a)
+    if b.rank > 2:
+        return to_a, summed(a.swap(-1, -2, a.rank) @ g, b)
+    # One product over all rows, and not a matrix of b's size for each.
+    return to_a, a.apply("Flatten", axis=-1).apply("Gemm", g.apply("Flatten", axis=-1), transA=1)

@@ -1,0 +1,68 @@
+"""Pooling over windows."""
+
+import math
+from typing import Any
+
+import numpy as np
+from onnx import helper
+
+from ndserve.gradients.rules.registry import rule, scattered
+from ndserve.gradients.rules.windows import Ints, Window
+from ndserve.gradients.values import INT64, Value
+
+
+@rule("MaxPool")
+def max_pool(
+    g: Value,
+    y: Value,
+    x: Value,
+    *,
+    kernel_shape: Ints,
+    auto_pad: str = "NOTSET",
+    ceil_mode: int = 0,
+    dilations: Ints = (),
+    pads: Ints = (),
+    storage_order: int = 0,
+    strides: Ints = (),
+) -> Value:
+    """In a tie the window's first cell takes all, in onnxruntime as in DL4J."""
+    geometry = _geometry(kernel_shape, auto_pad, ceil_mode, dilations, pads, strides)
+    _, places = x.tape.node("MaxPool", [x], 2, **geometry)
+    # Where a window holds only the lowest float, as padding does, its index points elsewhere.
+    lowest = float(np.finfo(helper.tensor_dtype_to_np_dtype(x.dtype)).min)
+    found = y.test("Greater", lowest)
+    return scattered(g * found.cast(g.dtype), Value(x.tape, places, INT64) * found.cast(INT64), x)
+
+
+@rule("AveragePool")
+def average_pool(
+    g: Value,
+    y: Value,
+    x: Value,
+    *,
+    kernel_shape: Ints,
+    auto_pad: str = "NOTSET",
+    ceil_mode: int = 0,
+    count_include_pad: int = 0,
+    dilations: Ints = (),
+    pads: Ints = (),
+    strides: Ints = (),
+) -> Value:
+    window = Window.between(x, g, kernel_shape, strides, dilations, pads, auto_pad)
+    box = g.full(1, 1, 1, *kernel_shape)
+    if ceil_mode or (not count_include_pad and (any(pads) or auto_pad.startswith("SAME"))):
+        # The operator itself says what it divides each window by.
+        ones = g.full(1, 1, 1, *window.wide)
+        geometry = _geometry(kernel_shape, auto_pad, ceil_mode, dilations, pads, strides)
+        means = ones.apply("AveragePool", count_include_pad=count_include_pad, **geometry)
+        g = g * (means / window.gather(ones, box).apply("Max", 1))
+    else:
+        box = box / math.prod(kernel_shape)
+    return window.spread(g.reshape(-1, 1, *window.narrow), box).reshape_as(x)
+
+
+def _geometry(
+    kernel: Ints, auto_pad: str, ceil_mode: int, dilations: Ints, pads: Ints, strides: Ints
+) -> dict[str, Any]:
+    lists = {"kernel_shape": kernel, "dilations": dilations, "pads": pads, "strides": strides}
+    return {"auto_pad": auto_pad, "ceil_mode": ceil_mode} | {k: v for k, v in lists.items() if v}

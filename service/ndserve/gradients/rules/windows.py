@@ -1,0 +1,73 @@
+"""The geometry that convolutions and pooling share."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+from ndserve.gradients.values import Size, Value, larger
+
+Ints = Sequence[int]
+
+
+@dataclass(frozen=True)
+class Window:
+    """How a window slides over the spatial axes of a wide tensor to give a narrow one."""
+
+    kernel: Ints
+    strides: Ints
+    dilations: Ints
+    wide: Sequence[Size]
+    narrow: Sequence[Size]
+    # The padding in front of each axis. That behind it follows from the sizes.
+    before: Sequence[Size]
+
+    @classmethod
+    def between(
+        cls,
+        wide: Value,
+        narrow: Value,
+        kernel: Ints,
+        strides: Ints,
+        dilations: Ints,
+        pads: Ints,
+        auto_pad: str,
+        extra: Ints = (),
+    ) -> Self:
+        """`extra` is a transposed convolution's output padding."""
+        n = len(kernel)
+        wides, narrows = ([x.size(axis) for axis in range(2, 2 + n)] for x in (wide, narrow))
+        window = cls(kernel, strides or [1] * n, dilations or [1] * n, wides, narrows, [0] * n)
+        if not auto_pad.startswith("SAME"):
+            return replace(window, before=pads[:n]) if pads and auto_pad == "NOTSET" else window
+        overhangs = zip(window.after, extra or [0] * n, strict=True)
+        lower = int(auto_pad == "SAME_LOWER")
+        return replace(window, before=[(larger(a + b, 0) + lower) // 2 for a, b in overhangs])
+
+    @property
+    def spans(self) -> list[int]:
+        return [(k - 1) * d + 1 for k, d in zip(self.kernel, self.dilations, strict=True)]
+
+    @property
+    def after(self) -> list[Size]:
+        """How far the last window reaches past each axis. It is negative where cells are spare."""
+        axes = zip(self.narrow, self.strides, self.spans, self.before, self.wide, strict=True)
+        return [(n - 1) * stride + span - before - wide for n, stride, span, before, wide in axes]
+
+    def padded(self, wide: Value) -> Value:
+        """Exactly the cells that the windows cover."""
+        return wide.pad([0, 0, *self.before], [0, 0, *self.after])
+
+    def cropped(self, covered: Value) -> Value:
+        return covered.pad(*([0, 0, *(-n for n in side)] for side in (self.before, self.after)))
+
+    def gather(self, wide: Value, weights: Value, group: int = 1) -> Value:
+        return self.padded(wide).apply(
+            "Conv", weights, strides=self.strides, dilations=self.dilations, group=group
+        )
+
+    def spread(self, narrow: Value, weights: Value, group: int = 1) -> Value:
+        # With uneven pads of its own, ConvTranspose would leave the GPU.
+        covered = narrow.apply(
+            "ConvTranspose", weights, strides=self.strides, dilations=self.dilations, group=group
+        )
+        return self.cropped(covered)
