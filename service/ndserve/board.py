@@ -3,6 +3,8 @@
 import hashlib
 import os
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -28,6 +30,20 @@ class Board:
 
     def read_all(self, kind: str) -> list[bytes]:
         return [path.read_bytes() for path in self.folder.glob(f"{kind}-*")]
+
+    @contextmanager
+    def claim(self, name: str) -> Iterator[bool]:
+        """Whether this process is now the only one that holds it. Its death lets go too."""
+        # Windows has neither this module nor several workers.
+        import fcntl
+
+        with self._path("claim", name).open("wb") as file:
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                is_ours = True
+            except BlockingIOError:
+                is_ours = False
+            yield is_ours
 
     def _path(self, kind: str, key: str | int) -> Path:
         # A key may be a model's name, which need not make a good file name.

@@ -20,6 +20,8 @@ from ndserve.api.failures import raise_as_ours
 from ndserve.api.gate import Gate
 from ndserve.api.inference import Inference
 from ndserve.api.ledger import Ledger
+from ndserve.api.load_generator import LoadGenerator
+from ndserve.api.load_routes import load_routes
 from ndserve.api.routes import model_routes, monitoring_routes
 from ndserve.api.schemas import declare_keys
 from ndserve.api.v2_routes import v2_routes
@@ -87,6 +89,7 @@ def build_app(
     cors_origins: Sequence[str],
     ledger: Ledger,
     tracer_provider: TracerProvider | None,
+    generator: LoadGenerator | None = None,
 ) -> FastAPI:
     app = FastAPIOffline(
         title="ndserve",
@@ -111,6 +114,7 @@ def build_app(
     app.include_router(v2_routes(service, inference))
     app.include_router(monitoring_routes(service))
     app.include_router(admin_routes(service, access))
+    app.include_router(load_routes(service, access, generator))
     declare_keys(app)
     # Added first, so that middleware which the app's user adds still sees every request. FastAPI
     # names a span after its route, and so tracing takes no shortcut.

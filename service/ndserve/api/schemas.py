@@ -102,6 +102,7 @@ PREDICTION = negotiated(
         {"state": _STATE, "top": by_name(list_of(list_of(_CLASS)))},
     )
 )
+SAMPLE = negotiated(record({"inputs": by_name(_NDARRAY)}))
 DETECTIONS = negotiated(
     record(_ANSWERED_BY | {"detections": list_of(list_of(record(_DETECTION)))})
 ) | {"image/png": {"schema": BYTES}}
@@ -137,6 +138,11 @@ READINESS: dict[int | str, Schema] = {
 
 _ERROR = {"content": as_json(record({"error": TEXT}))}
 _WRONG = _ERROR | {"description": "The request is wrong, and the error says how"}
+NO_RESULT = {
+    409: _ERROR | {"description": "Another load test is running"},
+    503: _ERROR | {"description": "The model is loading or has failed, or the server is stopping"},
+    504: _ERROR | {"description": "The test did not end in time"},
+}
 _KEY: list[Schema] = [{"key": []}, {}]
 
 
@@ -156,10 +162,15 @@ def operation(
     return {"responses": responses, "openapi_extra": extra}
 
 
-def admin(answer: Schema | None = None, options: Schema | None = None) -> Schema:
+def admin(
+    answer: Schema | None = None,
+    options: Schema | None = None,
+    query: type[VersionQuery] | None = None,
+) -> Schema:
     responses = {200: {"content": as_json(answer or record({}))}, "4XX": _WRONG}
     body = {"requestBody": {"content": as_json(record({}, options) | _CLOSED)}} if options else {}
-    return {"responses": responses, "openapi_extra": {"security": _KEY} | body}
+    extra = {"parameters": parameters(query) if query else [], "security": _KEY}
+    return {"responses": responses, "openapi_extra": extra | body}
 
 
 def declare_keys(app: FastAPI) -> None:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from ndserve import __version__
+from ndserve.cli.load_flags import add_load_flags
 from ndserve.cli.run_flags import add_run_flags
 from ndserve.cli.serve_flags import add_flags, from_environment
 from ndserve.errors import NdserveError
@@ -46,6 +47,8 @@ def _parsers() -> tuple[_Parser, dict[str, _Parser]]:
 
     def command(name: str, summary: str) -> _Parser:
         sub = subparsers.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        if name == "load":
+            return sub
         if name != "serve":
             sub.add_argument("model", type=Path, metavar="MODEL", help="a model file or folder")
         _repeatable(sub, "--set", "KEY=VALUE", "a key of model.toml, such as normalize=false")
@@ -61,6 +64,7 @@ def _parsers() -> tuple[_Parser, dict[str, _Parser]]:
     export.add_argument("-o", "--output", type=Path, required=True, metavar="FILE.onnx")
 
     add_run_flags(command("run", "Run a model on a CSV, arrays or a folder of pictures."))
+    add_load_flags(command("load", "Load-test a model on a running server."))
     return parser, dict(subparsers.choices)
 
 

@@ -4,12 +4,11 @@ import logging
 import os
 import signal
 import socket
-import sys
 from argparse import Namespace
-from contextlib import suppress
 from dataclasses import fields
 from importlib.util import find_spec
 
+from ndserve.cli.open_files import allow_many_files
 from ndserve.errors import NdserveError
 from ndserve.limits import Limits
 from ndserve.server import logs
@@ -21,7 +20,7 @@ def main(options: Namespace) -> int:
     limits = Limits(**{limit.name: getattr(options, limit.name) for limit in fields(Limits)})
     if options.tls_key and not options.tls_cert:
         raise NdserveError("--tls-key needs --tls-cert")
-    _allow_many_files()
+    allow_many_files()
     # As a container's first process, it would otherwise ignore the signal until it serves.
     signal.signal(signal.SIGTERM, lambda *_: os._exit(0))
     with _listening(options.host, options.port) as listener:
@@ -64,13 +63,3 @@ def _port_for_grpc(host: str, port: int) -> int:
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     with _listening(host, port) as trial:
         return int(trial.getsockname()[1])
-
-
-def _allow_many_files() -> None:
-    """The usual soft limit is 1,024, and each connection counts."""
-    if sys.platform != "win32":
-        import resource
-
-        _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-        with suppress(ValueError, OSError):
-            resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))

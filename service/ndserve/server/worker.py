@@ -19,6 +19,7 @@ import uvicorn
 from ndserve.api.access import Access, is_loopback
 from ndserve.api.app import build_app, make_loader, tracer_of
 from ndserve.api.ledger import Ledger
+from ndserve.api.load_generator import LoadGenerator
 from ndserve.board import Board
 from ndserve.errors import NdserveError
 from ndserve.limits import Limits
@@ -76,7 +77,12 @@ class Worker(uvicorn.Server):
             traces = exporting_provider(options.otlp_endpoint)
             self._flushes.append(traces.shutdown)
         ledger = Connection.ledger = Ledger(self._service, options.access_log)
-        app = build_app(self._service, access, options.cors_origin, ledger, traces)
+        generator = None
+        if options.load_test:
+            key, tls = next(iter(options.api_key), None), bool(options.tls_cert)
+            address, stopping = listener.getsockname()[:2], self._service.stopping
+            generator = LoadGenerator(address, key, stopping, board, tls=tls)
+        app = build_app(self._service, access, options.cors_origin, ledger, traces, generator)
         FastConnection.access = access
         # CORS and tracing are middleware, which has to see every request.
         is_fast = not (options.no_fast_path or options.cors_origin or traces)

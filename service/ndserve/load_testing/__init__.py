@@ -1,0 +1,1 @@
+"""The load generator behind `ndserve load` and the load-test route."""
