@@ -109,17 +109,25 @@ class Exchange:
         return await self._in_thread(self._scheduler.decoders, work, *arguments)
 
     async def fulfil(self, plan: Plan) -> Answer:
-        job = self.job_for(plan.request)
-        self._scheduler.submit(job)
-        # Watching costs a task, which is much beside a run of microseconds.
-        prediction = await (job.answer if job.is_quick else self._watched(job.answer))
+        prediction = await self.run(plan.request)
         if (size := sum([array.nbytes for array in prediction.values()])) < plan.inline_bytes:
             answer = plan.write(prediction)
         else:
             self.hold(size)
             answer = await self._in_thread(self._scheduler.encoder, plan.write, prediction)
-        self.conclude(job)
+        self.conclude_runs()
         return answer
+
+    async def run(self, request: Request) -> Prediction:
+        job = self.job_for(request)
+        self._scheduler.submit(job)
+        # Watching costs a task, which is much beside a run of microseconds.
+        is_brief = job.is_quick and self._watcher is None
+        return await (job.answer if is_brief else self._watched(job.answer))
+
+    def conclude_runs(self) -> None:
+        assert self._job is not None
+        self.conclude(self._job)
 
     def job_for(self, request: Request) -> Job:
         """Not yet submitted."""
