@@ -1,11 +1,12 @@
-"""Central differences of a float64 function, to hold gradients against."""
+"""Central differences of a function, to hold gradients against."""
 
 import numpy as np
 
-_STEP, _TOLERANCE = 1e-6, 2e-4
+# The step and the tolerance, for a function that computes in float64 and for one in float32.
+DOUBLE, SINGLE = (1e-6, 2e-4), (2e-3, 2e-3)
 
 
-def assert_gradients(gradients, function, arrays, random, fixed=()):
+def assert_gradients(gradients, function, arrays, random, fixed=(), precision=DOUBLE):
     """`function(arrays)` is a number. All arrays move at once, in a random direction.
 
     Each moves in inverse proportion to its gradient, so that an error in any counts alike.
@@ -22,15 +23,17 @@ def assert_gradients(gradients, function, arrays, random, fixed=()):
         moves = ~np.isin(arrays[name], fixed)
         direction[name] = random.normal(size=gradient.shape) * moves * (least / norms[name])
 
+    step, tolerance = precision
+
     def error(names):
         ahead, behind = (
-            function(arrays | {name: arrays[name] + step * direction[name] for name in names})
-            for step in (_STEP, -_STEP)
+            function(arrays | {name: arrays[name] + way * direction[name] for name in names})
+            for way in (step, -step)
         )
         got = sum(np.sum(gradients[name] * direction[name]) for name in names)
-        return float(abs(got - (ahead - behind) / (2 * _STEP)) / least)
+        return float(abs(got - (ahead - behind) / (2 * step)) / least)
 
-    assert error(gradients) <= _TOLERANCE, {name: error([name]) for name in gradients}
+    assert error(gradients) <= tolerance, {name: error([name]) for name in gradients}
 
 
 def weighted_sum(epsilons, outputs):

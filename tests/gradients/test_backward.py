@@ -193,3 +193,11 @@ def test_the_memory_limit_holds():
     )
     with pytest.raises(TooLarge, match="--max-run-bytes"):
         engine.run([engine.backward_request(np.ones((1, 1, 64, 64)), [[1]])])
+
+
+def test_memory_is_linear_in_the_number_of_steps():
+    """Each step attends to all, so keeping what the steps compute would take 64 MB and more."""
+    engine = engine_of(random_stack([L.RecurrentAttention(4, 4)], (2, None)), max_run_bytes=8 << 20)
+    x = np.random.default_rng(5).normal(size=(1, 2, 2000))
+    [answer] = engine.run([engine.backward_request(x, np.ones((1, 4, 2000)))])
+    assert answer["input"].all()

@@ -2,17 +2,25 @@
 
 import math
 from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
 from itertools import count
 
 import onnx
-from onnx import ModelProto, TensorProto, helper, inliner, version_converter
+from onnx import ModelProto, NodeProto, TensorProto, helper, inliner, version_converter
 
 from ndserve.errors import InputError, quoted
-from ndserve.gradients.graphs import bodies_of, set_nodes, with_nested
+from ndserve.gradients.graphs import attributes_of, bodies_of, set_nodes, with_nested
 
 # Later opsets add types, and attributes that a rule refuses, so they need no conversion.
 _OPSET, _IR_VERSION = 21, 10
 _LARGEST_READ = 1024
+_ONNX_ERRORS = (
+    RuntimeError,
+    ValueError,
+    onnx.checker.ValidationError,
+    onnx.shape_inference.InferenceError,
+    version_converter.ConvertError,
+)
 
 
 class Forward:
@@ -42,36 +50,51 @@ class Forward:
         for value in light.output:
             if not value.type.tensor_type.elem_type:
                 value.ClearField("type")
-        _forget_claims(light, trust_names)
+        _forget_claims(light, self.inputs, trust_names)
+        opsets = {"" if x.domain == "ai.onnx" else x.domain: x.version for x in model.opset_import}
+        self.version = opsets.setdefault("", _OPSET)
         self.model = helper.make_model(
             light,
-            opset_imports=model.opset_import,
+            opset_imports=[helper.make_opsetid(*item) for item in opsets.items()],
             functions=model.functions,
             ir_version=max(model.ir_version, _IR_VERSION),
         )
-        self.model = _converted(self.model)
+        with _refusing(f"convert it from opset {self.version} to {_OPSET}"):
+            self.model = _converted(self.model, self.version)
         self._numbers = count()
 
     def infer_shapes(self) -> None:
         _copy_into_bodies(self.model.graph, {}, self._numbers)
-        self.model = onnx.shape_inference.infer_shapes(self.model, data_prop=True)
+        with _refusing("infer its shapes"):
+            self.model = onnx.shape_inference.infer_shapes(self.model, data_prop=True)
 
 
 def _is_large(tensor: TensorProto) -> bool:
     return math.prod(tensor.dims) > _LARGEST_READ or bool(tensor.external_data)
 
 
-def _forget_claims(graph: onnx.GraphProto, trust_names: bool) -> None:
+def _forget_claims(graph: onnx.GraphProto, fed: Collection[str], trust_names: bool) -> None:
     """Nothing holds a run to the sizes that a file declares inside, nor to its names for them."""
+    misjudged = False
     for inner in with_nested(graph):
         set_nodes(inner, inner.node)
+        misjudged |= not trust_names and any(map(_may_be_misjudged, inner.node))
         for value in [*inner.value_info, *inner.output, *(() if inner is graph else inner.input)]:
             for dim in value.type.tensor_type.shape.dim:
                 dim.Clear()
     for value in graph.input:
         for axis, dim in enumerate(value.type.tensor_type.shape.dim):
-            if dim.dim_value <= 0 and not (trust_names and dim.dim_param):
+            free = dim.dim_value <= 0 or (misjudged and value.name in fed)
+            if free and not (trust_names and dim.dim_param):
                 dim.dim_param = f"{value.name}:{axis}"
+
+
+def _may_be_misjudged(node: NodeProto) -> bool:
+    """Whether onnx may infer a size that is one off what onnxruntime gives."""
+    attributes = attributes_of(node)
+    if node.op_type == "ConvTranspose":
+        return "auto_pad" in attributes and any(attributes.get("output_padding", ()))
+    return node.op_type in ("Resize", "Upsample") or bool(attributes.get("ceil_mode"))
 
 
 def _copy_into_bodies(
@@ -90,19 +113,24 @@ def _copy_into_bodies(
             _copy_into_bodies(body, {**outer, **visible}, numbers)
 
 
-def _converted(model: ModelProto) -> ModelProto:
-    version = next((x.version for x in model.opset_import if x.domain in ("", "ai.onnx")), None)
+def _converted(model: ModelProto, version: int) -> ModelProto:
+    if model.functions:
+        model = inliner.inline_local_functions(model, convert_version=True)
+    if version >= _OPSET:
+        return model
+    nodes = (node for graph in with_nested(model.graph) for node in graph.node)
+    if any(node.op_type == "GroupNormalization" for node in nodes):
+        # The converter leaves its weights as they are, although they changed their meaning.
+        raise version_converter.ConvertError(f"GroupNormalization is of before opset {_OPSET}")
+    return version_converter.convert_version(model, _OPSET)
+
+
+@contextmanager
+def _refusing(task: str) -> Iterator[None]:
     try:
-        if model.functions:
-            model = inliner.inline_local_functions(model, convert_version=True)
-        if version is None:
-            model.opset_import.append(helper.make_opsetid("", _OPSET))
-        elif version < _OPSET:
-            model = version_converter.convert_version(model, _OPSET)
-    except (RuntimeError, version_converter.ConvertError, onnx.shape_inference.InferenceError) as e:
-        reason = quoted(str(e).rpartition("failed: ")[2], 300)
+        yield
+    except _ONNX_ERRORS as error:
+        reason = quoted(str(error).rpartition("failed: ")[2], 300)
         raise InputError(
-            f"gradients need opset {_OPSET}, and this graph of opset {version} "
-            f"cannot be converted: {reason}"
+            f"this graph has no gradients, since onnx cannot {task}: {reason}"
         ) from None
-    return model

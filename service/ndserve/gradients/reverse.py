@@ -6,6 +6,7 @@ from dataclasses import replace
 from onnx import NodeProto
 
 from ndserve.errors import InputError, quoted
+from ndserve.gradients import cells
 from ndserve.gradients.graphs import Scope, attributes_of, operator_of, reads
 from ndserve.gradients.rules import RULES
 from ndserve.gradients.scan import scan_gradients
@@ -74,6 +75,9 @@ def _through(
     if op == "Scan":
         yield from scan_gradients(node, scope, arriving, active, sweep)
         return
+    if op in cells.DEFAULT_FUNCTIONS:
+        # Only a form that cannot be written out is left, and this says which.
+        cells.functions_of(node)
     if op not in RULES:
         raise NoGradient("has no rule")
     inputs = [scope[name] if name else None for name in node.input]

@@ -1,14 +1,29 @@
 """Changes to the forward graph that come before its gradients are derived."""
 
+from typing import Any
+
 from onnx import NodeProto, numpy_helper
 
+from ndserve.gradients import cells
 from ndserve.gradients.forward import Forward
-from ndserve.gradients.graphs import Scope, bodies_of, operator_of, scope_of, set_nodes, with_nested
+from ndserve.gradients.graphs import (
+    Scope,
+    attributes_of,
+    bodies_of,
+    operator_of,
+    scope_of,
+    set_nodes,
+    with_nested,
+)
 from ndserve.gradients.values import Tape
 
 
 def rewrite(forward: Forward, tape: Tape, *, batch_statistics: bool) -> None:
-    rewriters = {"BatchNormalization": _use_batch_statistics} if batch_statistics else {}
+    rewriters = dict.fromkeys(cells.DEFAULT_FUNCTIONS, cells.write_out)
+    if forward.version == 10:
+        rewriters["Resize"] = _resize_as_in_opset_10
+    if batch_statistics:
+        rewriters["BatchNormalization"] = _use_batch_statistics
     present = (node for graph in with_nested(forward.model.graph) for node in graph.node)
     if not any(operator_of(node) in rewriters for node in present):
         return
@@ -32,10 +47,21 @@ def _keep(node: NodeProto, scope: Scope, tape: Tape) -> None:
     tape.nodes.append(node)
 
 
+def _resize_as_in_opset_10(node: NodeProto, scope: Scope, tape: Tape) -> None:
+    """There onnxruntime rounds up where it shrinks an axis, which onnx's converter overlooks."""
+    if attributes_of(node).get("mode", "nearest") != "nearest":
+        tape.nodes.append(node)
+        return
+    x, scales = scope[node.input[0]], scope[node.input[2]]
+    for bound, rounding in ("Max", "floor"), ("Min", "ceil"):
+        how: dict[str, Any] = {"coordinate_transformation_mode": "asymmetric"}
+        x = x.apply("Resize", None, scales.apply(bound, 1), nearest_mode=rounding, **how)
+    tape.name(x, node.output[0])
+
+
 def _use_batch_statistics(node: NodeProto, scope: Scope, tape: Tape) -> None:
     """As in DL4J's training pass: the variance is the biased one, and masks play no part."""
-    x = scope[node.input[0]]
-    axes = [0, *range(2, x.rank)]
+    x, axes = scope[node.input[0]].reshape(0, 0, -1), [0, 2]
     mean = x.reduce("ReduceMean", axes, keep=True)
     centred = x - mean
     variance = (centred * centred).reduce("ReduceMean", axes)

@@ -126,10 +126,10 @@ class Value:
         return Value(self.tape, name, dtype or self.dtype)
 
     def __add__(self, other: Operand) -> Value:
-        return self.apply("Add", other)
+        return self if other == 0 else self.apply("Add", other)
 
     def __sub__(self, other: Operand) -> Value:
-        return self.apply("Sub", other)
+        return self if other == 0 else self.apply("Sub", other)
 
     def __rsub__(self, other: float) -> Value:
         return self.operand(other) - self
@@ -221,7 +221,7 @@ class Value:
         return self.operand(size) if isinstance(size, int) else size.reshape().cast(self.dtype)
 
 
-Operand = Value | Array | float
+Operand = Value | float
 # A number, or an int64 vector of one element.
 Size = int | Value
 

@@ -130,8 +130,10 @@ class RationalTanh(Activation, dl4j="ActivationRationalTanh"):
     def emit(self, x: Tensor) -> Tensor:
         y = x * (2 / 3)
         square = y * y
-        reciprocal = (y.apply("Abs") + square + square * square * 1.41645 + 1.0).apply("Reciprocal")
-        return y.apply("Sign") * (reciprocal - 1.0) * -1.7159
+        # With Sign and Abs, the slope at 0 would come out as 0.
+        sign = y.combine("Less", 0.0).where(-1.0, 1.0)
+        reciprocal = (y * sign + square + square * square * 1.41645 + 1.0).apply("Reciprocal")
+        return sign * (reciprocal - 1.0) * -1.7159
 
 
 class RectifiedTanh(Activation, dl4j="ActivationRectifiedTanh"):

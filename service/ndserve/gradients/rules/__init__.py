@@ -7,7 +7,9 @@ from ndserve.gradients.rules import (  # noqa: F401
     movement,
     normalization,
     pooling,
+    products,
     reductions,
+    resizing,
 )
 from ndserve.gradients.rules.registry import RULES
 

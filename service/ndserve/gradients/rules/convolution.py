@@ -4,6 +4,9 @@ from ndserve.gradients.rules.registry import Gradients, rule
 from ndserve.gradients.rules.windows import Ints, Window
 from ndserve.gradients.values import NoGradient, Value
 
+# onnxruntime rounds a Conv's output channels up to a block of 8 or 16.
+_FEWEST_BLOCKED_CHANNELS = 8
+
 
 @rule("Conv")
 def convolution(
@@ -21,7 +24,7 @@ def convolution(
     strides: Ints = (),
 ) -> Gradients:
     window = Window.between(x, g, kernel_shape or _kernel(w), strides, dilations, pads, auto_pad)
-    return window.spread(g, w, group), _to_weights(window, x, g, w, group), _to_bias(g, w)
+    return _to_input(window, g, w, group), _to_weights(window, x, g, w, group), _to_bias(g, w)
 
 
 @rule("ConvTranspose")
@@ -53,6 +56,18 @@ def _kernel(w: Value) -> list[int]:
     if len(kernel) < w.rank - 2:
         raise NoGradient("has a kernel whose size cannot be inferred")
     return kernel
+
+
+def _to_input(window: Window, g: Value, w: Value, group: int) -> Value:
+    """Where it is no more work, a Conv with mirrored weights: it is twice as quick on a CPU."""
+    mirrored = window.mirrored_pads
+    filters, channels = w.shape[:2]
+    depthwise = channels == 1 and filters == group
+    wide = group == 1 and isinstance(channels, int) and channels >= _FEWEST_BLOCKED_CHANNELS
+    if mirrored is None or not (wide or depthwise):
+        return window.spread(g, w, group)
+    weights = (w if depthwise else w.swap(0, 1, w.rank)).reverse(*range(2, w.rank))
+    return g.apply("Conv", weights, pads=mirrored, dilations=window.dilations, group=group)
 
 
 def _to_weights(window: Window, wide: Value, narrow: Value, w: Value, group: int) -> Value:

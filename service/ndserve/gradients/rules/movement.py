@@ -10,7 +10,6 @@ from ndserve.gradients.rules.registry import (
     rule,
     scattered,
     unbroadcast,
-    uncovered,
 )
 from ndserve.gradients.values import INT64, Size, Value, larger
 
@@ -118,9 +117,12 @@ def pad(
     *,
     mode: str = "constant",
 ) -> Value:
-    if mode == "constant":
-        return g.apply("Pad", -pads, None, axes or x.tape.integers(range(x.rank)))
-    return moved(g, x, lambda numbers: numbers.apply("Pad", pads, None, axes, mode=mode))
+    if mode != "constant":
+        return moved(g, x, lambda numbers: numbers.apply("Pad", pads, None, axes, mode=mode))
+    if axes and (named := [axis % x.rank for axis in axes.ints("axes")]) != list(range(x.rank)):
+        places = x.tape.integers([*named, *(x.rank + axis for axis in named)])
+        pads = pads.full(0, 2 * x.rank).apply("ScatterElements", places, pads)
+    return g.apply("Pad", -pads, None, x.tape.integers(range(x.rank)))
 
 
 @rule("Gather")
@@ -169,42 +171,3 @@ def depth_to_space(g: Value, y: Value, x: Value, *, blocksize: int, mode: str = 
     if mode == "DCR":
         return blocks
     return blocks.reshape(0, blocksize**2, g.size(1), -1).transpose(0, 2, 1, 3).reshape_as(x)
-
-
-@rule("Resize")
-def resize(
-    g: Value,
-    y: Value,
-    x: Value,
-    roi: Value | None = None,
-    scales: Value | None = None,
-    sizes: Value | None = None,
-    *,
-    antialias: int = 0,
-    axes: Sequence[int] = (),
-    coordinate_transformation_mode: str = "half_pixel",
-    cubic_coeff_a: float = -0.75,
-    exclude_outside: int = 0,
-    extrapolation_value: float = 0.0,
-    keep_aspect_ratio_policy: str = "stretch",
-    mode: str = "nearest",
-    nearest_mode: str = "round_prefer_floor",
-) -> Value:
-    if coordinate_transformation_mode == "tf_crop_and_resize":
-        raise uncovered("coordinate_transformation_mode", coordinate_transformation_mode)
-    if mode != "nearest":
-        raise uncovered("mode", mode)
-    return moved(
-        g,
-        x,
-        lambda numbers: numbers.apply(
-            "Resize",
-            None,
-            scales,
-            sizes,
-            axes=axes or None,
-            coordinate_transformation_mode=coordinate_transformation_mode,
-            keep_aspect_ratio_policy=keep_aspect_ratio_policy,
-            nearest_mode=nearest_mode,
-        ),
-    )

@@ -20,6 +20,8 @@ class Window:
     narrow: Sequence[Size]
     # The padding in front of each axis. That behind it follows from the sizes.
     before: Sequence[Size]
+    # The padding on both sides, where the operator states it.
+    pads: Ints = ()
 
     @classmethod
     def between(
@@ -31,16 +33,21 @@ class Window:
         dilations: Ints,
         pads: Ints,
         auto_pad: str,
-        extra: Ints = (),
+        extra: Ints | None = None,
     ) -> Self:
         """`extra` is a transposed convolution's output padding."""
         n = len(kernel)
         wides, narrows = ([x.size(axis) for axis in range(2, 2 + n)] for x in (wide, narrow))
         window = cls(kernel, strides or [1] * n, dilations or [1] * n, wides, narrows, [0] * n)
-        if not auto_pad.startswith("SAME"):
-            return replace(window, before=pads[:n]) if pads and auto_pad == "NOTSET" else window
-        overhangs = zip(window.after, extra or [0] * n, strict=True)
         lower = int(auto_pad == "SAME_LOWER")
+        if auto_pad.startswith("SAME") and window.is_dense and extra is None:
+            fronts = [(span - 1 + lower) // 2 for span in window.spans]
+            backs = [(span - lower) // 2 for span in window.spans]
+            return replace(window, before=fronts, pads=fronts + backs)
+        if not auto_pad.startswith("SAME"):
+            pads = pads if pads and auto_pad == "NOTSET" else [0] * 2 * n
+            return replace(window, before=pads[:n], pads=pads)
+        overhangs = zip(window.after, extra or [0] * n, strict=True)
         return replace(window, before=[(larger(a + b, 0) + lower) // 2 for a, b in overhangs])
 
     @property
@@ -48,10 +55,26 @@ class Window:
         return [(k - 1) * d + 1 for k, d in zip(self.kernel, self.dilations, strict=True)]
 
     @property
+    def is_dense(self) -> bool:
+        return set(self.strides) == {1}
+
+    @property
     def after(self) -> list[Size]:
         """How far the last window reaches past each axis. It is negative where cells are spare."""
         axes = zip(self.narrow, self.strides, self.spans, self.before, self.wide, strict=True)
-        return [(n - 1) * stride + span - before - wide for n, stride, span, before, wide in axes]
+        return [
+            n * stride - wide + (span - stride - before) for n, stride, span, before, wide in axes
+        ]
+
+    @property
+    def mirrored_pads(self) -> list[int] | None:
+        """The pads that slide the window back over the narrow tensor, if that is no smaller."""
+        if not (self.is_dense and self.pads):
+            return None
+        n = len(self.kernel)
+        pads = [span - 1 - pad for span, pad in zip(self.spans * 2, self.pads, strict=True)]
+        fits = all(pads[i] + pads[n + i] < span for i, span in enumerate(self.spans))
+        return pads if fits and min(pads) >= 0 else None
 
     def padded(self, wide: Value) -> Value:
         """Exactly the cells that the windows cover."""

@@ -1,0 +1,46 @@
+"""Each rule agrees with central differences of what onnxruntime itself computes."""
+
+import math
+import re
+import zlib
+
+import numpy as np
+import pytest
+
+from ndserve.gradients.rules import RULES
+
+from .differences import SINGLE, assert_gradients
+from .foreign import load_row
+from .operators import ROWS
+
+
+def draw_inputs(row, random):
+    """No two values are close, nor is one close to a round number, so no step crosses a kink."""
+    count = sum(math.prod(shape) for shape in row.shapes.values())
+    cells = random.permutation(max(count, 40)) + 0.5
+    values = 0.5 + cells / 30 if row.positive else (cells - len(cells) // 2) / max(30, count // 6)
+    inputs = {}
+    for name, shape in row.shapes.items():
+        inputs[name], values = values[: math.prod(shape)].reshape(shape), values[math.prod(shape) :]
+        # Large weights would saturate a cell.
+        inputs[name] = inputs[name] / 4 if name in "wr" else inputs[name]
+    return inputs
+
+
+@pytest.mark.parametrize("free", [False, True], ids=["fixed", "free"])
+@pytest.mark.parametrize("row", ROWS, ids=lambda row: f"{row.text[:90]}@{row.opset}")
+def test_rule(row, free, tmp_path):
+    random = np.random.default_rng(zlib.crc32(row.text.encode()))
+    model, inputs = load_row(row, tmp_path, free=free), draw_inputs(row, random)
+    epsilon = random.normal(size=model.predict(inputs)["y"].shape)
+    assert_gradients(
+        model.backward(inputs, epsilon),
+        lambda arrays: np.sum(epsilon * model.predict(arrays)["y"]),
+        inputs,
+        random,
+        precision=SINGLE,
+    )
+
+
+def test_every_rule_has_a_row():
+    assert set(RULES) - set(re.findall(r"\w+", " ".join(row.text for row in ROWS))) == set()
