@@ -104,12 +104,18 @@ def test_an_inputs_gradient_has_the_shape_that_was_sent():
     close(model.backward(x.reshape(2, 1, 28, 28), epsilon)["input"], flat.reshape(2, 1, 28, 28))
 
 
-@pytest.mark.parametrize("layout", [{}, {"channels_last": True}, {"lock_gamma_beta": True}])
-def test_batch_statistics_replace_the_stored_ones(layout):
-    layer = L.BatchNormalization(eps=0.01, name="norm", **layout)
-    network, random = random_stack([layer], (3, 4, 5)), np.random.default_rng(3)
-    x, epsilon = random.normal(size=(2, 6, 3, 4, 5))
-    axes = (0, 1, 2) if layer.channels_last else (0, 2, 3)
+@pytest.mark.parametrize(
+    ("shape", "axes", "options"),
+    [
+        ((3,), (0,), {}),
+        ((3, 4, 5), (0, 2, 3), {"lock_gamma_beta": True}),
+        ((3, 4, 5), (0, 1, 2), {"channels_last": True}),
+    ],
+)
+def test_batch_statistics_replace_the_stored_ones(shape, axes, options):
+    layer = L.BatchNormalization(eps=0.01, name="norm", **options)
+    network, random = random_stack([layer], shape), np.random.default_rng(3)
+    x, epsilon = random.normal(size=(2, 6, *shape))
 
     def total(arrays):
         own = {"norm/mean": arrays["input"].mean(axes), "norm/var": arrays["input"].var(axes)}

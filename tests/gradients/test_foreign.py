@@ -23,7 +23,10 @@ X = np.array([[1.0, -2.0], [3.0, 0.5]])
         (row("q = QuantizeLinear(x, [0.1]) y = DequantizeLinear(q, [0.1])"), "Linear' has no rule"),
         (row("Clip(x, b)", b=()), "'Clip' has no rule for its input 'b'"),
         (row("a, y = LayerNormalization(x, b)", b=(4,)), "for its first output only"),
-        (row("t = Constant<value = bool {1}>() y = Dropout(x, , t)"), "'Dropout' has training_mode"),
+        (
+            row("t = Constant<value = bool {1}>() y = Dropout(x, , t)"),
+            "'Dropout' has training_mode",
+        ),
         (row('Einsum<equation="ii->i">(x)', (3, 3)), "equation='ii->i', which no rule covers"),
         (cell("LSTM", ",clip=1.0"), "'LSTM' has the attribute 'clip'"),
         (cell("LSTM", ",input_forget=1"), "'LSTM' has the attribute 'input_forget'"),

@@ -7,7 +7,9 @@ import zlib
 import numpy as np
 import pytest
 
+from ndserve.gradients.cells import DEFAULT_FUNCTIONS
 from ndserve.gradients.rules import RULES
+from tests.support.paths import ROOT
 
 from .differences import SINGLE, assert_gradients
 from .foreign import load_row
@@ -27,11 +29,16 @@ def draw_inputs(row, random):
     return inputs
 
 
-@pytest.mark.parametrize("free", [False, True], ids=["fixed", "free"])
 @pytest.mark.parametrize("row", ROWS, ids=lambda row: f"{row.text[:90]}@{row.opset}")
-def test_rule(row, free, tmp_path):
+def test_rule(row, tmp_path, request):
+    """As with the layers, the rows take turns at fixed and free sizes."""
     random = np.random.default_rng(zlib.crc32(row.text.encode()))
-    model, inputs = load_row(row, tmp_path, free=free), draw_inputs(row, random)
+    inputs, turn = draw_inputs(row, random), random.choice([False, True])
+    for free in (False, True) if request.config.getoption("--long") else [turn]:
+        check(load_row(row, tmp_path, free=free), inputs, random)
+
+
+def check(model, inputs, random):
     epsilon = random.normal(size=model.predict(inputs)["y"].shape)
     assert_gradients(
         model.backward(inputs, epsilon),
@@ -44,3 +51,9 @@ def test_rule(row, free, tmp_path):
 
 def test_every_rule_has_a_row():
     assert set(RULES) - set(re.findall(r"\w+", " ".join(row.text for row in ROWS))) == set()
+
+
+def test_the_manual_lists_the_operators_that_are_covered():
+    table = (ROOT / "docs/gradients.md").read_text().partition("| Family |")[2].partition("\n\n")[0]
+    cells = (line.split("|")[2].strip() for line in table.splitlines()[2:])
+    assert {op for cell in cells for op in cell.split(", ")} == {*RULES, *DEFAULT_FUNCTIONS, "Scan"}

@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 
 from ndserve.card import Signature, TensorSpec
-from ndserve.errors import InputError, listed, quoted, unknown
+from ndserve.errors import InputError, ModelError, listed, quoted, unknown
 from ndserve.limits import Limits
+from ndserve.runtime.devices import Device
 from ndserve.runtime.requests import Request, as_numbers
 from ndserve.runtime.session import Session, Stop
-from ndserve.source import EPSILON, SHAPE_OF, Array, Backward
+from ndserve.source import EPSILON, SHAPE_OF, Array, Backward, Graph
 
 
 class BackwardRequestMaker:
@@ -76,7 +77,7 @@ class BackwardRequestMaker:
         for name in wrt:
             if name in self._inputs and _is_discrete(self._inputs[name]):
                 readers = [layer.name for layer in self._layers if name in layer.inputs]
-                instead = f"layer {listed(readers)}" if readers else "that it is looked up in"
+                instead = f"layer {listed(readers)}" if readers else "that is looked up from it"
                 raise InputError(
                     f"input {quoted(name)} holds whole numbers, which have no gradient; "
                     f"in wrt, name the embedding {instead}"
@@ -90,6 +91,13 @@ def _is_discrete(spec: TensorSpec) -> bool:
 
 class BackwardSession(Session):
     """Only a run tells the shapes of a foreign graph's values, so epsilons are checked after it."""
+
+    def __init__(self, graph: Graph, device: Device, limits: Limits) -> None:
+        try:
+            super().__init__(graph, device, limits)
+        except ModelError as error:
+            # The model itself serves, so this is no fault of the server's.
+            raise InputError(f"these gradients cannot be computed: {error}") from None
 
     def run(
         self, values: Sequence[str], feeds: Mapping[str, Array], stop: Stop | None = None
