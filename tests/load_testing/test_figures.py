@@ -63,7 +63,7 @@ def test_every_answer_is_counted_once_under_its_own_kind():
         ("connection", b"this is not HTTP"),
     ]
     with scripted(lambda number: answers[number % len(answers)][1]) as server:
-        step = measure(server, Load(4, 0.3))
+        step = measure(server, Load(len(answers), 0.3))
     sent = Counter(answers[n % len(answers)][0] for n in range(1, len(server.requests)))
     assert len(sent) == 5 and sent == {"ok": step.succeeded, **step.failures}
 
@@ -110,6 +110,11 @@ def spin(elapsed, tally):
 def test_a_generator_that_cannot_keep_up_says_so(load, hindrance, words):
     with scripted(lambda number: reply()) as server:
         assert words in measure(server, load, hindrance).warning
+
+
+def test_too_few_connections_for_a_rate_are_named():
+    with scripted(lambda number: time.sleep(0.2) or reply()) as server:
+        assert "Raise --concurrency" in measure(server, Load(2, 0.2, rate=20)).warning
 
 
 def test_a_slow_server_brings_no_warning():

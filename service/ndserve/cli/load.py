@@ -31,7 +31,7 @@ _STANDARD_OUTPUT = Path("-")
 _SIGNALS = (signal.SIGINT, signal.SIGTERM)
 _CODECS = {"json": JSON, "msgpack": MSGPACK}
 _SPARE_FILES = 32
-_BAR = "{desc} {bar} {n:.0f}/{total:g} s{postfix}"
+_BAR = "{desc} |{bar:20}| {n:.0f}/{total:g} s{postfix}"
 
 
 def main(options: Namespace) -> int:

@@ -17,7 +17,7 @@ def add_load_flags(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("url", metavar="URL", help="the server, as in http://127.0.0.1:8080")
     add("--model", required=True, metavar="NAME")
-    add("--version", metavar="N", help="of the model (the highest)")
+    add("--version", type=_version, metavar="N", help="of the model (the highest)")
     add("--api-key", metavar="KEY", help="or NDSERVE_API_KEY, which the process list does not show")
     trust = parser.add_mutually_exclusive_group().add_argument
     trust("--ca-file", metavar="FILE", help="for https, trust the certificates in this PEM file")
@@ -73,6 +73,12 @@ _duration = partial(_number, _TIME, 0.01, 1e7, "a time from 10ms, such as 10s, 5
 _milliseconds = partial(_number, {"": 1, "ms": 1, "s": 1e3}, 1e-3, 1e10, "a time such as 20ms")
 _rate = partial(_number, {"": 1, "/s": 1}, 1e-3, 1e7, "a positive number of requests a second")
 _percent = partial(_number, {"": 1, "%": 1}, 0, 100, "a percentage from 0 to 100")
+
+
+def _version(text: str) -> str:
+    if not text.isdecimal():
+        raise ArgumentTypeError(f"got {text!r}; expected the number of a model's version")
+    return text
 
 
 def _connections(text: str) -> int:

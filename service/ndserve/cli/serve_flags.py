@@ -37,7 +37,7 @@ def add_flags(serve: argparse.ArgumentParser) -> None:
     flag = serve.add_argument_group("access").add_argument
     for name, metavar, summary in (
         ("--api-key", "KEY", "needed by every route but the probes and /docs"),
-        ("--admin-key", "KEY", "for loading and unloading; it serves as an API key too"),
+        ("--admin-key", "KEY", "for the admin routes; it serves as an API key too"),
         ("--cors-origin", "ORIGIN", "let pages from here call the API"),
     ):
         flag(name, action="append", default=[], metavar=metavar, help=f"{summary}; may repeat")

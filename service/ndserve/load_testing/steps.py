@@ -15,7 +15,7 @@ from ndserve.load_testing.results import Step
 from ndserve.load_testing.tally import Tally
 from ndserve.load_testing.target import Target
 
-_TICK_SECONDS, _DRAINING_TICK_SECONDS = 0.05, 0.002
+_TICK_SECONDS, _SHORTEST_TICK_SECONDS = 0.05, 0.002
 # With no connection for this long, the server counts as gone.
 _GONE_SECONDS = 2.0
 _OPENING_SECONDS = 5.0
@@ -75,13 +75,15 @@ class _Run:
         while len(pool.open) < self._load.concurrency and perf_counter() < deadline:
             if pool.problem or self._watch(0, self._tally):
                 return
-            await asyncio.sleep(_DRAINING_TICK_SECONDS)
+            await asyncio.sleep(_SHORTEST_TICK_SECONDS)
 
     async def _follow(self, pool: Pool, began: float) -> str | None:
         """Until the last answer is in, since those that come last are the slow ones."""
         connected, elapsed, seconds = began, 0.0, self._load.seconds
         while True:
-            await asyncio.sleep(min(_TICK_SECONDS, max(seconds - elapsed, _DRAINING_TICK_SECONDS)))
+            # It looks most often around the end, whose time goes into the throughput.
+            pause = max(seconds - elapsed, (elapsed - seconds) / 10, _SHORTEST_TICK_SECONDS)
+            await asyncio.sleep(min(pause, _TICK_SECONDS))
             now = perf_counter()
             elapsed = now - began
             # A request that is never answered does not thin out the throughput of the others.
@@ -130,6 +132,13 @@ class _Run:
             return (
                 f"the load generator sent 1% of the requests {late.p99:.1f} ms late or more, and "
                 f"the latencies include that. {_ADVICE}"
+            )
+        rate, connections = self._load.rate or 0, self._load.concurrency
+        # By Little's law, with the latency of a request that waited for nothing.
+        if latency and rate * latency.min / 1e3 >= _BUSY_SHARE * connections:
+            return (
+                f"{connections} connections are too few for this rate, since an answer takes at "
+                f"least {latency.min:.1f} ms. Raise --concurrency"
             )
         return None
 

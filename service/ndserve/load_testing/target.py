@@ -16,6 +16,8 @@ from ndserve.errors import InputError, NdserveError, Unreachable, quoted
 
 # These tell of the server's load, and not of the request.
 _BUSY = (429, 503, 504)
+# The first requests may be slower than the rest are allowed to be.
+_FIRST_SECONDS = 10
 
 
 class Payload(NamedTuple):
@@ -65,7 +67,10 @@ def find_target(aim: Aim, payload_for: Callable[[Sequence[TensorSpec]], Payload]
     tls = _tls(aim) if base.scheme == "https" else None
     # No proxy from the environment, since the load itself takes none.
     with httpx.Client(base_url=base, verify=tls or False, trust_env=False) as http:
-        http.headers, http.timeout = _headers(aim.key), httpx.Timeout(aim.timeout)
+        http.headers, http.timeout = (
+            _headers(aim.key),
+            httpx.Timeout(max(aim.timeout, _FIRST_SECONDS)),
+        )
         http.params = httpx.QueryParams(query if aim.version else None)
         metadata = _metadata(_sent(http, http.build_request("GET", path)))
         payload = payload_for(metadata.inputs)
