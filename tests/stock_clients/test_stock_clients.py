@@ -1,6 +1,8 @@
 """Runs other people's clients, unmodified and in their own environment, against a real server."""
 
+import json
 import os
+import subprocess
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +13,7 @@ from tests.deploy.support import output
 from tests.stock_clients.common import DTYPES, KEY
 from tests.support.graphs import write_onnx
 from tests.support.paths import MODELS, ROOT
-from tests.support.server import serving
+from tests.support.server import serving, wait_until
 from tests.support.zips import write_affine
 
 PROGRAMS = ROOT / ".ci/tools/clients/bin"
@@ -78,3 +80,35 @@ def test_schemathesis_finds_no_500_and_no_answer_that_breaks_the_schema(server, 
     for route in "predict", "detect", "infer":
         assert server.metric("requests_total", route=route, code="200") > 0
     assert server.metric("requests_total", code="500") == 0
+
+
+def test_the_locust_file_loads_a_model_or_tells_why_it_cannot(server, tmp_path):
+    def locust(model, is_enough):
+        command = PROGRAMS / "locust", "-f", ROOT / "deploy/locustfile.py", "--model", model
+        flags = "--headless", "--users=2", "--spawn-rate=2", "--stop-timeout=30", "--run-time=2m"
+        process = subprocess.Popen(
+            [*command, *flags, "--json-file=counts", f"--host={server.base_url.join('/')}"],
+            env=VARIABLES | {"NDSERVE_API_KEY": "another-key"},
+            cwd=tmp_path,
+            stderr=subprocess.PIPE,
+            text=True,
+        )
+        try:
+            wait_until(lambda: is_enough() or process.poll() is not None)
+        finally:
+            process.terminate()
+        return process.communicate(timeout=60)[1], process.returncode
+
+    def answered():
+        return server.metric("requests_total", model="summing", route="predict", code="200")
+
+    before = answered()
+    logged, status = locust("summing", lambda: answered() > before + 50)
+    assert status == 0, logged
+    counts = json.loads((tmp_path / "counts.json").read_text())
+    assert {x["method"]: x["num_requests"] for x in counts} == {
+        "GET": 2,
+        "POST": answered() - before,
+    }
+    logged, status = locust("suming", lambda: False)
+    assert status == 1 and "did you mean" in logged
