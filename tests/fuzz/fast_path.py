@@ -8,7 +8,7 @@ import msgpack
 import numpy as np
 
 from ndserve.api.envelopes import Envelope
-from ndserve.server.fast_path import _planned
+from ndserve.server.convoys import planned
 from ndserve.server.heads import read_head
 from tests.fuzz.bodies import engines
 from tests.fuzz.mutations import mutate_bytes
@@ -41,7 +41,8 @@ def seeds(scratch):
     np.save(file := io.BytesIO(), X)
     yield raw.post("/models/m/predict", file.getvalue(), "Content-Type: application/x-npy")
     tensor = {"name": "input", "datatype": "FP32", "shape": X.shape}
-    text = json.dumps({"inputs": [tensor | {"parameters": {"binary_data_size": 16}}]}).encode()
+    inputs = [tensor | {"parameters": {"binary_data_size": 16}}]
+    text = json.dumps({"inputs": inputs, "parameters": {"binary_data_output": True}}).encode()
     headers = f"Inference-Header-Content-Length: {len(text)}", "X-Request-Id: 1"
     yield raw.post("/v2/models/m/versions/1/infer", text + X.tobytes(), *headers)
 
@@ -55,18 +56,22 @@ def mutate(data, random, scratch):
 
 def run(data, scratch):
     text, _, body = data.partition(END)
-    head = read_head(text + END) if text.startswith(b"POST /") else None
-    envelope = head and body and Envelope.of(body, _planned(head, Exchange(), body))
-    random = Random(data)
+    if not (body and (head := read_head(text + END))):
+        return
+    engine, random = Exchange().engine, Random(data)
+    plan = planned(head, Exchange(), body)
+    envelope = Envelope.of(body, plan, engine.run([plan.request])[0])
     for _ in range(8 if envelope else 0):
         twin = bytearray(body)
         twin[random.randrange(len(twin))] = random.randrange(256)
-        if again := envelope.plan_for(bytes(twin)):
+        if envelope.fits(bytes(twin)):
             try:
-                afresh = _planned(head, Exchange(), bytes(twin))
+                afresh = planned(head, Exchange(), bytes(twin))
             except Exception as error:
                 raise AssertionError("the envelope let through what the parser refuses") from error
-            assert contents(again.request) == contents(afresh.request)
+            assert contents(envelope.request_for([bytes(twin)])) == contents(afresh.request)
+            [prediction] = engine.run([afresh.request])
+            assert envelope.answers(prediction, 1) == [afresh.write(prediction).body]
 
 
 def contents(request):

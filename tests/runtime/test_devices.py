@@ -65,17 +65,3 @@ def test_a_misspelt_device_is_refused(name):
 def test_the_probe_is_a_real_graph_with_that_answer():
     session = devices.ort.InferenceSession(devices._probe(), providers=[devices.CPU])
     assert session.run(None, {"x": np.full((1, 1, 2, 2), 3, "float32")})[0].item() == 36
-
-
-@pytest.mark.parametrize(
-    ("quota", "want", "shared"),
-    [("150000 100000", 2, 1), ("50000 100000", 1, 1), ("max 100000", 8, 4)],
-)
-def test_threads_follow_the_containers_limit(tmp_path, monkeypatch, quota, want, shared):
-    (tmp_path / "cpu.max").write_text(quota)
-    monkeypatch.setattr(devices, "_CPU_QUOTA", tmp_path / "cpu.max")
-    monkeypatch.setattr(devices.os, "sched_getaffinity", lambda _: range(8), raising=False)
-    assert devices.thread_count() == want
-    monkeypatch.setattr(devices, "_workers", 1)
-    devices.share_cores(2)
-    assert devices.thread_count() == shared

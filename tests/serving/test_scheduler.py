@@ -14,18 +14,19 @@ from tests.support.graphs import random_stack, recurrent_network
 class Watched:
     """A real engine behind a scheduler, with a record of its runs and a clock that it controls."""
 
-    def __init__(self, network, seconds_per_row=1e-6, **settings):
+    def __init__(self, network, seconds_per_row=1e-6, seconds_to_join=0.0, **settings):
         self.model = ndserve.load(network, settings=settings)
         self.engine = self.model._engine
         self.scheduler = Scheduler(self.engine, Metrics())
         self.batches, self.threads, self.now = [], [], 0.0
-        self.scheduler._clock = lambda: self.now
-        run = self.engine.run
+        self.scheduler.clock = lambda: self.now
+        self.seconds_to_join, run = seconds_to_join, self.engine.run
 
         def recorded(requests, stop=None):
             self.batches.append(len(requests))
             self.threads.append(threading.current_thread())
-            self.now += seconds_per_row * sum(request.rows for request in requests)
+            self.now += 1e-5 + seconds_per_row * sum(request.rows for request in requests)
+            self.now += self.seconds_to_join * len(requests) if len(requests) > 1 else 0
             return run(requests, stop)
 
         self.engine.run = recorded
@@ -105,6 +106,24 @@ def test_only_runs_known_to_be_short_stay_on_the_event_loop():
 
     shapes = [(1, 2), (1, 2), (100, 2), (1, 3)]
     assert [runs_inline(shape) for shape in shapes] == [False, True, False, False]
+
+
+def test_batching_stops_where_it_does_not_pay_and_resumes_when_it_does():
+    watched = Watched(DOUBLE, seconds_per_row=1e-4, seconds_to_join=1e-4)
+    watched.together([[[1.0]]] * 40)
+    watched.together([[[1.0]]] * 300)
+    assert watched.batches.count(1) > 280 and max(watched.batches) == 4
+    watched.seconds_to_join = 0
+    watched.together([[[1.0]]] * 300)
+    assert sum(size for size in watched.batches if size > 4) > 200
+
+
+def test_a_batch_of_short_requests_is_cut_short_and_stays_on_the_event_loop():
+    watched = Watched(DOUBLE, seconds_per_row=1e-3)
+    watched.together([[[1.0]]] * 2)
+    watched.together([[[1.0]]] * 12)
+    assert watched.batches == [4, 4, 4]
+    assert set(watched.threads) == {threading.current_thread()}
 
 
 def test_no_request_overtakes_another_to_join_a_batch():

@@ -1,59 +1,120 @@
-"""Reads a binary body again without parsing it, if only its arrays' values have changed."""
+"""Answers a binary body again with no parsing and no encoding, if only its values have changed."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from ndserve.api.exchange import Plan
+from ndserve.api.exchange import INLINE_BINARY, Answer, Plan
 from ndserve.card import Shape
+from ndserve.runtime.engine import Prediction
 from ndserve.runtime.requests import Request
+from ndserve.source import Array, Variant
+
+Body = bytes | memoryview
 
 
-@dataclass(frozen=True, slots=True)
+class _Slot(NamedTuple):
+    """Where an array's values lie in a body."""
+
+    name: str
+    shape: Shape
+    dtype: np.dtype[Any]
+    span: slice
+
+
+@dataclass(frozen=True, slots=True, eq=False)
 class Envelope:
-    """The bytes of a body that lie outside its arrays, and the plan that they led to.
+    """The bytes of a body and of its answer that lie outside their arrays.
 
-    The same bytes, under the same headers, would pass the same checks and give the same plan.
+    The same bytes, under the same headers, would pass the same checks and lead to the same answer.
     """
 
-    first: Plan
-    # Each with its offset.
-    pieces: tuple[tuple[bytes, int], ...]
-    arrays: tuple[tuple[str, Shape, np.dtype[Any], int], ...]
+    variant: Variant
+    pieces: tuple[tuple[slice, bytes], ...]
+    inputs: tuple[_Slot, ...]
+    outputs: tuple[_Slot, ...]
+    # Its body has a %b for each output.
+    answer: Answer
 
     @classmethod
-    def of(cls, body: bytes, plan: Plan) -> Self | None:
-        """None unless each input is a plain view of the body, whose values no check has read."""
+    def of(cls, body: bytes, plan: Plan, prediction: Prediction) -> Self | None:
+        """None unless the inputs are plain views of the body, whose values no check has read, and
+        the answer holds the outputs as they are."""
         request = plan.request
-        if request.depends_on_values or request.state is not None:
+        if plan.inline_bytes != INLINE_BINARY or request.depends_on_values:
             return None
-        whole = np.frombuffer(body, np.uint8)
-        if not all(
-            x.flags.c_contiguous and np.may_share_memory(x, whole) for x in request.feeds.values()
-        ):
+        inputs = _views(body, request.feeds) if request.state is None else None
+        if not inputs:
             return None
-        start = whole.ctypes.data
-        offsets = {name: x.ctypes.data - start for name, x in request.feeds.items()}
-        pieces, at = [], 0
-        for name in sorted(offsets, key=offsets.__getitem__):
-            pieces.append((body[at : offsets[name]], at))
-            at = offsets[name] + request.feeds[name].nbytes
-        pieces.append((body[at:], at))
-        return cls(
-            Plan(Request(request.variant, {}, request.outputs), plan.write, plan.inline_bytes),
-            tuple(piece for piece in pieces if piece[0]),
-            tuple((name, x.shape, x.dtype, offsets[name]) for name, x in request.feeds.items()),
-        )
-
-    def plan_for(self, body: bytes) -> Plan | None:
-        """`body` has the length of the first."""
-        for piece, offset in self.pieces:
-            if not body.startswith(piece, offset):
+        # All zeros and all ones differ in each byte of the values, and in no other.
+        low, high = (plan.write(_filled(prediction, byte)) for byte in (0, 255))
+        differing = np.flatnonzero(_as_array(low.body) != _as_array(high.body))
+        outputs, at = [], 0
+        for name, y in prediction.items():
+            if not y.size:
                 return None
-        feeds = {}
-        for name, shape, dtype, offset in self.arrays:
-            feeds[name] = np.ndarray(shape, dtype, body, offset)
-        first = self.first
-        request = Request(first.request.variant, feeds, first.request.outputs)
-        return Plan(request, first.write, first.inline_bytes)
+            start = int(differing[at])
+            outputs.append(_Slot(name, y.shape, y.dtype, slice(start, start + y.nbytes)))
+            at += y.nbytes
+        form = b"%b".join(text.replace(b"%", b"%%") for _, text in _around(low.body, outputs))
+        pieces = tuple(piece for piece in _around(body, inputs) if piece[1])
+        made = cls(request.variant, pieces, tuple(inputs), tuple(outputs), low._replace(body=form))
+        return made if made.answers(prediction, 1) == [plan.write(prediction).body] else None
+
+    def fits(self, body: Body) -> bool:
+        """`body` has the length of the first."""
+        for span, piece in self.pieces:  # noqa: SIM110 (a generator would double the time)
+            if body[span] != piece:
+                return False
+        return True
+
+    def request_for(self, bodies: Sequence[Body]) -> Request:
+        """One request, with the rows of all."""
+        feeds, count = {}, len(bodies)
+        for name, shape, dtype, span in self.inputs:
+            if count == 1:
+                feeds[name] = np.ndarray(shape, dtype, bodies[0], span.start)
+            else:
+                joined = b"".join([body[span] for body in bodies])
+                feeds[name] = np.ndarray((count * shape[0], *shape[1:]), dtype, joined)
+        return Request(self.variant, feeds, tuple([slot.name for slot in self.outputs]))
+
+    def answers(self, prediction: Prediction, count: int) -> list[bytes]:
+        columns = []
+        for name, shape, _, _ in self.outputs:
+            y = prediction[name]
+            if y.shape != (shape if count == 1 else (count * shape[0], *shape[1:])):
+                raise ValueError(f"the output {name} has changed its shape")
+            values, size = y.tobytes(), y.nbytes // count
+            columns.append([values[at : at + size] for at in range(0, len(values), size)])
+        form = self.answer.body
+        return [form % row for row in zip(*columns, strict=True)]
+
+
+def _views(body: bytes, feeds: dict[str, Array]) -> list[_Slot] | None:
+    whole, slots = _as_array(body), []
+    for name, x in feeds.items():
+        if not (x.flags.c_contiguous and np.may_share_memory(x, whole)):
+            return None
+        start = x.ctypes.data - whole.ctypes.data
+        slots.append(_Slot(name, x.shape, x.dtype, slice(start, start + x.nbytes)))
+    return slots
+
+
+def _around(body: bytes, slots: list[_Slot]) -> list[tuple[slice, bytes]]:
+    spans = sorted((slot.span.start, slot.span.stop) for slot in slots)
+    edges = [0, *(edge for span in spans for edge in span), len(body)]
+    return [(span, body[span]) for span in map(slice, edges[::2], edges[1::2])]
+
+
+def _filled(prediction: Prediction, byte: int) -> Prediction:
+    return Prediction(
+        (name, np.ndarray(y.shape, y.dtype, bytes([byte]) * y.nbytes))
+        for name, y in prediction.items()
+    )
+
+
+def _as_array(body: bytes) -> Array:
+    return np.frombuffer(body, np.uint8)

@@ -3,7 +3,6 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable
-from concurrent.futures import Executor
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self, TypeVar
 
@@ -14,6 +13,7 @@ from ndserve.errors import Abandoned, DeadlineMissed, NdserveError
 from ndserve.runtime.engine import Prediction
 from ndserve.runtime.requests import Request
 from ndserve.serving.scheduler import Job, Scheduler
+from ndserve.serving.threads import Share
 
 _T = TypeVar("_T")
 
@@ -33,8 +33,14 @@ class Plan:
 
     request: Request
     write: Callable[[Prediction], Answer]
-    # The bytes of outputs that `write` gets through quickly.
+    # The bytes of outputs that `write` gets through quickly. INLINE_BINARY says that it only
+    # copies them.
     inline_bytes: int
+
+
+def bytes_of(request: Request) -> int:
+    arrays = request.feeds | request.state if request.state else request.feeds
+    return sum([array.nbytes for array in arrays.values()])
 
 
 class Exchange:
@@ -131,10 +137,7 @@ class Exchange:
 
     def job_for(self, request: Request) -> Job:
         """Not yet submitted."""
-        size = 0
-        for array in (request.feeds | request.state if request.state else request.feeds).values():
-            size += array.nbytes
-        self.hold(size)
+        self.hold(bytes_of(request))
         self._job = self._scheduler.job_for(request)
         return self._job
 
@@ -143,12 +146,11 @@ class Exchange:
         self._answered = True
         self._leave()
         moments = self._received, job.submitted, job.started, job.ended, time.perf_counter()
-        rows = job.rows if job.batchable else job.request.rows or 1
-        self._scheduler.statistics.count_success(rows, moments)
+        self._scheduler.statistics.count_success(job.fare.counted_rows, moments)
         if self._tracer:
             record_stages(self._tracer, self.engine, moments)
 
-    async def _in_thread(self, pool: Executor, work: Callable[..., _T], *arguments: Any) -> _T:
+    async def _in_thread(self, pool: Share, work: Callable[..., _T], *arguments: Any) -> _T:
         return await self._watched(asyncio.wrap_future(pool.submit(work, *arguments)))
 
     def _leave(self) -> None:

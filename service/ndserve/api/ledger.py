@@ -20,7 +20,7 @@ log = logging.getLogger("ndserve.requests")
 class Ledger:
     def __init__(self, service: Service, access_log: bool) -> None:
         self._repository, self._metrics = service.repository, service.metrics
-        self._access_log = access_log
+        self.logs_all = access_log
         self._id_format, self._counter = secrets.token_hex(6).encode() + b"-%x", itertools.count()
         self._second, self._logged = 0, 0
 
@@ -49,17 +49,30 @@ class Ledger:
         details: Callable[[], dict[str, Any]],
     ) -> None:
         model = name if name in self._repository else ""
-        self._metrics.count_request(route, model, status, seconds)
+        self._metrics.count_requests(route, model, status, [seconds])
         if error:
             self._metrics.count_error(model, error.reason)
-        if self._access_log or (error and self._may_log()):
-            fields = details() | {
-                "model": model or None,
-                "status": status,
-                "seconds": round(seconds, 6),
-                "error": error and str(error),
-            }
-            log.log(logging.WARNING if error else logging.INFO, "request", extra={"fields": fields})
+        if self.logs_all or (error and self._may_log()):
+            self.log(model, status, seconds, error, details())
+
+    def count_answers(self, route: str, model: str, seconds: list[float]) -> None:
+        self._metrics.count_requests(route, model, 200, seconds)
+
+    def log(
+        self,
+        model: str,
+        status: int,
+        seconds: float,
+        error: NdserveError | None,
+        details: dict[str, Any],
+    ) -> None:
+        fields = details | {
+            "model": model or None,
+            "status": status,
+            "seconds": round(seconds, 6),
+            "error": error and str(error),
+        }
+        log.log(logging.WARNING if error else logging.INFO, "request", extra={"fields": fields})
 
     def _may_log(self) -> bool:
         """A flood of refusals must not fill the disk. The metrics count them all."""

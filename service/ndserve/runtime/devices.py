@@ -3,11 +3,9 @@
 import contextlib
 import ctypes
 import io
-import math
 import os
 from functools import cache
 from importlib import metadata
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,9 +18,6 @@ CUDA = "CUDAExecutionProvider"
 CPU = "CPUExecutionProvider"
 
 _ERRORS_ONLY, _FATAL_ONLY = 3, 4
-_CPU_QUOTA = Path("/sys/fs/cgroup/cpu.max")
-
-_workers = 1
 
 
 class Device(NamedTuple):
@@ -112,24 +107,3 @@ def quiet_options(threads: int) -> ort.SessionOptions:
     # Idle threads would otherwise spin, and keep a core busy between requests.
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     return options
-
-
-def share_cores(workers: int) -> None:
-    """Leave the other workers their share. Call it before any session is made."""
-    global _workers
-    _workers = workers
-
-
-def thread_count() -> int:
-    return max(1, _cores() // _workers)
-
-
-def _cores() -> int:
-    """The cores that this process may use. onnxruntime itself ignores affinity and quotas."""
-    cores = (
-        len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    )
-    with contextlib.suppress(OSError, ValueError):
-        quota, period = map(int, _CPU_QUOTA.read_text().split())
-        cores = min(cores, math.ceil(quota / period))
-    return cores

@@ -2,9 +2,9 @@
 
 import re
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from functools import lru_cache, partial
-from time import perf_counter
+from time import perf_counter, thread_time
 
 import numpy as np
 import onnxruntime as ort
@@ -13,13 +13,18 @@ from ndserve.card import Shape
 from ndserve.errors import DeviceError, InputError, ModelError, NdserveError, TooLarge, Unavailable
 from ndserve.limits import OFFLINE_LIMITS, Limits
 from ndserve.runtime import arena
-from ndserve.runtime.devices import CUDA, Device, quiet_options, thread_count
+from ndserve.runtime.cores import thread_count
+from ndserve.runtime.devices import CUDA, Device, quiet_options
 from ndserve.runtime.placement import Placement
 from ndserve.source import Array, Graph, Needs
 
 # An arena also holds the weights, as given and as rearranged, and grows by whole regions.
 _WEIGHT_COPIES, _SPARE_BYTES = 3, 4 << 20
 _SHAPES_REMEMBERED = 1024
+# Waking threads costs a short run more than they save it, and onnxruntime starts a pool for each
+# session: its process-wide pool cannot be kept from spinning. So in a server a graph of this size
+# has none until one of its runs has taken this long.
+_SMALL_GRAPH_BYTES, _WIDE_RUN_SECONDS = 8 << 20, 0.005
 # The position in onnxruntime's own source, and the C++ signature that follows it.
 _SOURCE_POSITION = re.compile(r"\S+\.(?:cc|h|cu|cpp):\d+ (?:.*?\)(?: const)?(?: \[with .*?\])? )?")
 
@@ -42,28 +47,35 @@ class Session:
         self._weights = {
             location: array.reshape(-1).view(np.uint8) for location, array in graph.weights.items()
         }
-        self._limits = limits
-        options, cap = _options(self._weights), _cap(graph, limits)
-        placement = None if device.gpu is None else Placement(graph.model, options)
+        self._model, self._device, self._limits = graph.model, device, limits
+        size = len(graph.model) + sum(array.nbytes for array in graph.weights.values())
+        self._cap = _cap(size, limits)
+        is_small = self._cap is not None and device.gpu is None and size <= _SMALL_GRAPH_BYTES
+        self._may_widen = is_small and thread_count() > 1
+        self._open(1 if is_small else thread_count())
+        self.outputs = graph.outputs
+        self.independent_rows = graph.independent_rows
+        self.time_axes = graph.time_axes
+        self._check = lru_cache(_SHAPES_REMEMBERED)(partial(_checked, graph.check, limits))
+
+    def _open(self, threads: int) -> None:
+        options, cap, device = _options(self._weights, threads), self._cap, self._device
+        placement = None if device.gpu is None else Placement(self._model, options)
         try:
             with nullcontext() if cap is None else arena.capped(options, cap):
-                self._session = ort.InferenceSession(
-                    placement.model if placement else graph.model,
+                session = ort.InferenceSession(
+                    placement.model if placement else self._model,
                     options,
                     device.providers(cap),
                     enable_fallback=False,
                 )
         except Exception as error:
-            raise _not_loaded(error, limits) from None
-        if placement and self._session.get_providers()[0] != CUDA:
+            raise _not_loaded(error, self._limits) from None
+        if placement and session.get_providers()[0] != CUDA:
             raise DeviceError("onnxruntime fell back from CUDA to the CPU")
-
-        self.cpu_nodes = placement.cpu_nodes(self._session) if placement else []
-        self.outputs = graph.outputs
-        self.independent_rows = graph.independent_rows
-        self.time_axes = graph.time_axes
-        self._check = lru_cache(_SHAPES_REMEMBERED)(partial(_checked, graph.check, limits))
-        self._trimmer = None if cap is None else arena.Trimmer(self._session, device)
+        self.cpu_nodes = placement.cpu_nodes(session) if placement else []
+        self._session = session
+        self._trimmer = None if cap is None else arena.Trimmer(session, device)
 
     def check(self, feeds: Mapping[str, Array]) -> Mapping[str, Shape]:
         """Refuse shapes that cannot run or are known to need too much; give each state's shape."""
@@ -85,7 +97,8 @@ class Session:
         self, values: Sequence[str], feeds: Mapping[str, Array], stop: Stop | None
     ) -> list[Array]:
         options = None if stop is None else stop._options
-        started = perf_counter()
+        # Only a run that can be stopped is off the event loop.
+        started, used = perf_counter(), thread_time() if stop and self._may_widen else None
         try:
             results: list[Array] = self._session.run(values, feeds, options)
         except Exception as error:
@@ -94,15 +107,20 @@ class Session:
             if options is not None and options.terminate:
                 raise Unavailable("the run was stopped") from None
             raise _translated(error, self._limits) from None
-        if not all(isinstance(item, np.ndarray) and item.dtype.kind in "biuf" for item in results):
-            raise InputError("only tensors of real numbers can be returned")
+        for item in results:
+            if type(item) is not np.ndarray or item.dtype.kind not in "biuf":
+                raise InputError("only tensors of real numbers can be returned")
+        if used is not None and thread_time() - used > _WIDE_RUN_SECONDS:
+            self._may_widen = False
+            with suppress(NdserveError):
+                self._open(thread_count())
         if self._trimmer and perf_counter() - started > arena.LONG_RUN_SECONDS:
             self._trimmer.trim_soon(feeds, results)
         return results
 
 
-def _options(weights: Mapping[str, Array]) -> ort.SessionOptions:
-    options = quiet_options(thread_count())
+def _options(weights: Mapping[str, Array], threads: int) -> ort.SessionOptions:
+    options = quiet_options(threads)
     # A pattern is kept for each input shape, without bound, and makes a run no quicker.
     options.enable_mem_pattern = False
     if weights:
@@ -114,11 +132,10 @@ def _options(weights: Mapping[str, Array]) -> ort.SessionOptions:
     return options
 
 
-def _cap(graph: Graph, limits: Limits) -> int | None:
+def _cap(weights: int, limits: Limits) -> int | None:
     """None outside a server, where the host program's onnxruntime is left as it is."""
     if limits.max_run_bytes >= OFFLINE_LIMITS.max_run_bytes:
         return None
-    weights = len(graph.model) + sum(array.nbytes for array in graph.weights.values())
     return int(limits.max_run_bytes) + _WEIGHT_COPIES * weights + _SPARE_BYTES
 
 

@@ -6,13 +6,13 @@ from functools import lru_cache
 import httptools
 
 from ndserve.api.access import Headers
+from ndserve.api.exchange import INLINE_BINARY
 from ndserve.api.gate import hot_route
 from ndserve.api.inference import ROUTES, Planner
 from ndserve.api.queries import Query, parse_query
 from ndserve.errors import InputError
 
 LONGEST_HEAD = 4096
-_LONGEST_BODY = 1 << 17
 _UNUSUAL = frozenset([b"expect", b"transfer-encoding", b"content-encoding"])
 # These may differ in each request, and have no bearing on how its body is read.
 _PERSONAL = frozenset([b"x-request-id", b"traceparent", b"tracestate"])
@@ -56,7 +56,9 @@ class _Reader:
 # A client sends the same head over and over.
 @lru_cache(256)
 def read_head(text: bytes) -> Head | None:
-    """`text` starts with POST, and ends with the empty line."""
+    """`text` ends with the empty line."""
+    if not text.startswith(b"POST /"):
+        return None
     reader = _Reader()
     parser, headers = httptools.HttpRequestParser(reader), reader.headers
     try:
@@ -71,7 +73,7 @@ def read_head(text: bytes) -> Head | None:
         and parser.should_keep_alive()
         and not parser.should_upgrade()
         and _UNUSUAL.isdisjoint(headers)
-        and 0 < size <= _LONGEST_BODY
+        and 0 < size <= INLINE_BINARY
         and "%" not in path
     )
     if not (is_usual and (hot := hot_route(path))):

@@ -24,13 +24,14 @@ from ndserve.board import Board
 from ndserve.errors import NdserveError
 from ndserve.limits import Limits
 from ndserve.loading import import_plugins
-from ndserve.runtime.devices import share_cores
+from ndserve.runtime.cores import share_cores
 from ndserve.server import logs
 from ndserve.server.backlog import BACKLOG, Backlog
 from ndserve.server.connections import IDLE_SECONDS, Connection
 from ndserve.server.fast_path import FastConnection
 from ndserve.server.traces import exporting_provider
 from ndserve.serving.crew import Crew
+from ndserve.serving.memory import IdleTrim, keep_freed_memory
 from ndserve.serving.service import Service
 from ndserve.settings import parse_overrides
 
@@ -71,6 +72,7 @@ class Worker(uvicorn.Server):
         )
         self._listener = listener
         self._checked = time.monotonic()
+        self._idle_trim = IdleTrim()
         self._flushes: list[Callable[[], object]] = []
         traces = None
         if options.otlp_endpoint:
@@ -130,6 +132,7 @@ class Worker(uvicorn.Server):
         gc.freeze()
         # The objects of requests in flight would otherwise set off a collection in every batch.
         gc.set_threshold(_YOUNG_OBJECTS)
+        keep_freed_memory()
         self._service.start()
         if isinstance(self._service, Crew):
             self._service.accepting.wait()
@@ -150,6 +153,7 @@ class Worker(uvicorn.Server):
             for connection in list(self.server_state.connections):
                 if isinstance(connection, Connection):
                     connection.check(elapsed)
+            self._idle_trim.look()
         return await super().on_tick(counter)
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> NoReturn:

@@ -46,15 +46,15 @@ class Admission:
                 )
         self.requests += 1
 
-    def leave(self, *, answered: bool) -> None:
+    def leave(self, *, answered: bool, requests: int = 1) -> None:
         now = time.monotonic()
         elapsed, self._counted_until = now - self._counted_until, now
-        self.requests -= 1
+        self.requests -= requests
         self._unanswered_seconds += elapsed
         if answered:
             kept = math.exp(-self._unanswered_seconds / _MEMORY_SECONDS)
             self._busy_seconds = self._busy_seconds * kept + self._unanswered_seconds
-            self._answered = self._answered * kept + 1
+            self._answered = self._answered * kept + requests
         # A lone request that missed its deadline says nothing of those that come later.
         if answered or not self.requests:
             self._unanswered_seconds = 0.0

@@ -1,5 +1,6 @@
 """Prometheus metrics. No label takes its value from a caller."""
 
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -18,6 +19,18 @@ _LOAD_SECONDS = (0.1, 0.5, 1, 5, 10, 30, 60, 300)
 _ROWS = (1, 2, 4, 8, 16, 32, 64, 256, 1024)
 
 
+class BulkHistogram(Histogram):
+    def observe_all(self, amounts: list[float]) -> None:
+        """As `observe` for each, which takes a lock twice a value and has no such form."""
+        self._sum.inc(sum(amounts))
+        amounts, counted = sorted(amounts), 0
+        while counted < len(amounts):
+            bucket = bisect_left(self._upper_bounds, amounts[counted])
+            within = bisect_right(amounts, self._upper_bounds[bucket])
+            self._buckets[bucket].inc(within - counted)
+            counted = within
+
+
 class Metrics:
     """What one worker counts. With several, prometheus_client keeps the counts in shared files."""
 
@@ -34,15 +47,15 @@ class Metrics:
         self.run_seconds = self._histogram("run_seconds", "Time of a batch's run.", _SECONDS)
         self.batch_rows = self._histogram("batch_rows", "Rows in a batch.", _ROWS)
         # `labels` takes longer than the counting does.
-        self._series: dict[tuple[str, str, int], tuple[Counter, Histogram]] = {}
+        self._series: dict[tuple[str, str, int], tuple[Counter, BulkHistogram]] = {}
 
-    def count_request(self, route: str, model: str, status: int, seconds: float) -> None:
+    def count_requests(self, route: str, model: str, status: int, seconds: list[float]) -> None:
         key = route, model, status
         if key not in self._series:
             self._series[key] = self._requests.labels(*key), self._latency.labels(route, model)
         requests, latency = self._series[key]
-        requests.inc()
-        latency.observe(seconds)
+        requests.inc(len(seconds))
+        latency.observe_all(seconds)
 
     def count_error(self, model: str, reason: str) -> None:
         self._errors.labels(model, reason).inc()
@@ -58,8 +71,8 @@ class Metrics:
 
     def _histogram(
         self, name: str, summary: str, buckets: Sequence[float], *labels: str
-    ) -> Histogram:
-        return Histogram(
+    ) -> BulkHistogram:
+        return BulkHistogram(
             f"ndserve_{name}", summary, (*labels, "model"), registry=self.registry, buckets=buckets
         )
 

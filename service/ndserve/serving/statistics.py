@@ -25,16 +25,16 @@ class Statistics(Struct):
     # The number of runs and their time, by rows.
     batches: dict[int, tuple[int, float]] = {}
 
-    def count_success(self, rows: int, moments: Sequence[float]) -> None:
+    def count_success(self, rows: int, moments: Sequence[float], times: int = 1) -> None:
         received, submitted, started, ended, answered = moments
         self.last = time.time()
-        self.successes += 1
+        self.successes += times
         self.rows += rows
-        self.success += answered - received
-        self.decode += submitted - received
-        self.queue += started - submitted
-        self.run += ended - started
-        self.encode += answered - ended
+        self.success += (answered - received) * times
+        self.decode += (submitted - received) * times
+        self.queue += (started - submitted) * times
+        self.run += (ended - started) * times
+        self.encode += (answered - ended) * times
 
     def count_failure(self, seconds: float) -> None:
         self.last = time.time()

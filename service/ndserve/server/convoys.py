@@ -1,0 +1,217 @@
+"""Runs the fast path's requests of one kind together, and answers and counts them in bulk."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from time import perf_counter
+from typing import Any, NoReturn, Protocol
+from weakref import WeakKeyDictionary
+
+from ndserve.api.envelopes import Body, Envelope
+from ndserve.api.exchange import Answer, Exchange, Plan, bytes_of
+from ndserve.api.inference import LARGE_ANSWER
+from ndserve.api.ledger import Ledger
+from ndserve.runtime.engine import Prediction
+from ndserve.server.heads import Head
+from ndserve.serving.scheduler import Fare, Scheduler
+from ndserve.serving.threads import Share
+
+_LIKENESSES_REMEMBERED = 64
+# Making an envelope costs several requests, and some callers' bodies never fit the last.
+_MISSES_BETWEEN_ENVELOPES = 32
+_TURN_SECONDS = 0.002
+
+
+class NotQuick(Exception):
+    pass
+
+
+class Caller(Protocol):
+    @property
+    def ledger(self) -> Ledger: ...
+
+    def answer(self, head: Head, form: Answer, body: bytes) -> None: ...
+
+    def hand_over(self) -> None: ...
+
+
+@dataclass(slots=True)
+class _Habit:
+    """What is known of the requests that come under heads of one likeness."""
+
+    envelope: tuple[Envelope, Fare] | None = None
+    misses: int = 0
+    # It would be computed twice each time.
+    has_large_answer: bool = False
+
+
+@dataclass(slots=True)
+class _Rider:
+    head: Head
+    body: Body
+    habit: _Habit
+    # None if the body fits the convoy's envelope.
+    plan: Plan | None
+    fare: Fare
+    size: int
+    began: float
+
+
+@dataclass(slots=True, eq=False)
+class Convoy:
+    scheduler: Scheduler
+    key: object
+    envelope: Envelope | None
+    riders: dict[Caller, _Rider] = field(default_factory=dict)
+
+    def leave(self, caller: Caller) -> None:
+        admission = self.scheduler.admission
+        admission.bytes -= self.riders.pop(caller).size
+        admission.leave(answered=False)
+
+    def depart(self) -> None:
+        end = perf_counter() + _TURN_SECONDS
+        while self.riders:
+            if perf_counter() > end:
+                asyncio.get_running_loop().call_soon(self.depart)
+                return
+            batch = self._next_batch()
+            try:
+                answers, moments = self._run(list(batch.values()))
+            except Exception:
+                for caller, rider in batch.items():
+                    rider.habit.envelope = None
+                    caller.hand_over()
+            else:
+                self._deliver(batch, answers, moments)
+        del _boarding[self.key]
+
+    def _next_batch(self) -> dict[Caller, _Rider]:
+        batch: dict[Caller, _Rider] = {}
+        room = 0.0
+        for caller, rider in self.riders.items():
+            if not batch:
+                room = self.scheduler.most_rows(rider.fare)
+            elif rider.fare.rows > room:
+                break
+            batch[caller] = rider
+            room -= rider.fare.rows
+        return batch
+
+    def _run(self, riders: list[_Rider]) -> tuple[list[tuple[Answer, bytes]], tuple[float, float]]:
+        fare, envelope, count = riders[0].fare, self.envelope, len(riders)
+        if not self.scheduler.is_short(fare):
+            raise NotQuick
+        started, used = perf_counter(), self.scheduler.clock()
+        if envelope:
+            requests = [envelope.request_for([rider.body for rider in riders])]
+        else:
+            requests = [rider.plan.request for rider in riders if rider.plan]
+        predictions = self.scheduler.engine.run(requests)
+        used, moments = self.scheduler.clock() - used, (started, perf_counter())
+        fare.cost.learn(used / sum([rider.fare.rows for rider in riders]), shared=count > 1)
+        if envelope:
+            form = envelope.answer
+            return [(form, body) for body in envelope.answers(predictions[0], count)], moments
+        return list(map(_written, riders, predictions)), moments
+
+    def _deliver(
+        self,
+        batch: dict[Caller, _Rider],
+        answers: Sequence[tuple[Answer, bytes]],
+        moments: tuple[float, float],
+    ) -> None:
+        admission = self.scheduler.admission
+        for (caller, rider), (form, body) in zip(batch.items(), answers, strict=True):
+            del self.riders[caller]
+            admission.bytes -= rider.size
+            caller.answer(rider.head, form, body)
+        admission.leave(answered=True, requests=len(batch))
+        # uvloop sends at the end of this turn, so the counting delays no answer.
+        arguments = caller.ledger, list(batch.values()), *moments, perf_counter()
+        asyncio.get_running_loop().call_soon(self._count, *arguments)
+
+    def _count(
+        self, ledger: Ledger, riders: list[_Rider], started: float, ended: float, answered: float
+    ) -> None:
+        scheduler, head, count = self.scheduler, riders[0].head, len(riders)
+        began = [rider.began for rider in riders]
+        rows, received = sum([rider.fare.counted_rows for rider in riders]), sum(began) / count
+        scheduler.count_run(rows, ended - started)
+        scheduler.queue_seconds.observe_all([started - moment for moment in began])
+        moments = received, received, started, ended, answered
+        scheduler.statistics.count_success(rows, moments, count)
+        ledger.count_answers(head.route, head.model, [answered - moment for moment in began])
+
+
+_habits: WeakKeyDictionary[Scheduler, dict[bytes, _Habit]] = WeakKeyDictionary()
+_boarding: dict[object, Convoy] = {}
+
+
+def board(caller: Caller, scheduler: Scheduler, head: Head, body: Body) -> Convoy:
+    """Raises whatever the ordinary path is to deal with."""
+    began, admission, limits = perf_counter(), scheduler.admission, scheduler.engine.limits
+    if (habits := _habits.get(scheduler)) is None or len(habits) > _LIKENESSES_REMEMBERED:
+        habits = _habits[scheduler] = {}
+    habit = habits.get(head.likeness) or habits.setdefault(head.likeness, _Habit())
+    if habit.has_large_answer:
+        raise NotQuick
+    size, plan, envelope = head.body_bytes, None, None
+    if habit.envelope and habit.envelope[0].fits(body):
+        envelope, fare = habit.envelope
+        key: object = envelope
+    else:
+        body = bytes(body)
+        plan = planned(head, _InlineExchange(scheduler, None, asyncio.Future, None), body)
+        fare, size = scheduler.fare_of(plan.request), max(size, bytes_of(plan.request))
+        if not (plan.inline_bytes and scheduler.is_short(fare)):
+            raise NotQuick
+        key = fare.cost, head.route
+    admission.enter(min(head.query.timeout or limits.deadline_seconds, limits.deadline_seconds))
+    if (convoy := _boarding.get(key)) is None:
+        convoy = _boarding[key] = Convoy(scheduler, key, envelope)
+        # Requests that arrive in this turn of the loop get in first, and so share the run.
+        asyncio.get_running_loop().call_soon(convoy.depart)
+    convoy.riders[caller] = _Rider(head, body, habit, plan, fare, size, began)
+    admission.bytes += size
+    if admission.bytes > limits.max_queue_bytes:
+        convoy.leave(caller)
+        raise NotQuick
+    return convoy
+
+
+class _InlineExchange(Exchange):
+    """For planning only. It holds nothing, and has no thread to wait for."""
+
+    def hold(self, size: int) -> None:
+        pass
+
+    async def _in_thread(self, pool: Share, work: Callable[..., Any], *_: Any) -> NoReturn:
+        raise NotQuick
+
+
+def planned(head: Head, exchange: Exchange, body: bytes) -> Plan:
+    """With nothing to wait for, a planner ends in its first step."""
+    planning = head.planner(exchange, body, head.headers, head.query)
+    try:
+        planning.send(None)
+    except StopIteration as end:
+        plan: Plan = end.value
+        return plan
+    planning.close()
+    raise NotQuick
+
+
+def _written(rider: _Rider, prediction: Prediction) -> tuple[Answer, bytes]:
+    plan, habit = rider.plan, rider.habit
+    assert plan is not None and isinstance(rider.body, bytes)
+    is_small = sum([y.nbytes for y in prediction.values()]) < min(plan.inline_bytes, LARGE_ANSWER)
+    if not is_small or len((answer := plan.write(prediction)).body) >= LARGE_ANSWER:
+        habit.has_large_answer = True
+        raise NotQuick
+    if habit.misses % _MISSES_BETWEEN_ENVELOPES == 0 and (
+        envelope := Envelope.of(rider.body, plan, prediction)
+    ):
+        habit.envelope = envelope, rider.fare
+    habit.misses += 1
+    return answer, answer.body

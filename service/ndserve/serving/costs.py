@@ -1,0 +1,54 @@
+"""What a model's runs have cost, and what follows from that for the next."""
+
+from dataclasses import dataclass
+
+# A hop to a thread costs about 0.1 ms, so a request this short is better run on the event loop.
+_INLINE_SECONDS = 0.002
+# Such requests stay there together, up to this long.
+_INLINE_BATCH_SECONDS = 0.005
+# Longer batches gain no throughput, and only delay their first request.
+_BATCH_SECONDS = 0.02
+# After this many runs in one way, the other is tried again, with a batch of at most this size.
+_TRIAL_RUNS, _TRIAL_REQUESTS = 64, 4
+_FASTEST_RISE = 1.25
+
+
+@dataclass(slots=True, eq=False)
+class Cost:
+    """Of one kind of request, in seconds for each row."""
+
+    # It rises at once and falls slowly, since a long run on the event loop stalls everyone.
+    row_seconds: float = _BATCH_SECONDS
+    # In runs of one request and in runs of several. 0 until there has been one.
+    alone: float = 0.0
+    shared: float = 0.0
+    _was_shared: bool = False
+    _streak: int = 0
+
+    def is_short(self, rows: int) -> bool:
+        return rows * self.row_seconds <= _INLINE_SECONDS
+
+    def most_rows(self, rows: int) -> float:
+        """For a batch that starts with a request of `rows`."""
+        seconds = _INLINE_BATCH_SECONDS if self.is_short(rows) else _BATCH_SECONDS
+        most = seconds / self.row_seconds
+        # Joining large rows can take longer than it saves.
+        pays, is_trial = self.shared <= self.alone, self._streak >= _TRIAL_RUNS
+        if pays:
+            return 0 if is_trial and self._was_shared else most
+        return min(most, _TRIAL_REQUESTS * rows) if is_trial else 0
+
+    def learn(self, row_seconds: float, *, shared: bool) -> None:
+        before = self.row_seconds if self._streak else 0.0
+        self.row_seconds = max(row_seconds, (before + row_seconds) / 2, 1e-9)
+        if shared:
+            self.shared = _blended(self.shared, row_seconds)
+        else:
+            self.alone = _blended(self.alone, row_seconds)
+        self._streak = self._streak + 1 if shared == self._was_shared else 1
+        self._was_shared = shared
+
+
+def _blended(before: float, now: float) -> float:
+    """Noise only ever adds time, so a fall is believed at once and a rise by degrees."""
+    return min(now, before * _FASTEST_RISE) if before else now

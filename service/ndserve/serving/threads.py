@@ -1,0 +1,50 @@
+"""One pool of threads for every model's work, and each model's share of it."""
+
+import threading
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, TypeVar
+
+_T = TypeVar("_T")
+
+# A thread is started only when none is idle. The shares bound their number, and so no model ever
+# waits for another's thread.
+POOL = ThreadPoolExecutor(1 << 16, "ndserve-work")
+
+
+class Share:
+    """Runs at most `threads` pieces of work at once, in order."""
+
+    def __init__(self, threads: int) -> None:
+        self._free = threads
+        self._waiting: deque[tuple[Future[Any], Callable[..., Any], tuple[Any, ...]]] = deque()
+        self._lock = threading.Lock()
+
+    def submit(self, work: Callable[..., _T], *arguments: Any) -> Future[_T]:
+        future: Future[_T] = Future()
+        with self._lock:
+            self._waiting.append((future, work, arguments))
+            if self._free:
+                self._free -= 1
+                POOL.submit(self._drain)
+        return future
+
+    def _drain(self) -> None:
+        while self._run_next():
+            pass
+
+    def _run_next(self) -> bool:
+        with self._lock:
+            if not self._waiting:
+                self._free += 1
+                return False
+            future, work, arguments = self._waiting.popleft()
+        if future.set_running_or_notify_cancel():
+            try:
+                future.set_result(work(*arguments))
+            except BaseException as error:
+                future.set_exception(error)
+                # The traceback holds this frame, and would hold the request's body through it.
+                del future, work, arguments
+        return True
