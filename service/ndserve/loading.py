@@ -18,12 +18,14 @@ from ndserve.dl4j.normalizers import read_normalizer
 from ndserve.errors import ModelError, listed, quoted
 from ndserve.folders import ModelFiles, find_model, kind_of
 from ndserve.graph.description import MissingType, rebuild
+from ndserve.graph.layer_source import LayerSource
 from ndserve.graph.shapes import resolve_inputs
 from ndserve.graph.topology import Topology, trace
 from ndserve.limits import OFFLINE_LIMITS, Limits
 from ndserve.network import Network, blueprint_of
 from ndserve.onnx_files.exports import Record, fingerprint, read_record, read_weights
 from ndserve.onnx_files.foreign import OnnxSource, read_onnx
+from ndserve.onnx_files.int8 import Int8Source
 from ndserve.release import parse_release
 from ndserve.runtime.engine import Engine
 from ndserve.runtime.model import Model
@@ -181,8 +183,9 @@ def _from_onnx(path: Path, files: ModelFiles, table: Table) -> Blueprint:
         if table.get(key) not in (None, exported.get(key)):
             ignored.append(f"{key}, which acts only when a zip is read")
     topology = _stored_topology(model, record, ignored) if record else None
-    if record and topology:
-        topology = resolve_inputs(topology, settings.input_shapes)
+    topology = topology and resolve_inputs(topology, settings.input_shapes)
+    precision = record.precision if record else "float32"
+    if record and topology and precision == "float32":
         names = list(topology.inputs), list(topology.outputs)
         normalizer, unused = _normalizer(files, settings, *names, {}, stored)
         return Blueprint.of_layers(
@@ -194,14 +197,20 @@ def _from_onnx(path: Path, files: ModelFiles, table: Table) -> Blueprint:
             weights_dtype=record.weights_dtype,
             ignored=[*ignored, *unused],
         )
-    source = OnnxSource(model, path.resolve().parent, settings.input_shapes)
+    scaled = record.scaled if record else Scalings()
+    file = model, path.resolve().parent, settings.input_shapes
+    layers = LayerSource(topology, {}) if topology else None
+    if layers:
+        layers.scale(scaled)
+    source = Int8Source(*file, layers) if precision == "int8" else OnnxSource(*file)
     sides = (source.signature.inputs, source.signature.outputs)
     inputs, outputs = ([spec.name for spec in side] for side in sides)
     normalizer, unused = _normalizer(files, settings, inputs, outputs, {}, stored)
-    scaled = record.scaled if record else Scalings()
-    return Blueprint.of_onnx(
+    blueprint = Blueprint.of_onnx(
         source, settings, normalizer, already_scaled=scaled, ignored=[*ignored, *unused]
     )
+    card = replace(blueprint.card, precision=precision, format="export" if layers else "onnx")
+    return replace(blueprint, card=card)
 
 
 def _stored_topology(model: ModelProto, record: Record, ignored: list[str]) -> Topology | None:

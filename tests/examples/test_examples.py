@@ -74,19 +74,29 @@ def average_precision(found, truths):
     return np.maximum.accumulate(precision[::-1])[::-1][hits].sum() / total
 
 
-def test_shapes_finds_fresh_shapes(shapes):
+def drawn_scenes(seed, count):
+    """Each is a JPEG, and the class and box of each shape in it."""
     spec = importlib.util.spec_from_file_location("draw", MODELS / "shapes/recipe/draw.py")
     spec.loader.exec_module(draw := importlib.util.module_from_spec(spec))
-    random = np.random.default_rng(424242)
-    found, truths = [[], [], []], [[], [], []]
-    for scene in range(150):
+    random = np.random.default_rng(seed)
+    for _ in range(count):
         picture, drawn = draw.draw_scene(random, *random.integers(160, 240, 2).tolist())
         picture.save(file := io.BytesIO(), "JPEG")
-        for box in shapes.detect(file.getvalue())[0]:
+        yield file.getvalue(), drawn
+
+
+def mean_average_precision(model, scenes):
+    found, truths = [[], [], []], [[], [], []]
+    for scene, (picture, drawn) in enumerate(scenes):
+        for box in model.detect(picture)[0]:
             found[box.class_index].append((box.confidence, scene, box.box))
         for kind in range(3):
             truths[kind].append([box for label, box in drawn if label == kind])
-    assert np.mean([average_precision(*pair) for pair in zip(found, truths, strict=True)]) >= 0.85
+    return np.mean([average_precision(*pair) for pair in zip(found, truths, strict=True)])
+
+
+def test_shapes_finds_fresh_shapes(shapes):
+    assert mean_average_precision(shapes, drawn_scenes(424242, 150)) >= 0.85
 
 
 def test_the_examples_stay_small():

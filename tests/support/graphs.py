@@ -1,6 +1,9 @@
 """Small models for tests of everything but the layers' arithmetic."""
 
+import tempfile
+
 import onnx
+import onnxruntime as ort
 
 import ndserve
 from ndserve import layers
@@ -12,6 +15,16 @@ def write_onnx(path, text):
     path.parent.mkdir(parents=True, exist_ok=True)
     onnx.save(model, path, format="protobuf")
     return path
+
+
+def optimized_operators(model):
+    """What onnxruntime really runs on this CPU."""
+    with tempfile.TemporaryDirectory() as folder:
+        options = ort.SessionOptions()
+        options.log_severity_level = 3
+        options.optimized_model_filepath = path = f"{folder}/optimized.onnx"
+        ort.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
+        return [node.op_type for node in onnx.load(path).graph.node]
 
 
 def random_stack(stack, input_shape):

@@ -23,7 +23,9 @@ def _lines(model: dict[str, Any]) -> Iterator[str]:
     yield f"{printable(model['name'])}, version {model['version']}: {model['format']}"
     if model["parameters"] is not None:
         stored = f", stored as {model['weights_dtype']}" if model["weights_dtype"] else ""
-        yield f"{model['parameters']:,} parameters{stored}, computed in float32"
+        yield f"{model['parameters']:,} parameters{stored}, computed in {model['compute_dtype']}"
+    elif model["compute_dtype"]:
+        yield f"computed in {model['compute_dtype']}"
     for side in ("inputs", "outputs"):
         yield f"\n{side}"
         yield from _table([_tensor(x, model["scaling"][side].get(x["name"])) for x in model[side]])

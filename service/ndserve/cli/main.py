@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from ndserve import __version__
+from ndserve.cli.export_flags import add_export_flags
 from ndserve.cli.load_flags import add_load_flags
 from ndserve.cli.run_flags import add_run_flags
 from ndserve.cli.serve_flags import add_flags, from_environment
@@ -60,9 +61,7 @@ def _parsers() -> tuple[_Parser, dict[str, _Parser]]:
     inspect = command("inspect", "Show a model's inputs, outputs, layers and scaling.")
     inspect.add_argument("--json", action="store_true", help="print the metadata as JSON")
 
-    export = command("export", "Write a model as an ONNX file.")
-    export.add_argument("-o", "--output", type=Path, required=True, metavar="FILE.onnx")
-
+    add_export_flags(command("export", "Write a model as an ONNX file."))
     add_run_flags(command("run", "Run a model on a CSV, arrays or a folder of pictures."))
     add_load_flags(command("load", "Load-test a model on a running server."))
     return parser, dict(subparsers.choices)

@@ -4,6 +4,7 @@ from argparse import ArgumentParser, ArgumentTypeError, BooleanOptionalAction
 from pathlib import Path
 
 TABLE_FLAGS = ("header", "columns", "keep", "skip", "skip_lines", "shape")
+READING_FLAGS = (*TABLE_FLAGS, "delimiter", "decimal", "encoding", "batch_size")
 
 
 def add_run_flags(parser: ArgumentParser) -> None:
@@ -21,10 +22,16 @@ def add_run_flags(parser: ArgumentParser) -> None:
     add("--layer", action="append", metavar="NAME", help="give this layer in place of the outputs")
     add("--state", type=Path, metavar="FILE.npz", help="recurrent state: read if there, then saved")
     add("--device", help="auto, cpu, cuda or cuda:N (auto)")
-    add("--batch-size", type=_positive, metavar="N", help="rows in a run, even if they interact")
     add("--top", type=_count, metavar="K", help="name the K best classes (1 if there are labels)")
     add("--threshold", type=float, default=0.5, metavar="X", help="a box's least confidence (0.5)")
     add("--iou", type=float, default=0.4, metavar="X", help="the overlap that drops a box (0.4)")
+    add_reading_flags(parser)
+
+
+def add_reading_flags(parser: ArgumentParser) -> None:
+    """How the input files are read, which `export` needs too."""
+    add = parser.add_argument
+    add("--batch-size", type=_positive, metavar="N", help="rows in a run, even if they interact")
 
     add = parser.add_argument_group(
         "CSV", "COLUMNS are names, numbers from 1 or ranges such as 2-5, with commas between."

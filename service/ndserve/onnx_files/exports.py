@@ -3,13 +3,15 @@
 import hashlib
 import os
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import msgspec
 from onnx import ModelProto, TensorProto, numpy_helper
 
+from ndserve.card import Precision
 from ndserve.errors import ModelError, quoted
 from ndserve.onnx_files.external import put_inside, read_external_data
 from ndserve.scaling import Scalings
@@ -31,6 +33,7 @@ class Record(msgspec.Struct, kw_only=True):
     # The layers, unless the source was itself a foreign graph.
     network: dict[str, Any] | None
     weights_dtype: str | None
+    precision: Precision = "float32"
     fingerprint: str = ""
 
 
@@ -42,12 +45,18 @@ def write_export(model: ModelProto, record: Record, path: Path) -> None:
     model.metadata_props.add(key=_KEY, value=msgspec.json.encode(record).decode())
     if sum(len(tensor.raw_data) for tensor in model.graph.initializer) > _LARGEST_FILE:
         raise ModelError("the export would pass 2 GB, which is the limit of an ONNX file")
+    with drafting(path) as draft:
+        draft.write_bytes(model.SerializeToString())
+
+
+@contextmanager
+def drafting(path: Path) -> Iterator[Path]:
+    """A file in a folder of its own, which becomes `path` if all goes well."""
     if (path.exists() and not path.is_file()) or not path.parent.is_dir():
         raise ModelError(f"cannot write {path}: expected a file name in a folder that exists")
     # A dot name keeps a server that watches the folder from seeing half a file.
     with tempfile.TemporaryDirectory(dir=path.parent, prefix=".") as folder:
-        draft = Path(folder, "export")
-        draft.write_bytes(model.SerializeToString())
+        yield (draft := Path(folder, "export.onnx"))
         os.replace(draft, path)
 
 

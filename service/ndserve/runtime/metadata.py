@@ -11,13 +11,15 @@ from ndserve.card import Card, Signature, TensorSpec
 def describe(card: Card, batching: bool, **deployment: Any) -> dict[str, Any]:
     """`deployment` is what the engine adds, such as the name and the device."""
     signature = card.signature
+    # A foreign graph computes in whatever types it names.
+    unknown = card.format == "onnx" and card.precision == "float32"
     metadata = {
         **deployment,
         "inputs": [_input(spec, signature) for spec in signature.inputs],
         "outputs": [_tensor(spec) for spec in signature.outputs],
         "format": card.format,
         "weights_dtype": card.weights_dtype,
-        "compute_dtype": None if card.format == "onnx" else "float32",
+        "compute_dtype": None if unknown else card.precision,
         "parameters": sum(layer.parameters for layer in signature.layers)
         if signature.layers
         else None,
