@@ -1,4 +1,4 @@
-"""Measures ndserve beside other model servers. docs/performance.md has the method."""
+"""Measures ndserve beside its peers. docs/performance.md has the method."""
 
 import os
 

@@ -1,57 +1,100 @@
 """`python -m benchmarks`: progress goes to stderr, and Markdown tables to stdout."""
 
 import argparse
+import os
+import platform
+import re
 import shutil
 import signal
 import sys
 import tempfile
+import time
 from pathlib import Path
 
-from benchmarks import report, workloads
+import onnxruntime as ort
+
+from benchmarks.bench import Bench, say
 from benchmarks.processes import CLIENT_CORE, SERVER_CORE
-from benchmarks.rounds import finalists, measure
+from benchmarks.record import DOCS, Record
+from benchmarks.sections import SECTIONS
 from benchmarks.servers import PEERS
-from benchmarks.servers.ours import Ndserve
+from benchmarks.workloads import RECIPES
+
+_PEERS = [*PEERS, "dl4j"]
+_ROUNDS, _SECONDS = 5, 2
+_TRIAL = Path(__file__).resolve().with_name(".trial")
 
 
 def main() -> None:
-    options = _options()
+    options = vars(_options())
+    sections = options.pop("sections")
     if missing := [tool for tool in ("wrk", "taskset") if not shutil.which(tool)]:
         sys.exit(f"the benchmark needs {' and '.join(missing)} on the PATH")
     if SERVER_CORE == CLIENT_CORE:
         sys.exit("the benchmark needs two cores: one for the server and one for wrk")
-    # Unwind on SIGTERM too, so that no server is left running.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    print(f"{report.machine()}. Medians of {options.rounds} rounds of {options.seconds} s.")
+    os.sched_setaffinity(0, {CLIENT_CORE})
+    # Unwind on these too, so that no server is left running or paused.
+    for number in signal.SIGTERM, signal.SIGHUP:
+        signal.signal(number, signal.default_int_handler)
     with tempfile.TemporaryDirectory() as folder:
-        clean = [
-            _compare(workloads.make(name, Path(folder)), options) for name in options.workloads
-        ]
-    if not all(clean):
-        sys.exit("some requests failed or got wrong answers")
+        bench = Bench(Path(folder), **options)
+        record = Record(DOCS if _is_by_the_method(bench) else _TRIAL)
+        say(f"{_conditions(bench)} The figures go to {record.page}.")
+        for name in sections:
+            _run(name, bench, record)
+    if bench.peers and record.cases("servers"):
+        with bench.attempt("the chart"):
+            record.draw_chart()
+    record.write_page()
+    print(record.summary(sections))
+    say(f"wrote {record.page}")
+    if bench.failures:
+        sys.exit("\n".join(["these failed:", *bench.failures]))
 
 
-def _compare(workload: workloads.Workload, options: argparse.Namespace) -> bool:
-    print(f"{workload.name}: sweep", file=sys.stderr)
-    chosen = [finalists(PEERS[name], workload, options.sweep_seconds) for name in options.peers]
-    chosen.insert(0, [Ndserve(options.device, fast_path=False)])
-    print(f"{workload.name}: rounds", file=sys.stderr)
-    setups = [Ndserve(options.device), *(setup for peer in chosen for setup in peer)]
-    results = measure(setups, workload, options.rounds, options.seconds)
-    peers = [[result for result in results if result.setup in peer] for peer in chosen]
-    print("", *report.tables(workload, results[0], peers), sep="\n", flush=True)
-    return all(result.is_clean for result in results)
+def _run(name: str, bench: Bench, record: Record) -> None:
+    say(f"== {name}")
+    started = time.monotonic()
+    # An old figure must not stand in for one that fails now.
+    for case in bench.workloads if name == "servers" else record.cases(name):
+        record.forget(name, case)
+    with bench.attempt(name):
+        for case, figures in SECTIONS[name].measure(bench):
+            record.keep(name, case, figures, _conditions(bench))
+            say(f"{name}: {case} is saved")
+        print(f"## {name}\n\n{record.tables(name)}\n", flush=True)
+    record.save()
+    say(f"{name} took {time.monotonic() - started:.0f} s")
+
+
+def _is_by_the_method(bench: Bench) -> bool:
+    is_long = bench.rounds >= _ROUNDS and bench.seconds >= _SECONDS
+    return is_long and bench.device == "cpu" and set(bench.peers) == set(_PEERS)
+
+
+def _conditions(bench: Bench) -> str:
+    model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    device = "" if bench.device == "cpu" else f", ndserve on {bench.device}"
+    return (
+        f"{model[1] if model else platform.machine()}, {os.cpu_count()} CPUs{device}, "
+        f"Python {platform.python_version()}, onnxruntime {ort.__version__}; "
+        f"{bench.rounds} rounds of {bench.seconds} s."
+    )
 
 
 def _options() -> argparse.Namespace:
-    parser = argparse.ArgumentParser("python -m benchmarks", description="Compare model servers.")
-    recipes, peers = list(workloads.RECIPES), list(PEERS)
-    parser.add_argument("--workloads", nargs="+", choices=recipes, default=recipes, help="(all)")
-    parser.add_argument("--peers", nargs="*", choices=peers, default=peers, help="(all)")
-    parser.add_argument("--device", default="cpu", help="ndserve's; peers stay on the CPU (cpu)")
-    parser.add_argument("--rounds", type=_positive, default=5, help="(5)")
-    parser.add_argument("--seconds", type=_positive, default=3, help="of a run in a round (3)")
-    parser.add_argument("--sweep-seconds", type=_positive, default=1, help="of a sweep's run (1)")
+    parser = argparse.ArgumentParser(
+        "python -m benchmarks",
+        description="Measure ndserve against its targets, and write docs/performance.md.",
+        epilog="With fewer rounds, seconds or peers, or a GPU, it writes in benchmarks/.trial.",
+    )
+    add = parser.add_argument
+    add("--sections", nargs="*", choices=SECTIONS, default=list(SECTIONS), help="(all)")
+    add("--workloads", nargs="+", choices=RECIPES, default=list(RECIPES), help="of servers (all)")
+    add("--peers", nargs="*", choices=_PEERS, default=_PEERS, help="(all)")
+    add("--device", default="cpu", help="ndserve's; peers stay on the CPU (cpu)")
+    add("--rounds", type=_positive, default=_ROUNDS, help=f"({_ROUNDS})")
+    add("--seconds", type=_positive, default=_SECONDS, help=f"of a run in a round ({_SECONDS})")
     return parser.parse_args()
 
 

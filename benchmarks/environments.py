@@ -7,7 +7,7 @@ import venv
 from collections.abc import Sequence
 from pathlib import Path
 
-_HOME = Path(__file__).resolve().with_name(".peers")
+HOME = Path(__file__).with_name(".peers").resolve()
 
 
 def same_version(module: str) -> str:
@@ -17,7 +17,7 @@ def same_version(module: str) -> str:
 
 def install(name: str, packages: Sequence[str]) -> Path:
     """The environment's folder of programs. It is rebuilt when the packages or Python change."""
-    folder, wanted = _HOME / name, "\n".join([sys.version, *packages])
+    folder, wanted = HOME / name, "\n".join([sys.version, *packages])
     programs, stamp = folder / "bin", folder / "installed.txt"
     if not stamp.exists() or stamp.read_text() != wanted:
         print(f"installing {' '.join(packages)}", file=sys.stderr)

@@ -1,75 +1,107 @@
-"""The search for a peer's best settings, and the interleaved rounds."""
+"""The search for each peer's best settings, and the interleaved rounds."""
 
-import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
-from statistics import median
+from typing import Any
 
 from benchmarks import wrk
-from benchmarks.processes import serving
+from benchmarks.bench import Bench, Failure, say
+from benchmarks.findings import number
+from benchmarks.processes import Server, serving
 from benchmarks.setups import Setup
 from benchmarks.workloads import Workload
 
-# A short sweep is noisy, so the runners-up go on to the rounds too.
-_LATENCY_FINALISTS, _THROUGHPUT_FINALISTS = 2, 3
+LATENCY, THROUGHPUT = "median_ms", "per_second"
+# Most targets are ratios to it, and a short sweep is noisy, so its runner-up goes on too.
+_MAIN_PEER = "mosec"
+_SWEEP_SECONDS = 1
 
 
 @dataclass
-class Result:
+class _Cell:
+    """One figure of one server at one setting."""
+
+    row: str
+    figure: str
     setup: Setup
-    alone: list[wrk.Run] = field(default_factory=list)
-    loaded: list[wrk.Run] = field(default_factory=list)
+    server: Server
+    runs: list[wrk.Run] = field(default_factory=list)
 
-    @property
-    def median_ms(self) -> float:
-        return median(run.median_ms for run in self.alone)
+    def __str__(self) -> str:
+        return f"{self.setup} {'alone' if self.figure == LATENCY else 'under load'}"
 
-    @property
-    def per_second(self) -> float:
-        return median(run.per_second for run in self.loaded)
-
-    @property
-    def runs(self) -> list[wrk.Run]:
-        return self.alone + self.loaded
-
-    @property
-    def is_clean(self) -> bool:
-        return all(run.is_clean for run in self.runs)
+    def run(self, workload: Workload, seconds: int) -> None:
+        connections = 1 if self.figure == LATENCY else self.setup.connections(workload)
+        with self.server.turn():
+            run = wrk.run(self.setup, workload, self.server.port, connections, seconds)
+        self.server.check_ports()
+        self.runs.append(run)
+        unit = " ms" if self.figure == LATENCY else "/s"
+        say(f"  {number(run[self.figure]) + unit:>10}  {self.setup}")
+        if not wrk.is_clean(run):
+            raise Failure(f"requests failed or got wrong answers: {run}")
 
 
-def finalists(setups: Sequence[Setup], workload: Workload, seconds: int) -> list[Setup]:
-    """The settings that did best on latency or on throughput, with no failure."""
-    tried = [measure([setup], workload, 1, seconds)[0] for setup in setups]
-    clean = [result for result in tried if result.is_clean]
-    if not clean:
-        raise SystemExit(f"{setups[0].server} failed at every setting")
-    quickest = sorted(clean, key=lambda result: result.median_ms)[:_LATENCY_FINALISTS]
-    busiest = sorted(clean, key=lambda result: -result.per_second)[:_THROUGHPUT_FINALISTS]
-    return list(dict.fromkeys(result.setup for result in busiest + quickest))
-
-
-def measure(setups: Sequence[Setup], workload: Workload, rounds: int, seconds: int) -> list[Result]:
-    """Each round visits every server, so that a slow spell of the machine falls on all of them."""
-    results = [Result(setup) for setup in setups]
+def compare(
+    bench: Bench, workload: Workload, rows: Mapping[str, Sequence[Setup]]
+) -> list[dict[str, Any]]:
+    """The runs of each row's finalists. A setting that fails is reported, and goes no further."""
     with ExitStack() as stack:
-        turns = [(item, stack.enter_context(serving(item.setup, workload))) for item in results]
-        for result, port in turns:
-            # Warm up.
-            wrk.run(result.setup, workload, port, workload.connections, 1)
-        for _ in range(rounds):
-            for result, port in turns:
-                _take_turn(result, workload, port, seconds)
-            turns.append(turns.pop(0))
-    return results
+        say(f"{workload.name}: starting and warming up")
+        cells = [
+            cell
+            for row, setups in rows.items()
+            for setup in setups
+            for cell in _start(bench, stack, workload, row, setup)
+        ]
+        say(f"{workload.name}: sweep")
+        finalists = _finalists(bench, workload, cells)
+        for cell in finalists:
+            cell.runs.clear()
+        running = list(finalists)
+        for index in range(bench.rounds):
+            say(f"{workload.name}: round {index + 1} of {bench.rounds}")
+            running = _visit(bench, workload, running, bench.seconds)[::-1]
+    return [
+        {"row": cell.row, "figure": cell.figure, "failed": cell not in running, "runs": cell.runs}
+        | {"server": cell.setup.server, "setting": cell.setup.setting}
+        for cell in finalists
+    ]
 
 
-def _take_turn(result: Result, workload: Workload, port: int, seconds: int) -> None:
-    setup = result.setup
-    alone = wrk.run(setup, workload, port, 1, seconds)
-    loaded = wrk.run(setup, workload, port, workload.connections, seconds)
-    result.alone.append(alone)
-    result.loaded.append(loaded)
-    figures = f"{alone.median_ms:7.3f} ms {loaded.per_second:7,.0f}/s"
-    warning = "" if alone.is_clean and loaded.is_clean else " FAILED"
-    print(f"{figures}  {setup.server} ({setup.setting}){warning}", file=sys.stderr)
+def _start(
+    bench: Bench, stack: ExitStack, workload: Workload, row: str, setup: Setup
+) -> list[_Cell]:
+    with bench.attempt(f"{setup} on {workload.name}"):
+        server = stack.enter_context(serving(setup, workload))
+        loaded = _Cell(row, THROUGHPUT, setup, server)
+        loaded.run(workload, _SWEEP_SECONDS)
+        return [loaded] if setup.batch > 1 else [loaded, _Cell(row, LATENCY, setup, server)]
+    return []
+
+
+def _finalists(bench: Bench, workload: Workload, cells: list[_Cell]) -> list[_Cell]:
+    """All the latencies come first, so that those which are compared are close in time."""
+    chosen = []
+    for figure in LATENCY, THROUGHPUT:
+        for row in dict.fromkeys(cell.row for cell in cells):
+            rivals = [cell for cell in cells if (cell.row, cell.figure) == (row, figure)]
+            places = 2 if row == _MAIN_PEER and not workload.is_large else 1
+            if len(rivals) > places:
+                rivals = _visit(bench, workload, rivals, _SWEEP_SECONDS)
+                # Noise only slows a run, so the better of two is the surer guide.
+                sign = 1 if figure == LATENCY else -1
+                rivals.sort(key=lambda cell: min(sign * run[figure] for run in cell.runs))
+            chosen += rivals[:places]
+    return chosen
+
+
+def _visit(bench: Bench, workload: Workload, cells: list[_Cell], seconds: int) -> list[_Cell]:
+    """Run each cell once, and give those that did not fail."""
+    sound = []
+    for cell in cells:
+        with bench.attempt(f"{cell} on {workload.name}"):
+            cell.run(workload, seconds)
+            sound.append(cell)
+    return sound

@@ -1,7 +1,8 @@
 """What the benchmark needs to know about a server."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from benchmarks.workloads import Array, Workload
@@ -14,10 +15,15 @@ class Post:
     path: str
     content_type: str
     body: bytes
+    headers: Mapping[str, str] = field(default_factory=dict)
 
 
 class Setup(ABC):
     """One server at one setting."""
+
+    # The most requests that it waits for. One that waits is not tried on a lone connection.
+    batch: int = 1
+    ready_path: str = "/v2/health/ready"
 
     @property
     @abstractmethod
@@ -40,3 +46,16 @@ class Setup(ABC):
     @abstractmethod
     def decode(self, body: bytes) -> Array:
         """The output in an answer."""
+
+    def connections(self, workload: Workload) -> int:
+        """How many it gets under load."""
+        return workload.connections
+
+    def is_right(self, workload: Workload, body: bytes) -> bool:
+        try:
+            return workload.is_right(self.decode(body))
+        except (ValueError, LookupError, TypeError):
+            return False
+
+    def __str__(self) -> str:
+        return f"{self.server} ({self.setting})"

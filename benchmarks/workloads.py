@@ -23,25 +23,31 @@ class Workload:
     sample: Array
     expected: Array
 
+    @property
+    def is_large(self) -> bool:
+        return self.sample.nbytes > 1 << 20
+
     def is_right(self, answer: Array) -> bool:
         return agrees(answer.ravel(), self.expected.ravel())
 
 
 def agrees(answer: Array, expected: Array) -> bool:
     # Not exact, since the size of a batch changes the order of sums.
-    return answer.shape == expected.shape and np.allclose(answer, expected, rtol=1e-4, atol=1e-5)
+    return answer.shape == expected.shape and np.allclose(answer, expected, rtol=1e-4, atol=1e-6)
 
 
 @dataclass(frozen=True)
 class Recipe:
     layers: Callable[[], list[layers.Layer]]
-    input_shape: tuple[int, ...]
+    input_shape: tuple[int | None, ...]
     connections: int = 32
     settings: Mapping[str, Any] = field(default_factory=dict)
+    weights: Mapping[str, Array] = field(default_factory=dict)
 
     def network(self) -> Network:
         network = Network.stack(self.layers(), self.input_shape)
         network.randomize_weights()
+        network.set_weights(self.weights)
         return network
 
 
@@ -87,7 +93,12 @@ RECIPES = {
     "lenet": Recipe(_lenet, (1, 28, 28)),
     "bigtensor": Recipe(lambda: [layers.GlobalPooling("avg")], (3, 416, 416)),
     "tinyyolo": Recipe(
-        _tinyyolo, (3, 416, 416), 4, {"image": {"channels": "rgb", "range": [0, 1]}}
+        _tinyyolo,
+        (3, 416, 416),
+        connections=4,
+        settings={"image": {"channels": "rgb", "range": [0, 1]}},
+        # As in a trained detector, few of the boxes are confident.
+        weights={"head/b": np.where(np.arange(125) % 25 == 4, np.float32(-2.5), np.float32(0))},
     ),
 }
 
@@ -95,6 +106,10 @@ RECIPES = {
 def make(name: str, folder: Path) -> Workload:
     recipe, file = RECIPES[name], folder / f"{name}.onnx"
     recipe.network().export(file, recipe.settings)
-    sample = np.random.default_rng(0).random((1, *recipe.input_shape), np.float32)
+    return with_random_sample(file, (1, *recipe.input_shape), recipe.connections)
+
+
+def with_random_sample(file: Path, shape: tuple[int, ...], connections: int = 1) -> Workload:
+    sample = np.random.default_rng(0).random(shape, np.float32)
     [expected] = one_thread_session(file).run(None, {"input": sample})
-    return Workload(name, file, recipe.connections, sample, expected)
+    return Workload(file.stem, file, connections, sample, expected)

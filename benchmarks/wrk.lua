@@ -1,8 +1,17 @@
 -- Posts one body over and over. Arguments: the body's file, its content type, and a file in
--- which to write each distinct 2xx answer, as a line of hex, for wrk.py to check.
+-- which to write each distinct 2xx answer, after its length, for wrk.py to check.
 
-local threads, seen, answers = {}, {}, nil
-counts, refused = {}, 0
+local ffi = require("ffi")
+ffi.cdef("int clock_gettime(int clock, long *time);")
+
+local threads, seen, answers, started = {}, {}, nil, nil
+local time, MONOTONIC = ffi.new("long[2]"), 1
+counts, refused, elapsed = {}, 0, 0
+
+local function now()
+  ffi.C.clock_gettime(MONOTONIC, time)
+  return tonumber(time[0]) + tonumber(time[1]) / 1e9
+end
 
 function setup(thread)
   table.insert(threads, thread)
@@ -12,14 +21,12 @@ function init(args)
   wrk.method = "POST"
   wrk.body = assert(io.open(args[1], "rb")):read("*a")
   wrk.headers["Content-Type"] = args[2]
-  answers = assert(io.open(args[3], "w"))
-end
-
-local function hex(character)
-  return string.format("%02x", character:byte())
+  answers = assert(io.open(args[3], "wb"))
+  started = now()
 end
 
 function response(status, headers, body)
+  elapsed = now() - started
   if status < 200 or status > 299 then
     refused = refused + 1
   elseif seen[body] then
@@ -27,15 +34,16 @@ function response(status, headers, body)
   else
     table.insert(counts, 1)
     seen[body] = #counts
-    answers:write(body:gsub(".", hex), "\n")
+    answers:write(#body, "\n", body)
+    answers:flush()
   end
 end
 
 function done(summary, latency)
   local thread, errors = threads[1], summary.errors
   print(string.format(
-    '{"microseconds": %d, "median": %d, "non_2xx": %d, "socket_errors": %d, "counts": [%s]}',
-    summary.duration, latency:percentile(50), thread:get("refused"),
+    '{"seconds": %f, "median": %d, "non_2xx": %d, "socket_errors": %d, "counts": [%s]}',
+    thread:get("elapsed"), latency:percentile(50), thread:get("refused"),
     errors.connect + errors.read + errors.write + errors.timeout,
     table.concat(thread:get("counts"), ",")
   ))

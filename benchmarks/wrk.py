@@ -3,9 +3,11 @@
 import json
 import subprocess
 import tempfile
-from dataclasses import dataclass
+from collections.abc import Iterator
 from pathlib import Path
+from typing import TypedDict
 
+from benchmarks.calls import Caller
 from benchmarks.processes import CLIENT_CORE, pinned
 from benchmarks.setups import HOST, Setup
 from benchmarks.workloads import Workload
@@ -13,8 +15,7 @@ from benchmarks.workloads import Workload
 _SCRIPT = Path(__file__).with_suffix(".lua")
 
 
-@dataclass(frozen=True)
-class Run:
+class Run(TypedDict):
     median_ms: float
     per_second: float
     answers: int
@@ -22,9 +23,9 @@ class Run:
     non_2xx: int
     socket_errors: int
 
-    @property
-    def is_clean(self) -> bool:
-        return self.answers > 0 and not (self.wrong or self.non_2xx or self.socket_errors)
+
+def is_clean(run: Run) -> bool:
+    return run["answers"] > 0 and not (run["wrong"] or run["non_2xx"] or run["socket_errors"])
 
 
 def run(setup: Setup, workload: Workload, port: int, connections: int, seconds: int) -> Run:
@@ -34,26 +35,30 @@ def run(setup: Setup, workload: Workload, port: int, connections: int, seconds: 
         body.write_bytes(post.body)
         command = [
             *("wrk", "--threads=1", f"--connections={connections}", f"--duration={seconds}"),
+            *(f"--header={name}: {value}" for name, value in post.headers.items()),
             *("--timeout=30", f"--script={_SCRIPT}", f"http://{HOST}:{port}{post.path}"),
             *("--", str(body), post.content_type, str(answers)),
         ]
         output = subprocess.check_output(pinned(CLIENT_CORE, command), timeout=seconds + 60)
-        distinct = [bytes.fromhex(line) for line in answers.read_text().splitlines()]
-    result = json.loads(output.splitlines()[-1])
-    counted = zip(distinct, result["counts"], strict=True)
+        result = json.loads(output.splitlines()[-1])
+        counted = zip(_distinct(answers), result["counts"], strict=True)
+        wrong = sum(count for answer, count in counted if not setup.is_right(workload, answer))
+    # This waits behind the requests that wrk abandoned, which would else slow the next run.
+    with Caller(port) as caller:
+        caller.post(post)
     total = sum(result["counts"])
     return Run(
         median_ms=result["median"] / 1e3,
-        per_second=total / result["microseconds"] * 1e6,
+        # Timed to the last answer, since a slow model is cut off in the middle of one.
+        per_second=round(total / result["seconds"], 3) if total else 0,
         answers=total,
-        wrong=sum(count for answer, count in counted if not _is_right(setup, workload, answer)),
+        wrong=wrong,
         non_2xx=result["non_2xx"],
         socket_errors=result["socket_errors"],
     )
 
 
-def _is_right(setup: Setup, workload: Workload, answer: bytes) -> bool:
-    try:
-        return workload.is_right(setup.decode(answer))
-    except (ValueError, LookupError, TypeError):
-        return False
+def _distinct(file: Path) -> Iterator[bytes]:
+    with file.open("rb") as answers:
+        while length := answers.readline():
+            yield answers.read(int(length))

@@ -7,10 +7,12 @@ import numpy as np
 import onnxruntime as ort
 
 
-def one_thread_session(file: Path | str) -> ort.InferenceSession:
+def one_thread_session(
+    file: Path | str, providers: Sequence[object] = ("CPUExecutionProvider",)
+) -> ort.InferenceSession:
     options = ort.SessionOptions()
     options.intra_op_num_threads = options.inter_op_num_threads = 1
-    return ort.InferenceSession(file, options, providers=["CPUExecutionProvider"])
+    return ort.InferenceSession(file, options, providers)
 
 
 class Model:

@@ -1,8 +1,24 @@
-"""One module for each server. To add a peer, subclass `Setup` and list its settings here."""
+"""The servers, with the settings that are searched for each peer's best."""
 
-from collections.abc import Sequence
-
-from benchmarks.servers import mlserver, mosec
+from benchmarks.servers.bentoml import BentoML
+from benchmarks.servers.fastapi import FastAPI
+from benchmarks.servers.litserve import LitServe
+from benchmarks.servers.mlserver import MLServer
+from benchmarks.servers.mosec import Mosec
 from benchmarks.setups import Setup
+from benchmarks.workloads import Workload
 
-PEERS: dict[str, Sequence[Setup]] = {"mosec": mosec.SETUPS, "mlserver": mlserver.SETUPS}
+_SETTINGS: dict[str, list[Setup]] = {
+    "mosec": [Mosec(), Mosec(8, 1), Mosec(16, 1), Mosec(32, 1), Mosec(32, 5)],
+    "mlserver": [MLServer(), MLServer(16, 5), MLServer(32, 1)],
+    "bentoml": [BentoML(), BentoML(32)],
+    "litserve": [LitServe(), LitServe(fast_queue=True), LitServe(32, 5)],
+    "fastapi": [FastAPI()],
+}
+PEERS = list(_SETTINGS)
+
+
+def settings(peer: str, workload: Workload) -> list[Setup]:
+    # A batch of large inputs costs a copy, and its run is no quicker a row.
+    most = min(8, workload.connections) if workload.is_large else workload.connections
+    return [setup for setup in _SETTINGS[peer] if setup.batch <= most]

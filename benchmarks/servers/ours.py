@@ -1,5 +1,6 @@
 """ndserve, untuned."""
 
+import json
 import sys
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,12 +12,15 @@ import ndserve
 from benchmarks.setups import HOST, Post, Setup
 from benchmarks.workloads import Array, Workload
 
+NDSERVE = [sys.executable, "-m", "ndserve"]
+
 
 @dataclass(frozen=True)
 class Ndserve(Setup):
     # Not "auto": the peers run on the CPU, so a machine's GPU must not change the comparison.
     device: str
     fast_path: bool = True
+    other_models: tuple[Path, ...] = ()
 
     @property
     def server(self) -> str:
@@ -24,13 +28,12 @@ class Ndserve(Setup):
 
     @property
     def setting(self) -> str:
-        flags = "defaults" if self.fast_path else "--no-fast-path"
-        return f"msgpack, {flags}" + ("" if self.device == "cpu" else f", on {self.device}")
+        return "msgpack, " + ("defaults" if self.fast_path else "`--no-fast-path`")
 
     def prepare(self, workload: Workload, folder: Path, port: int) -> list[str]:
         flags = [f"--host={HOST}", f"--port={port}", f"--device={self.device}"]
         flags += [] if self.fast_path else ["--no-fast-path"]
-        return [sys.executable, "-m", "ndserve", "serve", str(workload.file), *flags]
+        return [*NDSERVE, "serve", *map(str, (workload.file, *self.other_models)), *flags]
 
     def request(self, workload: Workload) -> Post:
         sample = workload.sample
@@ -41,3 +44,30 @@ class Ndserve(Setup):
     def decode(self, body: bytes) -> Array:
         output = msgspec.msgpack.decode(body)["outputs"]["output"]
         return np.frombuffer(output["data"], np.float32).reshape(output["shape"])
+
+
+class NdserveV2(Ndserve):
+    """The Open Inference Protocol with Triton's binary tensors, both ways."""
+
+    setting = "V2 binary, defaults"
+
+    def request(self, workload: Workload) -> Post:
+        sample = workload.sample
+        tensor = {"name": "input", "datatype": "FP32", "shape": sample.shape}
+        call = {
+            "inputs": [tensor | {"parameters": {"binary_data_size": sample.nbytes}}],
+            "parameters": {"binary_data_output": True},
+        }
+        head = json.dumps(call).encode()
+        return Post(
+            f"/v2/models/{workload.name}/infer",
+            "application/octet-stream",
+            head + sample.tobytes(),
+            {"Inference-Header-Content-Length": str(len(head))},
+        )
+
+    def decode(self, body: bytes) -> Array:
+        # Latin-1 keeps one character to a byte, so the JSON's end is where the tensor starts.
+        head, end = json.JSONDecoder().raw_decode(body.decode("latin-1"))
+        [output] = head["outputs"]
+        return np.frombuffer(body[end:], np.float32).reshape(output["shape"])

@@ -1,0 +1,68 @@
+"""The raw figures as JSON, and the page that is written from them."""
+
+import json
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from benchmarks.findings import Cases, table
+from benchmarks.sections import SECTIONS
+
+DOCS = Path(__file__).resolve().parents[1] / "docs"
+_BLOCK = re.compile(r"(<!-- figures: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
+
+
+class Record:
+    """performance.json, .md and .svg in one folder. Each case is kept with how it was measured."""
+
+    def __init__(self, folder: Path) -> None:
+        folder.mkdir(exist_ok=True)
+        self.page = folder / "performance.md"
+        self._raw, self._chart = self.page.with_suffix(".json"), self.page.with_suffix(".svg")
+        saved = json.loads(self._raw.read_text()) if self._raw.exists() else {}
+        self._sections: dict[str, dict[str, Any]] = {name: saved.get(name, {}) for name in SECTIONS}
+
+    def cases(self, section: str) -> Cases:
+        return {case: entry["figures"] for case, entry in self._sections[section].items()}
+
+    def forget(self, section: str, case: str) -> None:
+        self._sections[section].pop(case, None)
+
+    def keep(self, section: str, case: str, figures: Any, conditions: str) -> None:
+        self._sections[section][case] = {"conditions": conditions, "figures": figures}
+        self.save()
+
+    def save(self) -> None:
+        self._raw.write_text(json.dumps(self._sections, separators=(",", ":")) + "\n")
+
+    def summary(self, sections: list[str]) -> str:
+        rows = [
+            target.row(self.cases(name)) for name in sections for target in SECTIONS[name].TARGETS
+        ]
+        return table(["What", "Target", "Measured", "Met"], rows, words=2)
+
+    def tables(self, section: str) -> str:
+        cases = self.cases(section)
+        return "\n\n".join(filter(None, SECTIONS[section].tables(cases))) if cases else ""
+
+    def draw_chart(self) -> None:
+        # Imported here, so that a run with no peers needs no matplotlib.
+        from benchmarks.chart import draw
+
+        draw(self.cases("servers"), self._chart)
+
+    def write_page(self) -> None:
+        def fill(block: re.Match[str]) -> str:
+            start, name, end = block.groups()
+            text = "\n\n".join(self._overview()) if name == "summary" else self.tables(name)
+            return f"{start}\n{text or 'Not measured.'}\n\n{end}"
+
+        self.page.write_text(_BLOCK.sub(fill, (DOCS / self.page.name).read_text()))
+
+    def _overview(self) -> Iterator[str]:
+        entries = [entry for cases in self._sections.values() for entry in cases.values()]
+        yield from dict.fromkeys(entry["conditions"] for entry in entries)
+        if self._chart.exists():
+            yield f"![The latency and throughput of each server]({self._chart.name})"
+        yield self.summary(list(SECTIONS))

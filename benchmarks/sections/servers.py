@@ -1,0 +1,101 @@
+"""Latency and throughput beside the other servers."""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+from statistics import median
+from typing import Any
+
+from benchmarks.bench import Bench
+from benchmarks.findings import Cases, Target, spread, table, times
+from benchmarks.rounds import LATENCY, THROUGHPUT, compare
+from benchmarks.servers import PEERS, settings
+from benchmarks.servers.ours import Ndserve, NdserveV2
+
+Cell = dict[str, Any]
+OURS, ASGI, V2 = "ndserve", "ndserve, no fast path", "ndserve, V2 binary"
+_CHECKS = ("answers", "wrong", "non_2xx", "socket_errors")
+
+
+def measure(bench: Bench) -> Iterator[tuple[str, list[Cell]]]:
+    for name in bench.workloads:
+        with bench.attempt(name):
+            workload = bench.workload(name)
+            peers = {peer: settings(peer, workload) for peer in PEERS if peer in bench.peers}
+            rows = {V2: [NdserveV2(bench.device)], OURS: [Ndserve(bench.device)]}
+            # mosec takes its turn next to ours, where the machine has drifted least.
+            rows |= {"mosec": peers.pop("mosec")} if "mosec" in peers else {}
+            # On tinyyolo nearly all the time is the model's, whatever the server.
+            if name != "tinyyolo":
+                rows |= {ASGI: [Ndserve(bench.device, fast_path=False)], **peers}
+            yield name, compare(bench, workload, rows)
+
+
+def values(cell: Cell) -> list[float]:
+    return [run[cell["figure"]] for run in cell["runs"]]
+
+
+def best(cells: Sequence[Cell], figure: str) -> dict[str, Cell]:
+    """Each row's best finalist, ours first. A row has no figure if any of its finalists failed."""
+    failed = {cell["row"] for cell in cells if cell["failed"]}
+    ranked = sorted(
+        (cell for cell in cells if cell["figure"] == figure and cell["row"] not in failed),
+        key=lambda cell: median(values(cell)),
+        reverse=figure == LATENCY,
+    )
+    winners = {cell["row"]: cell for cell in ranked}
+    return {row: winners[row] for row in (OURS, ASGI, V2, *PEERS) if row in winners}
+
+
+def lead(workload: str, figure: str, row: str, other: str, cases: Cases) -> float:
+    """How many times better `row` is than `other`."""
+    winners = best(cases[workload], figure)
+    ratio = median(values(winners[row])) / median(values(winners[other]))
+    return 1 / ratio if figure == LATENCY else ratio
+
+
+def tables(cases: Cases) -> Iterator[str]:
+    for workload, cells in cases.items():
+        yield f"### {workload}"
+        for figure, unit in (LATENCY, "Median ms, alone"), (THROUGHPUT, "Requests a second"):
+            winners = best(cells, figure)
+            others = winners.keys() - {OURS} if OURS in winners else ()
+            leads = {row: times(lead(workload, figure, OURS, row, cases)) for row in others}
+            rows = [
+                [cell["server"], cell["setting"], spread(values(cell)), leads.get(row, "")]
+                for row, cell in winners.items()
+            ]
+            yield table(["Server", "Setting", unit, "Lead of the defaults"], rows, words=2)
+    yield "### Checks"
+    yield table(["Server", "Answers checked", "Wrong", "Not 2xx", "Socket errors"], _checks(cases))
+
+
+def _checks(cases: Cases) -> Iterator[list[str]]:
+    runs: dict[str, list[dict[str, int]]] = {}
+    for cells in cases.values():
+        for cell in cells:
+            name = cell["server"] if cell["row"] in PEERS else f"ndserve, {cell['setting']}"
+            runs.setdefault(name, []).extend(cell["runs"])
+    for name in sorted(runs, key=lambda name: (not name.startswith(OURS), name.lower())):
+        yield [name, *(f"{sum(run[key] for run in runs[name]):,}" for key in _CHECKS)]
+
+
+def _targets() -> Iterator[Target]:
+    words = {LATENCY: "lead in latency", THROUGHPUT: "lead in throughput"}
+    for workload, bounds in {
+        "mlp": (2, 1.3),
+        "lenet": (1.5, 1.15),
+        "bigtensor": (2.5, 2.5),
+    }.items():
+        for (figure, word), bound in zip(words.items(), bounds, strict=True):
+            measured = partial(lead, workload, figure, OURS, "mosec")
+            yield Target(f"{workload}: {word} over mosec", measured, at_least=bound)
+    for peer in "MLServer", "BentoML", "LitServe":
+        for figure, word in words.items():
+            measured = partial(lead, "mlp", figure, ASGI, peer.lower())
+            yield Target(f"mlp with no fast path: {word} over {peer}", measured, at_least=3)
+    for workload in "mlp", "lenet", "bigtensor", "tinyyolo":
+        measured = partial(lead, workload, THROUGHPUT, V2, OURS)
+        yield Target(f"{workload}: V2 binary's throughput to msgpack's", measured, at_least=0.8)
+
+
+TARGETS = list(_targets())

@@ -1,0 +1,99 @@
+"""Ratios and verdicts are the right way round, and a missing figure is never a pass."""
+
+import pytest
+
+from benchmarks import pairs
+from benchmarks.findings import Target
+from benchmarks.record import Record
+from benchmarks.rounds import LATENCY, THROUGHPUT
+from benchmarks.sections import SECTIONS
+from benchmarks.sections.servers import ASGI, OURS, V2
+
+
+def cell(row, figure, *values, failed=False):
+    checks = {"answers": 9, "wrong": int(failed), "non_2xx": 0, "socket_errors": 0}
+    runs = [{figure: value, **checks} for value in values]
+    labels = {"row": row, "server": row, "setting": f"{row} at {values[0]}"}
+    return {"figure": figure, "failed": failed, "runs": runs, **labels}
+
+
+def verdicts(section, cases):
+    rows = [target.row(cases) for target in SECTIONS[section].TARGETS]
+    return {what: (measured, met.strip("*")) for what, _, measured, met in rows}
+
+
+def test_a_lead_is_over_the_peers_best_median():
+    cells = [
+        *(cell(OURS, LATENCY, 1, 1, 50), cell("mosec", LATENCY, 9), cell("mosec", LATENCY, 3)),
+        *(cell(OURS, THROUGHPUT, 120), cell("mosec", THROUGHPUT, 100, 100, 900)),
+        *(cell("mosec", THROUGHPUT, 10), cell(V2, THROUGHPUT, 90)),
+        *(cell(ASGI, THROUGHPUT, 60), cell("bentoml", THROUGHPUT, 15)),
+    ]
+    found = verdicts("servers", {"mlp": cells})
+    assert found["mlp: lead in latency over mosec"] == ("3.00x", "yes")
+    assert found["mlp: lead in throughput over mosec"] == ("1.20x", "no")
+    assert found["mlp: V2 binary's throughput to msgpack's"] == ("0.750x", "no")
+    assert found["mlp with no fast path: lead in throughput over BentoML"] == ("4.00x", "yes")
+    assert found["lenet: lead in latency over mosec"] == ("not measured", "")
+
+
+def test_a_server_with_a_wrong_answer_has_no_figure():
+    cells = [cell(OURS, LATENCY, 1), cell(OURS, THROUGHPUT, 9, failed=True)]
+    cases = {"mlp": [*cells, cell("mosec", LATENCY, 9)]}
+    assert set(verdicts("servers", cases).values()) == {("not measured", "")}
+    *_, checks = SECTIONS["servers"].tables(cases)
+    assert "| ndserve, ndserve at 9 | 9 | 1 | 0 | 0 |" in checks
+
+
+def figures_when_ours_takes(time):
+    """Every other side takes 1."""
+    life = {"ready": [time], "memory": [time], "idle": [time]}
+    lives = {"ndserve": life, "mosec": {"ready": [1], "memory": [1]}}
+    sizes = {"usual": [1], "tenfold": [10 * time]}
+    networks = "LeNet BidirectionalGraph GravesLSTM TinyYOLO ResNet50".split()
+    return {
+        "overhead": {
+            "latency": {"alone": [1], "served": [time]},
+            "throughput": {"alone": [1], "served": [1 / time]},
+        },
+        "jpeg": {"1280x720": {"array": [1], "jpeg": [time]}},
+        "dl4j": {name: {"dl4j": [1], "ndserve": [time]} for name in networks},
+        "footprint": {"lenet": lives, "tinyyolo": lives},
+        "isolation": {"health": {"p99": time}, "mlp": {"p99": time}},
+        "growth": {c: {"time": sizes, "memory": sizes} for c in ("batch", "sequence", "models")},
+        "int8": {
+            "tinyyolo": {"float32": [1], "int8": [time]},
+            "shapes": {"float32": 1, "int8": 1 / time},
+        },
+        "gradients": {name: {"forward": [1], "backward": [time]} for name in ("lenet", "tinyyolo")},
+    }
+
+
+@pytest.mark.parametrize(("time", "met"), [(0.1, "yes"), (30, "no")])
+def test_quick_meets_each_target_and_slow_misses_it(time, met):
+    for section, cases in figures_when_ours_takes(time).items():
+        assert {verdict for _, verdict in verdicts(section, cases).values()} == {met}, section
+
+
+@pytest.mark.parametrize(("value", "met"), [(0.8999, "**no**"), (1.1, "yes"), (1.1001, "**no**")])
+def test_both_bounds_hold_before_rounding(value, met):
+    assert Target("", lambda _: value, at_least=0.9, at_most=1.1).row({})[-1] == met
+
+
+def test_pairs_alternate_and_drop_the_warm_up():
+    clock = iter(range(6)).__next__
+    assert pairs.interleave({"a": clock, "b": clock}, 2) == {"a": [3, 4], "b": [2, 5]}
+    assert pairs.paired_ratio([2, 20, 9], [1, 10, 90]) == 2
+
+
+def test_a_rerun_replaces_only_its_own_part_of_the_page(tmp_path):
+    first = Record(tmp_path)
+    first.keep("gradients", "lenet", {"forward": [1], "backward": [7]}, "Here.")
+    first.keep("gradients", "tinyyolo", {"forward": [1], "backward": [6]}, "Here.")
+    second = Record(tmp_path)
+    second.keep("gradients", "tinyyolo", {"forward": [1], "backward": [3]}, "There.")
+    second.write_page()
+    page = second.page.read_text()
+    assert all(text in page for text in ("7.00x | **no**", "3.00x | yes", "Here.", "There."))
+    assert "6.00x" not in page
+    assert all(f"<!-- figures: {name} -->" in page for name in SECTIONS)
