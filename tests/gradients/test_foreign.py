@@ -85,6 +85,19 @@ def test_gradients_have_the_graphs_type(kind, dtype, tmp_path):
     np.testing.assert_allclose(got["x"], 0.2 * X * (X > 0), rtol=4 * np.finfo(dtype).eps)
 
 
+def test_a_narrow_float_is_not_taken_for_an_integer(tmp_path):
+    model = load_row(row("z = Cast<to=16>(x) y = Cast<to=1>(z)", (2, 2)), tmp_path)
+    close(model.backward(X, X)["x"], X)
+
+
+def test_inner_values_keep_their_names_when_the_opset_is_converted(tmp_path):
+    text = "a = Relu(x) p = Softmax(a) q = Dropout(p) y = Mul(q, q)"
+    model, x = load_row(row(text, (1, 2, 2), opset=9), tmp_path), X[None]
+    got = model.backward(x, {"y": x, "a": x}, wrt=["p", "x"])
+    close(got["p"], 2 * x * model.predict(x, outputs=["p"])["p"])
+    close(got["x"], model.backward(x, x)["x"] + x * (x > 0))
+
+
 def test_functions_and_scaling_take_part(tmp_path):
     text = """g (float[N, 2] x) => (float[N, 2] y) { y = local.Square(x) }
         <domain: "local", opset_import: ["": 13]> Square (a) => (b) { b = Mul(a, a) }"""

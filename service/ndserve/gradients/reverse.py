@@ -10,7 +10,7 @@ from ndserve.gradients import cells
 from ndserve.gradients.graphs import Scope, attributes_of, operator_of, reads
 from ndserve.gradients.rules import RULES
 from ndserve.gradients.scan import scan_gradients
-from ndserve.gradients.values import FLOATS, NoGradient, Value
+from ndserve.gradients.values import NoGradient, Value
 
 # Their results stay as they are under a small change of any input.
 _FLAT = frozenset(
@@ -63,7 +63,7 @@ def _depending_on(wrt: Collection[str], nodes: Sequence[NodeProto], scope: Scope
     for node in nodes:
         if _passes_on(node, active):
             any_type = operator_of(node) not in _FLAT_UNLESS_FLOAT
-            active.update(y for y in node.output if y and (any_type or scope[y].dtype in FLOATS))
+            active.update(y for y in node.output if y and (any_type or not scope[y].is_whole))
     return active
 
 

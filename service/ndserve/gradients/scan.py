@@ -11,7 +11,7 @@ from dataclasses import replace
 from onnx import GraphProto, NodeProto, helper
 
 from ndserve.gradients.graphs import Scope, attributes_of, captured, declared, scope_of, set_nodes
-from ndserve.gradients.values import FLOATS, Tape, Value
+from ndserve.gradients.values import Tape, Value
 
 Sweep = Callable[
     [Sequence[NodeProto], Scope, Sequence[tuple[str, Value]], Collection[str]], dict[str, Value]
@@ -78,7 +78,7 @@ def scan_gradients(
     given = list(zip(operands[n:], inner[n:], opposite("input", len(inner) - n), strict=True))
     history = zip(_keep_states(node, inner[:n]), inner, strict=False)
     sequences = [*given, *((kept, state, (0, 1)) for kept, state in history)]
-    carried = {i: slot(inner[i]) for i in range(n) if inner[i].dtype in FLOATS}
+    carried = {i: slot(inner[i]) for i in range(n) if not inner[i].is_whole}
     seeds = [(ends[i], gradient) for i, gradient in carried.items()]
     for g, end, order in zip(
         arriving[n:], ends[n:], opposite("output", len(ends) - n), strict=True

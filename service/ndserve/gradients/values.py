@@ -16,6 +16,7 @@ from ndserve.source import Array
 
 FLOATS = (TensorProto.FLOAT, TensorProto.DOUBLE, TensorProto.FLOAT16)
 INT64 = TensorProto.INT64
+_WHOLE = ("BOOL", "INT", "UINT")
 # A size that only a run can tell has a name, and sizes of one name are equal.
 Dims = tuple[int | str, ...]
 
@@ -88,6 +89,10 @@ class Value:
     @property
     def rank(self) -> int:
         return len(self.shape)
+
+    @property
+    def is_whole(self) -> bool:
+        return TensorProto.DataType.Name(self.dtype).startswith(_WHOLE)
 
     def shaped(self, dims: Dims | None) -> Value:
         """The same value, with what is known of its shape."""
