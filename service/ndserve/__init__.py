@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from ndserve.client import AsyncClient, Client
     from ndserve.loading import load
     from ndserve.network import Network
-    from ndserve.results import Classification, Prediction
+    from ndserve.results import Classification, Explanation, Prediction
     from ndserve.runtime.model import Model
     from ndserve.vision.yolo import Detection
 
@@ -40,6 +40,7 @@ __all__ = [
     "Classification",
     "Client",
     "Detection",
+    "Explanation",
     "Limits",
     "Model",
     "Network",
@@ -68,6 +69,7 @@ _HOMES = {
     "Classification": "ndserve.results",
     "Client": "ndserve.client",
     "Detection": "ndserve.vision.yolo",
+    "Explanation": "ndserve.results",
     "Model": "ndserve.runtime.model",
     "Network": "ndserve.network",
     "Prediction": "ndserve.results",

@@ -41,6 +41,8 @@ class Variant(NamedTuple):
     cuda: bool = False
     # A source still emits the forward graph, and `gradients` derives the rest from it.
     backward: Backward | None = None
+    # Set for an explanation, whose own source adds to the graph. These inputs hold tokens.
+    probe: tuple[str, ...] | None = None
 
 
 class Needs(NamedTuple):

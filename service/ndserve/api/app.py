@@ -18,6 +18,7 @@ from ndserve.api.access import Access
 from ndserve.api.admin import admin_routes
 from ndserve.api.failures import raise_as_ours
 from ndserve.api.gate import Gate
+from ndserve.api.gradient_routes import gradient_routes
 from ndserve.api.inference import Inference
 from ndserve.api.ledger import Ledger
 from ndserve.api.load_generator import LoadGenerator
@@ -52,6 +53,7 @@ def create_app(
     api_keys: Sequence[str] = (),
     admin_keys: Sequence[str] = (),
     cors_origins: Sequence[str] = (),
+    explain: bool = True,
     access_log: bool = False,
     tracer_provider: TracerProvider | None = None,
     wait: bool = True,
@@ -60,12 +62,14 @@ def create_app(
 
     `settings` has the keys of model.toml, and applies to every model. With `wait=False` the
     models load in the background, and the readiness route tells when they have. The app cannot
-    know where it is bound, so its admin routes are off without `admin_keys`.
+    know where it is bound, so its admin routes are off without `admin_keys`. Gradients can
+    reveal a model's weights, and `explain=False` switches that route off.
     """
     access = Access(api_keys, admin_keys, on_loopback=False)
     loader = make_loader(paths, name, device, settings or {}, limits)
     service = Service(loader, watch_seconds=watch_seconds, strict_ready=strict_ready)
-    app = build_app(service, access, cors_origins, Ledger(service, access_log), tracer_provider)
+    ledger = Ledger(service, access_log)
+    app = build_app(service, access, cors_origins, ledger, tracer_provider, explain=explain)
     weakref.finalize(app, service.stopping.set)
     service.start()
     if wait:
@@ -90,6 +94,8 @@ def build_app(
     ledger: Ledger,
     tracer_provider: TracerProvider | None,
     generator: LoadGenerator | None = None,
+    *,
+    explain: bool = True,
 ) -> FastAPI:
     app = FastAPIOffline(
         title="ndserve",
@@ -111,6 +117,7 @@ def build_app(
     tracer = tracer_of(tracer_provider)
     inference = Inference(service, tracer)
     app.include_router(model_routes(service, inference))
+    app.include_router(gradient_routes(inference, access, explains=explain))
     app.include_router(v2_routes(service, inference))
     app.include_router(monitoring_routes(service))
     app.include_router(admin_routes(service, access))
@@ -125,7 +132,7 @@ def build_app(
             allow_origins=[_origin(text) for text in cors_origins],
             allow_methods=["GET", "POST"],
             allow_headers=["*"],
-            expose_headers=["Retry-After", "X-Request-Id"],
+            expose_headers=["Retry-After", "X-Explanation", "X-Request-Id"],
         )
     return app
 

@@ -10,9 +10,10 @@ import numpy as np
 from ndserve.api.access import Headers
 from ndserve.api.exchange import INLINE_BINARY, INLINE_TEXT, Exchange
 from ndserve.errors import InputError, UnsupportedMedia, quoted
+from ndserve.runtime.single_sample import with_batch_axis
 from ndserve.source import Array
 from ndserve.vision.images import Frame, is_picture
-from ndserve.wire.codecs import JSON, MSGPACK, Call, Codec, for_content_type
+from ndserve.wire.codecs import JSON, MSGPACK, Body, Call, Codec, for_content_type
 from ndserve.wire.forms import decode_form
 from ndserve.wire.numpy_formats import NPY_MAGIC, from_npy
 
@@ -24,7 +25,9 @@ _CURL = "application/x-www-form-urlencoded"
 _CURL_HINT = ". With curl, send a file as --data-binary @FILE, since -d changes its bytes"
 
 
-async def read_call(exchange: Exchange, body: bytes, headers: Headers) -> tuple[Call, Codec, bool]:
+async def read_call(
+    exchange: Exchange, body: bytes, headers: Headers, form: type[Body] = Body
+) -> tuple[Call, Codec, bool]:
     """The call, the format that it is answered in by default, and whether it is small."""
     content_type, limits = headers.get(b"content-type", b""), exchange.engine.limits
     text = content_type.decode("latin-1")
@@ -52,11 +55,23 @@ async def read_call(exchange: Exchange, body: bytes, headers: Headers) -> tuple[
     if codec is JSON:
         body = body.removeprefix(text_codecs.BOM_UTF8)
     is_quick = len(body) <= INLINE_BYTES[codec]
-    return await exchange.decode(is_quick, codec.decode, body, limits), codec, is_quick
+    return await exchange.decode(is_quick, codec.decode, body, limits, form), codec, is_quick
 
 
 def _is_file(body: bytes) -> bool:
     return body.startswith(NPY_MAGIC) or is_picture(body)
+
+
+async def read_inputs(
+    exchange: Exchange, call: Call, headers: Headers
+) -> tuple[Array | dict[str, Array], list[Frame]]:
+    if not isinstance(call.inputs, list):
+        signature = exchange.engine.card.signature
+        return with_batch_axis(call.inputs, signature, stateful=call.state is not None), []
+    try:
+        return await read_pictures(exchange, call.inputs)
+    except InputError as error:
+        raise with_curl_hint(error, headers) from None
 
 
 def with_curl_hint(error: InputError, headers: Headers) -> InputError:

@@ -1,16 +1,23 @@
 """The one path over HTTP from a request's bytes to its answer. A route brings only its planner."""
 
-from collections.abc import Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
 from functools import partial
 from typing import Any
 
 from opentelemetry.trace import Tracer
 from starlette.types import Receive, Scope, Send
 
-from ndserve.api import plans, v2_plans
+from ndserve.api import gradient_plans, plans, v2_plans
 from ndserve.api.access import Headers
-from ndserve.api.exchange import Exchange, Plan
-from ndserve.api.queries import DetectQuery, PredictQuery, Query, parse_query
+from ndserve.api.exchange import Answer, Exchange, Plan
+from ndserve.api.queries import (
+    ArraysQuery,
+    DetectQuery,
+    ExplainQuery,
+    PredictQuery,
+    Query,
+    parse_query,
+)
 from ndserve.errors import Abandoned, InputError, quoted
 from ndserve.limits import Limits
 from ndserve.serving.service import Service
@@ -21,7 +28,13 @@ Planner = Callable[[Exchange, bytes, Headers, Any], Coroutine[Any, Any, Plan]]
 ROUTES: dict[str, tuple[type[Query], Planner]] = {
     "predict": (PredictQuery, plans.predict),
     "detect": (DetectQuery, plans.detect),
+    "backward": (ArraysQuery, gradient_plans.backward),
     "infer": (Query, v2_plans.rest),
+}
+# An explanation makes its own runs, and so gives an answer in place of a plan.
+_ALL_ROUTES: dict[str, tuple[type[Query], Callable[..., Awaitable[Plan | Answer]]]] = {
+    **ROUTES,
+    "explain": (ExplainQuery, gradient_plans.explain),
 }
 # An answer of this size may sit in a buffer for as long as its caller takes to read it.
 LARGE_ANSWER = 1 << 18
@@ -35,14 +48,14 @@ class Inference:
     async def answer(
         self, route: str, name: str, version: str | None, scope: Scope, receive: Receive, send: Send
     ) -> None:
-        kind, planner = ROUTES[route]
+        kind, planner = _ALL_ROUTES[route]
         query, headers = parse_query(scope["query_string"], kind), dict(scope["headers"])
         scheduler = self._repository.scheduler(name, version or query.version)
         departure = partial(_disconnection, receive)
         with Exchange(scheduler, query.timeout, departure, self._tracer) as exchange:
             # Nothing here names the body, so that it is freed once it has been decoded.
             plan = await planner(exchange, await _body(exchange, headers, receive), headers, query)
-            body, media_type, more = await exchange.fulfil(plan)
+            body, media_type, more = await exchange.fulfil(plan) if isinstance(plan, Plan) else plan
             head = [(b"content-type", media_type.encode()), (b"content-length", b"%d" % len(body))]
             await send({"type": "http.response.start", "status": 200, "headers": [*head, *more]})
             if len(body) >= LARGE_ANSWER:

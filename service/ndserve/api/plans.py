@@ -4,17 +4,14 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from ndserve.api.access import Headers
-from ndserve.api.bodies import INLINE_BYTES, read_call, read_pictures, with_curl_hint
+from ndserve.api.bodies import INLINE_BYTES, read_call, read_inputs
 from ndserve.api.exchange import Answer, Exchange, Plan
 from ndserve.api.queries import DetectQuery, PredictQuery
 from ndserve.classes import labelled_classes
 from ndserve.errors import InputError
 from ndserve.runtime.engine import Engine, Prediction
 from ndserve.runtime.requests import Request
-from ndserve.runtime.single_sample import with_batch_axis
-from ndserve.source import Array
 from ndserve.vision import drawing
-from ndserve.vision.images import Frame
 from ndserve.vision.yolo import Detection, as_json
 from ndserve.wire.codecs import JSON, Call, Codec, check_listed, for_accept, prefers_png
 
@@ -28,7 +25,7 @@ _INLINE_CLASSES = 1 << 10
 async def predict(exchange: Exchange, body: bytes, headers: Headers, query: PredictQuery) -> Plan:
     engine = exchange.engine
     call, codec, is_quick = await read_call(exchange, body, headers)
-    inputs, _ = await _inputs(exchange, call, headers)
+    inputs, _ = await read_inputs(exchange, call, headers)
     request = await exchange.decode(is_quick, engine.request, inputs, call.outputs, call.state)
     codec = for_accept(headers.get(b"accept", b"").decode("latin-1"), codec)
     inline_bytes = _INLINE_CLASSES if query.top else INLINE_BYTES[codec]
@@ -40,24 +37,12 @@ async def detect(exchange: Exchange, body: bytes, headers: Headers, query: Detec
     call, codec, is_quick = await read_call(exchange, body, headers)
     if call.outputs is not None or call.state is not None:
         raise InputError("detect takes neither outputs nor state; use predict")
-    inputs, frames = await _inputs(exchange, call, headers)
+    inputs, frames = await read_inputs(exchange, call, headers)
     arguments = inputs, query.threshold, query.iou, frames
     request, boxes = await exchange.decode(is_quick or bool(frames), engine.detection, *arguments)
     if prefers_png(accept):
         return Plan(request, partial(_drawn, _painter(engine, call, request), boxes), 0)
     return Plan(request, partial(_detections, engine, for_accept(accept, codec), boxes), 0)
-
-
-async def _inputs(
-    exchange: Exchange, call: Call, headers: Headers
-) -> tuple[Array | dict[str, Array], list[Frame]]:
-    if not isinstance(call.inputs, list):
-        signature = exchange.engine.card.signature
-        return with_batch_axis(call.inputs, signature, stateful=call.state is not None), []
-    try:
-        return await read_pictures(exchange, call.inputs)
-    except InputError as error:
-        raise with_curl_hint(error, headers) from None
 
 
 def _outputs(engine: Engine, codec: Codec, query: PredictQuery, prediction: Prediction) -> Answer:

@@ -8,6 +8,13 @@ import msgspec
 from msgspec import Meta, Struct
 
 from ndserve.errors import InputError, quoted, unknown
+from ndserve.explanations.question import (
+    DEFAULT_STEPS,
+    FEWEST_STEPS,
+    INTEGRATED_GRADIENTS,
+    METHODS,
+    MOST_STEPS,
+)
 
 
 class VersionQuery(Struct, frozen=True):
@@ -21,19 +28,46 @@ class Query(VersionQuery, frozen=True):
     ] = None
 
 
-class PredictQuery(Query, frozen=True):
+class ArraysQuery(Query, frozen=True):
     encoding: Annotated[
         Literal["list", "base64"], Meta(description="Of the data in a JSON answer")
     ] = "list"
+
+
+class PredictQuery(ArraysQuery, frozen=True):
     top: Annotated[
         Annotated[int, Meta(ge=1, le=2**31)] | None,
         Meta(description="Also name this many of the best classes"),
     ] = None
 
 
+_Threshold = Annotated[float, Meta(ge=0, le=1, description="The least confidence")]
+_Overlap = Annotated[float, Meta(ge=0, le=1, description="0 keeps every box")]
+
+
 class DetectQuery(Query, frozen=True):
-    threshold: Annotated[float, Meta(ge=0, le=1, description="The least confidence")] = 0.5
-    iou: Annotated[float, Meta(ge=0, le=1, description="0 keeps every box")] = 0.4
+    threshold: _Threshold = 0.5
+    iou: _Overlap = 0.4
+
+
+class ExplainQuery(ArraysQuery, frozen=True):
+    method: Annotated[
+        str, Meta(description="How to explain", extra_json_schema={"enum": list(METHODS)})
+    ] = INTEGRATED_GRADIENTS
+    target: Annotated[
+        str | None, Meta(description="A label, an index or box:K; by default, each row's best")
+    ] = None
+    output: Annotated[str | None, Meta(description="The output or layer that the target is in")] = (
+        None
+    )
+    layer: Annotated[str | None, Meta(description="For grad_cam")] = None
+    baseline: Annotated[float | None, Meta(description="The value of an empty input")] = None
+    steps: Annotated[
+        Annotated[int, Meta(ge=FEWEST_STEPS, le=MOST_STEPS)] | None,
+        Meta(description=f"The most that integrated_gradients takes for a row; {DEFAULT_STEPS}"),
+    ] = None
+    threshold: _Threshold = 0.5
+    iou: _Overlap = 0.4
 
 
 _Q = TypeVar("_Q", bound=VersionQuery)
@@ -44,8 +78,13 @@ _EXPECTED = {
     "top": "a positive whole number",
     "threshold": "a number from 0 to 1",
     "iou": "a number from 0 to 1",
+    "baseline": "a number; send arrays in the body",
+    "steps": f"a whole number from {FEWEST_STEPS} to {MOST_STEPS}",
 }
-_NUMBERS = {"timeout": float, "threshold": float, "iou": float, "top": int}
+_NUMBERS = dict.fromkeys(["timeout", "threshold", "iou", "baseline"], float) | {
+    "top": int,
+    "steps": int,
+}
 
 
 def parse_query(text: bytes, kind: type[_Q]) -> _Q:

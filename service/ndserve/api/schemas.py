@@ -57,6 +57,7 @@ _NDARRAY_FIELDS = {
     },
 }
 _NDARRAY = record(_NDARRAY_FIELDS) | _CLOSED
+_ARRAYS = {"anyOf": [by_name({"anyOf": [_LISTS, _NDARRAY]}), _LISTS, _NDARRAY]}
 _STATE = by_name({"anyOf": [TEXT, _NDARRAY]}) | {
     "description": "{} starts a sequence; the returned map continues it"
 }
@@ -80,9 +81,7 @@ _DETECTION = {
 
 
 def _bodies(options: Schema, example: Schema) -> Schema:
-    arrays = [_LISTS, _NDARRAY]
-    inputs = {"anyOf": [by_name({"anyOf": arrays}), *arrays]}
-    forms = [record({"inputs": inputs}, options), record(_NDARRAY_FIELDS, options)]
+    forms = [record({"inputs": _ARRAYS}, options), record(_NDARRAY_FIELDS, options)]
     content = negotiated({"anyOf": [*(form | _CLOSED for form in forms), _LISTS]})
     content["application/json"]["example"] = example
     files = record({"files": list_of(BYTES) | {"description": "Pictures, under any name"}})
@@ -96,6 +95,31 @@ _SQUARE = [[int(8 <= row < 24 and 8 <= column < 24) for column in range(32)] for
 
 PREDICT_BODIES = _bodies({"outputs": list_of(TEXT), "state": _STATE}, {"inputs": [DIGIT]})
 DETECT_BODIES = _bodies({}, {"inputs": [[_SQUARE] * 3]})
+EXPLAIN_BODIES = _bodies(
+    {"baseline": {"anyOf": [*_ARRAYS["anyOf"], {"type": ["number", "null"]}]}}, {"inputs": [DIGIT]}
+)
+BACKWARD_BODIES = negotiated(
+    record(
+        {"inputs": _ARRAYS, "epsilons": _ARRAYS},
+        {"wrt": list_of(TEXT), "batch_statistics": {"type": "boolean"}},
+    )
+)
+BACKWARD_BODIES["application/json"]["example"] = {"inputs": [DIGIT], "epsilons": [[0, 1] + [0] * 8]}
+GRADIENTS = negotiated(record(_ANSWERED_BY | {"gradients": by_name(_NDARRAY)}))
+_NUMBER = {"type": ["number", "null"]}
+_TARGET = record(
+    {"output": TEXT, "index": SHAPE, "value": _NUMBER},
+    {"label": TEXT, "rank": INTEGER, "box": _DETECTION["box"]},
+)
+_COMPLETENESS = record({"change": _NUMBER, "sum": _NUMBER, "error": _NUMBER, "steps": INTEGER})
+EXPLANATION = negotiated(
+    record(
+        _ANSWERED_BY
+        | {"method": TEXT, "targets": list_of(_TARGET), "attributions": by_name(_NDARRAY)}
+        | {"score": {"enum": ["output", "log_odds"]}},
+        {"shares": by_name(_NDARRAY), "layer": TEXT, "completeness": list_of(_COMPLETENESS)},
+    )
+) | {"image/png": {"schema": BYTES}}
 PREDICTION = negotiated(
     record(
         _ANSWERED_BY | {"outputs": by_name(_NDARRAY)},

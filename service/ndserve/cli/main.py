@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from ndserve import __version__
+from ndserve.cli.explain_flags import add_explain_flags
 from ndserve.cli.export_flags import add_export_flags
 from ndserve.cli.load_flags import add_load_flags
 from ndserve.cli.run_flags import add_run_flags
@@ -63,6 +64,7 @@ def _parsers() -> tuple[_Parser, dict[str, _Parser]]:
 
     add_export_flags(command("export", "Write a model as an ONNX file."))
     add_run_flags(command("run", "Run a model on a CSV, arrays or a folder of pictures."))
+    add_explain_flags(command("explain", "Show why a model gave a class or a box."))
     add_load_flags(command("load", "Load-test a model on a running server."))
     return parser, dict(subparsers.choices)
 

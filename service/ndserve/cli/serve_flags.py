@@ -41,6 +41,7 @@ def add_flags(serve: argparse.ArgumentParser) -> None:
         ("--cors-origin", "ORIGIN", "let pages from here call the API"),
     ):
         flag(name, action="append", default=[], metavar=metavar, help=f"{summary}; may repeat")
+    flag("--no-explain", action="store_true", help="refuse explain, which can reveal weights")
     flag("--load-test", action="store_true", help="let an admin run load tests on this server")
     flag("--tls-cert", type=Path, metavar="FILE", help="a certificate chain, in PEM")
     flag("--tls-key", type=Path, metavar="FILE", help="its key, unless that file holds it")

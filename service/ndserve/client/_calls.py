@@ -9,7 +9,8 @@ import msgspec
 import numpy as np
 
 from ndserve.errors import InputError, NotFound, listed, quoted, unknown
-from ndserve.results import Classification, Prediction
+from ndserve.explanations.question import Question
+from ndserve.results import Classification, Explanation, Prediction
 from ndserve.source import Array
 from ndserve.vision.yolo import Detection
 
@@ -98,6 +99,42 @@ def detect(
     return Call(f"{_path(name)}/detect", read, query, *_body(inputs))
 
 
+def explain(name: str, inputs: Any, question: Question, version: Version) -> Call[Explanation]:
+    def read(answer: Any) -> Explanation:
+        found = Explanation(_arrays(answer["attributions"]))
+        found.method, found.targets, found.score = (
+            answer["method"],
+            answer["targets"],
+            answer["score"],
+        )
+        found.layer, found.completeness = answer.get("layer"), answer.get("completeness")
+        found.shares = _arrays(answer.get("shares", {}))
+        return found
+
+    query, more = vars(question) | {"version": version}, {}
+    if not isinstance(question.baseline, int | float | np.number | None):
+        more["baseline"] = _tensors("baseline", query.pop("baseline"))
+    return Call(f"{_path(name)}/explain", read, query, *_body(inputs, (), None, **more))
+
+
+def backward(
+    name: str,
+    inputs: Any,
+    epsilons: Any,
+    wrt: Sequence[str] | None,
+    batch_statistics: bool,
+    version: Version,
+) -> Call[dict[str, Array]]:
+    body = _body(
+        inputs,
+        epsilons=_tensors("epsilon", epsilons),
+        wrt=None if wrt is None else [wrt] if isinstance(wrt, str) else [str(x) for x in wrt],
+        batch_statistics=bool(batch_statistics),
+    )
+    path, query = f"{_path(name)}/backward", {"version": version}
+    return Call(path, lambda answer: _arrays(answer["gradients"]), query, *body)
+
+
 def _path(name: str) -> str:
     # However they are quoted, these would lead to another route.
     if name in ("", ".", "..") or "/" in name:
@@ -106,17 +143,15 @@ def _path(name: str) -> str:
 
 
 def _body(
-    inputs: Any, outputs: Sequence[str] = (), state: Mapping[str, Any] | None = None
+    inputs: Any, outputs: Sequence[str] = (), state: Mapping[str, Any] | None = None, **more: Any
 ) -> tuple[bytes, str]:
     if isinstance(inputs, bytes | bytearray):
-        if state is not None:
-            raise InputError("a picture cannot be sent with state; send an array")
+        if state is not None or more:
+            other = "state" if state is not None else f"arrays as {next(iter(more))}"
+            raise InputError(f"a picture cannot be sent with {other}; send an array")
         return bytes(inputs), _PICTURE
-    body: dict[str, Any]
-    if isinstance(inputs, Mapping):
-        body = {"inputs": {str(key): _tensor(f"input {key!r}", x) for key, x in inputs.items()}}
-    else:
-        body = _tensor("the input", inputs)
+    tensors = _tensors("input", inputs)
+    body = ({"inputs": tensors} if isinstance(inputs, Mapping) else tensors) | more
     if outputs:
         body["outputs"] = [str(name) for name in outputs]
     if state is not None:
@@ -125,6 +160,13 @@ def _body(
             for key, value in state.items()
         }
     return msgspec.msgpack.encode(body), MSGPACK
+
+
+def _tensors(kind: str, arrays: Any) -> dict[str, Any]:
+    """One array, or several by name."""
+    if isinstance(arrays, Mapping):
+        return {str(key): _tensor(f"{kind} {key!r}", x) for key, x in arrays.items()}
+    return _tensor(f"the {kind}", arrays)
 
 
 def _tensor(what: str, value: Any) -> dict[str, Any]:
@@ -138,6 +180,10 @@ def _tensor(what: str, value: Any) -> dict[str, Any]:
         )
     data = np.ascontiguousarray(array, array.dtype.newbyteorder("<")).data
     return {"dtype": array.dtype.name, "shape": array.shape, "data": data}
+
+
+def _arrays(tensors: Mapping[str, Any]) -> dict[str, Array]:
+    return {name: _array(tensor) for name, tensor in tensors.items()}
 
 
 def _array(tensor: Mapping[str, Any]) -> Array:

@@ -15,7 +15,9 @@ from ndserve.client import _calls
 from ndserve.client._attempts import Attempts
 from ndserve.client._calls import Call, T
 from ndserve.errors import DeadlineMissed, InputError, Unavailable, quoted
-from ndserve.results import Classification, Prediction
+from ndserve.explanations.question import Question
+from ndserve.results import Classification, Explanation, Prediction
+from ndserve.source import Array
 from ndserve.vision.yolo import Detection
 
 _Http = TypeVar("_Http", httpx.Client, httpx.AsyncClient)
@@ -97,6 +99,38 @@ class Client(_Connected[httpx.Client]):
         """The YOLO boxes of each image, best first."""
         return self._send(_calls.detect(name, inputs, threshold, iou, version))
 
+    def explain(
+        self,
+        name: str,
+        inputs: Any,
+        *,
+        method: str = "integrated_gradients",
+        target: str | int | Sequence[int] | None = None,
+        output: str | None = None,
+        layer: str | None = None,
+        baseline: Any = None,
+        steps: int | None = None,
+        threshold: float = 0.5,
+        iou: float = 0.4,
+        version: str | int | None = None,
+    ) -> Explanation:
+        """What each input value did for a target, as `Model.explain` gives it."""
+        question = Question(method, target, output, layer, baseline, steps, threshold, iou)
+        return self._send(_calls.explain(name, inputs, question, version))
+
+    def backward(
+        self,
+        name: str,
+        inputs: Any,
+        epsilons: Any,
+        *,
+        wrt: Sequence[str] | None = None,
+        batch_statistics: bool = False,
+        version: str | int | None = None,
+    ) -> dict[str, Array]:
+        """Gradients by name, as `Model.backward` gives them. It needs an admin key."""
+        return self._send(_calls.backward(name, inputs, epsilons, wrt, batch_statistics, version))
+
     def metadata(self, name: str, *, version: str | int | None = None) -> dict[str, Any]:
         """A model's inputs, outputs, layers, device, scaling and more."""
         return self._send(_calls.metadata(name, version))
@@ -168,6 +202,38 @@ class AsyncClient(_Connected[httpx.AsyncClient]):
         version: str | int | None = None,
     ) -> list[list[Detection]]:
         return await self._send(_calls.detect(name, inputs, threshold, iou, version))
+
+    async def explain(
+        self,
+        name: str,
+        inputs: Any,
+        *,
+        method: str = "integrated_gradients",
+        target: str | int | Sequence[int] | None = None,
+        output: str | None = None,
+        layer: str | None = None,
+        baseline: Any = None,
+        steps: int | None = None,
+        threshold: float = 0.5,
+        iou: float = 0.4,
+        version: str | int | None = None,
+    ) -> Explanation:
+        question = Question(method, target, output, layer, baseline, steps, threshold, iou)
+        return await self._send(_calls.explain(name, inputs, question, version))
+
+    async def backward(
+        self,
+        name: str,
+        inputs: Any,
+        epsilons: Any,
+        *,
+        wrt: Sequence[str] | None = None,
+        batch_statistics: bool = False,
+        version: str | int | None = None,
+    ) -> dict[str, Array]:
+        return await self._send(
+            _calls.backward(name, inputs, epsilons, wrt, batch_statistics, version)
+        )
 
     async def metadata(self, name: str, *, version: str | int | None = None) -> dict[str, Any]:
         return await self._send(_calls.metadata(name, version))

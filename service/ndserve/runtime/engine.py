@@ -46,7 +46,7 @@ class Engine:
         self.device = choose_device(device)
         self.card = card
         self.steady = card.signature.steady
-        self._source = source
+        self.source = source
         self._device = Device(gpu_of(self.device), card.tf32)
         self._requests = RequestMaker(card.signature, source.activations, limits)
         self._backward_requests = BackwardRequestMaker(card.signature, source.activations, limits)
@@ -129,7 +129,7 @@ class Engine:
             inputs, frame = self.picture(inputs)
             frames = [frame]
         request = self.request(inputs, [spec.output])
-        known = frames or [self._frame_of(request, spec.channels_last)]
+        known = frames or [self.frame_of(request, spec.channels_last)]
         return request, lambda answer: yolo.decode(
             answer[spec.output], spec, known, self.card.labels, threshold, iou, self.limits
         )
@@ -208,17 +208,22 @@ class Engine:
 
     def _session(self, variant: Variant) -> Session:
         variant = variant._replace(cuda=self._device.gpu is not None)
+        source = self.source
+        if variant.probe is not None:
+            from ndserve.explanations.probes import Probed
+
+            source = Probed(source)
         if variant.backward:
             from ndserve.gradients.backward import backward_graph
 
-            graph = backward_graph(self._source, variant, variant.backward)
+            graph = backward_graph(source, variant, variant.backward)
             return BackwardSession(graph, self._device, self.limits)
-        session = Session(self._source.graph(variant), self._device, self.limits)
+        session = Session(source.graph(variant), self._device, self.limits)
         layers = [layer.name for layer in self.card.signature.layers]
         self._cpu_layers = self._cpu_layers | placement.owners(session.cpu_nodes, layers)
         return session
 
-    def _frame_of(self, request: Request, channels_last: bool) -> images.Frame:
+    def frame_of(self, request: Request, channels_last: bool) -> images.Frame:
         spec = self.card.signature.inputs[0]
         shape: Shape | None = next(
             (form for form in (request.feeds[spec.name].shape, *spec.forms) if len(form) == 4), None

@@ -4,6 +4,8 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from ndserve.errors import InputError, quoted
+from ndserve.explanations.question import Question
+from ndserve.results import Explanation
 from ndserve.runtime.engine import Engine, Prediction
 from ndserve.source import Array
 from ndserve.vision.yolo import Detection
@@ -64,6 +66,34 @@ class Model:
             raise InputError(f"wrt is {quoted(names)}; expected names")
         request = self._engine.backward_request(inputs, epsilons, names, bool(batch_statistics))
         return dict(self._engine.run([request])[0])
+
+    def explain(
+        self,
+        inputs: Any,
+        *,
+        method: str = "integrated_gradients",
+        target: str | int | Sequence[int] | None = None,
+        output: str | None = None,
+        layer: str | None = None,
+        baseline: Any = None,
+        steps: int | None = None,
+        threshold: float = 0.5,
+        iou: float = 0.4,
+    ) -> Explanation:
+        """What each input value did for a target, for inputs as `predict` takes them.
+
+        `method` is "integrated_gradients" (from `baseline`, in at most `steps`), "saliency" or
+        "grad_cam" (at `layer`). `target` is a label, an index in `output`, or "box:K" among the
+        boxes that `detect` gives for `threshold` and `iou`; by default, each row's best.
+        """
+        from ndserve.explanations.explainer import Explainer
+
+        frames = []
+        if isinstance(inputs, bytes):
+            inputs, frame = self._engine.picture(inputs)
+            frames = [frame]
+        question = Question(method, target, output, layer, baseline, steps, threshold, iou)
+        return Explainer(self._engine, inputs, question, frames).finish()
 
     def detect(
         self, inputs: Any, *, threshold: float = 0.5, iou: float = 0.4

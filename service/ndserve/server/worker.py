@@ -84,7 +84,15 @@ class Worker(uvicorn.Server):
             key, tls = next(iter(options.api_key), None), bool(options.tls_cert)
             address, stopping = listener.getsockname()[:2], self._service.stopping
             generator = LoadGenerator(address, key, stopping, board, tls=tls)
-        app = build_app(self._service, access, options.cors_origin, ledger, traces, generator)
+        app = build_app(
+            self._service,
+            access,
+            options.cors_origin,
+            ledger,
+            traces,
+            generator,
+            explain=not options.no_explain,
+        )
         FastConnection.access = access
         # CORS and tracing are middleware, which has to see every request.
         is_fast = not (options.no_fast_path or options.cors_origin or traces)

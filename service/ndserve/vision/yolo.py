@@ -55,6 +55,20 @@ def decode(
     limits: Limits,
 ) -> list[list[Detection]]:
     """For each image of the batch, its boxes with the best first. One frame serves for all."""
+    placed = decode_placed(output, spec, frame, labels, threshold, iou, limits)
+    return [[detection for detection, _ in image] for image in placed]
+
+
+def decode_placed(
+    output: Array,
+    spec: YoloSpec,
+    frame: Frame | Sequence[Frame],
+    labels: Sequence[str] | None,
+    threshold: float,
+    iou: float,
+    limits: Limits,
+) -> list[list[tuple[Detection, list[int]]]]:
+    """As `decode`, with the column, row and prior that each box came from."""
     cells = _cells(output, spec)
     with np.errstate(all="ignore"):
         objectness = cells[..., 4].astype(np.float64)
@@ -77,11 +91,11 @@ def decode(
     for image, own in enumerate(frames):
         rows = images[kept] == image if len(frames) > 1 else slice(None)
         boxes[rows] = own.to_pixels(boxes[rows])
-    columns = (images[kept], classes[kept], confidence[kept], found[kept, 5 + classes[kept]], boxes)
-    detections: list[list[Detection]] = [[] for _ in cells]
-    for image, index, sure, likely, box in zip(*(x.tolist() for x in columns), strict=True):
+    columns = (places[kept], classes[kept], confidence[kept], found[kept, 5 + classes[kept]], boxes)
+    detections: list[list[tuple[Detection, list[int]]]] = [[] for _ in cells]
+    for place, index, sure, likely, box in zip(*(x.tolist() for x in columns), strict=True):
         label = labels[index] if labels and index < len(labels) else str(index)
-        detections[image].append(Detection(label, index, sure, likely, tuple(box)))
+        detections[place[0]].append((Detection(label, index, sure, likely, tuple(box)), place[1:]))
     return detections
 
 

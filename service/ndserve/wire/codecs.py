@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, TypeVar
 
 import msgspec
@@ -35,7 +35,7 @@ _SMALL_BYTES = 1 << 17
 _DEEPEST = 3 + MOST_AXES
 
 
-class _Body(Struct, forbid_unknown_fields=True, gc=False):
+class Body(Struct, forbid_unknown_fields=True, gc=False):
     inputs: Raw = _ABSENT
     outputs: list[Name] | None = None
     state: dict[Name, Raw] | None = None
@@ -45,12 +45,26 @@ class _Body(Struct, forbid_unknown_fields=True, gc=False):
     data: memoryview | Lists | int | float | bool | None = None
 
 
+class BackwardBody(Body):
+    epsilons: Raw = _ABSENT
+    wrt: list[Name] | None = None
+    batch_statistics: bool = False
+
+
+class ExplainBody(Body):
+    baseline: Raw = _ABSENT
+
+
 @dataclass(slots=True)
 class Call:
     # A list holds pictures, each as its file's bytes.
     inputs: Array | dict[str, Array] | list[bytes]
     outputs: list[str] | None = None
     state: dict[str, Any] | None = None
+    epsilons: Array | dict[str, Array] | None = None
+    wrt: list[str] | None = None
+    batch_statistics: bool = False
+    baseline: Array | dict[str, Array] | None = None
 
 
 class Codec:
@@ -66,13 +80,15 @@ class Codec:
         self.dumps = dumps
         self._scan = scan
         self._list_start = re.compile(list_start)
-        self._body, self._names, self._tensor, self._lists, self._text = (
-            decoder(kind).decode for kind in (_Body, dict[Name, Raw], NDArray, Lists, Name)
+        self._bodies = {kind: decoder(kind).decode for kind in (Body, BackwardBody, ExplainBody)}
+        self._number = decoder(float | None).decode
+        self._names, self._tensor, self._lists, self._text = (
+            decoder(kind).decode for kind in (dict[Name, Raw], NDArray, Lists, Name)
         )
 
-    def decode(self, data: bytes, limits: Limits = DEFAULT_LIMITS) -> Call:
+    def decode(self, data: bytes, limits: Limits = DEFAULT_LIMITS, kind: type[Body] = Body) -> Call:
         """Arrays that came as msgpack bytes are views of `data`."""
-        return self.within_limits(self._call, data, limits)
+        return self.within_limits(partial(self._call, kind), data, limits)
 
     def within_limits(self, parse: Callable[[bytes], _T], data: bytes, limits: Limits) -> _T:
         size = len(data)
@@ -115,27 +131,39 @@ class Codec:
             return base64.b64encode(contiguous.data).decode()
         return contiguous if array.ndim else array.item()
 
-    def _call(self, data: bytes) -> Call:
+    def _call(self, kind: type[Body], data: bytes) -> Call:
         if self._list_start.match(data) or self._is_numpy_map(data):
             return Call(self._array("the body", data))
-        body: _Body = self.parsed(self._body, data, "the body", _BODY)
+        body: Body = self.parsed(self._bodies[kind], data, "the body", _BODY)
         bare = (body.dtype, body.shape, body.data)
         state = body.state and {name: self._state(name, raw) for name, raw in body.state.items()}
         if body.inputs and bare == (None, None, None):
-            return Call(self._inputs(body.inputs), body.outputs, state)
-        if body.inputs or body.dtype is None or body.shape is None or body.data is None:
-            given = [k for k in _Body.__struct_fields__ if getattr(body, k) not in (None, _ABSENT)]
+            inputs = self._arrays("inputs", "input", body.inputs)
+        elif body.inputs or body.dtype is None or body.shape is None or body.data is None:
+            given = [k for k in Body.__struct_fields__ if getattr(body, k) not in (None, _ABSENT)]
             raise InputError(f"the body has the keys {given}; expected {_BODY}")
-        array = to_array("the input", NDArray(body.dtype, body.shape, body.data))
-        return Call(array, body.outputs, state)
+        else:
+            inputs = to_array("the input", NDArray(body.dtype, body.shape, body.data))
+        call = Call(inputs, body.outputs, state)
+        if isinstance(body, BackwardBody) and body.epsilons:
+            call.epsilons = self._arrays("epsilons", "epsilon", body.epsilons)
+            call.wrt, call.batch_statistics = body.wrt, body.batch_statistics
+        elif isinstance(body, ExplainBody) and body.baseline:
+            call.baseline = self._baseline(body.baseline)
+        return call
 
-    def _inputs(self, raw: Raw) -> Array | dict[str, Array]:
+    def _baseline(self, raw: Raw) -> Any:
+        with suppress(ValueError):
+            return self._number(raw)
+        return self._arrays("baseline", "baseline", raw)
+
+    def _arrays(self, key: str, kind: str, raw: Raw) -> Array | dict[str, Array]:
         if self._list_start.match(raw) or self._is_numpy_map(raw):
-            return self._array("`inputs`", raw)
-        named = self.parsed(self._names, raw, "`inputs`", "arrays by name, or a list")
+            return self._array(f"`{key}`", raw)
+        named = self.parsed(self._names, raw, f"`{key}`", "arrays by name, or a list")
         if named.keys() == _NDARRAY_KEYS:
-            return self._array("`inputs`", raw)
-        return {name: self._array(f"input {quoted(name)}", item) for name, item in named.items()}
+            return self._array(f"`{key}`", raw)
+        return {name: self._array(f"{kind} {quoted(name)}", item) for name, item in named.items()}
 
     def _state(self, name: str, raw: Raw) -> Any:
         if name == "version":

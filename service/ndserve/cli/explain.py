@@ -1,0 +1,95 @@
+"""`ndserve explain`."""
+
+from argparse import Namespace
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from ndserve.array_files import read_named, write_arrays
+from ndserve.batches.destination import refuse_overwriting, replacing
+from ndserve.cli.options import open_as_asked, printable, warn
+from ndserve.errors import InputError
+from ndserve.explanations.explainer import Explainer
+from ndserve.explanations.heat_maps import painter
+from ndserve.explanations.question import Question
+from ndserve.loading import start
+from ndserve.results import Explanation
+from ndserve.runtime.engine import Engine
+from ndserve.runtime.single_sample import with_batch_axis
+from ndserve.samples import holds_picture
+from ndserve.vision.images import Frame
+
+_ROWS_SHOWN = 20
+_PROMISED_ERROR = 0.02
+
+
+def main(options: Namespace) -> int:
+    kind = options.output.suffix.lower()
+    if kind not in (".png", ".npz"):
+        raise InputError(f"got -o {options.output}; expected a .png, or a .npz for the arrays")
+    name, files, blueprint = open_as_asked(options)
+    arguments = [*options.inputs, options.baseline or ""]
+    read = [*arguments, *(x.partition("=")[2] for x in arguments), files.model, *files.companions]
+    refuse_overwriting(options.output, filter(None, read))
+    engine = start(blueprint, name, files.version, "auto")
+
+    inputs, pictures, frames = _read(options.inputs, engine)
+    asked = {key: getattr(options, key) for key in Question.__dataclass_fields__}
+    question = Question(**asked | {"output": options.of, "baseline": _baseline(options, engine)})
+    explainer = Explainer(engine, inputs, question, frames)
+    paint = (
+        painter(engine.card, inputs, pictures, frames, engine.limits) if kind == ".png" else None
+    )
+    found = explainer.finish()
+    with replacing(options.output, warn) as file:
+        if paint:
+            file.write(paint(found))
+        else:
+            write_arrays(file, found | {f"shares/{key}": x for key, x in found.shares.items()})
+    print("\n".join(_described(found)))
+    errors = [check["error"] for check in found.completeness or ()]
+    if missed := sum(error is None or not error <= _PROMISED_ERROR for error in errors):
+        warn(
+            f"{missed} sum(s) miss the change by over 2%; raise --steps, or try another --baseline"
+        )
+    print(f"wrote {options.output}")
+    return 0
+
+
+def _read(arguments: list[str], engine: Engine) -> tuple[Any, list[bytes], list[Frame]]:
+    if not any(holds_picture(Path(argument)) for argument in arguments):
+        signature = engine.card.signature
+        arrays = read_named(arguments, [spec.name for spec in signature.inputs], "input")
+        return with_batch_axis(arrays, signature, stateful=False), [], []
+    if len(arguments) > 1:
+        raise InputError(f"got {len(arguments)} files; a picture must come alone")
+    picture = Path(arguments[0]).read_bytes()
+    array, frame = engine.picture(picture)
+    return array, [picture], [frame]
+
+
+def _baseline(options: Namespace, engine: Engine) -> Any:
+    if options.baseline is None:
+        return None
+    with suppress(ValueError):
+        return float(options.baseline)
+    if holds_picture(path := Path(options.baseline)):
+        return engine.picture(path.read_bytes())[0]
+    names = [spec.name for spec in engine.card.signature.required_inputs]
+    return read_named([options.baseline], names, "input")
+
+
+def _described(found: Explanation) -> Iterator[str]:
+    yield found.method + (f" at {printable(found.layer)}" if found.layer else "")
+    for target in found.targets[:_ROWS_SHOWN]:
+        words = [f"{printable(target['output'])}{target['index']} = {target['value']:.6g}"]
+        if "label" in target:
+            words.append(printable(target["label"]))
+        if "box" in target:
+            words.append(f"box:{target['rank']} at {[round(x) for x in target['box']]}")
+        yield "  " + ", ".join(words)
+    if len(found.targets) > _ROWS_SHOWN:
+        yield f"  and {len(found.targets) - _ROWS_SHOWN} more rows"
+    for check in (found.completeness or [])[:_ROWS_SHOWN]:
+        yield "  sum {sum:.6g} for a change of {change:.6g}, in {steps} steps".format(**check)

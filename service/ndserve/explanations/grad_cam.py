@@ -1,0 +1,114 @@
+"""Grad-CAM (Selvaraju et al., 2017): a layer's feature maps, weighted by their gradients."""
+
+import math
+from collections.abc import Collection, Mapping, Sequence
+
+import numpy as np
+
+from ndserve.card import MASK_SUFFIX, Card, Shape, TensorSpec
+from ndserve.errors import InputError, quoted, unknown
+from ndserve.explanations.survey import Survey
+from ndserve.source import Array
+
+# Convolutions after a global pooling, and those that gate channels, have no map to show.
+_CANDIDATES = 6
+
+
+def candidates(
+    survey: Survey, layers: Collection[str], asked: str | None, output: str
+) -> list[str]:
+    """The layers that may do, the best first. Only a run tells a foreign graph's shapes."""
+    behind = survey.behind(output)
+    if asked is not None:
+        if asked not in layers:
+            raise InputError(unknown("layer", asked, layers))
+        if asked not in behind:
+            raise InputError(f"the layer {quoted(asked)} does not lead to {quoted(output)}")
+        return [asked]
+    found = [name for name in reversed(survey.convolutions) if name in behind]
+    if not found:
+        raise InputError(
+            f"grad_cam needs a convolution, and there is none before {quoted(output)}; "
+            "use saliency or integrated_gradients"
+        )
+    return found[:_CANDIDATES]
+
+
+def chosen(names: Sequence[str], activations: Mapping[str, Array], *, skip_head: bool) -> str:
+    """A head that gives a score for each place shows only the place that was asked about."""
+    maps = [name for name in names if _is_map(activations[name].shape)]
+    if not maps:
+        raise InputError(
+            f"grad_cam needs a layer with channels and several positions, but {quoted(names[0])} "
+            f"has shape {list(activations[names[0]].shape)}; name another as layer"
+        )
+    return maps[1] if skip_head and len(maps) > 1 else maps[0]
+
+
+def _is_map(shape: Shape) -> bool:
+    return len(shape) > 2 and math.prod(shape[1:]) > max(shape[1], shape[-1])
+
+
+def heat_of(activations: Array, gradients: Array, *, channels_last: bool, pooled: bool) -> Array:
+    """[N, positions...]. Averaged gradients would light every object of the target's kind, so a
+    target that has a place keeps each position's own (Draelos and Carin's HiResCAM)."""
+    if channels_last:
+        activations, gradients = np.moveaxis(activations, -1, 1), np.moveaxis(gradients, -1, 1)
+    if pooled:
+        gradients = gradients.mean(axis=tuple(range(2, gradients.ndim)), keepdims=True)
+    heat: Array = np.maximum((activations * gradients).sum(axis=1, dtype=np.float32), 0)
+    return heat
+
+
+def spread(heat: Array, spec: TensorSpec, feeds: Mapping[str, Array], card: Card) -> Array | None:
+    """The heat stretched over an input, and the same in each channel; None if it has other axes."""
+    sent = feeds[spec.name]
+    form = unfolded(spec, sent.shape, heat.ndim + 1, card)
+    if form is None or len(heat) != len(sent):
+        return None
+    channel_axis = len(form) - 1 if is_channels_last(spec, form, card) else 1
+    sizes = [size for axis, size in enumerate(form) if axis not in (0, channel_axis)]
+    for axis, size in enumerate(sizes, 1):
+        heat = _stretched(heat, axis, size)
+    heat = np.expand_dims(heat, channel_axis)
+    if spec.maskable and (mask := feeds.get(spec.name + MASK_SUFFIX)) is not None:
+        if mask.ndim == 2 and mask.shape[1] > 1:
+            mask = np.expand_dims(mask, channel_axis)
+        heat = heat * mask.reshape(*mask.shape, *[1] * (heat.ndim - mask.ndim))
+    return np.broadcast_to(heat, form).reshape(sent.shape).copy()
+
+
+def unfolded(spec: TensorSpec, shape: Shape, rank: int, card: Card) -> Shape | None:
+    """An input's shape at the rank of an image or a sequence, if it has such a form."""
+    if len(shape) == rank:
+        return shape
+    forms = [*spec.also_accepts, *([card.image.shape] if card.image else [])]
+    for form in (form for form in forms if len(form) == rank):
+        if min(form[1:]) > 0 and math.prod(form[1:]) == math.prod(shape[1:]):
+            return (shape[0], *form[1:])
+    if (len(shape), rank) != (2, 3):
+        return None
+    # One value for each step, such as a token.
+    return (*shape, 1) if spec.channels_last else (shape[0], 1, shape[1])
+
+
+def is_channels_last(spec: TensorSpec, shape: Shape, card: Card) -> bool:
+    if spec.time_axis is not None and len(spec.shape) == 3:
+        return spec.time_axis == 1
+    if spec.channels_last is not None:
+        return spec.channels_last
+    if card.image and len(shape) == 4:
+        return card.image.channels_last
+    # A foreign graph does not say, and its channels are taken to be the fewer.
+    return shape[-1] < shape[1] and (len(shape) > 3 or shape[1] > 1)
+
+
+def _stretched(heat: Array, axis: int, size: int) -> Array:
+    """Linear, between the centres of the cells."""
+    count = heat.shape[axis]
+    places = ((np.arange(size) + 0.5) * count / size - 0.5).clip(0, count - 1)
+    below = places.astype(int)
+    share = (places - below).astype(np.float32).reshape(-1, *[1] * (heat.ndim - 1 - axis))
+    above = np.minimum(below + 1, count - 1)
+    stretched: Array = heat.take(below, axis) * (1 - share) + heat.take(above, axis) * share
+    return stretched
