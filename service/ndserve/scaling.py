@@ -63,7 +63,9 @@ class Scaling:
         if revert:
             opposite = {"Sub": "Add", "Div": "Mul", "Add": "Sub"}
             steps = [(opposite[op], constant) for op, constant in reversed(steps)]
-        return [(op, constant) for op, constant in steps if constant.any()]
+        needed = [(op, x) for op, x in steps if (x != (1 if op in ("Div", "Mul") else 0)).any()]
+        # A foreign graph is wired through the steps, so there is always one.
+        return needed or steps[:1]
 
     def _arranged(self, values: tuple[float, ...], spec: TensorSpec) -> Array:
         """Statistics shaped to broadcast against the tensor, whichever form they were fitted on."""

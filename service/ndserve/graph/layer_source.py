@@ -10,6 +10,7 @@ from onnx import ModelProto
 from ndserve.card import FREE, Shape, Signature
 from ndserve.errors import InputError, ModelError
 from ndserve.graph.builder import Rule
+from ndserve.graph.folding import fold_scaling
 from ndserve.graph.memory import Footprint
 from ndserve.graph.protobuf import to_model
 from ndserve.graph.shapes import resolve_inputs
@@ -68,6 +69,8 @@ class LayerSource:
             what = "state" if variant.stateful else "this mask" if variant.masks else "this input"
             raise InputError(f"this network cannot take {what}: {error}") from None
         g = traced.builder
+        if variant.fused:
+            fold_scaling(g)
         if variant.stateful and not g.states:
             raise InputError("this network cannot take state: it has no recurrent layer")
 

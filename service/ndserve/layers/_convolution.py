@@ -8,6 +8,7 @@ from ndserve.graph.component import Activation
 from ndserve.graph.layer import Amounts, Count, Counts, Layer
 from ndserve.graph.sizes import Dim, at_least
 from ndserve.graph.tensor import Tensor
+from ndserve.layers._dense import with_bias
 from ndserve.layers._layout import activate_and_restore, mask_steps, to_channels_first
 from ndserve.layers._window import Mode, Window, first_elements
 
@@ -56,12 +57,7 @@ def _convolve(
         for total, span, stride in zip(totals, window.spans, window.stride, strict=True):
             if stride > span + 1:
                 g.require(at_least(total, -1), message, x.shape[2:])
-    return window.slide(x, "Conv", *_given(weights, bias), group=groups)
-
-
-def _given(weights: Tensor, bias: Tensor | None) -> list[Tensor]:
-    """A blank in the bias's place stops onnxruntime from fusing anything into a convolution."""
-    return [weights] if bias is None else [weights, bias]
+    return window.slide(x, "Conv", *with_bias(weights, bias), group=groups)
 
 
 class Conv1D(_Convolution, dl4j=["Convolution1DLayer", "Convolution1D"]):
@@ -123,7 +119,7 @@ class SeparableConv2D(_Convolution, dl4j="SeparableConvolution2D"):
         pointwise = g.parameter("pW", self.n_out, middle).reshape(self.n_out, middle, 1, 1)
         filters = depthwise.transpose(1, 0, 2, 3).reshape(middle, 1, *window.kernel)
         spread = _convolve(g, x, window, filters, None, groups=n_in).declared(1, middle)
-        return spread.apply("Conv", *_given(pointwise, bias))
+        return spread.apply("Conv", *with_bias(pointwise, bias))
 
 
 class Deconv2D(_Convolution, dl4j="Deconvolution2D"):

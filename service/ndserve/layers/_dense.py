@@ -10,6 +10,11 @@ from ndserve.graph.tensor import Tensor
 from ndserve.layers._layout import from_time_major, mask_rows, to_time_major
 
 
+def with_bias(weights: Tensor, bias: Tensor | None) -> list[Tensor]:
+    """A blank in the bias's place stops onnxruntime from fusing anything into the operator."""
+    return [weights] if bias is None else [weights, bias]
+
+
 def affine(
     g: Builder, x: Tensor, n_in: int | None, n_out: int, *, has_bias: bool = True, prefix: str = ""
 ) -> Tensor:
@@ -17,7 +22,7 @@ def affine(
     weights = g.parameter(f"{prefix}W", g.size_of(x, -1, n_in), n_out, order="F")
     bias = g.parameter(f"{prefix}b", n_out) if has_bias else None
     if x.rank == 2:
-        return x.apply("Gemm", weights, bias, shape=(x.shape[0], n_out))
+        return x.apply("Gemm", *with_bias(weights, bias), shape=(x.shape[0], n_out))
     return x @ weights if bias is None else x @ weights + bias
 
 

@@ -1,5 +1,7 @@
 """Moving between a layer's own layout and the one that its ONNX operators need."""
 
+import sys
+
 from ndserve.errors import ModelError
 from ndserve.graph.builder import Builder
 from ndserve.graph.component import Activation, activate, as_activation
@@ -46,6 +48,14 @@ def to_time_major(g: Builder, x: Tensor, channels_last: bool) -> Tensor:
 
 def from_time_major(x: Tensor, channels_last: bool) -> Tensor:
     return x.transpose(1, 0, 2) if channels_last else x.transpose(1, 2, 0)
+
+
+def cropped(x: Tensor, axis: int, before: int, after: int) -> Tensor:
+    """The end is counted backwards, so a free size needs no arithmetic at run time."""
+    if before == after == 0:
+        return x
+    bounds = (x.graph.integers([bound]) for bound in (before, -after or sys.maxsize, axis))
+    return x.apply("Slice", *bounds, shape=x.resized(axis, x.shape[axis] - after - before))
 
 
 def time_axis(channels_last: bool) -> int:

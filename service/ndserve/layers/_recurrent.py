@@ -1,6 +1,6 @@
 """Recurrent cells. Each is written once as a step; ONNX's fused operator is used where exact."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -44,16 +44,42 @@ class Recurrent(Layer):
         steps = to_time_major(g, x, self.channels_last)
         weights = self._weights(g, g.size_of(x, 2 if self.channels_last else 1, self.n_in), suffix)
         start = [g.state(name, x.shape[0], self.n_out) for name in self.states]
-        heeded = g.mask_is_imposed or self.always_masks
-        mask = leading_step_mask(g, x, time_axis(self.channels_last)) if heeded else None
-        functions = self._fused_functions() if g.variant.fused and mask is None else None
-        if functions is None or (g.variant.cuda and not self._in_cudnn(functions)):
+        functions = self._functions_if_fused(g, x)
+        if functions is None:
+            axis = time_axis(self.channels_last)
+            mask = leading_step_mask(g, x, axis) if self._heeds_mask(g, x) else None
             outputs, finals = self._scanned(g, steps, mask, weights, start)
         else:
-            outputs, finals = self._fused(g, steps, weights, start, functions)
+            history, finals = self._fused(g, steps, [weights], start, functions)
+            outputs, finals = history.squeeze(1), [final.squeeze(0) for final in finals]
         for name, final in zip(self.states, finals, strict=True):
             g.keep_state(name, final)
         return from_time_major(outputs, self.channels_last).with_mask(x.mask)
+
+    def both_ways(self, g: Builder, x: Tensor, names: Sequence[tuple[str, str]]) -> Tensor | None:
+        """[T, 2, N, n_out] from one operator, or None where the directions have to run apart.
+
+        `names` holds the prefix and the suffix of each direction's weights.
+        """
+        functions = self._functions_if_fused(g, x)
+        if functions is None:
+            return None
+        steps, directions = to_time_major(g, x, self.channels_last), []
+        n_in = g.size_of(x, 2 if self.channels_last else 1, self.n_in)
+        for prefix, suffix in names:
+            with g.prefixed(prefix):
+                directions.append(self._weights(g, n_in, suffix))
+        doubled = {key: values * 2 for key, values in functions.items()}
+        attributes = doubled | {"direction": "bidirectional"}
+        return self._fused(g, steps, directions, [None] * len(self.states), attributes)[0]
+
+    def _heeds_mask(self, g: Builder, x: Tensor) -> bool:
+        return x.mask is not None and (g.mask_is_imposed or self.always_masks)
+
+    def _functions_if_fused(self, g: Builder, x: Tensor) -> dict[str, Any] | None:
+        may_fuse = g.variant.fused and not self._heeds_mask(g, x)
+        functions = self._fused_functions() if may_fuse else None
+        return None if functions and g.variant.cuda and not self._in_cudnn(functions) else functions
 
     def _scanned(
         self,
@@ -81,26 +107,23 @@ class Recurrent(Layer):
         self,
         g: Builder,
         steps: Tensor,
-        weights: Weights,
-        start: list[Tensor | None],
-        functions: dict[str, Any],
+        directions: Sequence[Weights],
+        start: Sequence[Tensor | None],
+        attributes: dict[str, Any],
     ) -> tuple[Tensor, list[Tensor]]:
-        op, (inner, recurrent, bias, *extra) = self._fused_weights(weights)
-        # ONNX has a leading axis for the direction, and a second bias for the recurrent product.
-        bias = bias.pad([(0, bias.shape[0])])
-        operands = [
-            steps,
-            *(item.unsqueeze(0) for item in (inner, recurrent, bias)),
-            None,
-            *(state and state.unsqueeze(0) for state in start),
-            *(item.unsqueeze(0) for item in extra),
-        ]
-        history, *finals = g.node(op, operands, 1 + len(start), hidden_size=self.n_out, **functions)
-        length, rows, _ = steps.shape
-        return (
-            Tensor(g, history, (length, 1, rows, self.n_out)).squeeze(1),
-            [Tensor(g, final, (1, rows, self.n_out)).squeeze(0) for final in finals],
+        """The outputs and the final states, each with ONNX's axis for the direction."""
+        ops, parts = zip(*map(self._fused_weights, directions), strict=True)
+        inner, recurrent, bias, *extra = map(_stacked, zip(*parts, strict=True))
+        # ONNX has a second bias, for the recurrent product.
+        bias = bias.pad([(0, 0), (0, bias.shape[1])])
+        states = (state and state.unsqueeze(0) for state in start)
+        operands = [steps, inner, recurrent, bias, None, *states, *extra]
+        history, *finals = g.node(
+            ops[0], operands, 1 + len(start), hidden_size=self.n_out, **attributes
         )
+        length, rows, _ = steps.shape
+        shape = (len(directions), rows, self.n_out)
+        return Tensor(g, history, (length, *shape)), [Tensor(g, final, shape) for final in finals]
 
     def _mask_resets_state(self, g: Builder) -> bool:
         return True
@@ -121,6 +144,11 @@ class Recurrent(Layer):
 
     def _fused_weights(self, weights: Weights) -> tuple[str, list[Tensor]]:
         raise NotImplementedError
+
+
+def _stacked(items: Sequence[Tensor]) -> Tensor:
+    first, *rest = (item.unsqueeze(0) for item in items)
+    return first.concat(rest, axis=0) if rest else first
 
 
 def _function_attributes(*activations: Activation | str) -> dict[str, Any] | None:
@@ -247,6 +275,9 @@ class GravesBidirectionalLSTM(GravesLSTM, dl4j="GravesBidirectionalLSTM"):
     def emit(self, g: Builder, x: Tensor) -> Tensor:
         g.spans_time()
         x, axis = _as_sequence(g, x), time_axis(self.channels_last)
+        if both := self.both_ways(g, x, [("", "F"), ("", "B")]):
+            total = both.reduce("ReduceSum", [1])
+            return from_time_major(total, self.channels_last).with_mask(x.mask)
         forward = self.recur(g, x, "F")
         mask = leading_step_mask(g, x, axis)
         backward = self.recur(g, x.reverse(axis).with_mask(mask and mask.reverse(1)), "B")

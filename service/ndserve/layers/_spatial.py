@@ -9,7 +9,7 @@ from ndserve.graph.builder import Builder
 from ndserve.graph.layer import Amount, Amounts, Count, Counts, Layer
 from ndserve.graph.sizes import at_least, equal
 from ndserve.graph.tensor import Tensor
-from ndserve.layers._layout import from_channels_first, per_axis, to_channels_first
+from ndserve.layers._layout import cropped, from_channels_first, per_axis, to_channels_first
 
 
 class _Spatial(Layer):
@@ -66,7 +66,7 @@ class _Cropping(_Spatial):
         for axis, (before, after) in enumerate(self._pairs(self.cropping, "cropping"), start=2):
             message = f"crops {before} + {after} cells, which leaves nothing of {{}}"
             g.require(at_least(x.shape[axis], before + after + 1), message, x.shape[axis])
-            x = x.slice(axis, before, x.shape[axis] - after)
+            x = cropped(x, axis, before, after)
         return from_channels_first(x, self.channels_last)
 
 

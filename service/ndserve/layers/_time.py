@@ -1,5 +1,7 @@
 """Vertices that pick, repeat or reverse time steps."""
 
+import numpy as np
+
 from ndserve.graph.builder import Builder
 from ndserve.graph.layer import Count, Layer
 from ndserve.graph.tensor import Tensor
@@ -10,11 +12,10 @@ from ndserve.layers._layout import named_input, step_mask, time_axis
 def last_step(g: Builder, x: Tensor, mask: Tensor | None, axis: int) -> Tensor:
     """Each row's last unmasked step, or its first step where all are masked."""
     if mask is None:
-        last = x.slice(axis, x.shape[axis] - 1, x.shape[axis])
-    else:
-        index = _ranks(mask).apply("ArgMax", axis=1, keepdims=1, shape=mask.resized(1, 1))
-        last = _gather_steps(x, index, axis)
-    return last.squeeze(axis).with_mask(None)
+        # With time first, as a recurrent layer leaves it, its transpose cancels.
+        return x.move_axis(axis, 0).take(0, np.array(-1)).with_mask(None)
+    index = _ranks(mask).apply("ArgMax", axis=1, keepdims=1, shape=mask.resized(1, 1))
+    return _gather_steps(x, index, axis).squeeze(axis).with_mask(None)
 
 
 def _ranks(mask: Tensor) -> Tensor:

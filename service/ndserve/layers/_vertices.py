@@ -8,6 +8,7 @@ from ndserve.graph.builder import Builder
 from ndserve.graph.layer import Amount, Count, Layer
 from ndserve.graph.sizes import Dim, Size, at_least, either, equal, maximum
 from ndserve.graph.tensor import Tensor
+from ndserve.layers._layout import cropped
 
 
 def _union_of_masks(g: Builder, inputs: Sequence[Tensor]) -> Tensor | None:
@@ -150,7 +151,7 @@ class PoolHelper(Layer, dl4j="PoolHelperVertex"):
         g.require_rank(x, 4)
         for axis in (2, 3):
             g.require(at_least(x.shape[axis], 2), "leaves nothing of shape {}", x.shape)
-            x = x.slice(axis, 1, x.shape[axis])
+            x = cropped(x, axis, 1, 0)
         return x
 
 

@@ -2,14 +2,15 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
+from dataclasses import replace
 from typing import Any, Literal
 
 from ndserve.card import Shape
 from ndserve.graph.builder import Builder
 from ndserve.graph.layer import Layer
 from ndserve.graph.tensor import Tensor
-from ndserve.layers._layout import leading_step_mask, time_axis
-from ndserve.layers._recurrent import Recurrent
+from ndserve.layers._layout import from_time_major, leading_step_mask, time_axis
+from ndserve.layers._recurrent import LSTM, GravesLSTM, Recurrent, SimpleRnn
 from ndserve.layers._time import last_step
 from ndserve.release import Release
 
@@ -87,6 +88,8 @@ class Bidirectional(_SequenceWrapper, dl4j="Bidirectional"):
     def emit(self, g: Builder, x: Tensor) -> Tensor:
         g.spans_time()
         g.require_rank(x, 3)
+        if both := self._in_one_operator(g, x):
+            return from_time_major(self._merged(both), self.channels_last).with_mask(x.mask)
         axis = time_axis(self.channels_last)
         with g.prefixed("f"):
             forward = self.layer.run(g, x)
@@ -102,6 +105,21 @@ class Bidirectional(_SequenceWrapper, dl4j="Bidirectional"):
         if self.mode == "mul":
             return forward * backward
         return forward + backward if self.mode == "add" else (forward + backward) * 0.5
+
+    def _in_one_operator(self, g: Builder, x: Tensor) -> Tensor | None:
+        layer, other = self.layer, self.backward_layer or self.layer
+        if not (isinstance(layer, Recurrent) and type(layer) in (LSTM, GravesLSTM, SimpleRnn)):
+            return None
+        alike = replace(other, name=layer.name) == layer
+        return layer.both_ways(g, x, [("f", ""), ("b", "")]) if alike else None
+
+    def _merged(self, both: Tensor) -> Tensor:
+        """[T, 2, N, n_out] to [T, N, C]."""
+        length, _, rows, width = both.shape
+        if self.mode == "concat":
+            return both.transpose(0, 2, 1, 3).reshape(length, rows, 2 * width)
+        reduction = {"add": "ReduceSum", "mul": "ReduceProd", "average": "ReduceMean"}[self.mode]
+        return both.reduce(reduction, [1])
 
 
 class LastTimeStep(_SequenceWrapper, dl4j="LastTimeStep"):

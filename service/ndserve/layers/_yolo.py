@@ -42,10 +42,12 @@ class Yolo2Output(Layer, dl4j="Yolo2OutputLayer"):
         g.require(equal(channels % boxes, 0), message, channels)
         g.require(at_least(channels, boxes * 6), message, channels)
 
-        fields = x.reshape(rows, boxes, channels // boxes, height, width)
+        fields = x.reshape(rows, boxes, channels // boxes, height * width)
         centre = fields.slice(2, 0, 2).apply("Sigmoid")
-        size = fields.slice(2, 2, 4).apply("Exp") * np.reshape(self.priors, (boxes, 2, 1, 1))
+        size = fields.slice(2, 2, 4).apply("Exp") * np.reshape(self.priors, (boxes, 2, 1))
         confidence = fields.slice(2, 4, 5).apply("Sigmoid")
         classes = fields.slice(2, 5, channels // boxes).apply("Softmax", axis=2)
-        joined = centre.concat([size, confidence, classes], axis=2).reshape(*x.shape)
-        return from_channels_first(joined, self.channels_last)
+        joined = centre.concat([size, confidence, classes], axis=2)
+        # Free sizes are read off the grid, and not worked out again from the network's input.
+        grid = joined.apply("Reshape", x.apply("Shape", shape=(4,)), shape=x.shape)
+        return from_channels_first(grid, self.channels_last)
