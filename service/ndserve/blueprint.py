@@ -14,7 +14,6 @@ from ndserve.errors import InputError, ModelError
 from ndserve.graph.description import describe
 from ndserve.graph.layer_source import LayerSource
 from ndserve.graph.topology import Topology
-from ndserve.layers import Yolo2Output
 from ndserve.onnx_files.exports import Record, write_export
 from ndserve.onnx_files.foreign import OnnxSource
 from ndserve.scaling import Scalings
@@ -130,6 +129,8 @@ def _card(
 
 
 def _own_yolo(topology: Topology) -> YoloSpec | None:
+    from ndserve.layers import Yolo2Output
+
     last = {node.name: node.layer.parts()[-1] for node in topology.nodes}
     for output, node in topology.outputs.items():
         if isinstance(layer := last[node], Yolo2Output):

@@ -13,7 +13,6 @@ from typing import Any
 from onnx import ModelProto
 
 from ndserve.blueprint import Blueprint
-from ndserve.dl4j.archive import NORMALIZER, read_zip
 from ndserve.dl4j.normalizers import read_normalizer
 from ndserve.errors import ModelError, listed, quoted
 from ndserve.folders import ModelFiles, find_model, kind_of
@@ -152,6 +151,8 @@ def read_blueprint(
 
 
 def _from_zip(path: Path, files: ModelFiles, settings: Settings, limits: Limits) -> Blueprint:
+    from ndserve.dl4j.archive import NORMALIZER, read_zip
+
     releases = (
         parse_release(name or "") for name in (settings.dl4j_release, settings.conv1d_layout)
     )
@@ -217,6 +218,8 @@ def _stored_topology(model: ModelProto, record: Record, ignored: list[str]) -> T
     """An export's layers, unless it has to be served as the plain graph that it also is."""
     if record.network is None:
         return None
+    # Each layer registers itself on import, and a foreign file does not wait for that.
+    importlib.import_module("ndserve.layers")
     reason = "the graph was changed after it was exported"
     try:
         if record.fingerprint == fingerprint(model):

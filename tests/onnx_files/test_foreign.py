@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import numpy as np
 import onnx
 import onnxruntime
@@ -6,7 +9,7 @@ import pytest
 import ndserve
 from ndserve import InputError, ModelError
 from ndserve.loading import open_model
-from tests.support.graphs import write_onnx
+from tests.support.graphs import recurrent_network, write_onnx
 
 AFFINE = """g (float[N, 2] x) => (float[N, 2] y) <float[2] w = {2, 3}> {
     scaled = Mul(x, w)
@@ -131,3 +134,17 @@ def test_only_graphs_known_to_keep_rows_apart_are_batched(load, body, batching):
     text = f"g (float[N, 2] x) => (float[A, B] y) {constants} {{ {body} }}"
     assert load(text).metadata["batching"] is batching
     assert load(text, batching=not batching).metadata["batching"] is not batching
+
+
+def test_a_foreign_file_starts_without_the_layers(tmp_path):
+    path = write_onnx(tmp_path / "m.onnx", "g (float[N, 2] x) => (float[N, 2] y) { y = Relu(x) }")
+    script = "import sys, ndserve; ndserve.load(sys.argv[1]); print(*sys.modules)"
+    imported = subprocess.check_output([sys.executable, "-c", script, path], text=True).split()
+    assert "ndserve.onnx_files.foreign" in imported
+    assert "ndserve.layers" not in imported
+
+
+def test_an_export_finds_its_layers_in_a_fresh_process(tmp_path):
+    recurrent_network().export(path := tmp_path / "m.onnx")
+    script = "import sys, ndserve; print(ndserve.load(sys.argv[1]).metadata['format'])"
+    assert subprocess.check_output([sys.executable, "-c", script, path], text=True) == "export\n"

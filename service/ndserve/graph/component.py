@@ -29,7 +29,8 @@ class Component:
     independent_rows: ClassVar[bool]
 
     def __init_subclass__(cls, dl4j: str | Sequence[str] = ()) -> None:
-        dataclasses.dataclass(cls)
+        # Compiling these two for each class would take longer than the rest of the import.
+        dataclasses.dataclass(cls, repr=False, eq=False)
         cls.builtin = cls.__module__.startswith("ndserve.")
         cls.dl4j_classes = (dl4j,) if isinstance(dl4j, str) else tuple(dl4j)
         cls.independent_rows = cls.__dict__.get("independent_rows", cls.builtin)
@@ -47,6 +48,13 @@ class Component:
                 raise ModelError(
                     f"{type(self).__name__}: {name}={quoted(value)}: {error}"
                 ) from None
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self) and _values(other) == _values(self)
+
+    def __repr__(self) -> str:
+        values = ", ".join(f"{name}={value!r}" for name, value in _values(self).items())
+        return f"{type(self).__qualname__}({values})"
 
     @classmethod
     def from_dl4j(cls, config: Mapping[str, Any]) -> dict[str, Any]:
@@ -114,6 +122,10 @@ def field_types(cls: Any) -> dict[str, Any]:
         hints = get_type_hints(cls, include_extras=True)
         _FIELD_TYPES[cls] = {field.name: hints[field.name] for field in dataclasses.fields(cls)}
     return _FIELD_TYPES[cls]
+
+
+def _values(component: Any) -> dict[str, Any]:
+    return {field.name: getattr(component, field.name) for field in dataclasses.fields(component)}
 
 
 def component_type(hint: Any) -> type[Component] | None:
