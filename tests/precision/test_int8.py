@@ -43,7 +43,7 @@ def write_convnet():
         layers.ActivationLayer("leakyrelu"),
         layers.Pooling2D(),
         layers.Flatten(),
-        layers.Dense(16, "relu"),
+        layers.Dense(16, "relu", has_bias=False),
         layers.Dense(3, "softmax"),
     ]
     settings = {

@@ -16,7 +16,7 @@ from ndserve.onnx_files.exports import drafting
 from ndserve.precision.data import Data
 from ndserve.precision.measuring import Errors, errors_of, seconds_of
 from ndserve.precision.quantizing import quantize
-from ndserve.runtime.devices import thread_count
+from ndserve.runtime.cores import thread_count
 
 _LARGE_ERROR = 0.1
 _FEW_ROWS = 50
@@ -49,7 +49,7 @@ def export_int8(options: Namespace, name: str, blueprint: Blueprint) -> None:
     print(f"{'':9}{'float32':>14}{'int8':>14}")
     print(f"{'bytes':9}{size_before:>14,}{size_after:>14,}")
     print(f"{'ms a run':9}{before * 1e3:>14.3f}{after * 1e3:>14.3f}")
-    print(f"speed: {before / after:.2f}x float32, on {shapes} with {thread_count()} CPU thread(s)")
+    print(f"speed: {before / after:.2f}x float32, on {shapes}, with {thread_count()} CPU core(s)")
     print("\n".join(_error_lines(errors, data)))
     if data.rows < _FEW_ROWS:
         warn(f"{data.rows} row(s) are few to calibrate on; values outside their range are clipped")
