@@ -16,7 +16,7 @@ from ndserve import Network, layers
 from tests.api.test_routes import assert_refused
 from tests.support.graphs import write_onnx
 from tests.support.paths import MODELS
-from tests.support.server import MSGPACK, pack, serving
+from tests.support.server import MSGPACK, pack
 from tests.support.zips import write_affine
 
 AFFINE, DETECT = "/models/affine/predict", "/models/shapes/detect"
@@ -25,7 +25,7 @@ PICTURE = (MODELS / "shapes/sample.png").read_bytes()
 
 
 @pytest.fixture(scope="module")
-def server(tmp_path_factory):
+def server(tmp_path_factory, serving_each_way):
     folder = write_affine(tmp_path_factory.mktemp("bodies") / "affine.zip").parent
     write_onnx(
         folder / "minus.onnx", "g (int64[N] a, int64[N] b) => (int64[N] c) { c = Sub(a, b) }"
@@ -37,7 +37,7 @@ def server(tmp_path_factory):
     summing = Network.stack([layers.SimpleRnn(2, activation="identity", name="s")], (2, None))
     summing.set_weights({"s/W": np.eye(2), "s/RW": np.eye(2), "s/b": [0, 0]})
     summing.export(folder / "summing.onnx")
-    with serving(folder, MODELS / "shapes", MODELS / "digits") as server:
+    with serving_each_way(folder, MODELS / "shapes", MODELS / "digits") as server:
         yield server
         assert "Traceback" not in server.logged
 

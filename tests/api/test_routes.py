@@ -13,7 +13,7 @@ import pytest
 import ndserve
 from tests.support.graphs import recurrent_network, write_onnx
 from tests.support.paths import MODELS
-from tests.support.server import pack, serving, unpack
+from tests.support.server import pack, unpack
 from tests.support.zips import write_affine
 
 X = {"dtype": "float32", "shape": [1, 2], "data": [[1, 2]]}
@@ -21,7 +21,7 @@ PICTURE = (MODELS / "shapes/sample.png").read_bytes()
 
 
 @pytest.fixture(scope="module")
-def server(tmp_path_factory):
+def server(tmp_path_factory, serving_each_way):
     folder = tmp_path_factory.mktemp("repository")
     write_affine(folder / "affine.zip")
     for version in (1, 2):
@@ -30,7 +30,7 @@ def server(tmp_path_factory):
         write_affine(folder / broken).write_bytes(b"PK\3\4 half a file")
     recurrent_network().export(folder / "recurrent.onnx")
     write_onnx(folder / "sum.onnx", "g (int64[N] a, int64[N] b) => (int64[N] c) { c = Add(a, b) }")
-    with serving(folder, MODELS / "shapes", "--max-body-bytes", 1_000_000) as server:
+    with serving_each_way(folder, MODELS / "shapes", "--max-body-bytes", 1_000_000) as server:
         yield server
         assert "Traceback" not in server.log.read_text()
 

@@ -11,7 +11,7 @@ from tests.api.test_routes import assert_refused
 from tests.support.graphs import write_spinner
 from tests.support.paths import MODELS
 from tests.support.raw import FOR_EVER
-from tests.support.server import serving, wait_until
+from tests.support.server import wait_until
 from tests.support.zips import write_affine
 
 X = {"name": "input", "datatype": "FP32", "shape": [1, 2], "data": [1, 2]}
@@ -20,12 +20,12 @@ INFER, LENGTH = "/v2/models/affine/infer", "inference-header-content-length"
 
 
 @pytest.fixture(scope="module")
-def server(tmp_path_factory):
+def server(tmp_path_factory, serving_each_way):
     folder = write_spinner(tmp_path_factory.mktemp("v2") / "spinner.onnx").parent
     write_affine(folder / "affine.zip")
     write_affine(folder / "counted.zip")
     (folder / "broken.zip").write_bytes(b"PK\3\4")
-    with serving(folder, MODELS / "digits", "--workers", 2) as server:
+    with serving_each_way(folder, MODELS / "digits", "--workers", 2) as server:
         wait_until(lambda: server.get("/v2/health/ready").is_success)
         yield server
         assert "Traceback" not in server.logged

@@ -13,6 +13,7 @@ import pytest
 from ndserve import Network, layers
 from tests.reliability.load import Connection, together
 from tests.support import raw
+from tests.support.graphs import write_onnx
 from tests.support.server import pack, serving, unpack, wait_until
 from tests.support.zips import write_affine
 
@@ -85,6 +86,11 @@ def folder(tmp_path_factory):
         network = Network.stack(stack, shape)
         network.randomize_weights()
         network.export(folder / f"{name}.onnx")
+    write_onnx(
+        folder / "odd.onnx",
+        """g (float[N, 2] "a%b", float[N, 2] c) => (float[N, 2] "100%s", bool[N, 2] "%b")
+        { "100%s" = Add("a%b", c) "%b" = Greater("a%b", c) }""",
+    )
     return folder
 
 
@@ -239,6 +245,29 @@ def test_callers_who_leave_at_once_hold_nothing(server):
             connection.sendall(request[:size])
             connection.shutdown(socket.SHUT_RDWR)
     wait_until(lambda: server.metric("queue_requests") == server.metric("queue_bytes") == 0, 10)
+
+
+def test_a_caller_who_reads_late_gets_every_answer_in_order(server):
+    rows = np.arange(150 * 8000, dtype=np.float32).reshape(150, 1, -1)
+    warm(server, packed("double", input=rows[0]))
+
+    async def caller(connection, _):
+        for row in rows:
+            await connection.send(packed("double", input=row))
+            await asyncio.sleep(0.001)
+        for row in rows:
+            assert np.array_equal(output(await connection.ask(b"")), 2 * row)
+
+    asyncio.run(together(server.base_url.port, 1, caller))
+
+
+def test_a_percent_sign_in_a_name_and_several_outputs_stay_as_they_are(server):
+    x = np.float32([[1, -2]])
+    requests = [packed("odd", **{"a%b": n * x, "c": x}) for n in range(4)]
+    warm(server, requests[0])
+    for n, answer in enumerate(ask(server, *requests)):
+        outputs = {k: unpack(y) for k, y in msgpack.unpackb(answer.body)["outputs"].items()}
+        np.testing.assert_equal(outputs, {"100%s": (n + 1) * x, "%b": n * x > x})
 
 
 def test_it_can_be_switched_off(folder):
