@@ -46,7 +46,8 @@ def prepare(data: bytes, spec: ImageSpec, limits: Limits) -> tuple[Array, Frame]
         planes, frame = _fitted(picture, spec)
     scaled = (planes[::-1] if spec.channels == "bgr" else planes).astype(np.float32, order="C")
     scaled *= np.array(spec.scale, np.float32)[:, None, None]
-    scaled += np.array(spec.offset, np.float32)[:, None, None]
+    if any(spec.offset):
+        scaled += np.array(spec.offset, np.float32)[:, None, None]
     arranged = scaled.transpose(1, 2, 0) if spec.channels_last else scaled
     return np.ascontiguousarray(arranged[None]), frame
 
