@@ -29,9 +29,9 @@ _TITLES = {LATENCY: "median ms (lower is better)", THROUGHPUT: "requests a secon
 
 def draw(cases: Cases, file: Path) -> None:
     shown = {name: cells for name, cells in cases.items() if best(cells, LATENCY)}
-    heights = [len(best(cells, LATENCY)) + 1 for cells in shown.values()]
+    heights = [len(best(cells, LATENCY)) for cells in shown.values()]
     with rc_context(_STYLE):
-        chart = Figure((9, 0.22 * sum(heights) + 0.3 * len(heights)), layout="constrained")
+        chart = Figure((9, 0.22 * sum(heights) + 0.5 * len(heights)), layout="constrained")
         grid = chart.subplots(len(shown), 2, squeeze=False, height_ratios=heights)
         for pair, (name, cells) in zip(grid, shown.items(), strict=True):
             for axes, (figure, title) in zip(pair, _TITLES.items(), strict=True):

@@ -24,10 +24,11 @@ class Record:
         self._sections: dict[str, dict[str, Any]] = {name: saved.get(name, {}) for name in SECTIONS}
 
     def cases(self, section: str) -> Cases:
-        return {case: entry["figures"] for case, entry in self._sections[section].items()}
+        return {case: entry["figures"] for case, entry in self._sections[section].items() if entry}
 
     def forget(self, section: str, case: str) -> None:
-        self._sections[section].pop(case, None)
+        # It keeps its place in the order.
+        self._sections[section][case] = None
 
     def keep(self, section: str, case: str, figures: Any, conditions: str) -> None:
         self._sections[section][case] = {"conditions": conditions, "figures": figures}
@@ -62,7 +63,7 @@ class Record:
 
     def _overview(self) -> Iterator[str]:
         entries = [entry for cases in self._sections.values() for entry in cases.values()]
-        yield from dict.fromkeys(entry["conditions"] for entry in entries)
+        yield from dict.fromkeys(entry["conditions"] for entry in entries if entry)
         if self._chart.exists():
             yield f"![The latency and throughput of each server]({self._chart.name})"
         yield self.summary(list(SECTIONS))
