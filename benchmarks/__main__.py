@@ -40,8 +40,11 @@ def main() -> None:
         bench = Bench(Path(folder), **options)
         record = Record(DOCS if _is_by_the_method(bench) else _TRIAL)
         say(f"{_conditions(bench)} The figures go to {record.page}.")
-        for name in sections:
-            _run(name, bench, record)
+        try:
+            for name in sections:
+                _run(name, bench, record)
+        except KeyboardInterrupt:
+            bench.failures.append("the run was interrupted")
     if bench.peers and record.cases("servers"):
         with bench.attempt("the chart"):
             record.draw_chart()

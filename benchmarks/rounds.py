@@ -35,6 +35,9 @@ class _Cell:
         connections = 1 if self.figure == LATENCY else self.setup.connections(workload)
         with self.server.turn():
             run = wrk.run(self.setup, workload, self.server.port, connections, seconds)
+            # A cold server can take a whole run over its first large bodies.
+            if not any(run[key] for key in ("answers", "non_2xx", "socket_errors")):
+                run = wrk.run(self.setup, workload, self.server.port, connections, 4 * seconds)
         self.server.check_ports()
         self.runs.append(run)
         unit = " ms" if self.figure == LATENCY else "/s"
