@@ -3,6 +3,8 @@ VENV ?= .venv
 INSTALL = $(VENV)/bin/python -m pip install --quiet --constraint constraints.txt --editable
 
 export ORT_DISABLE_TELEMETRY = 1
+# The tests start hundreds of processes, and each would compile the package again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: serve test clients reliability fuzz lint gpu-check
 
@@ -13,7 +15,7 @@ serve: $(VENV)/.serve
 test: $(VENV)/.test
 	$(VENV)/bin/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile $(ARGS)
 
-# Triton's and KServe's clients and schemathesis, which `make test` then runs too.
+# Triton's and KServe's clients, schemathesis and locust, which `make test` then runs too.
 clients: .ci/tools/clients/.installed
 
 .ci/tools/clients/.installed: tests/stock_clients/requirements.txt
