@@ -27,6 +27,8 @@ from ndserve.wire.codecs import (
 
 # An explanation holds this many times its inputs: the sums, a point of the path and its gradient.
 _INPUT_COPIES = 6
+# For each pixel of a picture, while a heat map is drawn on it.
+_PIXEL_BYTES = 12
 
 
 async def backward(exchange: Exchange, body: bytes, headers: Headers, query: ArraysQuery) -> Plan:
@@ -62,6 +64,8 @@ async def explain(exchange: Exchange, body: bytes, headers: Headers, query: Expl
     write = partial(_attributions, engine, for_accept(accept, codec), query, call)
     if prefers_png(accept):
         write = partial(_drawn, painter(engine.card, inputs, pictures, frames, engine.limits))
+        held += sum(int(_PIXEL_BYTES * frame.width * frame.height) for frame in frames)
+        exchange.hold(held)
 
     step = await exchange.decode(False, explainer.advance, None)
     while not isinstance(step, Explanation):

@@ -126,21 +126,25 @@ class Explainer:
     def _grad_cam(
         self, epsilon: Array, layers: list[str], answer: Prediction, result: Explanation
     ) -> Runs[dict[str, Array]]:
-        has_place = epsilon.ndim > 2 and epsilon[0].size > max(epsilon.shape[1:])
-        layer = result.layer = grad_cam.chosen(layers, answer, skip_head=has_place)
+        has_place = self._output in self._survey.time_axes or (
+            epsilon.ndim > 2 and epsilon[0].size > max(epsilon.shape[1:])
+        )
+        feeding = self._survey.behind(layers[0]) & self._specs.keys()
+        # ONNX's own convolutions always have their channels first.
+        last = self._card.signature.layers and any(self._specs[x].channels_last for x in feeding)
+        channel_axis = -1 if last else 1
+        layer = result.layer = grad_cam.chosen(layers, answer, epsilon.shape, channel_axis)
         variant = self._base.variant
         variant = variant._replace(activations=tuple(sorted({*variant.activations, layer})))
         base = replace(self._base, variant=variant)
         gradients = yield from self._steepest(base, epsilon, [layer], result)
+        heat = grad_cam.heat_of(answer[layer], gradients[layer], channel_axis, pooled=not has_place)
         behind = self._survey.behind(layer)
-        specs = [spec for name, spec in self._specs.items() if name in behind]
-        heat = grad_cam.heat_of(
-            answer[layer],
-            gradients[layer],
-            channels_last=any(spec.channels_last for spec in specs),
-            pooled=not has_place,
-        )
-        spread = {x.name: grad_cam.spread(heat, x, base.feeds, self._card) for x in specs}
+        spread = {
+            name: grad_cam.spread(heat, spec, base.feeds, self._card, fading=has_place)
+            for name, spec in self._specs.items()
+            if name in behind
+        }
         if found := {name: array for name, array in spread.items() if array is not None}:
             return found
         raise InputError(

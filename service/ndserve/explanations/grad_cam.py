@@ -34,33 +34,38 @@ def candidates(
     return found[:_CANDIDATES]
 
 
-def chosen(names: Sequence[str], activations: Mapping[str, Array], *, skip_head: bool) -> str:
-    """A head that gives a score for each place shows only the place that was asked about."""
-    maps = [name for name in names if _is_map(activations[name].shape)]
+def chosen(
+    names: Sequence[str], activations: Mapping[str, Array], output: Shape, channel_axis: int
+) -> str:
+    """A head that gives the scores for each place would show only the place asked about."""
+    shapes = {name: activations[name].shape for name in names}
+    maps = [
+        name
+        for name, shape in shapes.items()
+        if len(shape) > 2 and math.prod(shape[1:]) > shape[channel_axis]
+    ]
     if not maps:
         raise InputError(
             f"grad_cam needs a layer with channels and several positions, but {quoted(names[0])} "
-            f"has shape {list(activations[names[0]].shape)}; name another as layer"
+            f"has shape {list(shapes[names[0]])}; name another as layer"
         )
-    return maps[1] if skip_head and len(maps) > 1 else maps[0]
+    is_head = sorted(shapes[maps[0]]) == sorted(output)
+    return maps[1] if is_head and len(maps) > 1 else maps[0]
 
 
-def _is_map(shape: Shape) -> bool:
-    return len(shape) > 2 and math.prod(shape[1:]) > max(shape[1], shape[-1])
-
-
-def heat_of(activations: Array, gradients: Array, *, channels_last: bool, pooled: bool) -> Array:
+def heat_of(activations: Array, gradients: Array, channel_axis: int, *, pooled: bool) -> Array:
     """[N, positions...]. Averaged gradients would light every object of the target's kind, so a
     target that has a place keeps each position's own (Draelos and Carin's HiResCAM)."""
-    if channels_last:
-        activations, gradients = np.moveaxis(activations, -1, 1), np.moveaxis(gradients, -1, 1)
+    activations, gradients = (np.moveaxis(x, channel_axis, 1) for x in (activations, gradients))
     if pooled:
         gradients = gradients.mean(axis=tuple(range(2, gradients.ndim)), keepdims=True)
     heat: Array = np.maximum((activations * gradients).sum(axis=1, dtype=np.float32), 0)
     return heat
 
 
-def spread(heat: Array, spec: TensorSpec, feeds: Mapping[str, Array], card: Card) -> Array | None:
+def spread(
+    heat: Array, spec: TensorSpec, feeds: Mapping[str, Array], card: Card, *, fading: bool
+) -> Array | None:
     """The heat stretched over an input, and the same in each channel; None if it has other axes."""
     sent = feeds[spec.name]
     form = unfolded(spec, sent.shape, heat.ndim + 1, card)
@@ -69,7 +74,7 @@ def spread(heat: Array, spec: TensorSpec, feeds: Mapping[str, Array], card: Card
     channel_axis = len(form) - 1 if is_channels_last(spec, form, card) else 1
     sizes = [size for axis, size in enumerate(form) if axis not in (0, channel_axis)]
     for axis, size in enumerate(sizes, 1):
-        heat = _stretched(heat, axis, size)
+        heat = _stretched(heat, axis, size, fading)
     heat = np.expand_dims(heat, channel_axis)
     if spec.maskable and (mask := feeds.get(spec.name + MASK_SUFFIX)) is not None:
         if mask.ndim == 2 and mask.shape[1] > 1:
@@ -86,9 +91,9 @@ def unfolded(spec: TensorSpec, shape: Shape, rank: int, card: Card) -> Shape | N
     for form in (form for form in forms if len(form) == rank):
         if min(form[1:]) > 0 and math.prod(form[1:]) == math.prod(shape[1:]):
             return (shape[0], *form[1:])
-    if (len(shape), rank) != (2, 3):
+    holds_tokens = spec.vocabulary is not None or np.dtype(spec.dtype).kind != "f"
+    if (len(shape), rank) != (2, 3) or not holds_tokens:
         return None
-    # One value for each step, such as a token.
     return (*shape, 1) if spec.channels_last else (shape[0], 1, shape[1])
 
 
@@ -99,16 +104,17 @@ def is_channels_last(spec: TensorSpec, shape: Shape, card: Card) -> bool:
         return spec.channels_last
     if card.image and len(shape) == 4:
         return card.image.channels_last
-    # A foreign graph does not say, and its channels are taken to be the fewer.
-    return shape[-1] < shape[1] and (len(shape) > 3 or shape[1] > 1)
+    # Nothing says, so the channels are taken to be the fewer.
+    return shape[-1] < shape[1]
 
 
-def _stretched(heat: Array, axis: int, size: int) -> Array:
-    """Linear, between the centres of the cells."""
-    count = heat.shape[axis]
-    places = ((np.arange(size) + 0.5) * count / size - 0.5).clip(0, count - 1)
+def _stretched(heat: Array, axis: int, size: int, fading: bool) -> Array:
+    """Linear between the centres of the cells. Beyond the last it is level, or else it fades, so
+    that a lone cell at the border still peaks at its centre."""
+    margins = [(int(other == axis),) * 2 for other in range(heat.ndim)]
+    places = (np.arange(size) + 0.5) * heat.shape[axis] / size + 0.5
+    heat = np.pad(heat, margins) if fading else np.pad(heat, margins, "edge")
     below = places.astype(int)
     share = (places - below).astype(np.float32).reshape(-1, *[1] * (heat.ndim - 1 - axis))
-    above = np.minimum(below + 1, count - 1)
-    stretched: Array = heat.take(below, axis) * (1 - share) + heat.take(above, axis) * share
+    stretched: Array = heat.take(below, axis) * (1 - share) + heat.take(below + 1, axis) * share
     return stretched

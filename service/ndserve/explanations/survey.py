@@ -2,12 +2,12 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from weakref import WeakKeyDictionary
 
-from ndserve.card import Signature
+from ndserve.card import Signature, TensorSpec
 from ndserve.explanations.probes import Wiring
-from ndserve.gradients.graphs import operator_of
+from ndserve.gradients.graphs import leading_to, operator_of
 from ndserve.source import GraphSource, Variant
 
 # Of the titles of layers, and of ONNX operators.
@@ -66,6 +66,9 @@ def _survey(source: GraphSource, alternative: int | None) -> Survey:
     reads = {name: inputs for name, _, inputs in steps}
     # A stack's output is its last layer under another name.
     reads |= {spec.name: [steps[-1][0]] for spec in signature.outputs if spec.name not in reads}
+    if not signature.layers:
+        inputs = tuple(_with_layout(spec, wiring) for spec in signature.inputs)
+        signature = replace(signature, inputs=inputs)
     return Survey(
         signature,
         tuple(sorted({name for name, *_ in wiring.look_ups()})),
@@ -74,6 +77,17 @@ def _survey(source: GraphSource, alternative: int | None) -> Survey:
         tuple(_convolutions(steps)),
         reads,
     )
+
+
+def _with_layout(spec: TensorSpec, wiring: Wiring) -> TensorSpec:
+    """A foreign input has its channels last if they are moved up before its first convolution."""
+    for node in wiring.nodes:
+        if operator_of(node) == "Conv" and spec.name in wiring.origins.get(node.input[0], ()):
+            before = leading_to(node.input[:1], wiring.nodes)
+            orders = (y.ints for x in before if x.op_type == "Transpose" for y in x.attribute)
+            moved = any(order[1:2] == [len(order) - 1] for order in orders)
+            return replace(spec, channels_last=moved)
+    return spec
 
 
 def _convolutions(steps: Sequence[_Step]) -> Iterator[str]:
