@@ -307,6 +307,13 @@ def test_mistakes_are_named(options, message):
         dense(3, labels=["cat", "dog", "eel"])[0].explain(X, **options)
 
 
+def test_a_jump_at_zero_is_admitted_and_a_baseline_beside_it_helps():
+    network = random_stack([L.MaskZero(L.LastTimeStep(L.LSTM(4)))], (3, None))
+    model, x = ndserve.load(network), np.ones((1, 3, 4)) * [1, -2, 3, 0]
+    assert model.explain(x, steps=64).completeness[0]["error"] > 0.02
+    assert model.explain(x, baseline=0.001 * x).completeness[0]["error"] < 0.02
+
+
 def test_nan_has_no_explanation():
     with pytest.raises(InputError, match="holds NaN"):
         dense(3)[0].explain([[1, np.nan, 3]])

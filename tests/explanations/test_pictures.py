@@ -14,6 +14,7 @@ from ndserve.explanations.question import METHODS
 from tests.cli.conftest import ndserve as command  # noqa: F401
 from tests.examples.test_examples import drawn_scenes
 from tests.support.paths import MODELS
+from tests.test_docs import blocks
 
 SAMPLE = (MODELS / "shapes/sample.png").read_bytes()
 
@@ -48,7 +49,8 @@ def hottest(png):
 def test_the_heat_for_a_box_peaks_inside_it(shapes, method, request):
     """With `--long -s`, it prints the manual's figures."""
     inside, checks = [], []
-    scenes = drawn_scenes(77, 200 if request.config.getoption("--long") else 20)
+    few = 20 if method == "integrated_gradients" else 60
+    scenes = drawn_scenes(77, 200 if request.config.getoption("--long") else few)
     for number, (picture, _) in enumerate(scenes):
         if boxes := shapes.detect(picture)[0]:
             rank = number % len(boxes)
@@ -117,6 +119,12 @@ def test_a_heat_map_lies_on_the_upright_picture(tmp_path, resize, channels_last)
     answer = client.post("/models/sum/explain", content=stored, headers={"accept": "image/png"})
     size, point = hottest(answer.content)
     assert (size, holds(spot, point)) == ((300, 120), True)
+
+
+def test_the_manuals_example_runs(monkeypatch, capsys):
+    monkeypatch.chdir(MODELS.parent)
+    exec(*blocks("explanations.md", "python"), {})
+    assert capsys.readouterr().out.startswith("(1, 784) 3 0.00")
 
 
 def test_the_command_writes_a_heat_map_or_arrays(command, tmp_path):  # noqa: F811
