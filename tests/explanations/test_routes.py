@@ -150,6 +150,14 @@ def test_backward_needs_the_admin_key_and_explain_any_key(folder):
     assert {"/models/{name}/explain", "/models/{name}/backward"} <= app.openapi()["paths"].keys()
 
 
+def test_the_openapi_example_of_backward_runs():
+    app = ndserve.create_app(MODELS / "digits", admin_keys=["root"])
+    bodies = app.openapi()["paths"]["/models/{name}/backward"]["post"]["requestBody"]["content"]
+    client = TestClient(app, headers={"x-api-key": "root"})
+    answer = client.post("/models/digits/backward", json=bodies["application/json"]["example"])
+    assert answer.json()["gradients"]["input"]["shape"] == [1, 784]
+
+
 def test_explain_can_be_switched_off(folder):
     app = ndserve.create_app(folder / "linear.onnx", explain=False)
     assert TestClient(app).post(EXPLAIN, json=X.tolist()).status_code == 403
