@@ -61,10 +61,11 @@ def _sequence(bench: Bench) -> Trial:
 def _requests(workloads: list[Workload], bench: Bench) -> list[tuple[float, float]]:
     """Memory is the peak above that of a fresh server which has answered the least request."""
     setup, (least, *sizes), pairs = Ndserve(bench.device), workloads, []
-    with serving(setup, least) as server:
-        peak_mb(server.processes())
-        base = peak_mb(server.processes())
-        for workload in sizes:
+    for workload in sizes:
+        # A server for each size, or what the smaller run left would count against the larger.
+        with serving(setup, least) as server:
+            peak_mb(server.processes())
+            base = peak_mb(server.processes())
             request_ms(setup, workload, server.port)
             memory = peak_mb(server.processes()) - base
             pairs.append((request_ms(setup, workload, server.port, bench.seconds / 4), memory))
