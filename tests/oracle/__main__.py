@@ -1,13 +1,18 @@
-"""The oracle's commands: record, compare, fixtures and table."""
+"""The oracle's commands: record, compare, gradients, fixtures and table."""
 
 from __future__ import annotations
 
 import argparse
 import sys
+import tempfile
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 from . import fixtures
 from .case import Case, case_folders
+from .gradients.record import FILE as GRADIENTS
+from .gradients.recording import record_gradients
 from .jvm import LATEST, RELEASES, Jvm, missing_tools
 from .recording import record, record_seed
 from .zoo import ARCHITECTURES, zoo_specs
@@ -33,7 +38,10 @@ def _record(arguments: argparse.Namespace) -> None:
     if arguments.zoo is None:
         with Jvm(arguments.release) as jvm:
             for seed in arguments.seeds:
-                _announce(record_seed(jvm, seed, arguments.out))
+                case = record_seed(jvm, seed, arguments.out)
+                if arguments.gradients and case.runs:
+                    record_gradients(jvm, case)
+                _announce(case)
         return
     for seed, spec in zoo_specs(arguments.zoo):
         # A JVM each: native memory is freed only when the collector happens to run.
@@ -44,13 +52,28 @@ def _record(arguments: argparse.Namespace) -> None:
 def _compare(arguments: argparse.Namespace) -> None:
     from .comparison import judge, table  # Recording works without ndserve installed.
 
+    _report(case_folders(*arguments.folders), judge, table)
+
+
+def _gradients(arguments: argparse.Namespace) -> None:
+    from .gradients.comparison import judge, table
+
+    if arguments.folders:
+        folders = case_folders(*arguments.folders)
+        _report([folder for folder in folders if (folder / GRADIENTS).exists()], judge, table)
+    else:
+        with tempfile.TemporaryDirectory() as scratch:
+            _report(fixtures.unpack_with_gradients(Path(scratch)), judge, table)
+
+
+def _report(folders: list[Path], judge: Callable[[Case], Any], table: Callable[..., str]) -> None:
     verdicts = []
-    for folder in case_folders(*arguments.folders):
+    for folder in folders:
         verdicts.append(judge(Case.load(folder)))
         if verdicts[-1].failed:
             print(verdicts[-1], flush=True)
     if not verdicts:
-        sys.exit("No case.json in those folders.")
+        sys.exit("Nothing to compare in those folders.")
     print(table(verdicts))
     sys.exit(any(verdict.failed for verdict in verdicts))
 
@@ -78,11 +101,16 @@ def main() -> None:
     source = recorder.add_mutually_exclusive_group(required=True)
     source.add_argument("--seeds", type=seed_range, metavar="A:B", help="B is excluded")
     source.add_argument("--zoo", nargs="*", choices=ARCHITECTURES, metavar="NAME", help="or all")
+    recorder.add_argument("--gradients", action="store_true", help="of the seeds' networks, too")
     recorder.set_defaults(run=_record)
 
     comparer = commands.add_parser("compare", help="check ndserve against recorded cases")
     comparer.add_argument("folders", nargs="+", type=Path, metavar="DIR")
     comparer.set_defaults(run=_compare)
+
+    backward = commands.add_parser("gradients", help="check Model.backward against recorded cases")
+    backward.add_argument("folders", nargs="*", type=Path, metavar="DIR", help="or the committed")
+    backward.set_defaults(run=_gradients)
 
     packer = commands.add_parser("fixtures", help="regenerate the committed cases")
     packer.add_argument("--release", choices=RELEASES, action="append", help="by default, all")

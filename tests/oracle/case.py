@@ -6,6 +6,7 @@ import json
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
+import msgspec
 import numpy as np
 
 YOLO_THRESHOLD = 0.5
@@ -36,8 +37,6 @@ class Description:
     channels_last: bool = False
     #: For inputs and outputs of a step-by-step run, the axis of time.
     time_axes: dict[str, int] = field(default_factory=dict)
-    #: Whether gradients were taken in training mode, as DL4J's batch normalization requires.
-    batch_statistics: bool = False
     #: Where DL4J hands a layer a mask of the wrong size. The masks may then be refused.
     misfit_mask: str | None = None
     #: DL4J's message for each stage that it could not do.
@@ -74,7 +73,7 @@ class Case:
 
     @classmethod
     def load(cls, folder: Path) -> Case:
-        description = Description(**json.loads((folder / "case.json").read_text()))
+        description = msgspec.json.decode((folder / "case.json").read_bytes(), type=Description)
         with np.load(folder / "arrays.npz") as arrays:
             return cls(folder, description, dict(arrays))
 

@@ -52,7 +52,7 @@ def judge(case: Case) -> Verdict:
         return verdict
     stage = "load"
     try:
-        model = _load(case, verdict)
+        model, verdict.needed_release = load_model(case)
         for stage, check in _CHECKS.items():
             # Only the first: every layer after a wrong one is wrong too.
             if problem := _first_problem(check(model, case), stage, case, verdict):
@@ -89,15 +89,15 @@ def table(verdicts: Iterable[Verdict]) -> str:
     return "\n".join(f"| {' | '.join(row)} |" for row in rows)
 
 
-def _load(case: Case, verdict: Verdict) -> ndserve.Model:
+def load_model(case: Case) -> tuple[ndserve.Model, bool]:
+    """The model, and whether its release had to be named."""
     try:
-        return ndserve.load(case.model)
+        return ndserve.load(case.model), False
     except ndserve.ModelError as refusal:
         asked = [key for key in _RELEASE_SETTINGS if key in str(refusal)]
         if not asked:
             raise
-    verdict.needed_release = True
-    return ndserve.load(case.model, settings={asked[0]: verdict.release})
+    return ndserve.load(case.model, settings={asked[0]: case.description.release}), True
 
 
 def _differences(got: Arrays, want: Arrays) -> Iterator[str]:

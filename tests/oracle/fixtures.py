@@ -9,7 +9,9 @@ import tempfile
 import zipfile
 from pathlib import Path
 
-from .case import Case
+from .case import Case, case_folders
+from .gradients import fixtures as gradients
+from .gradients.recording import record_gradients
 from .jvm import LATEST, RELEASES, Jvm
 from .recording import record_seed
 from .specs import FAMILIES
@@ -47,6 +49,14 @@ def unpack(release: str, destination: Path) -> None:
             (destination / case / name).write_bytes(contents.read())
 
 
+def unpack_with_gradients(destination: Path) -> list[Path]:
+    """The folders of all the cases that have them."""
+    for release in gradients.RELEASES:
+        unpack(release, destination / release)
+        gradients.unpack(release, destination / release)
+    return case_folders(destination)
+
+
 def seeds_of(release: str) -> range:
     """Two rounds of all families on the latest release, and a round of its own on each other."""
     if release == LATEST:
@@ -58,20 +68,25 @@ def seeds_of(release: str) -> range:
 def regenerate(release: str) -> int:
     """Record a release again, and return the number of cases kept."""
     with Jvm(release) as jvm, tempfile.TemporaryDirectory() as scratch:
-        return pack([record_seed(jvm, seed, Path(scratch)) for seed in seeds_of(release)], release)
+        cases = (record_seed(jvm, seed, Path(scratch)) for seed in seeds_of(release))
+        kept = [case for case in cases if case.runs]
+        pack(kept, release)
+        if release in gradients.RELEASES:
+            for case in kept:
+                record_gradients(jvm, case)
+            gradients.pack(kept, release)
+    return len(kept)
 
 
-def pack(cases: list[Case], release: str) -> int:
-    kept = [case for case in cases if case.runs]
+def pack(cases: list[Case], release: str) -> None:
     FOLDER.mkdir(exist_ok=True)
     with tarfile.open(archive_of(release), "w:xz", preset=9) as archive:
-        for case in kept:
+        for case in cases:
             for file in sorted(case.folder.iterdir()):
                 contents = _inflated(file) if file == case.model else file.read_bytes()
                 member = tarfile.TarInfo(f"{case.folder.name}/{file.name}")
                 member.size = len(contents)
                 archive.addfile(member, io.BytesIO(contents))
-    return len(kept)
 
 
 def _inflated(model: Path) -> bytes:

@@ -27,8 +27,10 @@ def is_graph(java: JavaObject) -> bool:
     return java.getClass().getSimpleName() == "ComputationGraph"
 
 
-def reload(jvm: Jvm, path: Path, weights: str, *, workspaces: bool = False) -> Network:
-    """Restore a network, computing in float32.
+def reload(
+    jvm: Jvm, path: Path, weights: str, *, workspaces: bool = False, computing_in: str = ""
+) -> Network:
+    """Restore a network, by default computing in float32.
 
     Workspaces only recycle memory, but with them DL4J cannot stop at an inner layer, nor run some
     valid networks at all.
@@ -36,8 +38,8 @@ def reload(jvm: Jvm, path: Path, weights: str, *, workspaces: bool = False) -> N
     is_stack = "confs" in json.loads(saved_configuration(path))
     restore = "restoreMultiLayerNetwork" if is_stack else "restoreComputationGraph"
     java = jvm.call("ModelSerializer", restore, path, False)
-    if weights != "float":
-        java = java.convertDataType("FLOAT")
+    if (computing_in or weights != "float") and java.params():
+        java = java.convertDataType(computing_in or "FLOAT")
     if not workspaces:
         configuration = java.getLayerWiseConfigurations() if is_stack else java.getConfiguration()
         configuration.setTrainingWorkspaceMode("NONE")
@@ -79,9 +81,6 @@ class Network(abc.ABC):
     @abc.abstractmethod
     def step(self, inputs: Arrays) -> Arrays: ...
 
-    @abc.abstractmethod
-    def gradients(self, inputs: Arrays, epsilons: Arrays, *, train: bool) -> Arrays: ...
-
     def masked_inputs(self, inputs: Arrays, masks: Arrays) -> list[tuple[str, Shape, Shape]]:
         """Each layer that is given a mask, with the shapes of its input and of that mask."""
         self._run_keeping_inputs(inputs, masks)
@@ -94,13 +93,6 @@ class Network(abc.ABC):
 
     def _fetch(self, names: list[str], arrays: list[JavaObject]) -> Arrays:
         return {name: self.jvm.to_numpy(a) for name, a in zip(names, arrays, strict=True)}
-
-    def _parameter_gradients(self, gradient: JavaObject, names: dict[str, str]) -> Arrays:
-        found = {}
-        for key, array in gradient.gradientForVariable().items():
-            prefix = max((name for name in names if key.startswith(f"{name}_")), key=len)
-            found[f"{names[prefix]}/{key[len(prefix) + 1 :]}"] = self.jvm.to_numpy(array)
-        return found
 
 
 class Stack(Network):
@@ -142,16 +134,6 @@ class Stack(Network):
 
     def step(self, inputs: Arrays) -> Arrays:
         return self._fetch(self.outputs, [self.java.rnnTimeStep(inputs["input"])])
-
-    def gradients(self, inputs: Arrays, epsilons: Arrays, *, train: bool) -> Arrays:
-        self.java.setInput(inputs["input"])
-        self.java.feedForward(train, False)
-        workspaces = static("LayerWorkspaceMgr", "noWorkspaces")
-        pair = self.java.backpropGradient(epsilons["output"], workspaces)
-        names = {str(index): name for index, name in enumerate(self.layers)}
-        found = self._parameter_gradients(pair.getFirst(), names)
-        of_input = pair.getSecond()
-        return found if of_input is None else found | {"input": self.jvm.to_numpy(of_input)}
 
     def _run_keeping_inputs(self, inputs: Arrays, masks: Arrays) -> None:
         self.java.setInput(inputs["input"])
@@ -212,15 +194,6 @@ class Graph(Network):
 
     def step(self, inputs: Arrays) -> Arrays:
         return self._fetch(self.outputs, self.java.rnnTimeStep(self._ordered(inputs)))
-
-    def gradients(self, inputs: Arrays, epsilons: Arrays, *, train: bool) -> Arrays:
-        self.java.feedForward(self._ordered(inputs), train, False)
-        gradient = self.java.backpropGradient([epsilons[name] for name in self.outputs])
-        found = self._parameter_gradients(gradient, {name: name for name in self.layers})
-        for name in self.inputs:
-            if (of_input := self.java.getVertex(name).getEpsilon()) is not None:
-                found[name] = self.jvm.to_numpy(of_input)
-        return found
 
     def _run_keeping_inputs(self, inputs: Arrays, masks: Arrays) -> None:
         self.java.setInputs(self._ordered(inputs))

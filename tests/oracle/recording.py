@@ -24,8 +24,6 @@ _COMPUTING_CLASS = re.compile(
     r'"org\.[\w.]*\.(?:layers|graph|ocnn|preprocessors?|activations)\.(?:\w+\.)*(\w+)"'
 )
 _LEGACY_PREPROCESSOR = re.compile(r'"((?:cnn|rnn|feedForward)To\w+)"')
-# In a backward pass these are random, stop the gradient, or refuse external errors.
-_NO_GRADIENTS = re.compile(r"\.Dropout|RReLU|Frozen|OutputLayer\b|LossLayer|Variational")
 
 
 def record_seed(jvm: Jvm, seed: int, root: Path) -> Case:
@@ -88,8 +86,6 @@ class _Recording:
             self._stage("steps", self._steps)
         if "Yolo2OutputLayer" in self.description.classes:
             self._stage("boxes", self._boxes)
-        if self._has_gradients():
-            self._stage("gradients", self._gradients)
 
     def _stage(self, name: str, work: Callable[[], None]) -> bool:
         try:
@@ -106,7 +102,7 @@ class _Recording:
         return reload(self.jvm, self.case.model, self.spec.weights, workspaces=workspaces)
 
     def _scaling(self) -> scaling.Scaling:
-        return scaling.Scaling(self.jvm, self.spec.normalizer, self.case.model)
+        return scaling.Scaling(self.jvm, self.case.model)
 
     def _build(self) -> None:
         java = self.jvm.make(self.spec.network)
@@ -213,26 +209,6 @@ class _Recording:
                 corners = (*box.getTopLeftXY(), *box.getBottomRightXY())
                 rows.append((image, box.getPredictedClass(), box.getConfidence(), *corners))
         self.case.arrays["boxes"] = np.array(rows, np.float32).reshape(-1, 7)
-
-    def _has_gradients(self) -> bool:
-        if self.jvm.release == OLDEST or self.spec.large or self.spec.normalizer:
-            return False
-        return not _NO_GRADIENTS.search(saved_configuration(self.case.model))
-
-    def _gradients(self) -> None:
-        epsilons = {
-            name: self.rng.standard_normal(output.shape, np.float32)
-            for name, output in self.case.group("output").items()
-        }
-        train = "BatchNormalization" in self.description.classes
-        gradients = self._reload().gradients(self.spec.inputs, epsilons, train=train)
-        # DL4J passes the update of the running statistics off as their gradient.
-        statistics = ("/mean", "/var", "/log10stdev")
-        self.case.add(
-            "gradient", {k: v for k, v in gradients.items() if not k.endswith(statistics)}
-        )
-        self.case.add("epsilon", epsilons)
-        self.description.batch_statistics = train
 
 
 def _not_overwritten(activations: Arrays) -> Arrays:

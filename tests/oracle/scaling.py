@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -38,23 +39,24 @@ def _like(example: np.ndarray, rng: np.random.Generator) -> np.ndarray:
 class Scaling:
     """The normalizer read back from the zip. Without one, arrays pass unchanged."""
 
-    def __init__(self, jvm: Jvm, normalizer: Normalizer | None, model: Path) -> None:
-        self._jvm = jvm
-        self._normalizer = normalizer
-        if normalizer:
-            self._java = jvm.call("ModelSerializer", "restoreNormalizerFromFile", model)
+    def __init__(self, jvm: Jvm, model: Path) -> None:
+        self._jvm, self._java = jvm, None
+        with zipfile.ZipFile(model) as archive:
+            if "normalizer.bin" in archive.namelist():
+                self._java = jvm.call("ModelSerializer", "restoreNormalizerFromFile", model)
+        self._kind = self._java.getClass().getSimpleName() if self._java else ""
+        self._is_multi = self._kind.startswith("Multi")
 
     def transform(self, inputs: Arrays) -> Arrays:
-        if self._normalizer is None:
+        if self._java is None:
             return inputs
         arrays = [self._jvm.to_java(array) for array in inputs.values()]
-        multi = self._normalizer.is_multi
-        self._java.transform(new("MultiDataSet", arrays, []) if multi else arrays[0])
+        self._java.transform(new("MultiDataSet", arrays, []) if self._is_multi else arrays[0])
         return dict(zip(inputs, map(self._jvm.to_numpy, arrays), strict=True))
 
     def revert(self, outputs: Arrays) -> Arrays:
-        if self._normalizer is None or not self._normalizer.fit_labels:
+        if self._java is None or not (self._kind.endswith("Hybrid") or self._java.isFitLabel()):
             return outputs
         arrays = [self._jvm.to_java(array) for array in outputs.values()]
-        self._java.revertLabels(arrays if self._normalizer.is_multi else arrays[0])
+        self._java.revertLabels(arrays if self._is_multi else arrays[0])
         return dict(zip(outputs, map(self._jvm.to_numpy, arrays), strict=True))

@@ -23,7 +23,7 @@ def normalize(d: Draft, spec: Spec, name: str, output_count: int) -> None:
     else:
         fit_labels = d.chance(0.6)
         recipe = new(name, *(target if "MinMax" in name else ()))
-        spec.normalizer = Normalizer(recipe.then("fitLabel", fit_labels), fit_labels)
+        spec.normalizer = Normalizer(recipe.then("fitLabel", fit_labels))
     spec.inputs = {key: data * 3 + 5 for key, data in spec.inputs.items()}
 
 
@@ -37,4 +37,4 @@ def _hybrid(d: Draft, input_count: int, output_count: int) -> Normalizer:
                 recipe = recipe.then(f"standardize{side}", index)
             elif d.chance(0.5):
                 recipe = recipe.then(f"minMaxScale{side}", index, -1.5, 0.5)
-    return Normalizer(recipe, fit_labels=True)
+    return Normalizer(recipe)

@@ -14,7 +14,6 @@ class Normalizer:
     """An unfitted normalizer."""
 
     recipe: Recipe
-    fit_labels: bool = False
 
     @property
     def is_multi(self) -> bool:

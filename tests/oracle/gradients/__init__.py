@@ -1,0 +1,1 @@
+"""Holds `Model.backward` against DL4J's backward pass, and against differences of its outputs."""
