@@ -43,7 +43,7 @@ def first_with(cases, dl4j_class, outcome):
     ("operator", "dl4j_class", "outcome"),
     [
         ("Conv", "ConvolutionLayer", Outcome.AGREED),
-        ("ConvTranspose", "Deconvolution3D", Outcome.AGREED),
+        ("ConvTranspose", "Deconvolution2D", Outcome.AGREED),
         ("BatchNormalization", "BatchNormalization", Outcome.AGREED),
         ("Resize", "Upsampling2D", Outcome.AGREED),
         ("LRN", "LocalResponseNormalization", Outcome.WRONG),
