@@ -193,7 +193,7 @@ def test_reshape_gives_the_epsilons_the_inputs_shape():
 
 
 def test_reshape_refuses_epsilons_of_another_shape_though_their_number_fits():
-    with pytest.raises(layers.InputError, match=r"\[1, 3, 2\]"):
+    with pytest.raises(ndserve.InputError, match=r"\[1, 3, 2\]"):
         gradient(layers.Reshape(target_shape=(3, 2)), drawn(1, 2, 3), counting(1, 2, 3))
 
 
