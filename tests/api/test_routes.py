@@ -219,7 +219,5 @@ def test_detect_takes_pictures_and_arrays(server):
 def test_the_docs_page_needs_nothing_from_outside(server):
     page = server.get("/docs").text
     assets = re.findall(r'(?:src|href)="([^"]+)"', page)
-    assert assets and all(
-        asset.startswith("/") and server.get(asset).is_success for asset in assets
-    )
+    assert assets and all("//" not in asset and server.get(asset).is_success for asset in assets)
     assert "/models/{name}/detect" in server.get("/openapi.json").json()["paths"]

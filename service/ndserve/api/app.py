@@ -16,6 +16,7 @@ from starlette.exceptions import HTTPException
 from ndserve import __version__
 from ndserve.api.access import Access
 from ndserve.api.admin import admin_routes
+from ndserve.api.console import console_routes
 from ndserve.api.failures import raise_as_ours
 from ndserve.api.gate import Gate
 from ndserve.api.gradient_routes import gradient_routes
@@ -100,9 +101,9 @@ def build_app(
     app = FastAPIOffline(
         title="ndserve",
         version=__version__,
+        # It only brings Swagger UI's files. Its own page would not work behind a proxy's prefix.
+        docs_url=None,
         redoc_url=None,
-        # Swagger UI would otherwise send the schema's address to an online validator.
-        swagger_ui_parameters={"validatorUrl": None},
         exception_handlers={HTTPException: raise_as_ours},
         telemetry={
             "tracing": tracer_provider is not None,
@@ -122,6 +123,7 @@ def build_app(
     app.include_router(monitoring_routes(service))
     app.include_router(admin_routes(service, access))
     app.include_router(load_routes(service, access, generator))
+    app.include_router(console_routes())
     declare_keys(app)
     # Added first, so that middleware which the app's user adds still sees every request. FastAPI
     # names a span after its route, and so tracing takes no shortcut.

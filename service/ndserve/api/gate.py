@@ -21,8 +21,10 @@ REFUSAL = "ndserve.refusal"
 REQUEST_ID = "ndserve.request_id"
 
 _HOT = re.compile(r"/models/([^/]+)/predict|/v2/models/([^/]+)(?:/versions/([^/]+))?/infer")
-# The probes, and the documentation, which a browser has to load before it can send a key.
-_NO_KEY = re.compile(r"/v2/health/(live|ready)|/docs|/openapi\.json|/static-offline-docs/[\w.-]+")
+# The probes, and the pages, which a browser has to load before it can send a key.
+_NO_KEY = re.compile(
+    r"/v2/health/(live|ready)|/(docs)?|/openapi\.json|/(console|static-offline-docs)/[\w.-]+"
+)
 _ROUTES = frozenset(
     "predict detect explain backward infer metadata index health metrics repository stats".split()
 )

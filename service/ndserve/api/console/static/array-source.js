@@ -1,0 +1,105 @@
+// Takes each of a model's inputs as pasted numbers or as a .npy file.
+
+import { json, modelUrl } from "./api.js";
+import { fittedShape } from "./arrays.js";
+import { button, fill, h } from "./dom.js";
+import { acceptingDrops, fileButton } from "./files.js";
+import { shape } from "./format.js";
+import { writeNpy } from "./npy.js";
+import { parseNumbers } from "./numbers.js";
+
+export function arraySource(model, submit) {
+  const fields = model.inputs.map(inputField);
+  const given = () => fields.map((one) => one.read()).filter(Boolean);
+  async function sampled() {
+    const { inputs } = await json(modelUrl(model, "sample"));
+    fields.forEach((one, index) => one.put(inputs[model.inputs[index].name]));
+    return given();
+  }
+  const onkeydown = (event) =>
+    event.key === "Enter" && (event.ctrlKey || event.metaKey) && submit(given);
+  const run = button("Run", () => submit(given), { class: "primary" });
+  const actions = h(
+    "div",
+    { class: "row" },
+    run,
+    button("Run a sample", () => submit(sampled)),
+  );
+  return h(
+    "div",
+    { class: "stack", onkeydown },
+    fields.map((one) => one.element),
+    actions,
+  );
+}
+
+function inputField(spec, index) {
+  const { name } = spec;
+  const placeholder = spec.optional ? "Optional" : "Cells from a spreadsheet, or [[1, 2], [3, 4]]";
+  const text = h("textarea", {
+    id: `input-${index}`,
+    rows: spec.optional ? 1 : 4,
+    spellcheck: "false",
+    placeholder,
+  });
+  const status = h("output", { class: "hint" });
+  let file = null;
+
+  function use(chosen, content = "") {
+    file = chosen;
+    text.value = content;
+    fill(status, file?.npy.name);
+  }
+  function put(sample) {
+    // A large sample comes in base64, and is no use as text.
+    if (typeof sample?.data === "string")
+      use({ npy: writeNpy(sample, `sample-${index + 1}.npy`), unsaved: true });
+    else use(null, sample ? JSON.stringify(sample.data).replaceAll(",", ", ") : "");
+  }
+  function read() {
+    if (file) return { name, ...file };
+    if (spec.optional && !text.value.trim()) return null;
+    try {
+      const array = pastedArray(text.value, spec);
+      fill(status, `Read as ${shape(array.shape)}`, array.note && `, ${array.note}`);
+      return { name, array };
+    } catch (error) {
+      throw new Error(`${name}: ${error.message}`);
+    }
+  }
+  text.addEventListener("input", () => {
+    file = null;
+    fill(status);
+  });
+  const take = (npy) => use({ npy });
+  const element = h(
+    "div",
+    { class: "array-field" },
+    h(
+      "label",
+      { for: text.id },
+      h("strong", {}, name),
+      " ",
+      h("span", { class: "hint" }, `${spec.dtype}, ${shape(spec.shape)}`),
+    ),
+    text,
+    h(
+      "div",
+      { class: "row" },
+      fileButton("Choose a .npy", ".npy", take, { "aria-label": `Choose a .npy for ${name}` }),
+      status,
+    ),
+  );
+  return { element: acceptingDrops(element, take), read, put };
+}
+
+function pastedArray(text, spec) {
+  const array = parseNumbers(text);
+  if (
+    spec.dtype.includes("int") &&
+    array.values.some((value) => Math.abs(value) > Number.MAX_SAFE_INTEGER)
+  ) {
+    throw new Error("A browser would round an integer this large. Use a .npy file.");
+  }
+  return { ...array, shape: fittedShape(array.shape, spec) };
+}

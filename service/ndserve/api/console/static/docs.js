@@ -1,0 +1,13 @@
+// Starts Swagger UI on /docs.
+
+const spec = await (await fetch("openapi.json")).json();
+// Behind a proxy, only the browser knows the prefix that calls must carry.
+spec.servers = [{ url: new URL(".", location.href).href.replace(/\/$/, "") }];
+
+SwaggerUIBundle({
+  spec,
+  dom_id: "#swagger-ui",
+  deepLinking: true,
+  // It would otherwise send the schema's address to an online validator.
+  validatorUrl: null,
+});

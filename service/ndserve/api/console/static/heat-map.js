@@ -1,0 +1,67 @@
+// Draws the first row of an input's attributions, in red and blue by their sign.
+
+import { sizeOf } from "./arrays.js";
+import { h, hint } from "./dom.js";
+import { value } from "./format.js";
+
+const [FOR, AGAINST] = [
+  [224, 72, 48],
+  [59, 118, 224],
+];
+// Browsers refuse a larger canvas.
+const LONGEST_SIDE = 16_384;
+
+export function heatMap(spec, array, image) {
+  const { rows, columns, cells, axes } = grid(spec, array, image);
+  const most = cells.reduce((most, cell) => Math.max(most, Math.abs(cell)), 0);
+  const pixels = new ImageData(columns, rows);
+  cells.forEach((cell, at) =>
+    pixels.data.set([...(cell < 0 ? AGAINST : FOR), (255 * Math.abs(cell)) / most], 4 * at),
+  );
+  const size = { width: Math.min(columns, LONGEST_SIDE), height: Math.min(rows, LONGEST_SIDE) };
+  const style = { "--aspect": Math.min(Math.max(columns / rows, 0.25), 12) };
+  const canvas = h("canvas", {
+    ...size,
+    class: "heat",
+    style,
+    role: "img",
+    "aria-label": `Heat map of ${spec.name}`,
+  });
+  canvas.getContext("2d").putImageData(pixels, 0, 0);
+  const colours = cells.some((cell) => cell < 0)
+    ? "Red raises the target and blue lowers it"
+    : "The redder, the more it counts";
+  const scale = `${colours}; the strongest is ${value(most)}.`;
+  return h(
+    "figure",
+    {},
+    canvas,
+    h("figcaption", {}, hint(h("strong", {}, spec.name), `: ${axes}. ${scale}`)),
+  );
+}
+
+/** A picture's channels are summed. Of anything else, the last axis runs across. */
+function grid(spec, { shape, values }, image) {
+  const sample = shape.length > 1 ? shape.slice(1) : shape;
+  const first = values.slice(0, sizeOf(sample)).map(Number);
+  const folded = spec.also_accepts?.find(
+    (form) => form.length === 4 && sizeOf(form.slice(1)) === first.length,
+  );
+  const sizes = sample.length === 1 && folded ? folded.slice(1) : sample;
+  if (sizes.length !== 3) {
+    const columns = sizes.at(-1) ?? 1;
+    return {
+      rows: first.length / columns,
+      columns,
+      cells: first,
+      axes: "its last axis runs across",
+    };
+  }
+  const channelsLast = image?.channels_last ?? sizes[2] < Math.min(sizes[0], 5);
+  const [rows, columns] = channelsLast ? sizes : sizes.slice(1);
+  const cells = Array(rows * columns).fill(0);
+  first.forEach(
+    (one, at) => (cells[channelsLast ? Math.floor(at / sizes[2]) : at % cells.length] += one),
+  );
+  return { rows, columns, cells, axes: "summed over its channels" };
+}

@@ -1,0 +1,75 @@
+// Runs the model on a picture, a drawing or numbers, and shows what came of it.
+
+import { json, modelUrl } from "./api.js";
+import { arraySource } from "./array-source.js";
+import { makeCall } from "./calls.js";
+import { copyCard } from "./copy-card.js";
+import { detections, LOWEST_THRESHOLD } from "./detections.js";
+import { card, choice, h, hint } from "./dom.js";
+import { drawingSource } from "./drawing-source.js";
+import { explanationCard } from "./explanation.js";
+import { pictureSource } from "./picture-source.js";
+import { shownPicture } from "./pictures.js";
+import { prediction } from "./prediction.js";
+import { latestIn } from "./tasks.js";
+
+export function tryView(model) {
+  const waiting = () => hint("The answer appears here.");
+  const result = h("div", { class: "stack", "aria-live": "polite" }, waiting());
+  const show = latestIn(result);
+  const [copying, offerCopy] = copyCard(model);
+  const [explaining, offerExplanation] = explanationCard(model);
+  let threshold = 0.5;
+
+  function offer(call, targets) {
+    offerCopy(call);
+    offerExplanation(call, targets);
+  }
+  async function run(readInputs, signal) {
+    const call = await makeCall(model, await readInputs());
+    const query = model.yolo ? { threshold: LOWEST_THRESHOLD } : call.query;
+    const answer = await json(modelUrl(model, call.action, query), { body: call.body, signal });
+    const picture = call.inputs[0].picture && (await shownPicture(call.inputs[0].picture));
+    signal.throwIfAborted();
+    if (model.yolo) {
+      return detections(answer.detections, picture, threshold, (chosen, targets) => {
+        threshold = chosen;
+        offer({ ...call, query: { threshold } }, targets);
+      });
+    }
+    const { content, targets } = prediction(model, answer, picture);
+    offer(call, targets);
+    return content;
+  }
+  /** `readInputs` gives the inputs of a call, or is null to clear the last one. */
+  function submit(readInputs) {
+    offer(null);
+    show(readInputs ? (signal) => run(readInputs, signal) : waiting);
+  }
+
+  return h(
+    "div",
+    { class: "columns try" },
+    card("Input", sources(model, submit)),
+    h("div", { class: "stack answer" }, card("Answer", result), explaining),
+    copying,
+  );
+}
+
+function sources(model, submit) {
+  const panels = [
+    model.image?.channels === "gray" && ["Draw", drawingSource(model, submit)],
+    model.image && ["Picture", pictureSource(model, submit)],
+    ["Numbers", arraySource(model, submit)],
+  ].filter(Boolean);
+  const choose = (chosen) => panels.forEach(([name, panel]) => (panel.hidden = name !== chosen));
+  choose(panels[0][0]);
+  const kinds =
+    panels.length > 1 &&
+    choice(
+      "Kind of input",
+      panels.map(([name]) => name),
+      choose,
+    );
+  return [kinds, panels.map(([, panel]) => panel)];
+}

@@ -1,0 +1,69 @@
+"""What the Copy button gives is run, in a folder with the files that the page was given."""
+
+import re
+import shutil
+
+import numpy as np
+import pytest
+from playwright.sync_api import expect
+
+import ndserve
+from tests.console.actions import cells, choose_file, draw, press, run_copied
+from tests.console.repository import ODD_INPUT, ODD_MODEL, two_inputs
+from tests.support.paths import MODELS
+
+pytestmark = pytest.mark.skipif(not shutil.which("curl"), reason="needs curl")
+
+ODD_FILE = 'it\'s $(touch ran) "x";é'
+
+
+def test_a_picture_with_an_odd_name_is_detected_at_the_chosen_threshold(visit, tmp_path):
+    page = visit("shapes")
+    file = shutil.copy(MODELS / "shapes/sample.png", tmp_path / f"{ODD_FILE}.png")
+    choose_file(page, "Choose a picture", file)
+    page.get_by_label("Threshold").fill("0.95")
+    labels = [row[0] for row in cells(page, "Boxes")]
+    assert 0 < len(labels) < 3
+    [boxes] = run_copied(page, "curl", tmp_path)["detections"]
+    assert [box["label"] for box in boxes] == labels
+    assert re.findall(r"label='(\w+)'", run_copied(page, "Python", tmp_path)) == labels
+
+
+def test_a_drawing_can_be_saved_for_its_call(visit, tmp_path):
+    page = visit("digits")
+    draw(page, (0.28, 0.25), (0.72, 0.25), (0.45, 0.8))
+    assert run_copied(page, "curl", tmp_path)["top"]["output"][0][0]["label"] == "7"
+
+
+def test_several_inputs_from_a_file_and_a_paste_give_the_networks_numbers(visit, tmp_path):
+    series, profile = np.random.default_rng(0).normal(size=(1, 2, 5)), [[0.5, -1, 2]]
+    mask = [[1, 1, 1, 0, 0]]
+    inputs = {"series": series, ODD_INPUT: profile, "series_mask": mask}
+    [want] = ndserve.load(two_inputs()).predict(inputs)["kind"]
+    np.save(tmp_path / f"{ODD_FILE}.npy", np.asfortranarray(series))
+
+    page = visit(ODD_MODEL)
+    choose_file(page, "Choose a .npy for series", tmp_path / f"{ODD_FILE}.npy")
+    page.get_by_role("textbox", name=ODD_INPUT).fill("0.5\t-1\t2")
+    page.get_by_role("textbox", name="series_mask").fill(str(mask))
+    press(page, "Run")
+    page.locator("summary").click()
+    assert np.array(cells(page, "Values of kind"), float)[0, 1:] == pytest.approx(want, rel=1e-4)
+    assert run_copied(page, "curl", tmp_path)["outputs"]["kind"]["data"][0] == pytest.approx(want)
+    scores = re.findall(r"score=([\d.]+)", run_copied(page, "Python", tmp_path))
+    assert list(map(float, scores)) == pytest.approx(sorted(want, reverse=True))
+
+
+def test_large_inputs_go_through_files(visit, tmp_path):
+    page = visit("wide")
+    press(page, "Run a sample")
+    answer = run_copied(page, "curl", tmp_path)["outputs"]["y"]["data"]
+    np.testing.assert_array_equal(np.float32(answer), -np.load(tmp_path / "sample-1.npy"))
+
+    rows = np.arange(9000).reshape(-1, 3)
+    page.get_by_role("link", name="foreign").click()
+    expect(page.get_by_role("heading", level=1)).to_have_text("foreign")
+    page.get_by_role("textbox").fill(str(rows.tolist()))
+    press(page, "Run")
+    assert run_copied(page, "curl", tmp_path)["outputs"]["y"]["data"] == (3 * rows).tolist()
+    assert (tmp_path / "request.json").exists()
