@@ -139,6 +139,9 @@ class Engine:
         first = requests[0]
         session = self._sessions.get(first.variant) or self._build(first.variant)
         values = [session.outputs[name] for name in first.outputs]
+        if len(requests) == 1 and first.state is None and not self._buckets:
+            session.check(first.feeds)
+            return [self._prediction(session, first, session.run(values, first.feeds, stop), [])]
         feeds = [request.feeds for request in requests]
         states: list[str] = []
         if first.state is not None:

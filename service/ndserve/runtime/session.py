@@ -100,7 +100,8 @@ class Session:
         # Only a run that can be stopped is off the event loop.
         started, used = perf_counter(), thread_time() if stop and self._may_widen else None
         try:
-            results: list[Array] = self._session.run(values, feeds, options)
+            # The public `run` repeats checks that have been made, at a fifth of a small run's time.
+            results: list[Array] = self._session._sess.run(values, feeds, options)
         except Exception as error:
             if self._trimmer:
                 self._trimmer.trim_soon(feeds, [])

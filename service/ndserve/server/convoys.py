@@ -1,4 +1,4 @@
-"""Runs the fast path's requests of one kind together, and answers and counts them in bulk."""
+"""Runs the fast path's requests of one kind together, and answers them."""
 
 import asyncio
 from collections.abc import Callable, Sequence
@@ -10,9 +10,9 @@ from weakref import WeakKeyDictionary
 from ndserve.api.envelopes import Body, Envelope
 from ndserve.api.exchange import Answer, Exchange, Plan, bytes_of
 from ndserve.api.inference import LARGE_ANSWER
-from ndserve.api.ledger import Ledger
 from ndserve.runtime.engine import Prediction
 from ndserve.server.heads import Head
+from ndserve.server.tallies import Tallies
 from ndserve.serving.scheduler import Fare, Scheduler
 from ndserve.serving.threads import Share
 
@@ -28,7 +28,7 @@ class NotQuick(Exception):
 
 class Caller(Protocol):
     @property
-    def ledger(self) -> Ledger: ...
+    def tallies(self) -> Tallies: ...
 
     def answer(self, head: Head, form: Answer, body: bytes) -> None: ...
 
@@ -87,15 +87,15 @@ class Convoy:
         del _boarding[self.key]
 
     def _next_batch(self) -> dict[Caller, _Rider]:
+        if len(self.riders) == 1:
+            return self.riders.copy()
         batch: dict[Caller, _Rider] = {}
-        room = 0.0
+        room = self.scheduler.most_rows(next(iter(self.riders.values())).fare)
         for caller, rider in self.riders.items():
-            if not batch:
-                room = self.scheduler.most_rows(rider.fare)
-            elif rider.fare.rows > room:
+            room -= rider.fare.rows
+            if batch and room < 0:
                 break
             batch[caller] = rider
-            room -= rider.fare.rows
         return batch
 
     def _run(self, riders: list[_Rider]) -> tuple[list[tuple[Answer, bytes]], tuple[float, float]]:
@@ -121,27 +121,15 @@ class Convoy:
         answers: Sequence[tuple[Answer, bytes]],
         moments: tuple[float, float],
     ) -> None:
-        admission = self.scheduler.admission
+        admission, rows, began = self.scheduler.admission, 0, []
         for (caller, rider), (form, body) in zip(batch.items(), answers, strict=True):
             del self.riders[caller]
             admission.bytes -= rider.size
+            rows += rider.fare.counted_rows
+            began.append(rider.began)
             caller.answer(rider.head, form, body)
         admission.leave(answered=True, requests=len(batch))
-        # uvloop sends at the end of this turn, so the counting delays no answer.
-        arguments = caller.ledger, list(batch.values()), *moments, perf_counter()
-        asyncio.get_running_loop().call_soon(self._count, *arguments)
-
-    def _count(
-        self, ledger: Ledger, riders: list[_Rider], started: float, ended: float, answered: float
-    ) -> None:
-        scheduler, head, count = self.scheduler, riders[0].head, len(riders)
-        began = [rider.began for rider in riders]
-        rows, received = sum([rider.fare.counted_rows for rider in riders]), sum(began) / count
-        scheduler.count_run(rows, ended - started)
-        scheduler.queue_seconds.observe_all([started - moment for moment in began])
-        moments = received, received, started, ended, answered
-        scheduler.statistics.count_success(rows, moments, count)
-        ledger.count_answers(head.route, head.model, [answered - moment for moment in began])
+        caller.tallies.add(self.scheduler, rider.head, (rows, began, *moments, perf_counter()))
 
 
 _habits: WeakKeyDictionary[Scheduler, dict[bytes, _Habit]] = WeakKeyDictionary()

@@ -18,6 +18,7 @@ from ndserve.server.connections import IDLE_SECONDS, Connection
 from ndserve.server.convoys import Convoy, board
 from ndserve.server.heads import LONGEST_HEAD, Head, read_head
 from ndserve.server.large_bodies import LargeBody
+from ndserve.server.tallies import Tallies
 from ndserve.serving.scheduler import Scheduler
 
 _ANSWER = (
@@ -30,6 +31,7 @@ _ARRIVAL_SECONDS = 0.5
 
 class FastConnection(Connection):
     access: ClassVar[Access]
+    tallies: ClassVar[Tallies]
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
@@ -97,6 +99,11 @@ class FastConnection(Connection):
         self._convoy = self._arriving = None
         if held:
             super().data_received(held)
+
+    def on_message_complete(self) -> None:
+        # This request, on the ordinary path, may be about to read the metrics.
+        self.tallies.flush()
+        super().on_message_complete()
 
     def connection_lost(self, exc: Exception | None) -> None:
         self.hand_over()

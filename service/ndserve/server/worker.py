@@ -29,6 +29,7 @@ from ndserve.server import logs
 from ndserve.server.backlog import BACKLOG, Backlog
 from ndserve.server.connections import IDLE_SECONDS, Connection
 from ndserve.server.fast_path import FastConnection
+from ndserve.server.tallies import Tallies
 from ndserve.server.traces import exporting_provider
 from ndserve.serving.crew import Crew
 from ndserve.serving.memory import IdleTrim, keep_freed_memory
@@ -42,6 +43,7 @@ _CHECK_SECONDS = 0.5
 # How long an open connection may still bring a request after SIGTERM.
 _LAME_DUCK_SECONDS = 1.0
 _FLUSH_SECONDS = 1.0
+_TALLY_SECONDS = 0.02
 _YOUNG_OBJECTS = 10_000
 
 log = logging.getLogger("ndserve")
@@ -94,6 +96,8 @@ class Worker(uvicorn.Server):
             explain=not options.no_explain,
         )
         FastConnection.access = access
+        # Another worker may read this one's counts at any moment.
+        FastConnection.tallies = Tallies(ledger, 0 if board else _TALLY_SECONDS)
         # CORS and tracing are middleware, which has to see every request.
         is_fast = not (options.no_fast_path or options.cors_origin or traces)
         protocol = FastConnection if is_fast else Connection

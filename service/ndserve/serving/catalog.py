@@ -65,7 +65,9 @@ def _external_data(model: Path, stamp: Stamp) -> tuple[Path, ...]:
     if kind_of(model) != "onnx":
         return ()
     try:
-        graph = onnx.load(model, "protobuf", load_external_data=False).graph
+        data = model.read_bytes()
+        # Looking for the key is much quicker than parsing.
+        graph = onnx.load_from_string(data if b"location" in data else b"").graph
     except (OSError, DecodeError):
         return ()
     entries = (entry for tensor in graph.initializer for entry in tensor.external_data)

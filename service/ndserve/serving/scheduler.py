@@ -113,10 +113,12 @@ class Scheduler:
         most = fare.cost.most_rows(fare.rows) if fare.batchable else 0
         return min(most, self.engine.card.max_batch_size)
 
-    def count_run(self, rows: int, seconds: float) -> None:
-        self._batch_rows.observe(rows)
-        self._run_seconds.observe(seconds)
-        self.statistics.count_run(rows, seconds)
+    def count_runs(self, runs: list[tuple[int, float]]) -> None:
+        """Each is its rows and its seconds."""
+        self._batch_rows.observe_all([rows for rows, _ in runs])
+        self._run_seconds.observe_all([seconds for _, seconds in runs])
+        for rows, seconds in runs:
+            self.statistics.count_run(rows, seconds)
 
     def _slow_job_ended(self, _: object) -> None:
         self._slow_jobs -= 1
@@ -165,7 +167,8 @@ class Scheduler:
             return [error] if len(batch) == 1 else [self._run([job], stop)[0] for job in batch]
         row_seconds = (self.clock() - started) / sum([job.fare.rows for job in batch])
         batch[0].fare.cost.learn(row_seconds, shared=len(batch) > 1)
-        self.count_run(sum([job.fare.counted_rows for job in batch]), time.perf_counter() - began)
+        rows = sum([job.fare.counted_rows for job in batch])
+        self.count_runs([(rows, time.perf_counter() - began)])
         return outcomes
 
     def _finish_from_thread(self, batch: list[Job], done: asyncio.Future[list[_Outcome]]) -> None:
