@@ -39,11 +39,25 @@ function response(status, headers, body)
   end
 end
 
+-- After a stall wrk adds made-up samples, all above the mean, and they would raise its percentiles.
+-- So the median is found by its rank among the requests that were really made.
+local function median(latency, requests)
+  local below = 0
+  for index = 1, #latency do
+    local value, count = latency(index)
+    below = below + count
+    if 2 * below >= requests then
+      return value
+    end
+  end
+  return 0
+end
+
 function done(summary, latency)
   local thread, errors = threads[1], summary.errors
   print(string.format(
     '{"seconds": %f, "median": %d, "non_2xx": %d, "socket_errors": %d, "counts": [%s]}',
-    thread:get("elapsed"), latency:percentile(50), thread:get("refused"),
+    thread:get("elapsed"), median(latency, summary.requests), thread:get("refused"),
     errors.connect + errors.read + errors.write + errors.timeout,
     table.concat(thread:get("counts"), ",")
   ))
