@@ -11,7 +11,6 @@ from ndserve.classes import labelled_classes
 from ndserve.errors import InputError
 from ndserve.runtime.engine import Engine, Prediction
 from ndserve.runtime.requests import Request
-from ndserve.vision import drawing
 from ndserve.vision.yolo import Detection, as_json
 from ndserve.wire.codecs import JSON, Call, Codec, check_listed, for_accept, prefers_png
 
@@ -66,6 +65,8 @@ def _detections(engine: Engine, codec: Codec, boxes: _Boxes, prediction: Predict
 
 
 def _painter(engine: Engine, call: Call, request: Request) -> _Painter:
+    from ndserve.vision import drawing
+
     if request.rows != 1:
         raise InputError(f"got {request.rows} images; a PNG answer shows one")
     if isinstance(call.inputs, list):

@@ -1,5 +1,6 @@
 """`ndserve serve`. It imports little, so that a supervisor stays small and safe to fork."""
 
+import gc
 import logging
 import os
 import signal
@@ -38,6 +39,8 @@ def main(options: Namespace) -> int:
         if options.workers > 1:
             supervise(options, limits, listener, announce)
         else:
+            # Imports make little garbage, and looking for it is a tenth of their time.
+            gc.disable()
             from ndserve.server.worker import Worker
 
             worker = Worker(options, limits, listener)

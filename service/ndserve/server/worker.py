@@ -144,6 +144,7 @@ class Worker(uvicorn.Server):
         gc.freeze()
         # The objects of requests in flight would otherwise set off a collection in every batch.
         gc.set_threshold(_YOUNG_OBJECTS)
+        gc.enable()
         keep_freed_memory()
         self._service.start()
         if isinstance(self._service, Crew):

@@ -65,9 +65,9 @@ def _external_data(model: Path, stamp: Stamp) -> tuple[Path, ...]:
     if kind_of(model) != "onnx":
         return ()
     try:
-        data = model.read_bytes()
-        # Looking for the key is much quicker than parsing.
-        graph = onnx.load_from_string(data if b"location" in data else b"").graph
+        if not _holds(model, b"\x08location"):
+            return ()
+        graph = onnx.load(model, "protobuf", load_external_data=False).graph
     except (OSError, DecodeError):
         return ()
     entries = (entry for tensor in graph.initializer for entry in tensor.external_data)
@@ -75,3 +75,14 @@ def _external_data(model: Path, stamp: Stamp) -> tuple[Path, ...]:
     paths = (Path(name) for name in sorted(names) if "\0" not in name)
     # The loader refuses any other place, so it is not looked at either.
     return tuple(model.parent / p for p in paths if not p.is_absolute() and ".." not in p.parts)
+
+
+def _holds(path: Path, text: bytes) -> bool:
+    """Much quicker than parsing the file."""
+    with path.open("rb") as file:
+        tail = b""
+        while chunk := file.read(1 << 16):
+            if text in tail + chunk:
+                return True
+            tail = chunk[-len(text) :]
+    return False

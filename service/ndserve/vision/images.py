@@ -1,15 +1,17 @@
 """Turns a picture into the array that a network was trained on."""
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from ndserve.card import ImageSpec
 from ndserve.limits import Limits
 from ndserve.source import Array
-from ndserve.vision import opencv, smooth
-from ndserve.vision.decoding import Picture, opened
 from ndserve.vision.formats import format_of
+
+if TYPE_CHECKING:
+    from ndserve.vision.decoding import Picture
 
 _LETTERBOX_GRAY = 128
 
@@ -42,6 +44,9 @@ def is_picture(data: bytes) -> bool:
 
 def prepare(data: bytes, spec: ImageSpec, limits: Limits) -> tuple[Array, Frame]:
     """A batch of one picture, and where it lies in that array."""
+    # A server that never sees a picture starts sooner without Pillow.
+    from ndserve.vision.decoding import opened
+
     with opened(data, limits) as picture:
         planes, frame = _fitted(picture, spec)
     scaled = (planes[::-1] if spec.channels == "bgr" else planes).astype(np.float32, order="C")
@@ -52,7 +57,9 @@ def prepare(data: bytes, spec: ImageSpec, limits: Limits) -> tuple[Array, Frame]
     return np.ascontiguousarray(arranged[None]), frame
 
 
-def _fitted(picture: Picture, spec: ImageSpec) -> tuple[Array, Frame]:
+def _fitted(picture: "Picture", spec: ImageSpec) -> tuple[Array, Frame]:
+    from ndserve.vision import opencv, smooth
+
     whole = width, height = spec.width, spec.height
     if spec.resize == "letterbox":
         ratio = min(width / picture.size[0], height / picture.size[1])
