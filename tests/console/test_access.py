@@ -12,7 +12,13 @@ from playwright.sync_api import expect
 import ndserve
 from tests.console.actions import card, cells, press, run_copied
 
-PREFIXES = ["mounted", "proxied"]
+
+@pytest.fixture(params=["proxied", "mounted"])
+def prefix(request):
+    """The page cannot tell the two apart, and the load test's case below is a mounted one."""
+    if request.param == "mounted" and not request.config.getoption("--long"):
+        pytest.skip("needs --long")
+    return request.param
 
 
 @pytest.fixture(scope="module")
@@ -42,8 +48,7 @@ def give_key(page, title, key):
     page.keyboard.press("Enter")
 
 
-@pytest.mark.parametrize("prefix", PREFIXES)
-def test_it_asks_for_the_key_until_it_is_right_and_works_under_a_prefix(visit, origin, prefix):
+def test_it_asks_for_the_key_until_it_is_right_and_works_under_a_prefix(prefix, visit, origin):
     page = visit(base=f"{origin}/{prefix}/", logs=[401])
     give_key(page, "API key", "wrong")
     expect(page.get_by_role("dialog")).to_contain_text("the API key is not valid")
@@ -84,8 +89,7 @@ def test_the_key_can_be_declined_and_a_load_test_asks_for_the_admin_key(visit, o
     )
 
 
-@pytest.mark.parametrize("prefix", PREFIXES)
-def test_the_docs_page_works_offline_and_calls_under_the_prefix(visit, origin, prefix):
+def test_the_docs_page_works_offline_and_calls_under_the_prefix(prefix, visit, origin):
     page = visit(base=f"{origin}/{prefix}/", path="docs")
     page.get_by_text("/v2/health/live").click()
     press(page, "Try it out")

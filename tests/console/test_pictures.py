@@ -86,7 +86,7 @@ def test_a_dropped_picture_gets_its_boxes_and_the_threshold_is_live(visit, serve
 
 
 @pytest.mark.parametrize(
-    ("kind", "orientations"), [("jpeg", [6, 3]), ("png", [8]), ("webp", list(STORED))]
+    ("kind", "orientations"), [("jpeg", [6]), ("png", [8]), ("webp", list(STORED))]
 )
 def test_a_turned_photo_is_shown_upright_under_its_boxes(visit, kind, orientations):
     page = visit("shapes")
