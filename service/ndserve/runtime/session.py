@@ -21,6 +21,8 @@ from ndserve.source import Array, Graph, Needs
 # An arena also holds the weights, as given and as rearranged, and grows by whole regions.
 _WEIGHT_COPIES, _SPARE_BYTES = 3, 4 << 20
 _SHAPES_REMEMBERED = 1024
+# An array inside a body may start at any byte, and some operators then take five times as long.
+_WORTH_ALIGNING = 1 << 14
 # Waking threads costs a short run more than they save it, and onnxruntime starts a pool for each
 # session: its process-wide pool cannot be kept from spinning. So in a server a graph of this size
 # has none until one of its runs has taken this long.
@@ -84,6 +86,9 @@ class Session:
     def run(
         self, values: Sequence[str], feeds: Mapping[str, Array], stop: Stop | None = None
     ) -> list[Array]:
+        for name, array in feeds.items():
+            if array.nbytes > _WORTH_ALIGNING and not array.flags.aligned:
+                feeds = {**feeds, name: array.copy()}
         try:
             return self._run(values, feeds, stop)
         except TooLarge:

@@ -22,7 +22,9 @@ class LargeBody(asyncio.BufferedProtocol):
         self._transport, self._owner = transport, transport.get_protocol()
         self._admission, self._ended = admission, ended
         # The allocator reuses freed memory, so only the part that has been filled ever leaves here.
-        self._buffer, self._filled, self._held = np.empty(size, np.uint8).data, 0, 0
+        # Its end is aligned, since most bodies end with an array.
+        self._buffer = np.empty(-(-size // 8), np.uint64).view(np.uint8)[-size:].data
+        self._filled = self._held = 0
 
     def start(self, first: memoryview) -> None:
         self._buffer[: len(first)] = first
