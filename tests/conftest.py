@@ -5,4 +5,5 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 
 def pytest_addoption(parser):
-    parser.addoption("--long", action="store_true", help="run tests/reliability at full length")
+    summary = "run the long form of each test that has one: more seeds, sizes and seconds"
+    parser.addoption("--long", action="store_true", help=summary)

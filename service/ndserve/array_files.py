@@ -3,21 +3,14 @@
 import zipfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from tokenize import TokenError
 from typing import IO, Any, Literal
 
 import numpy as np
 
 from ndserve.dl4j.arrays import Stream, read_array
 from ndserve.dl4j.zips import open_zip
-from ndserve.errors import InputError, listed
+from ndserve.errors import NPY_ERRORS, InputError, listed
 from ndserve.source import Array
-
-# NumPy evaluates a file's header as a Python literal, and lets through whatever that raises.
-_NPY_ERRORS = (
-    ValueError, TypeError, IndexError, OverflowError, MemoryError, RecursionError, SyntaxError,
-    TokenError,
-)  # fmt: skip
 
 
 def read_named(
@@ -97,7 +90,7 @@ def _read_npy(file: IO[bytes] | None, path: Path) -> Array:
                 mapped: Array = np.load(path, mmap_mode="r", allow_pickle=False)
                 return mapped
             return np.lib.format.read_array(file, allow_pickle=False)
-    except _NPY_ERRORS as error:
+    except NPY_ERRORS as error:
         raise InputError(f"{path} cannot be read as arrays: {str(error)[:200]}") from None
 
 

@@ -10,6 +10,10 @@ from ndserve.scaling import Scaling, Scalings
 from ndserve.settings import ImageSettings, OutputSettings, Settings, YoloSettings
 
 
+class WrongNormalizer(ModelError):
+    """It does not fit the network. Whoever read it adds the file's name."""
+
+
 def scalings_in_force(settings: Settings, normalizer: Scalings, signature: Signature) -> Scalings:
     fitted = normalizer if settings.normalize else Scalings()
     return Scalings(
@@ -39,6 +43,13 @@ def _joined(
             )
         if scaling:
             scalings[name] = scaling
+    for spec in specs:
+        if spec.name in scalings and (reason := scalings[spec.name].misfit(spec)):
+            raise (
+                WrongNormalizer(reason)
+                if spec.name in fitted
+                else ModelError(f"model.toml: {reason}")
+            )
     return scalings
 
 

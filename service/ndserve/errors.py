@@ -20,6 +20,13 @@ NdserveError
 
 import difflib
 from collections.abc import Iterable
+from tokenize import TokenError
+
+# NumPy evaluates a .npy's header as a Python literal, and lets through whatever that raises.
+NPY_ERRORS = (
+    ValueError, TypeError, LookupError, OverflowError, MemoryError, RecursionError, SyntaxError,
+    TokenError,
+)  # fmt: skip
 
 
 class NdserveError(Exception):

@@ -13,6 +13,7 @@ from typing import Any
 from onnx import ModelProto
 
 from ndserve.blueprint import Blueprint
+from ndserve.cards import WrongNormalizer
 from ndserve.dl4j.normalizers import read_normalizer
 from ndserve.errors import ModelError, listed, quoted
 from ndserve.folders import ModelFiles, find_model, kind_of
@@ -139,6 +140,13 @@ def read_blueprint(
             return _from_zip(files.model, files, parse_settings(table), limits)
         if kind == "onnx":
             return _from_onnx(files.model, files, table)
+    except WrongNormalizer as error:
+        inside = f"the normalizer in {files.model.name}"
+        name = files.normalizers[0].name if files.normalizers else inside
+        raise ModelError(
+            f"{name} does not fit this network: {error}. Use the normalizer that it was trained "
+            "with, or set normalize = false"
+        ) from None
     except OSError as error:
         name = Path(error.filename or files.model).name
         raise ModelError(f"cannot read {name}: {error.strerror or error}") from None

@@ -51,6 +51,16 @@ class Scaling:
         target = f"[{self.low:g}, {self.high:g}]"
         return f"min-max: from {_brief(self.shift)} .. {_brief(most)} to {target}"
 
+    def misfit(self, spec: TensorSpec) -> str | None:
+        """Why these statistics cannot be this tensor's."""
+        count = len(self.shift)
+        if count == 1 or any(form[1:2] in ((count,), (FREE,)) for form in spec.forms):
+            return None
+        return (
+            f"the scaling of {spec.name!r} has {count} statistics, one for each entry of axis 1, "
+            f"but its shape is {list(spec.shape)}"
+        )
+
     def steps(self, spec: TensorSpec, *, revert: bool = False) -> list[tuple[str, Array]]:
         """The ONNX operators, each with its constant, that scale a tensor or undo the scaling."""
         with np.errstate(over="ignore"):
@@ -79,10 +89,7 @@ class Scaling:
                 if form == spec.shape:
                     return along_axis_1
                 return np.broadcast_to(along_axis_1, form[1:]).reshape(spec.shape[1:])
-        raise ModelError(
-            f"the scaling of {spec.name!r} has {count} statistics, one for each entry of axis 1, "
-            f"but its shape is {list(spec.shape)}"
-        )
+        raise ModelError(self.misfit(spec))
 
 
 @dataclass(frozen=True)

@@ -125,15 +125,28 @@ def test_a_lone_sample_brings_its_mask_and_may_be_one_step(server):
 
 def test_values_that_are_not_finite_give_strict_json(server):
     x = np.array([[np.nan, np.inf, -np.inf]], "float32")
-    v2 = {
-        "inputs": [{"name": "x", "datatype": "FP32", "shape": [1, 3], "data": [None, 1e39, -1e39]}]
-    }
+    v2 = {"inputs": [{"name": "x", "datatype": "FP32", "shape": [1, 3], "data": [None] * 3}]}
     for response in (
         server.post("/models/animals/predict?top=3", content=npy(x)),
         server.post("/v2/models/animals/infer", json=v2),
     ):
         assert "[null,null,null]" in response.text
         json.loads(response.text, parse_constant=pytest.fail)
+
+
+def test_a_finite_number_never_becomes_infinite(server):
+    def send(body):
+        return server.post("/models/animals/predict", json=body)
+
+    plain = send({"inputs": [[None, 1, -1e39]]})
+    assert (plain.status_code, "-1e+39, which is too large for float32" in plain.text) == (
+        400,
+        True,
+    )
+    assert send({"dtype": "float32", "shape": [1, 3], "data": [0, 1, 1e39]}).status_code == 400
+    assert send({"inputs": [[0, 1, 3.4e38]]}).status_code == 200
+    infinite = server.post("/models/animals/predict", content=npy(np.full((1, 3), np.inf)))
+    assert infinite.status_code == 200
 
 
 def test_top_names_the_best_classes(server):

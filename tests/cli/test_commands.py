@@ -9,7 +9,7 @@ from ndserve.runtime.devices import cuda_problem
 from tests.support.graphs import recurrent_network
 from tests.support.paths import MODELS
 from tests.support.server import COMMAND, serving
-from tests.support.zips import dense, nd4j, stack, write_affine, write_zip
+from tests.support.zips import dense, nd4j, normalizer, stack, write_affine, write_zip
 
 
 def test_inspect_shows_shapes_layers_and_scaling(ndserve):
@@ -55,6 +55,30 @@ def test_expect_says_how_outputs_differ(ndserve, expected, flags, code, message)
     np.save("y.npy", expected)
     got = ndserve(f"run net.zip x.npy --expect y.npy {flags}")
     assert (got[0], message in got[1]) == (code, True), got
+
+
+@pytest.mark.parametrize(
+    ("model", "flags", "message"),
+    [
+        ("shapes", "--threshold 0.9 -o y.npz", "--threshold is for boxes"),
+        ("shapes", "--iou 0 --layer output", "--iou is for boxes"),
+        ("shapes", "--top 2", "--top is for a classifier"),
+        ("digits", "--threshold 0.5", "--threshold is for a detector"),
+    ],
+)
+def test_a_flag_that_would_do_nothing_is_refused(ndserve, model, flags, message):
+    code, text = ndserve(f"run {flags}", MODELS / model, MODELS / model / "sample.png")
+    assert (code, message in text) == (1, True), text
+
+
+def test_statistics_that_do_not_fit_are_traced_to_their_file(ndserve, tmp_path):
+    three = normalizer("STANDARDIZE", b"\0", [1, 2, 3], [1, 1, 1])
+    write_affine(tmp_path / "inside/model.zip", normalizer=three)
+    write_affine(tmp_path / "beside/model.zip").with_name("scaler.bin").write_bytes(three)
+    assert "the normalizer in model.zip does not fit" in ndserve("inspect inside")[1]
+    assert "scaler.bin does not fit" in ndserve("inspect beside")[1]
+    own = "--set normalize=false --set inputs.input.mean=[1,2,3] --set inputs.input.std=1"
+    assert "model.toml: the scaling of 'input' has 3" in ndserve(f"inspect beside {own}")[1]
 
 
 def test_run_takes_masks_layers_and_state(ndserve):

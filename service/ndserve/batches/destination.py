@@ -10,9 +10,11 @@ from typing import IO
 from ndserve.errors import InputError
 
 
-def refuse_overwriting(output: Path, sources: Iterable[str | Path]) -> None:
+def refuse_overwriting(output: Path, sources: Iterable[str | Path | None]) -> None:
+    """A source may be an argument of the form NAME=FILE."""
     existing = [path for path in (output, _partial(output)) if path.exists()]
-    for source in map(Path, sources if existing else ()):
+    names = [str(source) for source in sources if source] if existing else []
+    for source in map(Path, names + [name.partition("=")[2] for name in names if "=" in name]):
         if source.exists() and any(map(source.samefile, existing)):
             raise InputError(f"writing {output} would overwrite {source}; choose another name")
 

@@ -1,7 +1,7 @@
 """`ndserve run`."""
 
 from argparse import Namespace
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -9,19 +9,18 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
-from ndserve.array_files import read_arrays, read_named, write_arrays
+from ndserve.array_files import read_arrays, write_arrays
 from ndserve.batches.destination import refuse_overwriting, replacing
 from ndserve.batches.pictures import Pictures
 from ndserve.batches.running import Result, Task, results, safe_batch_size
 from ndserve.batches.sources import Arrays, Source
-from ndserve.cli.options import open_as_asked, printable, settings_of, warn
+from ndserve.cli.options import open_as_asked, printable, warn
+from ndserve.cli.run_expect import matches, read_expected, try_without_normalizer
 from ndserve.cli.run_files import open_source, open_writer, output_format
 from ndserve.errors import InputError, NdserveError
 from ndserve.folders import ModelFiles, revision
-from ndserve.loading import load, start
+from ndserve.loading import start
 from ndserve.runtime.engine import Engine
-from ndserve.samples import compare
-from ndserve.source import Array
 
 _SOME_SKIPPED = 3
 _ROWS_SHOWN = 20
@@ -34,11 +33,7 @@ def main(options: Namespace) -> int:
     source = open_source(options, engine)
     _protect_inputs(options, files, source)
     names = options.layer or [spec.name for spec in engine.card.signature.outputs]
-    saved = read_named(options.expect or (), names, "output")
-    # An earlier run's .npz also holds file names and kept columns.
-    expected = {key: x for key, x in saved.items() if key in names or x.dtype.kind != "U"}
-    if saved and not expected:
-        raise InputError("the files of --expect hold text and no output")
+    expected = read_expected(options, names)
     task = Task([*names, *expected], _read_state(options.state))
 
     many = not (isinstance(source, Arrays) or (isinstance(source, Pictures) and source.total == 1))
@@ -47,6 +42,7 @@ def main(options: Namespace) -> int:
         task = _for_reading(task, options, engine)
     elif options.top:
         raise InputError("--top is for text, so write a .csv or .jsonl, or print")
+    _refuse_idle_flags(options, task, engine)
     if writes and not (expected or options.state):
         _stream(options, engine, source, task)
     else:
@@ -58,8 +54,8 @@ def main(options: Namespace) -> int:
                 writer.write(result)
         elif not expected:
             print("\n".join(_shown(result)))
-        if expected and not _matches(result.outputs, expected, options.atol):
-            _try_without_normalizer(options, engine, result, task, expected)
+        if expected and not matches(result.outputs, expected, options.atol):
+            try_without_normalizer(options, engine, result, task, expected)
             return 1
         # Last, so that a run that failed can be repeated from the same state.
         if result.outputs.state is not None:
@@ -78,12 +74,10 @@ def main(options: Namespace) -> int:
 
 
 def _protect_inputs(options: Namespace, files: ModelFiles, source: Source) -> None:
-    arguments = [*options.inputs, *(options.expect or ())]
-    read = [*arguments, *(argument.partition("=")[2] for argument in arguments)]
-    read += [files.model, *files.companions]
+    read = [*options.inputs, *(options.expect or ()), files.model, *files.companions]
     read += source.files if isinstance(source, Pictures) else []
     for written in filter(None, (options.output, options.state)):
-        refuse_overwriting(written, filter(None, read))
+        refuse_overwriting(written, read)
     if options.output and options.state and options.output.resolve() == options.state.resolve():
         raise InputError("-o and --state name the same file")
 
@@ -94,13 +88,27 @@ def _for_reading(task: Task, options: Namespace, engine: Engine) -> Task:
     if options.layer:
         return replace(task, top=options.top or 0)
     if card.yolo:
-        return replace(task, boxes=(options.threshold, options.iou))
+        threshold = 0.5 if options.threshold is None else options.threshold
+        return replace(task, boxes=(threshold, 0.4 if options.iou is None else options.iou))
     rows = [
         [n for n in spec.shape[1:] if n != 1] for spec in card.signature.outputs if spec.shape[1:]
     ]
     classes = len(card.labels or ())
     labelled = [classes] in rows or (classes == 2 and [] in rows)
     return replace(task, top=int(labelled) if options.top is None else options.top)
+
+
+def _refuse_idle_flags(options: Namespace, task: Task, engine: Engine) -> None:
+    given = [flag for flag in ("threshold", "iou") if getattr(options, flag) is not None]
+    if given and not engine.card.yolo:
+        raise InputError(f"--{given[0]} is for a detector, and this model has no YOLO output")
+    if options.top and task.boxes:
+        raise InputError("--top is for a classifier; --threshold chooses a detector's boxes")
+    if given and not task.boxes:
+        raise InputError(
+            f"--{given[0]} is for boxes, so write a .csv or .jsonl, or print; "
+            "a .npz, --expect and --layer have the raw arrays"
+        )
 
 
 def _stream(options: Namespace, engine: Engine, source: Source, task: Task) -> None:
@@ -122,36 +130,6 @@ def _stream(options: Namespace, engine: Engine, source: Source, task: Task) -> N
         for result in results(engine, source, task, size):
             writer.write(result)
             bar.update(result.batch.progress - bar.n)
-
-
-def _matches(outputs: Mapping[str, Array], expected: Mapping[str, Array], atol: float) -> bool:
-    verdicts = {name: compare(outputs[name], want, atol) for name, want in expected.items()}
-    for name, (_, report) in verdicts.items():
-        print(f"{printable(name)}: {report}")
-    return all(matches for matches, _ in verdicts.values())
-
-
-def _try_without_normalizer(
-    options: Namespace,
-    engine: Engine,
-    result: Result,
-    task: Task,
-    expected: Mapping[str, Array],
-) -> None:
-    scaling = engine.metadata()["scaling"]
-    if not any(scaling.values()):
-        return
-    raw = load(options.model, settings=settings_of(options) | {"normalize": False})
-    if raw.metadata["scaling"] == scaling:
-        return
-    again = raw.predict(result.batch.inputs, outputs=task.outputs, state=task.state)
-    if all(compare(again[name], want, options.atol)[0] for name, want in expected.items()):
-        print(
-            "They match with normalize = false: these outputs were saved without the "
-            "normalizer, as DL4J's output() gives them. Pass --set normalize=false."
-        )
-    else:
-        print("Switching the normalizer off does not help.")
 
 
 def _read_state(path: Path | None) -> dict[str, Any] | None:

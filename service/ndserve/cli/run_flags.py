@@ -23,8 +23,8 @@ def add_run_flags(parser: ArgumentParser) -> None:
     add("--state", type=Path, metavar="FILE.npz", help="recurrent state: read if there, then saved")
     add("--device", help="auto, cpu, cuda or cuda:N (auto)")
     add("--top", type=_count, metavar="K", help="name the K best classes (1 if there are labels)")
-    add("--threshold", type=float, default=0.5, metavar="X", help="a box's least confidence (0.5)")
-    add("--iou", type=float, default=0.4, metavar="X", help="the overlap that drops a box (0.4)")
+    add("--threshold", type=float, metavar="X", help="a box's least confidence (0.5)")
+    add("--iou", type=float, metavar="X", help="the overlap that drops a box (0.4)")
     add_reading_flags(parser)
 
 

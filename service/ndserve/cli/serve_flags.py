@@ -36,7 +36,7 @@ def add_flags(serve: argparse.ArgumentParser) -> None:
 
     flag = serve.add_argument_group("access").add_argument
     for name, metavar, summary in (
-        ("--api-key", "KEY", "needed by every route but the probes and /docs"),
+        ("--api-key", "KEY", "needed by all but the probes, /docs and the console's page"),
         ("--admin-key", "KEY", "for the admin routes; it serves as an API key too"),
         ("--cors-origin", "ORIGIN", "let pages from here call the API"),
     ):

@@ -154,7 +154,7 @@ class RequestMaker:
 def as_numbers(
     what: str, value: Any, dtype: str, limits: Limits, vocabulary: int | None = None
 ) -> Array:
-    """Any real array as `dtype` in native byte order, unless an integer's value would change."""
+    """Any real array as `dtype` in native byte order, unless a value would not fit."""
     array = value if type(value) is np.ndarray else _as_array(what, value)
     ready = array.dtype == dtype
     if not ready:
@@ -173,8 +173,13 @@ def as_numbers(
             )
     if ready:
         return array
-    with np.errstate(over="ignore", invalid="ignore"):
-        cast = array.astype(dtype)
+    try:
+        with np.errstate(over="raise", invalid="ignore"):
+            cast = array.astype(dtype)
+    except FloatingPointError:
+        finite = array[np.isfinite(array)]
+        largest = max(finite.min().item(), finite.max().item(), key=abs)
+        raise InputError(f"{what} holds {largest:g}, which is too large for {dtype}") from None
     if cast.dtype.kind != "f" and (changed := array[cast != array]).size:
         raise InputError(
             f"{what} has dtype {array.dtype} and holds {changed[0]}; expected {dtype} values"

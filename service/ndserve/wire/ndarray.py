@@ -92,7 +92,7 @@ def _from_lists(what: str, data: Any, dtype: np.dtype[Any], shape: tuple[int, ..
     if count > _LARGEST_SIZE:
         raise _bad_shape(what, shape)
     try:
-        with np.errstate(over="ignore"):
+        with np.errstate(over="raise"):
             array = np.array(data, dtype if dtype.kind == "f" else np.float64)
             # float64 finds the shape and any fractions, but it would round a large integer.
             exact = array if dtype.kind == "f" else _whole_numbers(data, array, dtype)
@@ -100,7 +100,7 @@ def _from_lists(what: str, data: Any, dtype: np.dtype[Any], shape: tuple[int, ..
         raise InputError(
             f"{what}: the data is ragged; expected a flat or evenly nested list of numbers"
         ) from None
-    except OverflowError:
+    except (OverflowError, FloatingPointError):
         exact = None
     if exact is None:
         raise InputError(f"{what}: the data holds values that are not {dtype}")

@@ -3,14 +3,13 @@
 import io
 import re
 import warnings
-from tokenize import TokenError
 from typing import Any
 
 import msgspec
 import numpy as np
 from msgspec import Raw
 
-from ndserve.errors import InputError, quoted
+from ndserve.errors import NPY_ERRORS, InputError, quoted
 from ndserve.source import Array
 from ndserve.wire.ndarray import from_buffer
 
@@ -21,11 +20,6 @@ MSGPACK_NUMPY = re.compile(rb"[\x83-\x85]\xc4")
 _TYPE = re.compile(r"[<>|=]?(b1|[iu][1248]|f[248])")
 _HEADERS = {1: np.lib.format.read_array_header_1_0, 2: np.lib.format.read_array_header_2_0}
 _MOST_HEADER_BYTES = 1 << 14
-# NumPy evaluates a header as a Python literal, and lets through whatever that raises.
-_HEADER_ERRORS = (
-    ValueError, TypeError, LookupError, OverflowError, MemoryError, RecursionError, SyntaxError,
-    TokenError,
-)  # fmt: skip
 _FIELDS = msgspec.msgpack.Decoder(dict[bytes, Raw])
 
 # It would evaluate a caller's header twice, and then say so in the log.
@@ -38,7 +32,7 @@ def from_npy(what: str, data: bytes) -> Array:
     try:
         major, _ = np.lib.format.read_magic(file)
         shape, is_fortran, dtype = _HEADERS[major](file)
-    except _HEADER_ERRORS as error:
+    except NPY_ERRORS as error:
         raise InputError(f"{what} is not a valid .npy: {quoted(error)}") from None
     if not all(type(size) is int and abs(size) < 2**63 for size in shape):
         raise InputError(f"{what} is not a valid .npy: its shape is not of whole numbers in range")
