@@ -3,22 +3,30 @@
 import json
 import os
 import re
+import shlex
 import shutil
 import subprocess
 import sys
 import tomllib
+from dataclasses import fields
 
 import numpy as np
 import pytest
+from PIL import Image
 
+from ndserve.cli.main import main, parsers
+from ndserve.limits import Limits, flag_of
 from ndserve.settings import parse_settings
 from tests.examples.test_examples import iou
 from tests.support.paths import MODELS, ROOT
 from tests.support.server import COMMAND, serving
-from tests.support.zips import layer, stack, write_zip
+from tests.support.zips import layer, nd4j, stack, write_affine, write_zip
 
 ADDRESS = "http://127.0.0.1:8080"
 DIRECT = os.environ | {"no_proxy": "*"}
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+# A worked plug-in has a test of its own below, and no test may assume a GPU.
+NOT_RUN = ("--plugin", "--device cuda")
 
 
 def blocks(page, language):
@@ -27,10 +35,96 @@ def blocks(page, language):
     return found
 
 
+def commands(page):
+    """The indented lines that call ndserve or curl, without their comments."""
+    text = page.read_text().replace("\\\n", "")
+    return re.findall(r"^ {4,}((?:ndserve|curl) .*?)(?: +# .*)?$", text, re.MULTILINE)
+
+
+def is_synopsis(line):
+    return bool(re.match(r"ndserve \w+ (MODEL|URL|\[PATH)", line))
+
+
 @pytest.fixture(scope="module")
 def address():
-    with serving() as server:
+    with serving("--load-test") as server:
         yield str(server.base_url).rstrip("/")
+
+
+@pytest.fixture
+def readers_folder(tmp_path, monkeypatch):
+    """The working folder, with the files that the pages suppose their reader to have."""
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "models").symlink_to(MODELS)
+    for name in "model.zip", "churn.zip", "my-models/mine/model.zip":
+        write_affine(tmp_path / name)
+    (tmp_path / "in.bin").write_bytes(nd4j(np.array([[1, 2]], "float32")))
+    (tmp_path / "out.bin").write_bytes(nd4j(np.array([[12, 24]], "float32")))
+    (tmp_path / "customers.csv").write_text("id,age,visits,churned\na,31,2,0\nb,58,7,1\n")
+    for name in "photo.jpg", "photos/a.jpg", "pictures/a.jpg":
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        Image.open(MODELS / "shapes/sample.png").convert("RGB").save(name)
+    return tmp_path
+
+
+def run_curl(words):
+    if not shutil.which("curl"):
+        pytest.skip("needs curl")
+    quick = [re.sub(r'"duration": \d+', '"duration": 0.1', word) for word in words]
+    subprocess.run([*quick, "--fail", "--silent", "--show-error"], env=DIRECT, check=True)
+
+
+def run_serve(words):
+    free_ports = ["0" if word == "8081" else word for word in words[2:]]
+    with serving(*free_ports) as server:
+        assert {model["state"] for model in server.states().values()} == {"ready"}
+
+
+def run_load(words):
+    # Whether a latency budget is met depends on the machine.
+    assert status([*words, "--duration", "0.1s", "--warm-up", "0", "--json", "load.json"]) in (0, 3)
+    with open("load.json") as file:
+        assert json.load(file)["steps"][0]["succeeded"]
+
+
+def status(words):
+    with pytest.raises(SystemExit) as stop:
+        main(words[1:])
+    return stop.value.code
+
+
+@pytest.mark.parametrize("page", list(filter(commands, PAGES)), ids=lambda page: page.name)
+def test_the_commands_of_each_page_run(page, address, readers_folder):
+    if page.name == "networks.md":
+        exec("\n".join(blocks(page.name, "python")), {})
+    for line in commands(page):
+        words = shlex.split(line.replace(ADDRESS, address).replace("$URL", address))
+        if is_synopsis(line) or any(part in line for part in NOT_RUN):
+            flags = re.findall(r"(?<![\w-])--?[a-z][a-z-]*", line)
+            assert set(flags) <= set(parsers()[1][words[1]]._option_string_actions), line
+        elif words[0] == "curl":
+            run_curl(words)
+        elif words[1] == "serve":
+            run_serve(words)
+        elif words[1] == "load":
+            run_load(words)
+        else:
+            assert status(words) == 0, line
+
+
+def test_the_manual_names_every_flag():
+    text = "".join(page.read_text() for page in PAGES)
+    named = set(re.findall(r"(?<![\w-])--?[a-z][a-z0-9-]*", text)) | {"--help"}
+    for command, parser in parsers()[1].items():
+        for action in parser._actions:
+            assert not action.option_strings or named & set(action.option_strings), command
+    limits = (ROOT / "docs/limits.md").read_text()
+    assert all(f"| `{flag_of(limit.name)}` |" in limits for limit in fields(Limits))
+
+
+def test_the_readme_lists_every_page():
+    listed = set(re.findall(r"\(docs/([\w-]+\.md)\)", PAGES[0].read_text()))
+    assert listed == {page.name for page in PAGES[1:]}
 
 
 @pytest.mark.skipif(not shutil.which("curl"), reason="needs curl")
@@ -57,7 +151,9 @@ def test_the_call_from_each_language_gets_a_label(language, program, name, addre
     assert best["label"] == ("3" if language == "sh" else str(best["class"]))
 
 
-@pytest.mark.parametrize(("page", "printed"), [("python.md", "triangle"), ("http.md", "[[")])
+@pytest.mark.parametrize(
+    ("page", "printed"), [("python.md", "triangle"), ("http.md", "[["), ("gradients.md", "")]
+)
 def test_python_snippets_run(page, printed, address, tmp_path):
     (tmp_path / "models").symlink_to(MODELS)
     script = "\n".join(blocks(page, "python")).replace(ADDRESS, address)
@@ -66,7 +162,7 @@ def test_python_snippets_run(page, printed, address, tmp_path):
     )
 
 
-@pytest.mark.parametrize("page", ["models.md", "pictures.md"])
+@pytest.mark.parametrize("page", ["configuration.md", "gpu.md", "pictures.md"])
 def test_every_model_toml_example_is_valid(page):
     for text in blocks(page, "toml"):
         assert parse_settings(tomllib.loads(text)) != parse_settings()
@@ -92,7 +188,7 @@ def test_the_worked_plugins_compute_what_the_page_says(tmp_path):
 
 
 def test_links_between_pages_lead_somewhere():
-    for page in (ROOT / "README.md", *ROOT.glob("docs/*.md")):
+    for page in PAGES:
         for target, heading in re.findall(r"\]\(([\w./-]*)#?([\w-]*)\)", page.read_text()):
             text = (page.parent / target if target else page).read_text(errors="replace")
             titles = re.findall(r"^#+ (.*)", text, re.MULTILINE)

@@ -78,6 +78,10 @@ _HOMES = {
 }
 
 
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]
+
+
 def __getattr__(name: str) -> Any:
     if name == "layers":
         return importlib.import_module("ndserve.layers")

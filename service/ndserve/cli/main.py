@@ -24,7 +24,7 @@ class _Parser(argparse.ArgumentParser):
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
     given = list(sys.argv[1:] if arguments is None else arguments)
-    parser, commands = _parsers()
+    parser, commands = parsers()
     try:
         if not given or given[0] not in commands:
             parser.parse_args(given or ["--help"])
@@ -42,7 +42,7 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
         sys.exit(130)
 
 
-def _parsers() -> tuple[_Parser, dict[str, _Parser]]:
+def parsers() -> tuple[_Parser, dict[str, _Parser]]:
     parser = _Parser(prog="ndserve", description="Serve Deeplearning4j and ONNX models.")
     parser.add_argument("--version", action="version", version=f"ndserve {__version__}")
     subparsers = parser.add_subparsers(required=True, metavar="COMMAND")

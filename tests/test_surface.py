@@ -1,0 +1,30 @@
+"""A change to the public surface has to be made on purpose."""
+
+import re
+
+import ndserve
+from ndserve import layers
+from ndserve.graph.component import BY_DL4J_CLASS
+from tests.support.paths import ROOT
+from tests.surface import PINNED, PLUG_IN_MEMBERS, surface
+
+
+def test_the_surface_is_the_pinned_one():
+    hint = "if the change is meant, run `python -m tests.surface`"
+    assert surface().splitlines() == PINNED.read_text().splitlines(), hint
+
+
+def test_the_plug_in_members_are_those_of_the_manual():
+    reference = (ROOT / "docs/plugins.md").read_text().partition("## Reference")[2]
+    cells = " ".join(re.findall(r"^\| (`.*?) \|", reference, re.MULTILINE))
+    pinned = PLUG_IN_MEMBERS[layers.Builder] + PLUG_IN_MEMBERS[layers.Tensor]
+    assert set(re.findall(r"`(\w+)[(`]", cells)) == {name for name in pinned if name[0] != "_"}
+
+
+def test_every_class_that_reads_dl4j_is_public():
+    ours = {cls.__name__ for cls in BY_DL4J_CLASS.values() if cls.builtin}
+    assert ours - {*layers.__all__, *layers.activations.__all__} == set()
+
+
+def test_completion_offers_the_names_that_are_imported_on_first_use():
+    assert {"load", "Client", "create_app"} <= set(dir(ndserve))
