@@ -35,6 +35,7 @@ class Envelope:
     pieces: tuple[tuple[slice, bytes], ...]
     inputs: tuple[_Slot, ...]
     outputs: tuple[_Slot, ...]
+    wanted: tuple[str, ...]
     # Its body has a %b for each output.
     answer: Answer
 
@@ -60,7 +61,8 @@ class Envelope:
             at += y.nbytes
         form = b"%b".join(text.replace(b"%", b"%%") for _, text in _around(low.body, outputs))
         pieces = tuple(piece for piece in _around(body, inputs) if piece[1])
-        made = cls(request.variant, pieces, tuple(inputs), tuple(outputs), low._replace(body=form))
+        answer = low._replace(body=form)
+        made = cls(request.variant, pieces, tuple(inputs), tuple(outputs), request.outputs, answer)
         return made if made.answers(prediction, 1) == [plan.write(prediction).body] else None
 
     def fits(self, body: Body) -> bool:
@@ -79,18 +81,24 @@ class Envelope:
             else:
                 joined = b"".join([body[span] for body in bodies])
                 feeds[name] = np.ndarray((count * shape[0], *shape[1:]), dtype, joined)
-        return Request(self.variant, feeds, tuple([slot.name for slot in self.outputs]))
+        return Request(self.variant, feeds, self.wanted)
 
     def answers(self, prediction: Prediction, count: int) -> list[bytes]:
-        columns = []
+        wholes = []
         for name, shape, _, _ in self.outputs:
             y = prediction[name]
             if y.shape != (shape if count == 1 else (count * shape[0], *shape[1:])):
                 raise ValueError(f"the output {name} has changed its shape")
-            values, size = y.tobytes(), y.nbytes // count
-            columns.append([values[at : at + size] for at in range(0, len(values), size)])
+            wholes.append(y.tobytes())
         form = self.answer.body
+        if count == 1:
+            return [form % tuple(wholes)]
+        columns = [_parts(whole, len(whole) // count) for whole in wholes]
         return [form % row for row in zip(*columns, strict=True)]
+
+
+def _parts(whole: bytes, size: int) -> list[bytes]:
+    return [whole[at : at + size] for at in range(0, len(whole), size)]
 
 
 def _views(body: bytes, feeds: dict[str, Array]) -> list[_Slot] | None:

@@ -3,7 +3,7 @@
 import asyncio
 import re
 import time
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 from starlette._utils import get_route_path
@@ -94,6 +94,17 @@ class Gate:
         return self._ledger.explained(error, request_id)
 
 
+def in_front(app: ASGIApp, gate: Gate) -> ASGIApp:
+    """For an app with no middleware but its own gate: `predict` and `infer` skip FastAPI whole."""
+
+    async def choose(scope: Scope, receive: Receive, send: Send) -> None:
+        is_hot = scope["method"] == "POST" and hot_route(scope["path"])
+        await (gate if is_hot else app)(scope, receive, send)
+
+    return choose
+
+
+@lru_cache(64)
 def hot_route(path: str) -> tuple[str, str, str | None] | None:
     """The route, the model and the version in a path of `predict` or `infer`."""
     if found := _HOT.fullmatch(path):

@@ -90,7 +90,6 @@ class Connection(HttpToolsProtocol):
         (self.transport.abort if unsent else self.transport.close)()
 
     def data_received(self, data: bytes) -> None:
-        self._unset_keepalive_if_required()
         self._moved += len(data)
         self._framing += len(data)
         try:
@@ -124,6 +123,13 @@ class Connection(HttpToolsProtocol):
         self._mid_request, self._framing, self._patience = False, 0, IDLE_SECONDS
         if not self.parser.should_upgrade():
             super().on_message_complete()
+
+    def on_response_complete(self) -> None:
+        # As uvicorn's, without a timer for each answer, since `check` closes an idle connection.
+        if not self.transport.is_closing():
+            self.flow.resume_reading()
+            if self.pipeline:
+                self._start_asgi_task(*self.pipeline.pop())
 
     def _start_asgi_task(self, cycle: RequestResponseCycle, app: Any) -> None:
         self._running = cycle

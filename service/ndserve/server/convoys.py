@@ -134,11 +134,15 @@ class Convoy:
 
 _habits: WeakKeyDictionary[Scheduler, dict[bytes, _Habit]] = WeakKeyDictionary()
 _boarding: dict[object, Convoy] = {}
+_latest_caller = 0
 
 
-def board(caller: Caller, scheduler: Scheduler, head: Head, body: Body) -> Convoy:
-    """Raises whatever the ordinary path is to deal with."""
+def board(caller: Caller, scheduler: Scheduler, head: Head, body: Body) -> Convoy | None:
+    """None if it has been answered. Raises whatever the ordinary path is to deal with."""
+    global _latest_caller
     began, admission, limits = perf_counter(), scheduler.admission, scheduler.engine.limits
+    # If nobody has come since this caller's last request, nobody is worth waiting for.
+    is_alone, _latest_caller = _latest_caller == id(caller) and not admission.requests, id(caller)
     if (habits := _habits.get(scheduler)) is None or len(habits) > _LIKENESSES_REMEMBERED:
         habits = _habits[scheduler] = {}
     habit = habits.get(head.likeness) or habits.setdefault(head.likeness, _Habit())
@@ -148,6 +152,14 @@ def board(caller: Caller, scheduler: Scheduler, head: Head, body: Body) -> Convo
     if habit.envelope and habit.envelope[0].fits(body):
         envelope, fare = habit.envelope
         key: object = envelope
+        has_room = admission.bytes + size <= limits.max_queue_bytes
+        if is_alone and has_room and scheduler.is_short(fare):
+            [prediction] = scheduler.engine.run([envelope.request_for([body])])
+            ended = perf_counter()
+            caller.answer(head, envelope.answer, envelope.answers(prediction, 1)[0])
+            run = fare.counted_rows, [began], began, ended, perf_counter()
+            caller.tallies.add(scheduler, head, run)
+            return None
     else:
         body = bytes(body)
         plan = planned(head, _InlineExchange(scheduler, None, asyncio.Future, None), body)

@@ -53,8 +53,6 @@ class FastConnection(Connection):
         end = data.find(b"\r\n\r\n", 0, self._longest_head) + 4
         head = read_head(data[:end]) if end > 4 else None
         if head and (scheduler := self._scheduler_for(head)):
-            if self.timeout_keep_alive_task:
-                self._unset_keepalive_if_required()
             missing = end + head.body_bytes - len(data)
             if is_first:
                 self._began = perf_counter()

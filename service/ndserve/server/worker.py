@@ -18,6 +18,8 @@ import uvicorn
 
 from ndserve.api.access import Access, is_loopback
 from ndserve.api.app import build_app, make_loader, tracer_of
+from ndserve.api.gate import Gate, in_front
+from ndserve.api.inference import Inference
 from ndserve.api.ledger import Ledger
 from ndserve.api.load_generator import LoadGenerator
 from ndserve.board import Board
@@ -27,7 +29,7 @@ from ndserve.loading import import_plugins
 from ndserve.runtime.cores import share_cores
 from ndserve.server import logs
 from ndserve.server.backlog import BACKLOG, Backlog
-from ndserve.server.connections import IDLE_SECONDS, Connection
+from ndserve.server.connections import Connection
 from ndserve.server.fast_path import FastConnection
 from ndserve.server.tallies import Tallies
 from ndserve.server.traces import exporting_provider
@@ -99,8 +101,9 @@ class Worker(uvicorn.Server):
         # Another worker may read this one's counts at any moment.
         FastConnection.tallies = Tallies(ledger, 0 if board else _TALLY_SECONDS)
         # CORS and tracing are middleware, which has to see every request.
-        is_fast = not (options.no_fast_path or options.cors_origin or traces)
-        protocol = FastConnection if is_fast else Connection
+        is_bare = not (options.cors_origin or traces)
+        protocol = FastConnection if is_bare and not options.no_fast_path else Connection
+        gate = Gate(app, self._service, access, Inference(self._service, None), ledger)
         self._grpc: grpc.aio.Server | None = None
         self._start_grpc: Callable[[], Awaitable[grpc.aio.Server]] | None = None
         if options.grpc_port is not None:
@@ -111,7 +114,7 @@ class Worker(uvicorn.Server):
             host = listener.getsockname()[0]
             self._start_grpc = partial(grpc_port.start, api, host, options, limits)
         config = uvicorn.Config(
-            app,
+            in_front(app, gate) if is_bare else app,
             http=protocol,
             ws="none",
             lifespan="off",
@@ -121,7 +124,6 @@ class Worker(uvicorn.Server):
             server_header=False,
             proxy_headers=False,
             backlog=BACKLOG,
-            timeout_keep_alive=IDLE_SECONDS,
             ssl_certfile=options.tls_cert,
             ssl_keyfile=options.tls_key,
             # OpenSSL would otherwise ask at the terminal.

@@ -23,6 +23,9 @@ class BulkHistogram(Histogram):
     def observe_all(self, amounts: list[float]) -> None:
         """As `observe` for each, which takes a lock twice a value and has no such form."""
         self._sum.inc(sum(amounts))
+        if len(amounts) == 1:
+            self._buckets[bisect_left(self._upper_bounds, amounts[0])].inc(1)
+            return
         amounts, counted = sorted(amounts), 0
         while counted < len(amounts):
             bucket = bisect_left(self._upper_bounds, amounts[counted])

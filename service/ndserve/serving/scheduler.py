@@ -114,7 +114,7 @@ class Scheduler:
         return min(most, self.engine.card.max_batch_size)
 
     def count_runs(self, runs: list[tuple[int, float]]) -> None:
-        """Each is its rows and its seconds."""
+        """Those of the fast path, each as its rows and its seconds."""
         self._batch_rows.observe_all([rows for rows, _ in runs])
         self._run_seconds.observe_all([seconds for _, seconds in runs])
         for rows, seconds in runs:
@@ -138,6 +138,7 @@ class Scheduler:
         for job in batch:
             job.started = now
         self.queue_seconds.observe_all([now - job.submitted for job in batch])
+        self._batch_rows.observe(_rows_of(batch))
         if self.is_short(batch[0].fare):
             self._finish(batch, self._run(batch, None))
             return
@@ -167,8 +168,9 @@ class Scheduler:
             return [error] if len(batch) == 1 else [self._run([job], stop)[0] for job in batch]
         row_seconds = (self.clock() - started) / sum([job.fare.rows for job in batch])
         batch[0].fare.cost.learn(row_seconds, shared=len(batch) > 1)
-        rows = sum([job.fare.counted_rows for job in batch])
-        self.count_runs([(rows, time.perf_counter() - began)])
+        seconds = time.perf_counter() - began
+        self._run_seconds.observe(seconds)
+        self.statistics.count_run(_rows_of(batch), seconds)
         return outcomes
 
     def _finish_from_thread(self, batch: list[Job], done: asyncio.Future[list[_Outcome]]) -> None:
@@ -187,6 +189,10 @@ class Scheduler:
         self._busy = bool(self._waiting)
         if self._busy:
             asyncio.get_running_loop().call_soon(self._start_next)
+
+
+def _rows_of(batch: list[Job]) -> int:
+    return sum([job.fare.counted_rows for job in batch])
 
 
 def _stop_if_unwanted(batch: list[Job], stop: Stop, _: object) -> None:

@@ -16,7 +16,7 @@ from ndserve.vision.decoding import Picture
 _WEIGHT_ONE = 1 << 11
 # Of red, green and blue, in 15 bits.
 _GRAY_WEIGHTS = np.array([9798, 19235, 3735], np.int32)
-_STRIP_PIXELS = 1 << 16
+_STRIP_PIXELS = 1 << 17
 # Few enough that the work on them stays in the cache.
 _BAND_VALUES = 1 << 15
 # By Pillow's name for a BMP's packing: the bits of red, green and blue.
