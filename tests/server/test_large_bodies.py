@@ -10,7 +10,7 @@ import pytest
 import trustme
 
 from ndserve import Network, layers
-from tests.reliability.load import together
+from tests.reliability.load import Connection, together
 from tests.server.test_fast_path import ask, is_fast, output, warm
 from tests.support import raw
 from tests.support.server import pack, serving, wait_until
@@ -86,6 +86,30 @@ def test_a_body_that_stops_short_is_never_run(server):
         ended.shutdown(socket.SHUT_WR)
         assert ended.recv(100) == b""
         assert raw.answer(stalled)[0] == 408
+
+
+def test_an_idle_connection_keeps_no_body(server):
+    warm(server, request := summing(filled(1)))
+    before, count, during = server.metric("memory_bytes"), 200, []
+
+    async def idle():
+        connections = [Connection(server.base_url.port) for _ in range(count)]
+        for connection in connections:
+            await connection.ask(request)
+        during.append(server.metric("memory_bytes"))
+        for connection in connections:
+            connection.close()
+
+    asyncio.run(idle())
+    assert during[0] - before < count * len(request) / 4
+
+
+def test_numbers_in_long_lists_are_not_parsed_on_the_event_loop(server):
+    body = msgpack.packb({"inputs": filled(1).tolist()})
+    request = raw.post("/models/sum/predict", body, "Content-Type: application/msgpack")
+    warm(server, summing(filled(1)))
+    for answer in ask(server, request, request):
+        assert output(answer).item() == SIZE and not is_fast(answer)
 
 
 def test_over_tls_and_within_the_queues_bytes(model, tmp_path):

@@ -6,6 +6,7 @@ import pytest
 
 import ndserve
 from ndserve import InputError, Network, layers
+from ndserve.serving.costs import Cost
 from ndserve.serving.metrics import Metrics
 from ndserve.serving.scheduler import Scheduler
 from tests.support.graphs import random_stack, recurrent_network
@@ -124,6 +125,32 @@ def test_a_batch_of_short_requests_is_cut_short_and_stays_on_the_event_loop():
     watched.together([[[1.0]]] * 12)
     assert watched.batches == [4, 4, 4]
     assert set(watched.threads) == {threading.current_thread()}
+
+
+def test_a_short_request_is_watched_behind_a_run_whose_caller_has_left():
+    watched, began, release = Watched(DOUBLE), threading.Event(), threading.Event()
+    watched.together([[[1.0]]])
+    scheduler, request = watched.scheduler, watched.engine.request
+    watched.engine.run = lambda requests, stop: began.set() or [release.wait(30)]
+
+    async def leave():
+        assert scheduler.job_for(request([[1.0]])).is_quick
+        scheduler.submit(slow := scheduler.job_for(request([[1.0, 2.0]])))
+        await asyncio.to_thread(began.wait, 30)
+        slow.answer.cancel()
+        await asyncio.sleep(0)
+        assert not scheduler.job_for(request([[1.0]])).is_quick
+        release.set()
+
+    asyncio.run(leave())
+
+
+def test_a_row_is_not_taken_for_short_by_its_share_of_a_large_run():
+    cost = Cost()
+    cost.learn(0.1, 1000, shared=False)
+    assert not cost.is_short(1)
+    cost.learn(0.001, 1, shared=False)
+    assert cost.is_short(1)
 
 
 def test_no_request_overtakes_another_to_join_a_batch():

@@ -9,16 +9,19 @@ import numpy as np
 
 from ndserve.api.access import Headers
 from ndserve.api.exchange import INLINE_BINARY, INLINE_TEXT, Exchange
-from ndserve.errors import InputError, UnsupportedMedia, quoted
+from ndserve.errors import InputError, NdserveError, UnsupportedMedia, quoted
+from ndserve.limits import Limits
 from ndserve.runtime.single_sample import with_batch_axis
 from ndserve.source import Array
 from ndserve.vision.images import Frame, is_picture
 from ndserve.wire.codecs import JSON, MSGPACK, Body, Call, Codec, for_content_type
 from ndserve.wire.forms import decode_form
 from ndserve.wire.numpy_formats import NPY_MAGIC, from_npy
+from ndserve.wire.scans import scan_msgpack
 
 INLINE_BYTES = {JSON: INLINE_TEXT, MSGPACK: INLINE_BINARY}
 
+_FEW_VALUES = Limits(max_list_values=1 << 10)
 _JSON_START = re.compile(rb"(\xef\xbb\xbf)?\s{0,4096}+[\[{]")
 # What curl sends unless it is told otherwise.
 _CURL = "application/x-www-form-urlencoded"
@@ -54,8 +57,19 @@ async def read_call(
         codec = JSON
     if codec is JSON:
         body = body.removeprefix(text_codecs.BOM_UTF8)
-    is_quick = len(body) <= INLINE_BYTES[codec]
+    is_quick = len(body) <= INLINE_TEXT or (codec is MSGPACK and _is_mostly_bytes(body))
     return await exchange.decode(is_quick, codec.decode, body, limits, form), codec, is_quick
+
+
+def _is_mostly_bytes(body: bytes) -> bool:
+    """Numbers in msgpack's lists take as long to parse as they do in JSON."""
+    if len(body) > INLINE_BINARY:
+        return False
+    try:
+        scan_msgpack(body, _FEW_VALUES)
+    except NdserveError:
+        return False
+    return True
 
 
 def _is_file(body: bytes) -> bool:

@@ -1,5 +1,6 @@
 """One onnxruntime session, and the one place where its errors become ours."""
 
+import copy
 import re
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext, suppress
@@ -25,7 +26,7 @@ _SHAPES_REMEMBERED = 1024
 _WORTH_ALIGNING = 1 << 14
 # Waking threads costs a short run more than they save it, and onnxruntime starts a pool for each
 # session: its process-wide pool cannot be kept from spinning. So in a server a graph of this size
-# has none until one of its runs has taken this long.
+# has none until a run has taken this long, and then gets a second session for its long runs.
 _SMALL_GRAPH_BYTES, _WIDE_RUN_SECONDS = 8 << 20, 0.005
 # The position in onnxruntime's own source, and the C++ signature that follows it.
 _SOURCE_POSITION = re.compile(r"\S+\.(?:cc|h|cu|cpp):\d+ (?:.*?\)(?: const)?(?: \[with .*?\])? )?")
@@ -54,6 +55,7 @@ class Session:
         self._cap = _cap(size, limits)
         is_small = self._cap is not None and device.gpu is None and size <= _SMALL_GRAPH_BYTES
         self._may_widen = is_small and thread_count() > 1
+        self._wide: Session | None = None
         self._open(1 if is_small else thread_count())
         self.outputs = graph.outputs
         self.independent_rows = graph.independent_rows
@@ -89,20 +91,21 @@ class Session:
         for name, array in feeds.items():
             if array.nbytes > _WORTH_ALIGNING and not array.flags.aligned:
                 feeds = {**feeds, name: array.copy()}
+        # Only a run that can be stopped is off the event loop.
+        session = (stop and self._wide) or self
         try:
-            return self._run(values, feeds, stop)
+            return session._run(values, feeds, stop)
         except TooLarge:
-            if self._trimmer is None:
+            if session._trimmer is None:
                 raise
         # The arena may have been full of regions that earlier runs left, each too small.
-        self._trimmer.trim(feeds)
-        return self._run(values, feeds, stop)
+        session._trimmer.trim(feeds)
+        return session._run(values, feeds, stop)
 
     def _run(
         self, values: Sequence[str], feeds: Mapping[str, Array], stop: Stop | None
     ) -> list[Array]:
         options = None if stop is None else stop._options
-        # Only a run that can be stopped is off the event loop.
         started, used = perf_counter(), thread_time() if stop and self._may_widen else None
         try:
             # The public `run` repeats checks that have been made, at a fifth of a small run's time.
@@ -119,7 +122,9 @@ class Session:
         if used is not None and thread_time() - used > _WIDE_RUN_SECONDS:
             self._may_widen = False
             with suppress(NdserveError):
-                self._open(thread_count())
+                wide = copy.copy(self)
+                wide._open(thread_count())
+                self._wide = wide
         if self._trimmer and perf_counter() - started > arena.LONG_RUN_SECONDS:
             self._trimmer.trim_soon(feeds, results)
         return results

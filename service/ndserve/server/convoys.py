@@ -13,6 +13,7 @@ from ndserve.api.inference import LARGE_ANSWER
 from ndserve.runtime.engine import Prediction
 from ndserve.server.heads import Head
 from ndserve.server.tallies import Tallies
+from ndserve.serving.costs import INLINE_SECONDS
 from ndserve.serving.scheduler import Fare, Scheduler
 from ndserve.serving.threads import Share
 
@@ -77,13 +78,11 @@ class Convoy:
                 return
             batch = self._next_batch()
             try:
-                answers, moments = self._run(list(batch.values()))
+                self._deliver(batch, *self._run(list(batch.values())))
             except Exception:
                 for caller, rider in batch.items():
                     rider.habit.envelope = None
                     caller.hand_over()
-            else:
-                self._deliver(batch, answers, moments)
         del _boarding[self.key]
 
     def _next_batch(self) -> dict[Caller, _Rider]:
@@ -109,7 +108,7 @@ class Convoy:
             requests = [rider.plan.request for rider in riders if rider.plan]
         predictions = self.scheduler.engine.run(requests)
         used, moments = self.scheduler.clock() - used, (started, perf_counter())
-        fare.cost.learn(used / sum([rider.fare.rows for rider in riders]), shared=count > 1)
+        fare.cost.learn(used, sum([rider.fare.rows for rider in riders]), shared=count > 1)
         if envelope:
             form = envelope.answer
             return [(form, body) for body in envelope.answers(predictions[0], count)], moments
@@ -137,10 +136,12 @@ _boarding: dict[object, Convoy] = {}
 _latest_caller = 0
 
 
-def board(caller: Caller, scheduler: Scheduler, head: Head, body: Body) -> Convoy | None:
+def board(
+    caller: Caller, scheduler: Scheduler, head: Head, body: Body, began: float
+) -> Convoy | None:
     """None if it has been answered. Raises whatever the ordinary path is to deal with."""
     global _latest_caller
-    began, admission, limits = perf_counter(), scheduler.admission, scheduler.engine.limits
+    admission, limits = scheduler.admission, scheduler.engine.limits
     # If nobody has come since this caller's last request, nobody is worth waiting for.
     is_alone, _latest_caller = _latest_caller == id(caller) and not admission.requests, id(caller)
     if (habits := _habits.get(scheduler)) is None or len(habits) > _LIKENESSES_REMEMBERED:
@@ -154,11 +155,12 @@ def board(caller: Caller, scheduler: Scheduler, head: Head, body: Body) -> Convo
         key: object = envelope
         has_room = admission.bytes + size <= limits.max_queue_bytes
         if is_alone and has_room and scheduler.is_short(fare):
-            [prediction] = scheduler.engine.run([envelope.request_for([body])])
-            ended = perf_counter()
-            caller.answer(head, envelope.answer, envelope.answers(prediction, 1)[0])
-            run = fare.counted_rows, [began], began, ended, perf_counter()
-            caller.tallies.add(scheduler, head, run)
+            if (
+                _answer_at_once(caller, scheduler, head, body, habit.envelope, began)
+                > INLINE_SECONDS
+            ):
+                # Its next request goes in a convoy, where its cost is measured again.
+                _latest_caller = 0
             return None
     else:
         body = bytes(body)
@@ -180,11 +182,33 @@ def board(caller: Caller, scheduler: Scheduler, head: Head, body: Body) -> Convo
     return convoy
 
 
+def _answer_at_once(
+    caller: Caller,
+    scheduler: Scheduler,
+    head: Head,
+    body: Body,
+    known: tuple[Envelope, Fare],
+    began: float,
+) -> float:
+    """Gives the seconds of its run."""
+    (envelope, fare), started = known, perf_counter()
+    [prediction] = scheduler.engine.run([envelope.request_for([body])])
+    ended = perf_counter()
+    caller.answer(head, envelope.answer, envelope.answers(prediction, 1)[0])
+    caller.tallies.add(
+        scheduler, head, (fare.counted_rows, [began], started, ended, perf_counter())
+    )
+    return ended - started
+
+
 class _InlineExchange(Exchange):
     """For planning only. It holds nothing, and has no thread to wait for."""
 
     def hold(self, size: int) -> None:
         pass
+
+    def shorten(self, timeout: float) -> None:
+        raise NotQuick
 
     async def _in_thread(self, pool: Share, work: Callable[..., Any], *_: Any) -> NoReturn:
         raise NotQuick
@@ -192,7 +216,7 @@ class _InlineExchange(Exchange):
 
 def planned(head: Head, exchange: Exchange, body: bytes) -> Plan:
     """With nothing to wait for, a planner ends in its first step."""
-    planning = head.planner(exchange, body, head.headers, head.query)
+    planning = head.planner(exchange, body, head.telling, head.query)
     try:
         planning.send(None)
     except StopIteration as end:

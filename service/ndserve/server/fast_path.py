@@ -27,6 +27,8 @@ _ANSWER = (
 _LARGE_BODY = 1 << 15
 # A body that takes longer than this to arrive is left to the ordinary path's timeouts.
 _ARRIVAL_SECONDS = 0.5
+# Nothing watches a deadline here, so the expected wait may be only this much of it.
+_DEADLINE_SHARE = 0.1
 
 
 class FastConnection(Connection):
@@ -134,8 +136,9 @@ class FastConnection(Connection):
             scheduler = self.service.repository.scheduler(head.model, head.version)
         except NdserveError:
             return None
-        fits = head.body_bytes <= self._limits.max_body_bytes
-        return scheduler if fits and scheduler.was_quick and scheduler.is_clear() else None
+        timeout = min(head.query.timeout or math.inf, self._limits.deadline_seconds)
+        is_quick = scheduler.was_short and scheduler.is_clear(timeout * _DEADLINE_SHARE)
+        return scheduler if is_quick and head.body_bytes <= self._limits.max_body_bytes else None
 
     def _arrived(self) -> None:
         assert self._arriving is not None
@@ -148,7 +151,7 @@ class FastConnection(Connection):
 
     def _board(self, scheduler: Scheduler, head: Head, body: Body) -> bool:
         try:
-            self._convoy = board(self, scheduler, head, body)
+            self._convoy = board(self, scheduler, head, body, self._began)
         except Exception:
             return False
         return True

@@ -14,8 +14,10 @@ from ndserve.errors import InputError
 
 LONGEST_HEAD = 4096
 _UNUSUAL = frozenset([b"expect", b"transfer-encoding", b"content-encoding"])
-# These may differ in each request, and have no bearing on how its body is read.
-_PERSONAL = frozenset([b"x-request-id", b"traceparent", b"tracestate"])
+# A planner is shown only these, so no other can bear on how a body is read or answered.
+_TELLING = frozenset(
+    b"accept accept-encoding content-length content-type inference-header-content-length".split()
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,6 +29,7 @@ class Head:
     version: str | None
     query: Query
     headers: Headers
+    telling: Headers
     body_bytes: int
     # Equal for heads under which one body means the same.
     likeness: bytes
@@ -84,8 +87,7 @@ def read_head(text: bytes) -> Head | None:
         query = parse_query(url.query or b"", kind)
     except InputError:
         return None
-    lines = [b"%b:%b" % header for header in headers.items() if header[0] not in _PERSONAL]
-    likeness = b"\n".join([reader.url, *lines])
-    return Head(
-        path, route, planner, model, version or query.version, query, headers, size, likeness
-    )
+    telling = {name: value for name, value in headers.items() if name in _TELLING}
+    likeness = b"\n".join([reader.url, *(b"%b:%b" % header for header in telling.items())])
+    version = version or query.version
+    return Head(path, route, planner, model, version, query, headers, telling, size, likeness)

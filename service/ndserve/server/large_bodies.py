@@ -35,7 +35,9 @@ class LargeBody(asyncio.BufferedProtocol):
         """Give the transport back. Returns what has arrived."""
         self._switch_to(self._owner)
         self._admission.bytes -= self._held
-        return self._buffer[: self._filled]
+        # uvloop goes on holding this object for as long as the connection is open.
+        arrived, self._buffer = self._buffer[: self._filled], memoryview(b"")
+        return arrived
 
     def get_buffer(self, sizehint: int) -> memoryview:
         return self._buffer[self._filled :]

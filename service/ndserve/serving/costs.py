@@ -1,9 +1,10 @@
 """What a model's runs have cost, and what follows from that for the next."""
 
+import math
 from dataclasses import dataclass
 
 # A hop to a thread costs about 0.1 ms, so a request this short is better run on the event loop.
-_INLINE_SECONDS = 0.002
+INLINE_SECONDS = 0.002
 # Such requests stay there together, up to this long.
 _INLINE_BATCH_SECONDS = 0.005
 # Longer batches gain no throughput, and only delay their first request.
@@ -19,6 +20,8 @@ class Cost:
 
     # It rises at once and falls slowly, since a long run on the event loop stalls everyone.
     row_seconds: float = _BATCH_SECONDS
+    # Of a whole run. One row can take far longer than its share of a large batch.
+    shortest: float = math.inf
     # In runs of one request and in runs of several. 0 until there has been one.
     alone: float = 0.0
     shared: float = 0.0
@@ -26,7 +29,7 @@ class Cost:
     _streak: int = 0
 
     def is_short(self, rows: int) -> bool:
-        return rows * self.row_seconds <= _INLINE_SECONDS
+        return max(rows * self.row_seconds, self.shortest) <= INLINE_SECONDS
 
     def most_rows(self, rows: int) -> float:
         """For a batch that starts with a request of `rows`."""
@@ -38,7 +41,8 @@ class Cost:
             return 0 if is_trial and self._was_shared else most
         return min(most, _TRIAL_REQUESTS * rows) if is_trial else 0
 
-    def learn(self, row_seconds: float, *, shared: bool) -> None:
+    def learn(self, seconds: float, rows: int, *, shared: bool) -> None:
+        self.shortest, row_seconds = min(self.shortest, seconds), seconds / rows
         before = self.row_seconds if self._streak else 0.0
         self.row_seconds = max(row_seconds, (before + row_seconds) / 2, 1e-9)
         if shared:

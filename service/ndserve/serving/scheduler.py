@@ -22,7 +22,7 @@ _COSTS_REMEMBERED = 4096
 # Each may hold a whole picture in memory.
 _DECODERS = 2
 # Behind no more work than this, a short request needs nobody to watch its deadline.
-_QUICK_BACKLOG_SECONDS = 0.1
+_QUICK_BACKLOG_SECONDS = 0.02
 
 _Outcome = Prediction | Exception
 
@@ -60,7 +60,7 @@ class Scheduler:
         self.admission = admission or Admission(engine.limits)
         self.statistics = Statistics()
         # Of the latest job, as a guess at the next.
-        self.was_quick = False
+        self.was_short = False
         self.decoders, self.encoder = Share(_DECODERS), Share(1)
         self._waiting: deque[Job] = deque()
         self._busy = False
@@ -85,8 +85,9 @@ class Scheduler:
 
     def job_for(self, request: Request) -> Job:
         fare, answer = self.fare_of(request), asyncio.get_running_loop().create_future()
-        self.was_quick = self.is_short(fare) and self.is_clear()
-        return Job(request, fare, self.was_quick, answer, time.perf_counter())
+        self.was_short = self.is_short(fare)
+        is_quick = self.was_short and self.is_clear(_QUICK_BACKLOG_SECONDS)
+        return Job(request, fare, is_quick, answer, time.perf_counter())
 
     def submit(self, job: Job) -> None:
         if not job.is_quick:
@@ -100,9 +101,9 @@ class Scheduler:
             # Requests that arrived in this turn of the loop get in first, and so share the batch.
             job.answer.get_loop().call_soon(self._start_next)
 
-    def is_clear(self) -> bool:
-        """Whether all that waits is short, and there is little of it."""
-        return not self._slow_jobs and self.admission.backlog_seconds < _QUICK_BACKLOG_SECONDS
+    def is_clear(self, seconds: float) -> bool:
+        """Whether all that waits is short, and will be done within this time."""
+        return not self._slow_jobs and self.admission.backlog_seconds < seconds
 
     def is_short(self, fare: Fare) -> bool:
         engine = self.engine
@@ -143,6 +144,8 @@ class Scheduler:
             self._finish(batch, self._run(batch, None))
             return
         stop = Stop()
+        # A run can outlast the callers who wanted it.
+        self._slow_jobs += 1
         for job in batch:
             job.answer.add_done_callback(partial(_stop_if_unwanted, batch, stop))
         running = asyncio.get_running_loop().run_in_executor(POOL, self._run, batch, stop)
@@ -166,14 +169,15 @@ class Scheduler:
         except Exception as error:
             # Run one by one, so that only the request at fault gets the error.
             return [error] if len(batch) == 1 else [self._run([job], stop)[0] for job in batch]
-        row_seconds = (self.clock() - started) / sum([job.fare.rows for job in batch])
-        batch[0].fare.cost.learn(row_seconds, shared=len(batch) > 1)
+        used, rows = self.clock() - started, sum([job.fare.rows for job in batch])
+        batch[0].fare.cost.learn(used, rows, shared=len(batch) > 1)
         seconds = time.perf_counter() - began
         self._run_seconds.observe(seconds)
         self.statistics.count_run(_rows_of(batch), seconds)
         return outcomes
 
     def _finish_from_thread(self, batch: list[Job], done: asyncio.Future[list[_Outcome]]) -> None:
+        self._slow_jobs -= 1
         self._finish(batch, done.result())
 
     def _finish(self, batch: list[Job], outcomes: list[_Outcome]) -> None:
