@@ -62,6 +62,7 @@ def test_expect_says_how_outputs_differ(ndserve, expected, flags, code, message)
     [
         ("shapes", "--threshold 0.9 -o y.npz", "--threshold is for boxes"),
         ("shapes", "--iou 0 --layer output", "--iou is for boxes"),
+        ("digits", "--atol 1", "--atol is for --expect"),
         ("shapes", "--top 2", "--top is for a classifier"),
         ("digits", "--threshold 0.5", "--threshold is for a detector"),
     ],

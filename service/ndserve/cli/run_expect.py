@@ -14,6 +14,8 @@ from ndserve.source import Array
 
 
 def read_expected(options: Namespace, names: Sequence[str]) -> dict[str, Array]:
+    if options.atol is not None and not options.expect:
+        raise InputError("--atol is for --expect")
     saved = read_named(options.expect or (), names, "output")
     # An earlier run's .npz also holds file names and kept columns.
     expected = {key: x for key, x in saved.items() if key in names or x.dtype.kind != "U"}
@@ -46,7 +48,8 @@ def try_without_normalizer(
     if all(compare(again[name], want, options.atol)[0] for name, want in expected.items()):
         print(
             "They match with normalize = false: these outputs were saved without the "
-            "normalizer, as DL4J's output() gives them. Pass --set normalize=false."
+            "normalizer, as DL4J's output() gives them. If callers will scale their own inputs, "
+            "pass --set normalize=false; if not, save the input from before the normalizer."
         )
     else:
         print("Switching the normalizer off does not help.")
