@@ -147,6 +147,10 @@ def test_a_finite_number_never_becomes_infinite(server):
     assert send({"inputs": [[0, 1, 3.4e38]]}).status_code == 200
     infinite = server.post("/models/animals/predict", content=npy(np.full((1, 3), np.inf)))
     assert infinite.status_code == 200
+    # The fast path reuses its reading of a body that differs from the last only in its values.
+    for value, status in [(1.0, 200)] * 40 + [(1e39, 400)]:
+        body = pack(np.full((1, 3), value))
+        assert server.send_msgpack("/models/animals/predict", body).status_code == status
 
 
 def test_top_names_the_best_classes(server):
