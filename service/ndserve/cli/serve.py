@@ -34,7 +34,7 @@ def main(options: Namespace) -> int:
         def announce() -> None:
             if options.grpc_port:
                 logging.getLogger("ndserve").info("gRPC on %s:%d", address, options.grpc_port)
-            logging.getLogger("ndserve").info("listening on %s (API at /docs)", url)
+            logging.getLogger("ndserve").info("listening on %s (console at /, API at /docs)", url)
 
         if options.workers > 1:
             supervise(options, limits, listener, announce)
