@@ -2,9 +2,8 @@
 
 import importlib
 import importlib.util
-import sys
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
@@ -16,7 +15,8 @@ from ndserve.blueprint import Blueprint
 from ndserve.cards import WrongNormalizer
 from ndserve.dl4j.normalizers import read_normalizer
 from ndserve.errors import ModelError, listed, quoted
-from ndserve.folders import ModelFiles, find_model, kind_of
+from ndserve.file_kinds import kind_of
+from ndserve.folders import ModelFiles, find_model
 from ndserve.graph.description import MissingType, rebuild
 from ndserve.graph.layer_source import LayerSource
 from ndserve.graph.shapes import resolve_inputs
@@ -84,40 +84,6 @@ def start(
         device=blueprint.settings.device or default_device,
         limits=limits,
     )
-
-
-def import_plugins(modules: Iterable[str]) -> None:
-    """Import modules, given by name or as .py files, whose classes then register themselves."""
-    for module in modules:
-        is_file = module.endswith(".py")
-        folder = Path(module).resolve().parent if is_file else Path.cwd()
-        sys.path.insert(0, str(folder))
-        try:
-            if is_file:
-                _import_file(Path(module).resolve())
-            else:
-                importlib.import_module(module)
-        except Exception as error:
-            raise ModelError(f"--plugin {module}: {type(error).__name__}: {error}") from error
-        finally:
-            sys.path.remove(str(folder))
-
-
-def _import_file(path: Path) -> None:
-    """Under its own name, which exports store, unless another module has that already."""
-    name = path.stem.replace(".", "_")
-    while name in sys.modules or name in sys.stdlib_module_names:
-        if getattr(sys.modules.get(name), "__file__", None) == str(path):
-            return
-        name += "_"
-    spec = importlib.util.spec_from_file_location(name, path)
-    assert spec and spec.loader
-    sys.modules[name] = module = importlib.util.module_from_spec(spec)
-    try:
-        spec.loader.exec_module(module)
-    except BaseException:
-        del sys.modules[name]
-        raise
 
 
 def read_blueprint(

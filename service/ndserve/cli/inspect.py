@@ -7,7 +7,8 @@ from typing import Any
 
 from ndserve.cli.options import printable, settings_of
 from ndserve.errors import listed
-from ndserve.loading import import_plugins, open_model, start
+from ndserve.loading import open_model, start
+from ndserve.plugins import import_plugins
 
 
 def main(options: Namespace) -> int:

@@ -7,7 +7,8 @@ from tqdm import tqdm
 
 from ndserve.blueprint import Blueprint
 from ndserve.folders import ModelFiles
-from ndserve.loading import import_plugins, open_model
+from ndserve.loading import open_model
+from ndserve.plugins import import_plugins
 from ndserve.settings import Table, parse_overrides
 
 

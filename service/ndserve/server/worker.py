@@ -25,7 +25,7 @@ from ndserve.api.load_generator import LoadGenerator
 from ndserve.board import Board
 from ndserve.errors import NdserveError
 from ndserve.limits import Limits
-from ndserve.loading import import_plugins
+from ndserve.plugins import import_plugins
 from ndserve.runtime.cores import share_cores
 from ndserve.server import logs
 from ndserve.server.backlog import BACKLOG, Backlog

@@ -10,7 +10,8 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from ndserve.errors import ModelError, listed, quoted
-from ndserve.folders import Entry, ModelFiles, Stamp, find_models, kind_of, stamp_of
+from ndserve.file_kinds import Stamp, kind_of, stamp_of
+from ndserve.folders import Entry, ModelFiles, find_models
 
 Snapshot = tuple[ModelFiles, tuple[Stamp, ...]]
 
