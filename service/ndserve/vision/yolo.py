@@ -148,7 +148,7 @@ def _standing(corners: Array, confidence: Array, iou: float) -> Array:
     """Not greedy suppression: a box falls to any better one that has not fallen yet."""
     x1, y1, x2, y2 = corners.T.copy()
     areas = (x2 - x1) * (y2 - y1)
-    present = np.ones(len(corners), bool)
+    present, places = np.ones(len(corners), bool), np.arange(len(corners))
     for start in range(0, len(corners), _BLOCK):
         block = np.s_[start : start + _BLOCK, None]
         # Boxes come column by column, so a block's rivals are mostly few.
@@ -157,7 +157,10 @@ def _standing(corners: Array, confidence: Array, iou: float) -> Array:
         shared = _overlap(x1, x2, block, rivals) * _overlap(y1, y2, block, rivals)
         beaten = shared / (areas[rivals] + areas[block] - shared) > iou
         beaten &= confidence[rivals] > confidence[block]
-        for row in np.flatnonzero(beaten.any(axis=1)):
+        # Only a rival earlier in this block may still fall before its turn comes.
+        unsettled = (rivals >= start) & (rivals < places[block])
+        present[start : start + _BLOCK] = ~(beaten & ~unsettled).any(axis=1)
+        for row in np.flatnonzero(present[start : start + _BLOCK] & beaten.any(axis=1)):
             present[start + row] = not (beaten[row] & present[rivals]).any()
     return present
 
