@@ -56,7 +56,7 @@ def _scatter(x, kernel, slides):
 
 def _plain(layer, w, x, slides):
     kernel_first = getattr(layer, "kernel_first", False)
-    return correlate(x, w["W"].transpose(2, 1, 0) if kernel_first else w["W"], slides)
+    return correlate(x, w["W"].reshape(w["W"].shape[::-1]).T if kernel_first else w["W"], slides)
 
 
 def _depthwise(layer, w, x, slides):
@@ -64,7 +64,7 @@ def _depthwise(layer, w, x, slides):
 
 
 def _separable(layer, w, x, slides):
-    return np.einsum("nchw,oc->nohw", _each_channel(x, w["W"], slides), w["pW"])
+    return np.einsum("nchw,oc->nohw", _each_channel(x, w["W"], slides), w["pW"][:, :, 0, 0])
 
 
 def _transposed(layer, w, x, slides):

@@ -61,7 +61,11 @@ def _convolve(
 
 
 class Conv1D(_Convolution, dl4j=["Convolution1DLayer", "Convolution1D"]):
-    """[N, n_in, T] -> [N, n_out, T']. W is [n_out, n_in, k]; with kernel_first, reversed."""
+    """[N, n_in, T] -> [N, n_out, T']. Weights: W [n_out, n_in, k], b.
+
+    With `kernel_first`, W keeps that shape but its values are read as [k, n_in, n_out], as DL4J
+    does from M1 on.
+    """
 
     kernel_first: bool = False
 
@@ -76,7 +80,8 @@ class Conv1D(_Convolution, dl4j=["Convolution1DLayer", "Convolution1D"]):
     ) -> Tensor:
         if not self.kernel_first:
             return super()._convolve(g, x, window, n_in, bias)
-        weights = g.parameter("W", *window.kernel, n_in, self.n_out).transpose(2, 1, 0)
+        stored = g.parameter("W", self.n_out, n_in, *window.kernel)
+        weights = stored.reshape(*window.kernel, n_in, self.n_out).transpose(2, 1, 0)
         return _convolve(g, x, window, weights, bias)
 
 
@@ -107,7 +112,7 @@ class DepthwiseConv2D(_Convolution, dl4j="DepthwiseConvolution2D"):
 
 
 class SeparableConv2D(_Convolution, dl4j="SeparableConvolution2D"):
-    """Depthwise, then 1x1. Weights: W [m, n_in, kH, kW], pW [n_out, n_in * m], b."""
+    """Depthwise, then 1x1. Weights: W [m, n_in, kH, kW], pW [n_out, n_in * m, 1, 1], b."""
 
     depth_multiplier: Count = 1
 
@@ -116,7 +121,7 @@ class SeparableConv2D(_Convolution, dl4j="SeparableConvolution2D"):
     ) -> Tensor:
         middle = n_in * self.depth_multiplier
         depthwise = g.parameter("W", self.depth_multiplier, n_in, *window.kernel)
-        pointwise = g.parameter("pW", self.n_out, middle).reshape(self.n_out, middle, 1, 1)
+        pointwise = g.parameter("pW", self.n_out, middle, 1, 1)
         filters = depthwise.transpose(1, 0, 2, 3).reshape(middle, 1, *window.kernel)
         spread = _convolve(g, x, window, filters, None, groups=n_in).declared(1, middle)
         return spread.apply("Conv", *with_bias(pointwise, bias))

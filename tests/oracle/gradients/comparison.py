@@ -13,6 +13,7 @@ import ndserve
 
 from ..case import Case
 from ..comparison import load_model
+from ..jvm import LATEST
 from ..network import Arrays
 from . import record
 from .faults import faults_reaching
@@ -75,7 +76,7 @@ def _judge_pass(model: ndserve.Model, case: Case, run: Pass, verdict: Verdict) -
             verdict.count(Outcome.DIFFERED, f"{label}: {off}")
         elif name not in run.gradients:
             continue
-        elif not (off := _error(ours, run.gradients[name].array, floor)):
+        elif not (off := _error(ours, run.gradients[name].array, floor, verdict.release)):
             verdict.count(Outcome.AGREED)
         elif not has_slope:
             verdict.count(Outcome.DIFFERED, f"{label}: {off}, with no central difference to decide")
@@ -111,10 +112,10 @@ def _scale(array: np.ndarray) -> float:
     return float(np.abs(array).max())
 
 
-def _error(ours: np.ndarray, theirs: np.ndarray, floor: float) -> str | None:
-    shape = np.squeeze(theirs).shape
-    # From M1 on, DL4J reads a 1D convolution's W as [k, nIn, nOut], but shows it as [nOut, nIn, k].
-    if np.squeeze(ours).shape not in (shape, shape[::-1] if theirs.ndim == 3 else shape):
+def _error(ours: np.ndarray, theirs: np.ndarray, floor: float, release: str) -> str | None:
+    # Before M2.1, a vector is a row and a 1D kernel has a last axis of size 1.
+    padded = [] if release == LATEST else [(1, *ours.shape), (*ours.shape, 1)]
+    if theirs.shape not in (ours.shape, *padded):
         return f"shape {ours.shape}, expected {theirs.shape}"
     error, scale = _scale(ours - theirs.reshape(ours.shape)), max(_scale(theirs), floor)
     agrees = error <= RELATIVE_ERROR * scale
