@@ -39,6 +39,7 @@ def test_gradients_come_by_name_in_the_order_asked():
     model = ndserve.load(network)
     assert list(model.backward(X, EPSILON)) == ["input"]
     got = model.backward(X, {"output": EPSILON}, wrt=["second/b", "first", "input", "first/W"])
+    assert list(model.backward(X, EPSILON, wrt=np.array(list(got)))) == list(got)
     assert list(got) == ["second/b", "first", "input", "first/W"]
     close(got["second/b"], EPSILON.sum(0))
     close(got["first"], EPSILON @ second.T)

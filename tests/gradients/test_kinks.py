@@ -45,6 +45,26 @@ def test_the_first_of_equal_maxima_takes_all(layer):
     assert got.tolist() == [[[[0, 0, 1], [0, 0, 0]]]]
 
 
+@pytest.mark.parametrize("activation", ["identity", "relu", "leakyrelu"])
+@pytest.mark.parametrize("kernel", [(2, 2), (3, 2)])
+@pytest.mark.parametrize("sizes", [(7, 5), (None, None)])
+def test_each_window_among_many_ties_has_one_winner(activation, kernel, sizes):
+    stack = [L.ActivationLayer(activation, name="before"), L.Pooling2D("max", kernel)]
+    model, random = ndserve.load(random_stack(stack, (3, *sizes))), np.random.default_rng(0)
+    x = random.integers(-2, 2, (2, 3, 7, 5)).astype(np.float32)
+    epsilon, expected = random.normal(size=(2, 3, 7 // kernel[0], 2)), np.zeros(x.shape)
+    slopes = {"identity": 1, "relu": x > 0, "leakyrelu": np.where(x < 0, 0.01, 1)}[activation]
+    for image, channel, *place in np.ndindex(epsilon.shape):
+        cells = (
+            image,
+            channel,
+            *(slice(k * i, k * i + k) for i, k in zip(place, kernel, strict=True)),
+        )
+        expected[cells].flat[(x * slopes)[cells].argmax()] = epsilon[image, channel, *place]
+    np.testing.assert_allclose(model.backward(x, epsilon)["input"], expected * slopes, 1e-6)
+    np.testing.assert_allclose(model.backward(x, epsilon, wrt="before")["before"], expected, 1e-6)
+
+
 def test_a_window_of_padding_alone_passes_nothing_on():
     got = gradient([L.Pooling2D("max", 1, padding=1)], np.ones((2, 2, 2, 2)))
     assert (got == 1).all()

@@ -1,6 +1,8 @@
-"""Reading ONNX graphs: what a node depends on, and what is known of each value."""
+"""ONNX graphs: what a node depends on, the nodes' order, and what is known of each value."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from copy import deepcopy
 from graphlib import TopologicalSorter
 from typing import Any
 
@@ -69,6 +71,25 @@ def set_nodes(graph: GraphProto, nodes: Sequence[NodeProto]) -> None:
     kept = GraphProto(node=leading_to((y.name for y in graph.output), nodes))
     del graph.node[:]
     graph.node.extend(kept.node)
+
+
+def pool_first(graph: GraphProto, rectifiers: Collection[str]) -> None:
+    """Move Relu or LeakyRelu behind a MaxPool: the results are the same, from fewer values."""
+    readers = Counter(name for node in graph.node for name in reads(node))
+    readers.update(value.name for value in graph.output)
+    makers = {node.output[0]: node for node in graph.node if operator_of(node) in rectifiers}
+    for pool in graph.node:
+        if operator_of(pool) != "MaxPool" or len(pool.output) > 1 or readers[pool.input[0]] > 1:
+            continue
+        rectifier = makers.pop(pool.input[0], None)
+        if rectifier is None or any(item.f < 0 for item in rectifier.attribute):
+            continue
+        first, second = deepcopy(pool), deepcopy(rectifier)
+        middle = f"{pool.output[0]}/before_activation"
+        first.input[0], first.output[0] = rectifier.input[0], middle
+        second.input[0], second.output[0] = middle, pool.output[0]
+        rectifier.CopyFrom(first)
+        pool.CopyFrom(second)
 
 
 def declared(value: Value) -> ValueInfoProto:

@@ -11,6 +11,7 @@ from ndserve.gradients.graphs import (
     attributes_of,
     bodies_of,
     operator_of,
+    pool_first,
     scope_of,
     set_nodes,
     with_nested,
@@ -19,6 +20,7 @@ from ndserve.gradients.values import Tape
 
 
 def rewrite(forward: Forward, tape: Tape, *, batch_statistics: bool) -> None:
+    pool_first(forward.model.graph, ["Relu", "LeakyRelu"])
     rewriters = dict.fromkeys(cells.DEFAULT_FUNCTIONS, cells.write_out)
     if forward.version == 10:
         rewriters["Resize"] = _resize_as_in_opset_10

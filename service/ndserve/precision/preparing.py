@@ -1,6 +1,5 @@
 """Brings a float32 graph into the form that quantizes well. Its numbers stay as they are."""
 
-from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -8,6 +7,7 @@ import onnx
 import onnxruntime as ort
 from onnx import GraphProto, ModelProto, NodeProto, helper, version_converter
 
+from ndserve.gradients.graphs import pool_first
 from ndserve.runtime.devices import CPU, quiet_options
 
 # The first with a scale for each channel, and the file version that came with it.
@@ -35,7 +35,8 @@ def prepared(model: ModelProto, scratch: Path) -> ModelProto:
     for number, node in enumerate(folded.graph.node):
         # The quantizer goes by names, and a foreign graph need not have any.
         node.name = f"{node.name or node.op_type}#{number}"
-    _pool_first(folded.graph)
+    # In int8 it is a pass of its own over each value.
+    pool_first(folded.graph, ["LeakyRelu"])
     return folded
 
 
@@ -50,26 +51,3 @@ def fence_pools(graph: GraphProto, chosen: Sequence[NodeProto]) -> None:
             result, node.output[0] = node.output[0], f"{node.output[0]}/unfenced"
             fence = helper.make_node("Clip", node.output[:1], [result], f"{node.name}/fence")
             graph.node.insert(index + 1, fence)
-
-
-def _pool_first(graph: GraphProto) -> None:
-    """LeakyRelu commutes with MaxPool, and in int8 it is a pass of its own over each value."""
-    readers = Counter(name for node in graph.node for name in node.input)
-    readers.update(value.name for value in graph.output)
-    makers = {node.output[0]: node for node in graph.node if node.op_type == "LeakyRelu"}
-    if any(item.HasField("g") for node in graph.node for item in node.attribute):
-        return
-    for pool in graph.node:
-        if pool.op_type != "MaxPool" or len(pool.output) > 1 or readers[pool.input[0]] > 1:
-            continue
-        leaky = makers.get(pool.input[0])
-        if leaky is None or any(item.f < 0 for item in leaky.attribute):
-            continue
-        first, second = NodeProto(), NodeProto()
-        first.CopyFrom(pool)
-        second.CopyFrom(leaky)
-        middle = f"{pool.output[0]}/before_activation"
-        first.input[0], first.output[0] = leaky.input[0], middle
-        second.input[0], second.output[0] = middle, pool.output[0]
-        leaky.CopyFrom(first)
-        pool.CopyFrom(second)

@@ -21,6 +21,7 @@ class BackwardRequestMaker:
         self._layers = signature.layers
         self._activations = activations
         self._limits = limits
+        self._discrete = {name for name, spec in self._inputs.items() if _is_discrete(spec)}
 
     def make(
         self,
@@ -34,7 +35,7 @@ class BackwardRequestMaker:
         arrays, wanted = self._epsilons(epsilons), self._wanted(wrt)
         inner = {name for name in arrays if name not in self._outputs}
         inner |= {name for name in wanted if name in self._activations and name not in self._inputs}
-        dtypes = tuple(sorted((name, array.dtype.name) for name, array in arrays.items()))
+        dtypes = tuple([(name, self._dtype_of(name)) for name in sorted(arrays)])
         variant = forward.variant._replace(
             activations=tuple(sorted(inner)),
             fused=False,
@@ -63,19 +64,22 @@ class BackwardRequestMaker:
             if name not in self._outputs and name not in self._activations:
                 known = dict.fromkeys([*self._outputs, *self._activations])
                 raise InputError(f"epsilons: {unknown('output', str(name), known)}")
-            wide = name in self._outputs and self._outputs[name].dtype == "float64"
-            dtype = "float64" if wide else "float32"
-            arrays[name] = as_numbers(f"the epsilon of {name!r}", values, dtype, self._limits)
+            what = f"the epsilon of {name!r}"
+            arrays[name] = as_numbers(what, values, self._dtype_of(name), self._limits)
         return arrays
+
+    def _dtype_of(self, epsilon: str) -> str:
+        is_wide = epsilon in self._outputs and self._outputs[epsilon].dtype == "float64"
+        return "float64" if is_wide else "float32"
 
     def _wanted(self, wrt: Sequence[str] | None) -> tuple[str, ...]:
         if wrt is None:
-            smooth = [name for name, spec in self._inputs.items() if not _is_discrete(spec)]
+            smooth = [name for name in self._inputs if name not in self._discrete]
             wrt = smooth or list(self._inputs)
         if not wrt:
             raise InputError("wrt is empty; expected names of inputs, layers or parameters")
         for name in wrt:
-            if name in self._inputs and _is_discrete(self._inputs[name]):
+            if name in self._discrete:
                 readers = [layer.name for layer in self._layers if name in layer.inputs]
                 instead = f"layer {listed(readers)}" if readers else "that is looked up from it"
                 raise InputError(

@@ -64,7 +64,8 @@ class Model:
         listing = isinstance(names, Collection) and all(isinstance(name, str) for name in names)
         if not (names is None or listing):
             raise InputError(f"wrt is {quoted(names)}; expected names")
-        request = self._engine.backward_request(inputs, epsilons, names, bool(batch_statistics))
+        wanted = None if names is None else [str(name) for name in names]
+        request = self._engine.backward_request(inputs, epsilons, wanted, bool(batch_statistics))
         return dict(self._engine.run([request])[0])
 
     def explain(

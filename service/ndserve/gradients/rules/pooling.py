@@ -27,12 +27,19 @@ def max_pool(
     strides: Ints = (),
 ) -> Value:
     """In a tie the window's first cell takes all, in onnxruntime as in DL4J."""
+    # Where a window holds only the lowest float, as padding does, its index points elsewhere.
+    found = y.test("Greater", float(np.finfo(helper.tensor_dtype_to_np_dtype(x.dtype)).min))
+    g = g * found.cast(g.dtype)
+    window = Window.between(x, g, kernel_shape, strides, dilations, pads, auto_pad)
+    if auto_pad.startswith("SAME") or ceil_mode:
+        is_inside = all(isinstance(size, int) and size <= 0 for size in window.after)
+    else:
+        is_inside = not any(pads)
+    if is_inside and window.tiles and x.rank == 4 and x.dtype == TensorProto.FLOAT:
+        return _to_first_maxima(g, y, x, window)
     geometry = _geometry(kernel_shape, auto_pad, ceil_mode, dilations, pads, strides)
     _, places = x.tape.node("MaxPool", [x], 2, **geometry)
-    # Where a window holds only the lowest float, as padding does, its index points elsewhere.
-    lowest = float(np.finfo(helper.tensor_dtype_to_np_dtype(x.dtype)).min)
-    found = y.test("Greater", lowest)
-    return scattered(g * found.cast(g.dtype), Value(x.tape, places, INT64) * found.cast(INT64), x)
+    return scattered(g, Value(x.tape, places, INT64) * found.cast(INT64), x)
 
 
 @rule("AveragePool")
@@ -91,12 +98,26 @@ def _through_norm(g: Value, y: Value, x: Value, p: int, spread: Callable[[Value]
 
 def _to_each_cell(g: Value, x: Value, window: Window) -> Value:
     """Each cell of x gets the sum over the windows that hold it."""
-    if list(window.kernel) == list(window.strides) == window.spans:
-        scales = g.tape.constant([1, 1, *window.kernel], TensorProto.FLOAT)
-        repeating = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
-        return window.cropped(g.apply("Resize", None, scales, dtype=g.dtype, **repeating))
+    if window.tiles:
+        return window.cropped(_repeated(g, window))
     box = g.full(1, 1, 1, *window.kernel)
     return window.spread(g.reshape(-1, 1, *window.narrow), box).reshape_as(x)
+
+
+def _to_first_maxima(g: Value, y: Value, x: Value, window: Window) -> Value:
+    """For windows that lie side by side. A MaxPool that gives indices is far slower on a CPU."""
+    kernel = list(window.kernel)
+    countdown = x.tape.constant(np.arange(math.prod(kernel), 0, -1).reshape(kernel), x.dtype)
+    ranks = countdown.apply("Tile", x.tape.integers(window.narrow))
+    maxima = window.padded(x).step("Equal", _repeated(y, window))
+    first = (maxima * ranks).apply("MaxPool", kernel_shape=kernel, strides=kernel)
+    return window.cropped(_repeated(g, window) * _repeated(first, window).step("Equal", ranks))
+
+
+def _repeated(narrow: Value, window: Window) -> Value:
+    scales = narrow.tape.constant([1, 1, *window.kernel], TensorProto.FLOAT)
+    repeating = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
+    return narrow.apply("Resize", None, scales, dtype=narrow.dtype, **repeating)
 
 
 def _geometry(

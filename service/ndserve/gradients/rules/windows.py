@@ -59,6 +59,11 @@ class Window:
         return set(self.strides) == {1}
 
     @property
+    def tiles(self) -> bool:
+        """Whether the windows lie side by side, with no gap and no overlap."""
+        return list(self.kernel) == list(self.strides) == self.spans
+
+    @property
     def after(self) -> list[Size]:
         """How far the last window reaches past each axis. It is negative where cells are spare."""
         axes = zip(self.narrow, self.strides, self.spans, self.before, self.wide, strict=True)
