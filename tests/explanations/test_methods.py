@@ -77,6 +77,28 @@ def test_a_steep_sigmoid_is_found_on_the_path(scale):
     assert [t["label"] for t in found.targets] == ["yes" if v > 0.5 else "no" for v in p]
 
 
+@pytest.mark.parametrize("channels_last", [False, True])
+def test_only_a_boxs_probabilities_are_taken_as_log_odds(channels_last):
+    x = RANDOM.normal(size=(1, 1, 1, 14) if channels_last else (1, 14, 1, 1))
+    stack = [L.Yolo2Output(((1, 1), (2, 3)), channels_last=channels_last)]
+    model = ndserve.load(random_stack(stack, x.shape[1:]))
+    found = [model.explain(x, method="saliency", target=7 + field) for field in range(5)]
+    assert [one.score == "log_odds" for one in found] == [True, True, False, False, True]
+    slopes = np.array([one["input"].sum() for one in found])
+    close(slopes, np.array([1, 1, *np.exp(x.flat[9:11]) * [2, 3], 1]))
+
+
+@pytest.mark.parametrize(("last", "factor"), [("Concat<axis = 1>(p, x)", 1), ("Mul(p, five)", 5)])
+def test_what_is_not_all_probabilities_is_taken_as_it_is(tmp_path, last, factor):
+    text = (
+        f"g (float[N, 3] x) => (float[N, ?] y) <float five = {{5}}> {{p = Sigmoid(x) y = {last}}}"
+    )
+    model = ndserve.load(write_onnx(tmp_path / "mixed.onnx", text))
+    found, p = model.explain(X, method="saliency", target=0), 1 / (1 + np.exp(-X))
+    assert found.score == "output"
+    close(found["x"], factor * p * (1 - p) * [1, 0, 0])
+
+
 def test_the_answer_admits_a_sum_that_falls_short():
     model, _, _ = dense(1, "sigmoid")
     [check] = model.explain(3000 * X[:1], baseline=-2100 * X[:1], steps=4).completeness
@@ -121,6 +143,25 @@ def test_a_sequence_is_explained_at_its_last_real_step():
     np.testing.assert_allclose(found["input"].sum(axis=(1, 2)), score(x) - score(0 * x), rtol=0.02)
     assert not found["input"][1, :, 3:].any()
     assert not model.explain(x, target=(0, 1))["input"][:, :, 2:].any()
+
+
+@pytest.mark.parametrize(
+    ("stack", "shape", "indices"),
+    [
+        ([L.LSTM(4), L.RnnOutput(2)], (3, 6), [[1, 5], [1, 3]]),
+        ([L.LSTM(1), L.Dropout()], (3, 6), [[0, 5], [0, 3]]),
+        ([L.LSTM(6, channels_last=True), L.ActivationLayer("tanh")], (6, 3), [[5, 1], [3, 1]]),
+        ([L.Conv1D(3, 2, 2), L.RnnOutput(2)], (3, None), [[1, 2], [1, 1]]),
+        ([L.LastTimeStep(L.LSTM(4)), L.RepeatVector(3), L.LSTM(2)], (3, None), [[1, 2], [1, 2]]),
+    ],
+)
+def test_an_index_is_a_class_in_a_sequence_of_any_length(stack, shape, indices):
+    x = RANDOM.normal(size=(2, *(size or 6 for size in shape)))
+    inputs = {"input": x, "input_mask": [[1] * 6, [1] * 4 + [0] * 2]}
+    model = ndserve.load(random_stack(stack, shape))
+    for output in "output", model.metadata["layers"][-1]["name"]:
+        found = model.explain(inputs, method="saliency", target=min(indices[0]), output=output)
+        assert [target["index"] for target in found.targets] == indices
 
 
 @pytest.mark.parametrize("shape", [(2, 4), (2, 1, 4)])
@@ -199,6 +240,13 @@ def test_several_inputs_and_outputs():
     found = model.explain(inputs, output="second", target=3, baseline={"b": [1, 2]})
     close(found["a"], X * weights["second/W"][:3, 3])
     close(found["b"], (X[:, :2] - [1, 2]) * weights["second/W"][3:, 3])
+
+
+def test_a_vector_with_no_batch_axis_is_one_row(tmp_path):
+    path = write_onnx(tmp_path / "g.onnx", "g (float[3] x) => (float[3] y) {y = Softmax(x)}")
+    found, x = ndserve.load(path).explain(X[0], target=2), X[0]
+    assert [target["index"] for target in found.targets] == [[2]]
+    assert found["x"].sum() == pytest.approx(np.exp(x[2]) / np.exp(x).sum() - 1 / 3, rel=0.02)
 
 
 def test_rows_that_mix_are_explained_together(tmp_path):
@@ -300,6 +348,7 @@ def test_grad_cam_over_tokens_honours_the_mask():
         ({"baseline": "black"}, "must be finite numbers"),
         ({"baseline": {"x": 1}}, "unknown input 'x'"),
         ({"steps": 10**6}, "expected 4 to 8192"),
+        ({"steps": np.array([5, 6])}, "expected 4 to 8192"),
     ],
 )
 def test_mistakes_are_named(options, message):

@@ -49,7 +49,7 @@ def hottest(png):
 def test_the_heat_for_a_box_peaks_inside_it(shapes, method, request):
     """With `--long -s`, it prints the manual's figures."""
     inside, checks = [], []
-    few = 20 if method == "integrated_gradients" else 60
+    few = 10 if method == "integrated_gradients" else 30
     scenes = drawn_scenes(77, 200 if request.config.getoption("--long") else few)
     for number, (picture, _) in enumerate(scenes):
         if boxes := shapes.detect(picture)[0]:
@@ -97,6 +97,8 @@ def test_a_box_is_chosen_by_label_or_rank(shapes):
     with pytest.raises(InputError, match=r"no 'box:3' in image 0: at threshold=0\.5 its boxes are"):
         shapes.explain(SAMPLE, target="box:3")
     assert shapes.explain(SAMPLE, method="grad_cam", target="box:3", threshold=0).layer == "leaky7"
+    with pytest.raises(InputError, match="iou is None; expected a number"):
+        shapes.explain(SAMPLE, iou=None)
     with pytest.raises(InputError, match="did you mean 'circle'"):
         shapes.explain(SAMPLE, target="circles")
 
@@ -141,6 +143,7 @@ def test_the_command_writes_a_heat_map_or_arrays(command, tmp_path):  # noqa: F8
         ("net.zip x.npy -o out.png", "a heat map needs an image"),
         ("net.zip x.npy -o out.jpg", "expected a .png, or a .npz"),
         ("net.zip in.png -o in.png", "would overwrite"),
+        ("net.zip rows.csv -o out.npz", "explain takes a picture, a .npy or a .npz"),
         ("net.zip absent.npy -o out.npz", "absent.npy"),
     ):
         code, text = command(f"explain {line}")

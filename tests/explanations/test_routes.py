@@ -14,9 +14,10 @@ from PIL import Image
 import ndserve
 from ndserve import layers as L
 from tests.client.conftest import connect  # noqa: F401
+from tests.support import raw
 from tests.support.graphs import random_stack, recurrent_network
 from tests.support.paths import MODELS
-from tests.support.server import pack, serving, unpack
+from tests.support.server import pack, serving, unpack, wait_until
 
 LINEAR = random_stack([L.Dense(2, name="dense")], (3,))
 W = LINEAR.get_weights()["dense/W"]
@@ -29,6 +30,10 @@ PICTURE = (MODELS / "shapes/sample.png").read_bytes()
 def close(got, expected):
     assert np.shape(got) == np.shape(expected)
     np.testing.assert_allclose(got, expected, rtol=1e-4, atol=1e-5)
+
+
+def statistics(server, model):
+    return server.get(f"/v2/models/{model}/stats").json()["model_stats"][0]
 
 
 @pytest.fixture(scope="module")
@@ -184,6 +189,29 @@ def test_a_deadline_ends_an_explanation_and_frees_its_place(server):
         assert server.metric("requests_total", route="explain", model="linear", code=status)
 
 
+def test_a_caller_who_leaves_ends_the_explanation(server):
+    def runs():
+        return statistics(server, "linear")["execution_count"]
+
+    before = runs()
+    with raw.connect(server) as caller:
+        caller.sendall(raw.post(EXPLAIN, [[1, 2, 3]] * 10_000))
+        wait_until(lambda: runs() > before + 10)
+    wait_until(lambda: server.metric("requests_total", route="explain", code="499"), 20)
+    ended = runs()
+    assert server.post("/models/linear/predict", json=X.tolist()).status_code == 200
+    # One run may have been under way.
+    assert runs() <= ended + 2 and "Traceback" not in server.logged
+
+
+def test_the_statistics_count_an_explanations_own_rows(server):
+    before = statistics(server, "normal")
+    assert server.post("/models/normal/explain", json=X.tolist()).status_code == 200
+    after = statistics(server, "normal")
+    assert after["inference_count"] - before["inference_count"] == len(X)
+    assert after["execution_count"] - before["execution_count"] > 2
+
+
 @pytest.mark.parametrize(
     ("model", "options", "shared"),
     [
@@ -212,8 +240,8 @@ def test_gradients_that_sum_over_rows_never_share_a_run(folder, model, options, 
             answers = await asyncio.gather(*(ask(*case) for case in cases))
             return answers, (await http.get(f"/v2/models/{model}/stats")).json()
 
-    answers, statistics = asyncio.run(burst())
-    assert (statistics["model_stats"][0]["execution_count"] < 12 + len(cases)) == shared
+    answers, counts = asyncio.run(burst())
+    assert (counts["model_stats"][0]["execution_count"] < 12 + len(cases)) == shared
     for case, answer in zip(cases, answers, strict=True):
         for name, alone in local.backward(*case, **options).items():
             close(answer["gradients"][name]["data"], alone)

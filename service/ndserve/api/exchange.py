@@ -68,6 +68,8 @@ class Exchange:
         self._awaited: asyncio.Future[Any] | None = None
         self._interruption: NdserveError | None = None
         self._job: Job | None = None
+        # Of its first run: the rows, and when it was submitted and started.
+        self._first: tuple[int, float, float] | None = None
 
     def __enter__(self) -> Self:
         return self
@@ -121,32 +123,27 @@ class Exchange:
         else:
             self.hold(size)
             answer = await self._in_thread(self._scheduler.encoder, plan.write, prediction)
-        self.conclude_runs()
+        self.conclude()
         return answer
 
     async def run(self, request: Request) -> Prediction:
-        job = self.job_for(request)
+        self.hold(bytes_of(request))
+        job = self._job = self._scheduler.job_for(request)
         self._scheduler.submit(job)
         # Watching costs a task, which is much beside a run of microseconds.
         is_brief = job.is_quick and self._watcher is None
-        return await (job.answer if is_brief else self._watched(job.answer))
+        prediction = await (job.answer if is_brief else self._watched(job.answer))
+        self._first = self._first or (job.fare.counted_rows, job.submitted, job.started)
+        return prediction
 
-    def conclude_runs(self) -> None:
-        assert self._job is not None
-        self.conclude(self._job)
-
-    def job_for(self, request: Request) -> Job:
-        """Not yet submitted."""
-        self.hold(bytes_of(request))
-        self._job = self._scheduler.job_for(request)
-        return self._job
-
-    def conclude(self, job: Job) -> None:
-        """Count it as answered."""
+    def conclude(self) -> None:
+        """Count it as answered. Several runs count as one, with the rows of the first."""
+        assert self._first and self._job
         self._answered = True
         self._leave()
-        moments = self._received, job.submitted, job.started, job.ended, time.perf_counter()
-        self._scheduler.statistics.count_success(job.fare.counted_rows, moments)
+        rows, submitted, started = self._first
+        moments = self._received, submitted, started, self._job.ended, time.perf_counter()
+        self._scheduler.statistics.count_success(rows, moments)
         if self._tracer:
             record_stages(self._tracer, self.engine, moments)
 

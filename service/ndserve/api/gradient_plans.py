@@ -73,7 +73,7 @@ async def explain(exchange: Exchange, body: bytes, headers: Headers, query: Expl
         exchange.hold(held + sum(array.nbytes for array in prediction.values()))
         step = await exchange.decode(False, explainer.advance, prediction)
     answer = await exchange.decode(False, write, step)
-    exchange.conclude_runs()
+    exchange.conclude()
     return answer
 
 

@@ -58,6 +58,8 @@ def main(options: Namespace) -> int:
 
 
 def _read(arguments: list[str], engine: Engine) -> tuple[Any, list[bytes], list[Frame]]:
+    if tables := [x for x in arguments if Path(x).suffix.lower() in (".csv", ".tsv")]:
+        raise InputError(f"{tables[0]} is a table; explain takes a picture, a .npy or a .npz")
     if not any(holds_picture(Path(argument)) for argument in arguments):
         signature = engine.card.signature
         arrays = read_named(arguments, [spec.name for spec in signature.inputs], "input")

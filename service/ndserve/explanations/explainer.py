@@ -72,7 +72,9 @@ class Explainer:
         answer = yield first
         y = answer[output]
         apart = self._engine.batches(first.variant) and y.shape[:1] == (first.rows,)
-        one_each = y.ndim > 1 or y.shape == (first.rows,)
+        # A graph from one vector to another has no batch axis.
+        has_rows = apart or any(x.ndim > 1 for x in first.feeds.values())
+        one_each = y.ndim > 1 or (has_rows and y.shape == (first.rows,))
         rows = y if one_each else y[None]
         chosen = self._targets(rows)
         epsilon = np.zeros(rows.shape, np.float64 if y.dtype == np.float64 else np.float32)
@@ -112,8 +114,9 @@ class Explainer:
                 self._frames = frames
                 return targets.boxes(rows, spec, frames, labels, question, self._engine.limits)
             labels = ()
+        last_steps = self._survey.last_steps(output, rows.shape, self._base.feeds)
         time_axis = self._survey.time_axes.get(output)
-        return targets.elements(rows, question.target, labels, time_axis, self._base.feeds)
+        return targets.elements(rows, question.target, labels, time_axis, last_steps)
 
     def _saliency(self, epsilon: Array, result: Explanation) -> Runs[dict[str, Array]]:
         base, moving = self._gated()
@@ -183,10 +186,16 @@ class Explainer:
     ) -> Runs[Prediction]:
         """The gradient of the target, or of its log-odds if it is a probability."""
         at = self._output
-        if at in self._survey.probabilities:
+        if at in self._survey.probabilities or self._is_box_probability(epsilon):
             at, result.score = ODDS + at, "log_odds"
             base = replace(base, variant=base.variant._replace(probe=base.variant.probe or ()))
         return (yield from backward(base, base.feeds, at, epsilon, wrt))
+
+    def _is_box_probability(self, epsilon: Array) -> bool:
+        spec, output = self._card.yolo, self._output
+        if not (spec and spec.output == output and output in self._survey.partly_probabilities):
+            return False
+        return not targets.holds_box_size(epsilon, spec)
 
     def _gated(self) -> tuple["Request", list[str]]:
         """The request with every gate open, and the feeds that have gradients."""

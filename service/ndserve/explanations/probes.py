@@ -89,8 +89,20 @@ class Wiring:
             [rows] = self._copy(gather, [gather.input[0], fixed[gather.input[1]]]).output
             gather.CopyFrom(helper.make_node("Mul", [rows, share], list(gather.output)))
 
+    def makers_of_elements(self, value: str) -> set[str]:
+        """The operators that computed a value's elements, before they were only moved or masked."""
+        found, seen, pending = set(), set(), [value]
+        while pending:
+            if (name := pending.pop()) not in seen:
+                seen.add(name)
+                node = self.makers.get(name)
+                pending += (sources := self._passed_on(node) if node else [])
+                if not sources:
+                    found.add(operator_of(node) if node else "")
+        return found
+
     def log_odds(self, value: str) -> str:
-        """A value with the gradient of this one's log-odds; or itself, if it is no probability."""
+        """A value with the gradient of the log-odds in those elements that are probabilities."""
         node = self.makers.get(value)
         if node is None:
             return value
@@ -99,12 +111,7 @@ class Wiring:
             return self._add("Identity", node.input[0])
         if operator == "Softmax":
             return self._softmax_odds(node)
-        # A product with no second factor from the inputs is a mask.
-        masks = operator == "Mul" and sum(name in self.origins for name in node.input) == 1
-        followed = node.input[:1] if operator in _MOVES else []
-        if masks or operator == "Concat":
-            followed = [name for name in node.input if name in self.origins]
-        odds = {name: self.log_odds(name) for name in followed}
+        odds = {name: self.log_odds(name) for name in self._passed_on(node)}
         if all(name == new for name, new in odds.items()):
             return value
         return self._copy(node, [odds.get(name, name) for name in node.input]).output[0]
@@ -116,6 +123,15 @@ class Wiring:
         del whole.node[:]
         whole.node.extend(ordered.node)
         return self.model.SerializeToString()
+
+    def _passed_on(self, node: NodeProto) -> list[str]:
+        """The inputs whose elements a node only moves or masks."""
+        operator, fed = operator_of(node), [name for name in node.input if name in self.origins]
+        # A factor that is neither stored nor from the inputs is a mask.
+        masks = operator == "Mul" and len(fed) == 1 and not any(map(self._table, node.input))
+        if masks or operator == "Concat":
+            return fed
+        return list(node.input[:1]) if operator in _MOVES else []
 
     def _softmax_odds(self, node: NodeProto) -> str:
         """log p - log(1 - p) loses the likely class to rounding, so that one is treated apart.

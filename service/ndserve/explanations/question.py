@@ -44,7 +44,8 @@ class Question:
         for option in ("output", "layer"):
             if not isinstance(name := getattr(self, option), str | None):
                 raise InputError(f"{option} is {quoted(name)}; expected a name")
-        if self.steps is not None and self.steps not in range(FEWEST_STEPS, MOST_STEPS + 1):
+        is_whole = isinstance(self.steps, int | np.integer)
+        if not (self.steps is None or (is_whole and FEWEST_STEPS <= self.steps <= MOST_STEPS)):
             raise InputError(
                 f"steps is {quoted(self.steps)}; expected {FEWEST_STEPS} to {MOST_STEPS}"
             )

@@ -5,10 +5,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from weakref import WeakKeyDictionary
 
-from ndserve.card import Signature, TensorSpec
+from ndserve.card import FREE, MASK_SUFFIX, Shape, Signature, TensorSpec
 from ndserve.explanations.probes import Wiring
 from ndserve.gradients.graphs import leading_to, operator_of
-from ndserve.source import GraphSource, Variant
+from ndserve.source import Array, GraphSource, Variant
 
 # Of the titles of layers, and of ONNX operators.
 _CONVOLUTION = re.compile(r"(Conv|Deconv|LocallyConnected)\dD|^Conv(Transpose)?$")
@@ -16,6 +16,7 @@ _POINTWISE = frozenset(
     """ActivationLayer Add BatchNormalization Clip Div Dropout ElementWise Elu Gelu HardSwish
     Identity LeakyRelu Mish Mul PReLU PRelu Relu Selu Tanh""".split()
 )
+_SQUASHING = {"Sigmoid", "Softmax"}
 
 # A layer, or a value of a foreign graph: its name, its type and what it reads.
 _Step = tuple[str, str, Sequence[str]]
@@ -26,8 +27,9 @@ class Survey:
     signature: Signature
     # The inputs that are looked up in an embedding.
     tokens: tuple[str, ...]
-    # The outputs that end in a softmax or a sigmoid.
+    # The outputs whose elements all come from a softmax or a sigmoid, and those where some do.
     probabilities: frozenset[str]
+    partly_probabilities: frozenset[str]
     time_axes: Mapping[str, int]
     # Each convolution in order, named by the end of its normalization and activation.
     convolutions: tuple[str, ...]
@@ -41,6 +43,23 @@ class Survey:
                 found.add(name)
                 pending += self._reads.get(name, ())
         return found
+
+    def last_steps(self, name: str, shape: Shape, feeds: Mapping[str, Array]) -> list[int | None]:
+        """For each row of an output or a layer, its last step that is not masked, if it has any."""
+        if name not in self.time_axes:
+            return [None] * shape[0]
+        axis, signature = self.time_axes[name], self.signature
+        stated = {x.name: x.shape for x in signature.layers} | {
+            x.name: x.shape for x in signature.outputs
+        }
+        masks = (feeds.get(x.name + MASK_SUFFIX) for x in signature.inputs if x.time_axis)
+        fitting = (x for x in masks if x is not None and len(x) == shape[0])
+        mask = min(fitting, key=lambda x: abs(x.shape[1] - shape[axis]), default=None)
+        # A free length follows the input's, also through strides. A fixed one may be unrelated.
+        if mask is None or (mask.shape[1] != shape[axis] and stated[name][axis] != FREE):
+            return [shape[axis] - 1] * shape[0]
+        lengths = mask.shape[1] - mask[:, ::-1].argmax(axis=1)
+        return [(int(n) * shape[axis] - 1) // mask.shape[1] for n in lengths]
 
 
 _SURVEYS: WeakKeyDictionary[GraphSource, dict[int | None, Survey]] = WeakKeyDictionary()
@@ -69,10 +88,12 @@ def _survey(source: GraphSource, alternative: int | None) -> Survey:
     if not signature.layers:
         inputs = tuple(_with_layout(spec, wiring) for spec in signature.inputs)
         signature = replace(signature, inputs=inputs)
+    makers = {name: wiring.makers_of_elements(y) for name, y in graph.outputs.items()}
     return Survey(
         signature,
         tuple(sorted({name for name, *_ in wiring.look_ups()})),
-        frozenset(name for name, y in graph.outputs.items() if wiring.log_odds(y) != y),
+        frozenset(name for name, found in makers.items() if found <= _SQUASHING),
+        frozenset(name for name, found in makers.items() if found & _SQUASHING),
         graph.time_axes,
         tuple(_convolutions(steps)),
         reads,

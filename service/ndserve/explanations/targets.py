@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ndserve.card import MASK_SUFFIX, Card, Shape, YoloSpec
+from ndserve.card import Card, Shape, YoloSpec
 from ndserve.errors import InputError, listed, quoted, unknown
 from ndserve.explanations.question import Question
 from ndserve.limits import Limits
@@ -17,7 +17,8 @@ from ndserve.vision.images import Frame
 
 _INDEX = re.compile(r"(?:index:)?\s*(\d{1,18}(?:\s*,\s*\d{1,18})*)", re.ASCII)
 _BOX = re.compile(r"box:\s*(\d{1,18})", re.ASCII)
-_CONFIDENCE = 4
+# Among the fields of a box.
+_SIZES, _CONFIDENCE = slice(2, 4), 4
 
 
 @dataclass(frozen=True)
@@ -50,9 +51,9 @@ def elements(
     target: str | None,
     labels: Sequence[str],
     time_axis: int | None,
-    feeds: Mapping[str, Array],
+    last_steps: Sequence[int | None],
 ) -> list[Target]:
-    """Of a sequence, a class is taken at the last step that is not masked."""
+    """Of a sequence, a class is taken at the row's last step."""
     wanted = _wanted(target, labels)
     if rows[0].size == 1 and len(labels) == 2:
         return [_of_two_classes(row, wanted, labels) for row in rows]
@@ -75,8 +76,7 @@ def elements(
         named = {} if class_axis is None else {"label": labels[index[class_axis]]}
         return Target(index, {"value": float(row[index]), **named})
 
-    steps = [None] * len(rows) if time_axis is None else _last_steps(rows, time_axis, feeds)
-    return [chosen(row, step) for row, step in zip(rows, steps, strict=True)]
+    return [chosen(row, step) for row, step in zip(rows, last_steps, strict=True)]
 
 
 def boxes(
@@ -115,6 +115,12 @@ def boxes(
     return targets
 
 
+def holds_box_size(epsilon: Array, spec: YoloSpec) -> bool:
+    """Whether a target is a width or a height, the two fields that are not probabilities."""
+    cells = epsilon if spec.channels_last else np.moveaxis(epsilon, 1, -1)
+    return bool(cells.reshape(*cells.shape[:-1], len(spec.priors), -1)[..., _SIZES].any())
+
+
 def _wanted(target: str | None, labels: Sequence[str]) -> Shape | None:
     if target is None:
         return None
@@ -151,10 +157,3 @@ def _of_two_classes(row: Array, wanted: Shape | None, labels: Sequence[str]) -> 
     [number] = _checked(wanted or (int(p > 0.5),), (2,))
     details = {"value": p if number else 1 - p, "label": labels[number]}
     return Target((0,) * row.ndim, details, 1 if number else -1)
-
-
-def _last_steps(rows: Array, time_axis: int, feeds: Mapping[str, Array]) -> Sequence[int | None]:
-    shape = len(rows), rows.shape[time_axis]
-    masks = (feeds.get(name + MASK_SUFFIX) for name in feeds)
-    mask = next((x for x in masks if x is not None and x.shape == shape), np.ones(shape, bool))
-    return list(map(int, shape[1] - 1 - mask[:, ::-1].argmax(axis=1)))

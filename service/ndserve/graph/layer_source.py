@@ -17,6 +17,7 @@ from ndserve.graph.shapes import resolve_inputs
 from ndserve.graph.signature import read_signature
 from ndserve.graph.sizes import Dims, Size, evaluate
 from ndserve.graph.tensor import Tensor
+from ndserve.graph.time_axes import of_sequences, of_single_steps
 from ndserve.graph.topology import Topology, Trace, scaled, trace
 from ndserve.scaling import Scalings
 from ndserve.source import STATE_IN, STATE_OUT, Array, Graph, Needs, Variant
@@ -78,7 +79,7 @@ class LayerSource:
         values = {name: f"activation/{name}" for name in inner}
         outputs = traced.outputs | {values[name]: x for name, x in inner.items()}
         values |= {name: name for name in traced.outputs}
-        answers = inner | traced.outputs
+        answers, signature = inner | traced.outputs, self._signature(variant)
         outputs |= {STATE_OUT + name: x for name, x in g.next_states.items()}
         states = [Tensor(g, STATE_IN + name, shape) for name, shape in g.states.items()]
         inputs = [*traced.feeds.values(), *states]
@@ -91,7 +92,9 @@ class LayerSource:
             and all(x.shape[:1] == (g.batch,) for x in outputs.values()),
             check=partial(self._needs, list(g.rules.values()), g.states, footprint),
             weights=referred,
-            time_axes=self._time_axes(traced, answers),
+            time_axes=of_single_steps(signature, traced, answers)
+            if variant.stateful
+            else of_sequences(self.topology, signature, traced),
             taps={name: x.value for name, x in inner.items()},
             parameters={name: parameter.shape for name, parameter in g.parameters.items()},
         )
@@ -112,21 +115,6 @@ class LayerSource:
                 traced.builder.enter(spec.name, f"the scaling of output {spec.name!r}")
                 outputs[spec.name] = scaled(outputs[spec.name], scaling, spec, revert=True)
         return replace(traced, outputs=outputs)
-
-    def _time_axes(self, traced: Trace, answers: Mapping[str, Tensor]) -> dict[str, int]:
-        lengths = [
-            traced.feeds[spec.name].shape[spec.time_axis]
-            for spec in self._signature(traced.builder.variant).inputs
-            if spec.time_axis is not None
-        ]
-        # A network that takes plain rows makes each of them a sequence of one step.
-        steps: Dims = tuple(size for size in lengths if isinstance(size, Size)) or (1,)
-        return {
-            name: axis
-            for name, x in answers.items()
-            for axis in (1, 2)
-            if x.rank == 3 and x.shape[axis] in steps
-        }
 
     def _needs(
         self,

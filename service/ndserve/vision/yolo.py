@@ -41,7 +41,7 @@ def as_json(detection: Detection) -> dict[str, Any]:
 
 def check_thresholds(threshold: float, iou: float) -> None:
     for name, value in (("threshold", threshold), ("iou", iou)):
-        if not 0 <= value <= 1:
+        if not (isinstance(value, int | float | np.number) and 0 <= value <= 1):
             raise InputError(f"{name} is {value}; expected a number from 0 to 1")
 
 
