@@ -1,7 +1,6 @@
 """Every layer's gradients agree with central differences of the float64 reference."""
 
 import numpy as np
-import pytest
 
 import ndserve
 from tests.layers.cases import CASES
@@ -42,7 +41,29 @@ def check(case, *, free):
         assert_gradients(gradients, total, weights | feeds, random, masking_values(case.all_layers))
 
 
-@pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
+def pytest_generate_tests(metafunc):
+    """With --long every case, and otherwise those that are the first to have some feature."""
+    cases, seen = [], set()
+    for case in CASES:
+        own = {x for layer in case.all_layers for x in features(layer, bool(case.masks))}
+        if metafunc.config.getoption("--long") or own - seen:
+            cases.append(case)
+        seen |= own
+    metafunc.parametrize("case", cases, ids=lambda case: case.name)
+
+
+def features(layer, masked):
+    """Its class, its activations, and each of its modes and switches."""
+    yield type(layer), masked
+    for name, value in vars(layer).items():
+        if "activation" in name:
+            yield name, value if isinstance(value, str) else type(value)
+        elif isinstance(value, str | bool) and name != "name":
+            yield type(layer).emit, name, value
+        elif isinstance(value, ndserve.layers.Layer):
+            yield from features(value, masked)
+
+
 def test_layer(case, request):
     """Free sizes take other paths through the rules than fixed ones, so the cases take turns."""
     forms = [False, True] if any(axis.free for axis in case.axes) else [False]

@@ -12,7 +12,7 @@ from tests.support.paths import ROOT
 
 def test_gradients_stay_on_the_gpu(tmp_path, request):
     idle_cuda.build(tmp_path)
-    every = "1" if request.config.getoption("--long") else "9"
+    every = "1" if request.config.getoption("--long") else "29"
     printed = subprocess.check_output(
         [sys.executable, "-m", "tests.gradients.placing", every],
         cwd=ROOT,

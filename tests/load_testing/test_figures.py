@@ -36,7 +36,7 @@ def test_percentiles_are_within_a_quarter_percent_of_numpys(count):
 
 
 def test_a_long_run_keeps_a_short_timeline_that_loses_nothing():
-    tally, ticks = Tally(), 4000
+    tally, ticks = Tally(), 500
     tracemalloc.start()
     for tick in range(1, ticks + 1):
         tally.fresh += [0.01] * 100

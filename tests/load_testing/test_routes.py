@@ -1,8 +1,12 @@
 """The sample and load-test routes, on real servers."""
 
+import asyncio
+import io
+import json
 import os
 import signal
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from urllib.parse import quote
@@ -13,6 +17,7 @@ import pytest
 from fastapi.testclient import TestClient
 
 import ndserve
+from ndserve.api import load_generator
 from tests.support import raw
 from tests.support.server import MSGPACK, serving, unpack, wait_until
 
@@ -128,6 +133,22 @@ def test_it_is_off_by_default_and_for_admins_only(folder, server, guarded):
     assert off.status_code == 403 and "--load-test" in off.json()["error"]
     assert guarded.post(TEST, headers={"x-api-key": "callers-secret"}).status_code == 403
     assert server.post(TEST, headers={"origin": "https://page.example"}).status_code == 403
+
+
+@pytest.mark.parametrize(
+    ("bound", "tls", "url"),
+    [
+        ("0.0.0.0", False, "http://127.0.0.1:81"),
+        ("::", True, "https://[::1]:81"),
+        ("127.0.0.2", False, "http://127.0.0.2:81"),
+    ],
+)
+def test_a_wildcard_address_is_tested_over_loopback(monkeypatch, bound, tls, url):
+    """No process starts: the stand-in answers with the order that it was given."""
+    monkeypatch.setattr(load_generator, "_child", io.BytesIO)
+    generator = load_generator.LoadGenerator((bound, 81), None, threading.Event(), None, tls=tls)
+    order = asyncio.run(generator.run("affine", "1", 1, [1], asyncio.Event().wait))
+    assert json.loads(order)["aim"]["url"] == url
 
 
 @needs_proc

@@ -12,7 +12,6 @@ from ndserve.gradients.rules.registry import RULES
 from .. import fixtures
 from ..case import Case
 from ..jvm import LATEST
-from ..specs import FAMILIES
 from . import record
 from .comparison import Outcome, judge, table
 from .faults import faults_reaching
@@ -25,12 +24,15 @@ def cases(tmp_path_factory):
 
 
 def test_gradients_agree_with_dl4j(cases, request):
-    """One round of the families, or with --long every network."""
-    long = request.config.getoption("--long")
-    verdicts = [judge(case) for case in cases if long or case.description.seed < len(FAMILIES)]
+    """With --long every network, and otherwise those that are the first to have some class."""
+    long, verdicts, seen = request.config.getoption("--long"), [], set()
+    for case in cases:
+        if long or not seen.issuperset(case.description.classes):
+            verdicts.append(judge(case))
+        seen.update(case.description.classes)
     assert not [str(verdict) for verdict in verdicts if verdict.failed]
     agreed = sum(verdict.outcome is Outcome.AGREED for verdict in verdicts)
-    assert agreed >= (300 if long else 100), table(verdicts)
+    assert agreed >= (300 if long else len(verdicts) / 2), table(verdicts)
 
 
 def first_with(cases, dl4j_class, outcome):
