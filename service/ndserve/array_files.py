@@ -59,8 +59,8 @@ def read_arrays(path: Path, *, mapped: bool = False) -> dict[str, Array]:
             return {"": array}
     if not head.startswith(b"PK"):
         raise InputError(
-            f"{path} is not a .npy, a .npz, an array saved by Nd4j.write or a picture; "
-            "a table's name has to end in .csv, .tsv or .txt"
+            f"{path} is not a .npy, a .npz or an array saved by Nd4j.write. A picture or a table "
+            "is given with no NAME=, and only `run` and `export` read tables: .csv, .tsv or .txt"
         )
     arrays = {}
     with open_zip(path) as archive:

@@ -27,6 +27,8 @@ def replacing(path: Path, warn: Callable[[str], None]) -> Iterator[IO[bytes]]:
             yield stream
         return
     partial = _partial(path)
+    if not partial.parent.is_dir():
+        raise InputError(f"cannot write {path}, since there is no folder {partial.parent}")
     try:
         with partial.open("wb") as file:
             if path.exists():
