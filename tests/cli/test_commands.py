@@ -118,7 +118,7 @@ def test_run_shows_a_pictures_boxes(ndserve):
         ("run net.zip missing.npy", "missing.npy: No such file"),
         ("run net.zip x.npy x.npy", "got 2 files"),
         ("run net.zip net.zip", "not a .npz of arrays"),
-        ("run net.zip x.npy -o nowhere/y.npz", "No such file"),
+        ("run net.zip x.npy -o nowhere/y.npz", "there is no folder nowhere"),
         ("serve --port 0 missing", "missing does not exist"),
         ("serve --port 0 --set colour=red", "unknown key 'colour'"),
         ("serve --port 0 --name one", "needs exactly one model"),
