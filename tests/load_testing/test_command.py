@@ -127,6 +127,7 @@ def test_the_rate_that_is_found_met_the_budget(load):
         assert 0 < report["highest_rate"] == report["steps"][-1]["rate"] <= 200
         code, text, report = load(server.url, "m", "--find-rate", "--max-p99=5")
         assert (code, report["highest_rate"]) == (3, None) and "no rate meets" in text
+        assert len(report["steps"]) < 11
 
 
 def test_the_page_stands_alone_and_names_stay_text(load, server):

@@ -78,6 +78,8 @@ class Trial:
         report = self._report
 
         def passes(rate: float) -> bool:
+            if self._is_hopeless(report.steps[-1]):
+                return False
             return not self._misses(self._run(replace(load, rate=rate)))
 
         with suppress(_Stopped):
@@ -88,6 +90,13 @@ class Trial:
                 why = "; ".join(self._misses(report.steps[-1]))
                 report.missed.append(f"no rate meets the thresholds; {why}")
         return report
+
+    def _is_hopeless(self, step: Step) -> bool:
+        """Whether even requests that had the server to themselves were all too slow."""
+        budget, latency = self._thresholds.p99_ms, step.latency_ms
+        if not (budget and latency and step.rate):
+            return False
+        return latency.min > budget and latency.p50 / 1000 < 1 / step.rate
 
     def _misses(self, step: Step) -> list[str]:
         where = level(step.concurrency, step.rate)
