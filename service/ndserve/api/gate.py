@@ -20,7 +20,9 @@ from ndserve.serving.service import Service
 REFUSAL = "ndserve.refusal"
 REQUEST_ID = "ndserve.request_id"
 
-_HOT = re.compile(r"/models/([^/]+)/predict|/v2/models/([^/]+)(?:/versions/([^/]+))?/infer")
+_HOT = re.compile(
+    r"/models/([^/]+)/(predict|detect)|/v2/models/([^/]+)(?:/versions/([^/]+))?/infer"
+)
 # The probes, and the pages, which a browser has to load before it can send a key.
 _NO_KEY = re.compile(
     r"/v2/health/(live|ready)|/(docs)?|/openapi\.json|/(console|static-offline-docs)/[\w.-]+"
@@ -33,8 +35,8 @@ _ROUTES = frozenset(
 class Gate:
     """ASGI middleware.
 
-    With `shortcut`, it calls the handler of `predict` and `infer` itself, since FastAPI's routing
-    costs more than a small model's whole run.
+    With `shortcut`, it calls the handler of `predict`, `detect` and `infer` itself, since FastAPI's
+    routing costs more than a small model's whole run, or than a refusal.
     """
 
     def __init__(
@@ -95,7 +97,7 @@ class Gate:
 
 
 def in_front(app: ASGIApp, gate: Gate) -> ASGIApp:
-    """For an app with no middleware but its own gate: `predict` and `infer` skip FastAPI whole."""
+    """For an app with no middleware but its own gate: the hot routes skip FastAPI whole."""
 
     async def choose(scope: Scope, receive: Receive, send: Send) -> None:
         is_hot = scope["method"] == "POST" and hot_route(scope["path"])
@@ -106,9 +108,9 @@ def in_front(app: ASGIApp, gate: Gate) -> ASGIApp:
 
 @lru_cache(64)
 def hot_route(path: str) -> tuple[str, str, str | None] | None:
-    """The route, the model and the version in a path of `predict` or `infer`."""
+    """The route, the model and the version in a path of `predict`, `detect` or `infer`."""
     if found := _HOT.fullmatch(path):
-        return ("predict", found[1], None) if found[1] else ("infer", found[2], found[3])
+        return (found[2], found[1], None) if found[1] else ("infer", found[3], found[4])
     return None
 
 

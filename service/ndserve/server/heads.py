@@ -79,7 +79,8 @@ def read_head(text: bytes) -> Head | None:
         and 0 < size <= INLINE_BINARY
         and "%" not in path
     )
-    if not (is_usual and (hot := hot_route(path))):
+    # Boxes are never decoded on the event loop.
+    if not (is_usual and (hot := hot_route(path))) or hot[0] == "detect":
         return None
     route, model, version = hot
     kind, planner = ROUTES[route]
