@@ -14,7 +14,12 @@ from .harness import check
 WITH_FREE_SIZES = [case for case in CASES if any(axis.free for axis in case.axes)]
 
 
-@pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
+def slow_if_also_run_free(case):
+    is_free = any(axis.free for axis in case.axes)
+    return pytest.param(case, id=case.name, marks=[pytest.mark.slow] if is_free else [])
+
+
+@pytest.mark.parametrize("case", [slow_if_also_run_free(case) for case in CASES])
 def test_fixed_sizes(case, tmp_path):
     check(case, tmp_path, free=False)
 
