@@ -31,6 +31,8 @@ class Limits:
     max_loads: int = _limit(2, "models that load at once")
     deadline_seconds: float = _limit(60, "from the end of a request's body to its answer")
     client_seconds: float = _limit(30, "how long a client may stall in sending or reading")
+    # It has to outlast a proxy's own limit, which is most often 60 s.
+    idle_seconds: float = _limit(75, "how long a connection stays open between requests")
     drain_seconds: float = _limit(25, "how long requests may finish after SIGTERM")
 
     def __post_init__(self) -> None:

@@ -69,7 +69,10 @@ class Gate:
             await send(message)
 
         hot = hot_route(path) if scope["method"] == "POST" else None
-        error = None
+        error, details = None, partial(_details, scope, request_id)
+        if scope["method"] == "HEAD":
+            # FastAPI routes no HEAD. The HTTP server keeps its own scope, and so drops the body.
+            scope = {**scope, "method": "GET"}
         try:
             if self._access.needs_key and not _NO_KEY.fullmatch(path):
                 self._access.check_caller(headers)
@@ -83,7 +86,6 @@ class Gate:
                 await failure(error)(scope, receive, send_with_id)
 
         route, name = hot[:2] if hot else _route_of(scope)
-        details = partial(_details, scope, request_id)
         self._ledger.record(route, name, status, time.perf_counter() - began, error, details)
 
     def _explained(self, error: BaseException, scope: Scope, request_id: bytes) -> NdserveError:

@@ -13,6 +13,7 @@ from ndserve.api import schemas
 from ndserve.api.inference import Inference
 from ndserve.api.queries import DetectQuery, PredictQuery, VersionQuery
 from ndserve.api.schemas import DetectorName, ModelName, operation
+from ndserve.errors import Unavailable
 from ndserve.serving.reports import merged
 from ndserve.serving.service import Service
 from ndserve.wire.codecs import JSON, for_accept
@@ -77,7 +78,9 @@ def monitoring_routes(service: Service) -> APIRouter:
 
     @router.get("/v2/health/live", name="health", summary="Live")
     async def live() -> dict[str, bool]:
-        """Answers as long as the process does, while models load too."""
+        """Answers as long as the process does, while models load too, unless its GPU is lost."""
+        if not service.is_live():
+            raise Unavailable("the GPU has stopped working, and the server needs a restart")
         return {"live": True}
 
     @router.get(

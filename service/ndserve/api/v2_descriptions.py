@@ -54,12 +54,18 @@ def config(repository: Repository, name: str, version: str | None) -> Descriptio
             for x in specs
         ]
 
+    def format_of(tensor: Description) -> str:
+        image = engine.card.image
+        if image is None or len(tensor["dims"]) != len(image.shape[1:]):
+            return "FORMAT_NONE"
+        return "FORMAT_NHWC" if image.channels_last else "FORMAT_NCHW"
+
     return {
         "name": name,
         "platform": _PLATFORM,
         "backend": "onnxruntime",
         "max_batch_size": min(engine.limits.max_rows, 2**31 - 1) if has_rows else 0,
-        "input": tensors(inputs),
+        "input": [tensor | {"format": format_of(tensor)} for tensor in tensors(inputs)],
         "output": tensors(outputs),
         "instance_group": [
             {"count": 1, "kind": "KIND_CPU" if engine.device == "cpu" else "KIND_GPU"}

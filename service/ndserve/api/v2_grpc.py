@@ -129,7 +129,7 @@ class GrpcApi:
         rpc.size, rpc.is_small = len(data), len(data) <= INLINE_BINARY and parsed <= INLINE_TEXT
 
     async def _live(self, _: _Rpc) -> bytes:
-        return protocol.ServerLiveResponse(live=True).SerializeToString()
+        return protocol.ServerLiveResponse(live=self._service.is_live()).SerializeToString()
 
     async def _ready(self, _: _Rpc) -> bytes:
         return protocol.ServerReadyResponse(ready=self._service.is_ready()).SerializeToString()

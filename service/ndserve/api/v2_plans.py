@@ -48,11 +48,18 @@ async def rest(exchange: Exchange, body: bytes, headers: Headers, _: Query) -> P
     length = len(body) if declared is None else int(declared[:30])
     is_quick = length <= INLINE_TEXT and len(body) <= INLINE_BINARY
     arguments = body, length, engine.card, engine.limits
-    asked = await exchange.decode(is_quick, v2_rest.decode, *arguments)
+    try:
+        asked = await exchange.decode(is_quick, v2_rest.decode, *arguments)
+    except InputError as error:
+        if declared is None and b'"binary_data_size"' in body[:INLINE_TEXT]:
+            raise InputError(
+                "the body has binary tensors, so it needs the header "
+                "Inference-Header-Content-Length, with the length of its JSON in bytes"
+            ) from error
+        raise
     request = await request_of(exchange, asked.question, is_quick)
-    # Triton's client names one encoding when it is told to. Others list all that they can read.
     encoding = headers.get(b"accept-encoding", b"").decode("latin-1")
-    inline = inline_bytes(asked.question, binary=encoding not in WRAPPERS and asked.is_all_binary)
+    inline = inline_bytes(asked.question, binary=asked.is_all_binary)
     return Plan(request, partial(_answer, engine, asked, encoding), inline)
 
 
@@ -64,7 +71,9 @@ def _answer(
     check_listed(listed, engine.limits, "ask for binary data")
     body, length = v2_rest.encode(asked, engine.name, engine.version, outputs)
     headers = [] if length is None else [(_JSON_LENGTH, b"%d" % length)]
-    if encoding in WRAPPERS:
+    # Triton's client names one encoding when it is told to, but Go and OkHttp do so unasked. So
+    # binary tensors stay as they are: compressing them takes ten times as long and saves little.
+    if encoding in WRAPPERS and length is None:
         body = zlib.compress(body, 1, WRAPPERS[encoding])
         headers.append((b"content-encoding", encoding.encode()))
     media_type = "application/json" if length is None else "application/octet-stream"

@@ -51,8 +51,10 @@ def main(options: Namespace) -> int:
 
 def _listening(host: str, port: int) -> socket.socket:
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    # Python would switch IPv4 off, although "::" means every address to other servers.
+    takes_both = host == "::" and socket.has_dualstack_ipv6()
     try:
-        return socket.create_server((host, port), family=family)
+        return socket.create_server((host, port), family=family, dualstack_ipv6=takes_both)
     except OSError as error:
         reason = os.strerror(error.errno) if error.errno and error.errno > 0 else "unknown host"
         raise NdserveError(f"cannot listen on {host}:{port}: {reason}") from None

@@ -4,6 +4,8 @@ import contextlib
 import ctypes
 import io
 import os
+import re
+import threading
 from functools import cache
 from importlib import metadata
 from typing import Any, NamedTuple
@@ -17,7 +19,11 @@ from ndserve.settings import check_device
 CUDA = "CUDAExecutionProvider"
 CPU = "CPUExecutionProvider"
 
+# Set once a GPU that worked has stopped working. Only a new process can use it again.
+GPU_LOST = threading.Event()
+
 _ERRORS_ONLY, _FATAL_ONLY = 3, 4
+_OUT_OF_MEMORY = re.compile(r"Failed to allocate|bad_alloc|out of memory|_ALLOC_FAILED")
 
 
 class Device(NamedTuple):
@@ -59,7 +65,7 @@ def gpu_of(name: str) -> int | None:
 
 @cache
 def cuda_problem(gpu: int = 0) -> str | None:
-    """Why a GPU cannot be used, or None once a convolution has given the right answer on it."""
+    """Why a GPU cannot be used, or None once a test run has given the right answer on it."""
     if CUDA not in ort.get_available_providers():
         installed = {item.name for item in metadata.distributions()}
         if {"onnxruntime", "onnxruntime-gpu"} <= installed:
@@ -71,24 +77,39 @@ def cuda_problem(gpu: int = 0) -> str | None:
         return "there is no NVIDIA driver"
     # Each CUDA session would otherwise warn, outside our log, that its provider is not a plug-in.
     ort.set_default_logger_severity(_ERRORS_ONLY)
+    # onnxruntime prints its complaints, which would spoil a command's output.
+    with contextlib.redirect_stdout(io.StringIO()):
+        return _run_probe(gpu)
+
+
+def check_gpu(gpu: int) -> None:
+    """Set GPU_LOST if a fault was one of those after which CUDA fails every call."""
+    if not GPU_LOST.is_set() and (problem := _run_probe(gpu)) and not is_out_of_memory(problem):
+        GPU_LOST.set()
+
+
+def is_out_of_memory(message: str) -> bool:
+    return _OUT_OF_MEMORY.search(message) is not None
+
+
+def _run_probe(gpu: int) -> str | None:
     try:
-        # Both calls print their complaints, which would spoil a command's output.
-        with contextlib.redirect_stdout(io.StringIO()):
-            ort.preload_dlls()
-            session = ort.InferenceSession(
-                _probe(), quiet_options(1), Device(gpu).providers(), enable_fallback=False
-            )
+        ort.preload_dlls()
+        session = ort.InferenceSession(
+            _probe(), quiet_options(1), Device(gpu).providers(), enable_fallback=False
+        )
         if session.get_providers()[0] != CUDA:
             return "the CUDA libraries did not load; install the `cuda` extra of ndserve"
         [result] = session.run(None, {"x": np.full((1, 1, 2, 2), 3, np.float32)})
     except Exception as error:
         return " ".join(str(error).split())[:500]
-    return None if result.item() == 36 else f"a test convolution gave {result.item()}, not 36"
+    return None if result.item() == 36 else f"a test run gave {result.item()}, not 36"
 
 
 def _probe() -> bytes:
+    """Conv is cuDNN's code. Neg is onnxruntime's own, which is built for fewer kinds of GPU."""
     return graph_from_text(
-        "probe (float[1, 1, 2, 2] x) => (float[1, 1, 1, 1] y) { y = Conv(x, x) }"
+        "probe (float[1, 1, 2, 2] x) => (float[1, 1, 1, 1] y) { z = Neg(x) y = Conv(z, z) }"
     )
 
 

@@ -8,6 +8,7 @@ from functools import lru_cache, partial
 from time import perf_counter, thread_time
 
 import numpy as np
+import onnx
 import onnxruntime as ort
 
 from ndserve.card import Shape
@@ -15,7 +16,7 @@ from ndserve.errors import DeviceError, InputError, ModelError, NdserveError, To
 from ndserve.limits import OFFLINE_LIMITS, Limits
 from ndserve.runtime import arena
 from ndserve.runtime.cores import thread_count
-from ndserve.runtime.devices import CUDA, Device, quiet_options
+from ndserve.runtime.devices import CUDA, Device, check_gpu, is_out_of_memory, quiet_options
 from ndserve.runtime.placement import Placement
 from ndserve.source import Array, Graph, Needs
 
@@ -30,6 +31,10 @@ _WORTH_ALIGNING = 1 << 14
 _SMALL_GRAPH_BYTES, _WIDE_RUN_SECONDS = 8 << 20, 0.005
 # The position in onnxruntime's own source, and the C++ signature that follows it.
 _SOURCE_POSITION = re.compile(r"\S+\.(?:cc|h|cu|cpp):\d+ (?:.*?\)(?: const)?(?: \[with .*?\])? )?")
+_DEVICE_FAULT = re.compile(r"CUDA error|CU[A-Z_]+ failure")
+# A message quotes the failed node's name, which may say anything.
+_NODE_NAME = re.compile(r"Name:'.*?' Status Message:")
+_OLDEST_OPSET = 7
 
 
 class Stop:
@@ -74,7 +79,7 @@ class Session:
                     enable_fallback=False,
                 )
         except Exception as error:
-            raise _not_loaded(error, self._limits) from None
+            raise _not_loaded(self._explained(error), error, self._model) from None
         if placement and session.get_providers()[0] != CUDA:
             raise DeviceError("onnxruntime fell back from CUDA to the CPU")
         self.cpu_nodes = placement.cpu_nodes(session) if placement else []
@@ -115,7 +120,7 @@ class Session:
                 self._trimmer.trim_soon(feeds, [])
             if options is not None and options.terminate:
                 raise Unavailable("the run was stopped") from None
-            raise _translated(error, self._limits) from None
+            raise self._explained(error) from None
         for item in results:
             if type(item) is not np.ndarray or item.dtype.kind not in "biuf":
                 raise InputError("only tensors of real numbers can be returned")
@@ -128,6 +133,12 @@ class Session:
         if self._trimmer and perf_counter() - started > arena.LONG_RUN_SECONDS:
             self._trimmer.trim_soon(feeds, results)
         return results
+
+    def _explained(self, error: Exception) -> NdserveError:
+        translated = _translated(error, self._limits)
+        if isinstance(translated, DeviceError) and self._device.gpu is not None:
+            check_gpu(self._device.gpu)
+        return translated
 
 
 def _options(weights: Mapping[str, Array], threads: int) -> ort.SessionOptions:
@@ -161,21 +172,27 @@ def _checked(
     return needs.states
 
 
-def _not_loaded(error: Exception, limits: Limits) -> NdserveError:
-    translated = _translated(error, limits)
+def _not_loaded(translated: NdserveError, error: Exception, model: bytes) -> NdserveError:
     if isinstance(translated, DeviceError):
         return translated
     reason = translated if isinstance(translated, TooLarge) else _reason(error)
+    for opset in onnx.load_from_string(model).opset_import:
+        if opset.domain in ("", "ai.onnx") and opset.version < _OLDEST_OPSET:
+            reason = (
+                f"the file has opset {opset.version}, and needs {_OLDEST_OPSET} or later; export "
+                f"it again, or convert it with onnx.version_converter ({reason})"
+            )
     return ModelError(f"onnxruntime cannot load the graph: {reason}")
 
 
 def _translated(error: Exception, limits: Limits) -> NdserveError:
     reason = _reason(error)
-    if arena.is_full(reason):
+    cause = _NODE_NAME.sub("", " ".join(str(error).split()))
+    if arena.is_full(cause):
         return limits.exceeded("max_run_bytes", "this run needs more bytes of memory than it may")
-    if isinstance(error, MemoryError) or "allocate" in reason or "bad_alloc" in reason:
+    if isinstance(error, MemoryError) or is_out_of_memory(cause):
         return Unavailable(f"there is not enough memory for this request: {reason}")
-    if type(error).__name__ == "EPFail" or re.search(r"(CUDA|CUDNN|CUBLAS) failure", reason):
+    if type(error).__name__ == "EPFail" or _DEVICE_FAULT.search(cause):
         return DeviceError(f"the device failed: {reason}")
     return InputError(f"the model cannot run this input: {reason}")
 

@@ -19,8 +19,7 @@ from ndserve.errors import InputError, NdserveError, Overloaded, SlowClient
 from ndserve.limits import flag_of
 from ndserve.serving.service import Service
 
-# Longer than the 60 s of common proxies, so that it is they who close an idle connection.
-IDLE_SECONDS = 75
+_LIVENESS_PROBE = b"/v2/health/live"
 # A client that moves fewer bytes a second than this runs out of time in the end.
 _SLOWEST_RATE = 4096
 _HEADERS_TOO_LARGE = 431
@@ -109,18 +108,23 @@ class Connection(HttpToolsProtocol):
         if self._framing > limit:
             size = len(self.url) + sum(len(name) + len(value) + 4 for name, value in self.headers)
             self._refusal = self._headers_too_large() if size > limit else self._refusal
-        if self._refusal:
-            raise self._refusal
+        # A full server is still alive, and a refused probe would have it restarted.
+        is_spared = isinstance(self._refusal, Overloaded) and self._is_liveness_probe()
+        if not is_spared:
+            self._refusal = self._refusal or self._host_problem()
+            if self._refusal:
+                raise self._refusal
         self._framing = 0
         if not self.parser.should_upgrade():
             super().on_headers_complete()
+            self.cycle.keep_alive &= not is_spared
 
     def on_body(self, body: bytes) -> None:
         self._framing = 0
         super().on_body(body)
 
     def on_message_complete(self) -> None:
-        self._mid_request, self._framing, self._patience = False, 0, IDLE_SECONDS
+        self._mid_request, self._framing, self._patience = False, 0, self._limits.idle_seconds
         if not self.parser.should_upgrade():
             super().on_message_complete()
 
@@ -151,6 +155,17 @@ class Connection(HttpToolsProtocol):
             return b"\r\n".join([*lines, b"", data[upgrade.args[0] :]])
         return b""
 
+    def _is_liveness_probe(self) -> bool:
+        is_read = self.parser.get_method() in (b"GET", b"HEAD")
+        return is_read and self.url.partition(b"?")[0] == _LIVENESS_PROBE
+
+    def _host_problem(self) -> InputError | None:
+        """RFC 9112, section 3.2. Only HTTP/1.0 may leave the header out."""
+        count = [name for name, _ in self.headers].count(b"host")
+        if count == 1 or (count == 0 and self.parser.get_http_version() == "1.0"):
+            return None
+        return InputError(f"the request has {count} Host headers; expected one")
+
     def _headers_too_large(self) -> NdserveError:
         error = self._limits.exceeded("max_header_bytes", "the headers are too large")
         error.status = _HEADERS_TOO_LARGE
@@ -176,6 +191,7 @@ class Connection(HttpToolsProtocol):
         ):
             answer = failure(error)
             answer.raw_headers.append((b"x-request-id", request_id))
+            answer.raw_headers += self.server_state.default_headers
             headers = [b"%s: %s\r\n" % header for header in answer.raw_headers]
             head = [STATUS_LINE[error.status], *headers, b"connection: close\r\n\r\n"]
             self.transport.write(b"".join([*head, answer.body]))

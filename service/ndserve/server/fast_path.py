@@ -14,7 +14,7 @@ from ndserve.api.access import Access
 from ndserve.api.envelopes import Body
 from ndserve.api.exchange import Answer
 from ndserve.errors import NdserveError
-from ndserve.server.connections import IDLE_SECONDS, Connection
+from ndserve.server.connections import Connection
 from ndserve.server.convoys import Convoy, board
 from ndserve.server.heads import LONGEST_HEAD, Head, read_head
 from ndserve.server.large_bodies import LargeBody
@@ -74,7 +74,7 @@ class FastConnection(Connection):
 
     def answer(self, head: Head, form: Answer, body: bytes) -> None:
         self._held = self._body = b""
-        self._convoy, self._patience = None, IDLE_SECONDS
+        self._convoy, self._patience = None, self._limits.idle_seconds
         request_id = self.ledger.request_id(head.headers.get(b"x-request-id"))
         if not self.transport.is_closing():
             lines = b""

@@ -8,7 +8,6 @@ import grpc
 from ndserve.api.v2_grpc import GrpcApi
 from ndserve.errors import NdserveError
 from ndserve.limits import Limits
-from ndserve.server.connections import IDLE_SECONDS
 
 _LARGEST_OPTION = 2**31 - 1
 _CALLS_PER_CONNECTION = 128
@@ -30,7 +29,7 @@ async def start(api: GrpcApi, host: str, options: Namespace, limits: Limits) -> 
         "grpc.max_allowed_incoming_connections": limits.max_connections,
         "grpc.max_concurrent_streams": _CALLS_PER_CONNECTION,
         "grpc.server_handshake_timeout_ms": limits.client_seconds * 1000,
-        "grpc.max_connection_idle_ms": IDLE_SECONDS * 1000,
+        "grpc.max_connection_idle_ms": limits.idle_seconds * 1000,
     }
     server = grpc.aio.server(
         handlers=[api.handler()],

@@ -1,5 +1,6 @@
 """Recognises the head of a request that the fast path can take."""
 
+import re
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -14,6 +15,8 @@ from ndserve.errors import InputError
 
 LONGEST_HEAD = 4096
 _UNUSUAL = frozenset([b"expect", b"transfer-encoding", b"content-encoding"])
+# Java's HttpClient makes this offer in every request, and a server is free to pass over it.
+_H2C_OFFER = re.compile(rb"(?i)\r\nupgrade:[ \t]*h2c[ \t]*(?=\r\n)")
 # A planner is shown only these, so no other can bear on how a body is read or answered.
 _TELLING = frozenset(
     b"accept accept-encoding content-length content-type inference-header-content-length".split()
@@ -41,6 +44,7 @@ class _Reader:
     def __init__(self) -> None:
         self.url = b""
         self.headers: dict[bytes, bytes] = {}
+        self.hosts = 0
         self.is_complete = False
 
     def on_url(self, url: bytes) -> None:
@@ -48,6 +52,7 @@ class _Reader:
 
     def on_header(self, name: bytes, value: bytes) -> None:
         self.headers[name.lower()] = value.rstrip(b" \t")
+        self.hosts += name.lower() == b"host"
 
     def on_headers_complete(self) -> None:
         self.is_complete = True
@@ -65,13 +70,14 @@ def read_head(text: bytes) -> Head | None:
     reader = _Reader()
     parser, headers = httptools.HttpRequestParser(reader), reader.headers
     try:
-        parser.feed_data(text)
+        parser.feed_data(_H2C_OFFER.sub(b"", text))
         url = httptools.parse_url(reader.url)
         path, size = url.path.decode("ascii"), int(headers.get(b"content-length", 0))
     except (httptools.HttpParserError, httptools.HttpParserUpgrade, ValueError):
         return None
     is_usual = (
         reader.is_complete
+        and reader.hosts == 1
         and parser.get_http_version() == "1.1"
         and parser.should_keep_alive()
         and not parser.should_upgrade()

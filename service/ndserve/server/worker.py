@@ -169,6 +169,9 @@ class Worker(uvicorn.Server):
                 if isinstance(connection, Connection):
                     connection.check(elapsed)
             self._idle_trim.look()
+        if not self._service.is_live():
+            log.error("the GPU has stopped working, and only a new process can use it again")
+            return True
         return await super().on_tick(counter)
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> NoReturn:
@@ -191,7 +194,7 @@ class Worker(uvicorn.Server):
         flushing.start()
         flushing.join(_FLUSH_SECONDS)
         # An ordinary exit would wait for a load or an operator that cannot be interrupted.
-        os._exit(0)
+        os._exit(0 if self._service.is_live() else 1)
 
     def _flush(self) -> None:
         for flush in self._flushes:

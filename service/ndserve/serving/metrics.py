@@ -16,6 +16,8 @@ _SECONDS = (
     120,
 )
 _LOAD_SECONDS = (0.1, 0.5, 1, 5, 10, 30, 60, 300)
+_REASONS = """abandoned bad_request deadline internal not_found overload slow_client too_large
+    unauthorized unavailable""".split()
 _ROWS = (1, 2, 4, 8, 16, 32, 64, 256, 1024)
 
 
@@ -51,6 +53,7 @@ class Metrics:
         self.batch_rows = self._histogram("batch_rows", "Rows in a batch.", _ROWS)
         # `labels` takes longer than the counting does.
         self._series: dict[tuple[str, str, int], tuple[Counter, BulkHistogram]] = {}
+        self._start_errors("")
 
     def count_requests(self, route: str, model: str, status: int, seconds: list[float]) -> None:
         key = route, model, status
@@ -64,10 +67,15 @@ class Metrics:
         self._errors.labels(model, reason).inc()
 
     def count_load(self, model: str, ok: bool, seconds: float) -> None:
-        # Both series start at zero, since `increase` cannot see one that starts at one.
+        # Each series starts at zero, since `increase` cannot see one that starts at one.
+        self._start_errors(model)
         self._loads.labels(model, "ok").inc(ok)
         self._loads.labels(model, "failed").inc(not ok)
         self._loading.labels(model).observe(seconds)
+
+    def _start_errors(self, model: str) -> None:
+        for reason in _REASONS:
+            self._errors.labels(model, reason)
 
     def _counter(self, name: str, summary: str, *labels: str) -> Counter:
         return Counter(f"ndserve_{name}", summary, labels, registry=self.registry)

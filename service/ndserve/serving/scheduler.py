@@ -4,9 +4,10 @@ import asyncio
 import time
 from collections import deque
 from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 from ndserve.runtime.engine import Engine, Prediction
 from ndserve.runtime.requests import Request
@@ -52,6 +53,15 @@ class Job:
     ended: float = 0.0
 
 
+@dataclass(slots=True)
+class _Queue:
+    """The jobs of one event loop."""
+
+    waiting: deque[Job] = field(default_factory=deque)
+    busy: bool = False
+    slow_jobs: int = 0
+
+
 class Scheduler:
     def __init__(
         self, engine: Engine, metrics: Metrics, admission: Admission | None = None
@@ -62,9 +72,9 @@ class Scheduler:
         # Of the latest job, as a guess at the next.
         self.was_short = False
         self.decoders, self.encoder = Share(_DECODERS), Share(1)
-        self._waiting: deque[Job] = deque()
-        self._busy = False
-        self._slow_jobs = 0
+        # An embedded app may be called from several loops, as by TestClient. One that closes
+        # during a run never hears of its end, so its queue must not hold up the others.
+        self._queues = WeakKeyDictionary[asyncio.AbstractEventLoop, _Queue]()
         self._costs: dict[Hashable, Cost] = {}
         # Wall time would count waits for the GIL or for a core. On a GPU, waiting is the cost.
         self.clock = time.thread_time if engine.device == "cpu" else time.perf_counter
@@ -90,20 +100,21 @@ class Scheduler:
         return Job(request, fare, is_quick, answer, time.perf_counter())
 
     def submit(self, job: Job) -> None:
+        queue = self._queue()
         if not job.is_quick:
-            job.answer.add_done_callback(partial(self._drop_if_cancelled, job))
+            job.answer.add_done_callback(partial(_drop_if_cancelled, queue, job))
             if not self.is_short(job.fare):
-                self._slow_jobs += 1
-                job.answer.add_done_callback(self._slow_job_ended)
-        self._waiting.append(job)
-        if not self._busy:
-            self._busy = True
+                queue.slow_jobs += 1
+                job.answer.add_done_callback(partial(_end_slow_job, queue))
+        queue.waiting.append(job)
+        if not queue.busy:
+            queue.busy = True
             # Requests that arrived in this turn of the loop get in first, and so share the batch.
-            job.answer.get_loop().call_soon(self._start_next)
+            job.answer.get_loop().call_soon(self._start_next, queue)
 
     def is_clear(self, seconds: float) -> bool:
         """Whether all that waits is short, and will be done within this time."""
-        return not self._slow_jobs and self.admission.backlog_seconds < seconds
+        return not self._queue().slow_jobs and self.admission.backlog_seconds < seconds
 
     def is_short(self, fare: Fare) -> bool:
         engine = self.engine
@@ -121,39 +132,35 @@ class Scheduler:
         for rows, seconds in runs:
             self.statistics.count_run(rows, seconds)
 
-    def _slow_job_ended(self, _: object) -> None:
-        self._slow_jobs -= 1
+    def _queue(self) -> _Queue:
+        loop = asyncio.get_running_loop()
+        return self._queues.get(loop) or self._queues.setdefault(loop, _Queue())
 
-    def _drop_if_cancelled(self, job: Job, answer: asyncio.Future[Prediction]) -> None:
-        if answer.cancelled() and not job.started:
-            self._waiting = deque(other for other in self._waiting if other is not job)
-
-    def _start_next(self) -> None:
-        while self._waiting and self._waiting[0].answer.cancelled():
-            self._waiting.popleft()
-        if not self._waiting:
-            self._busy = False
+    def _start_next(self, queue: _Queue) -> None:
+        while queue.waiting and queue.waiting[0].answer.cancelled():
+            queue.waiting.popleft()
+        if not queue.waiting:
+            queue.busy = False
             return
-        batch = self._take_batch()
+        batch = self._take_batch(queue.waiting)
         now = time.perf_counter()
         for job in batch:
             job.started = now
         self.queue_seconds.observe_all([now - job.submitted for job in batch])
         self._batch_rows.observe(_rows_of(batch))
         if self.is_short(batch[0].fare):
-            self._finish(batch, self._run(batch, None))
+            self._finish(queue, batch, self._run(batch, None))
             return
         stop = Stop()
         # A run can outlast the callers who wanted it.
-        self._slow_jobs += 1
+        queue.slow_jobs += 1
         for job in batch:
             job.answer.add_done_callback(partial(_stop_if_unwanted, batch, stop))
         running = asyncio.get_running_loop().run_in_executor(POOL, self._run, batch, stop)
-        running.add_done_callback(partial(self._finish_from_thread, batch))
+        running.add_done_callback(partial(self._finish_from_thread, queue, batch))
 
-    def _take_batch(self) -> list[Job]:
+    def _take_batch(self, waiting: deque[Job]) -> list[Job]:
         """From the front of the queue only, so that no request overtakes another."""
-        waiting = self._waiting
         first = waiting.popleft()
         batch, rows, cost = [first], first.fare.rows, first.fare.cost
         limit = self.most_rows(first.fare)
@@ -176,11 +183,13 @@ class Scheduler:
         self.statistics.count_run(_rows_of(batch), seconds)
         return outcomes
 
-    def _finish_from_thread(self, batch: list[Job], done: asyncio.Future[list[_Outcome]]) -> None:
-        self._slow_jobs -= 1
-        self._finish(batch, done.result())
+    def _finish_from_thread(
+        self, queue: _Queue, batch: list[Job], done: asyncio.Future[list[_Outcome]]
+    ) -> None:
+        queue.slow_jobs -= 1
+        self._finish(queue, batch, done.result())
 
-    def _finish(self, batch: list[Job], outcomes: list[_Outcome]) -> None:
+    def _finish(self, queue: _Queue, batch: list[Job], outcomes: list[_Outcome]) -> None:
         now = time.perf_counter()
         for job, outcome in zip(batch, outcomes, strict=True):
             job.ended = now
@@ -190,13 +199,22 @@ class Scheduler:
                 job.answer.set_exception(outcome)
             else:
                 job.answer.set_result(outcome)
-        self._busy = bool(self._waiting)
-        if self._busy:
-            asyncio.get_running_loop().call_soon(self._start_next)
+        queue.busy = bool(queue.waiting)
+        if queue.busy:
+            asyncio.get_running_loop().call_soon(self._start_next, queue)
 
 
 def _rows_of(batch: list[Job]) -> int:
     return sum([job.fare.counted_rows for job in batch])
+
+
+def _end_slow_job(queue: _Queue, _: object) -> None:
+    queue.slow_jobs -= 1
+
+
+def _drop_if_cancelled(queue: _Queue, job: Job, answer: asyncio.Future[Prediction]) -> None:
+    if answer.cancelled() and not job.started:
+        queue.waiting = deque(other for other in queue.waiting if other is not job)
 
 
 def _stop_if_unwanted(batch: list[Job], stop: Stop, _: object) -> None:

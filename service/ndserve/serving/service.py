@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from prometheus_client.registry import Collector
 
+from ndserve.runtime.devices import GPU_LOST
 from ndserve.serving.lifecycle import Action, Lifecycle
 from ndserve.serving.loader import Loader
 from ndserve.serving.metrics import Scrape, resident_bytes
@@ -35,8 +36,12 @@ class Service:
         self._loader.log_device()
         threading.Thread(target=self._keep, name="ndserve-watch", daemon=True).start()
 
+    def is_live(self) -> bool:
+        return not GPU_LOST.is_set()
+
     def is_ready(self) -> bool:
-        return not self.stopping.is_set() and is_ready(self.reports(), strict=self._strict_ready)
+        is_running = self.is_live() and not self.stopping.is_set()
+        return is_running and is_ready(self.reports(), strict=self._strict_ready)
 
     def reports(self) -> list[Report]:
         """One for each worker."""

@@ -29,6 +29,8 @@ _JSON_HINTS = (
     (re.compile(rb"\A(\xff\xfe|\xfe\xff|.?\0)"), ". Save it as UTF-8"),
     (re.compile(b"Infinity"), ". For infinity, send the data as bytes"),
 )
+# The closing quote is optional, so that a string which never ends is read only once.
+_JSON_STRING = re.compile(rb'("(?:[^"\\]++|\\.)*+"?)', re.DOTALL)
 _ABSENT = Raw()
 # The types below keep a body of this size cheap, and one that fits them is no deeper than this.
 _SMALL_BYTES = 1 << 17
@@ -118,10 +120,9 @@ class Codec:
         except InputError:
             if self is not JSON or b"NaN" not in data:
                 raise
-        # None of these occurs in base64.
-        for before in b"[", b",", b" ", b"\t", b"\n":
-            data = data.replace(before + b"NaN", before + b"null")
-        return parse(data)
+        parts = _JSON_STRING.split(data)
+        parts[::2] = [between.replace(b"NaN", b"null") for between in parts[::2]]
+        return parse(b"".join(parts))
 
     def _data(self, array: Array, as_base64: bool) -> Any:
         contiguous = np.ascontiguousarray(array)

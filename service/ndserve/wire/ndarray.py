@@ -12,6 +12,8 @@ from ndserve.source import Array
 
 MOST_AXES = 16
 _LARGEST_SIZE = 2**63 - 1
+# An empty array costs its sender nothing, so the limit on a body does not bound its other sizes.
+_LARGEST_EMPTY = 1 << 24
 
 _INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
 _NUMPY_NAMES = ["float32", "float64", "float16", *_INTEGERS, "bool"]
@@ -55,8 +57,7 @@ def to_array(what: str, tensor: NDArray) -> Array:
         raise InputError(f"{what} has dtype {quoted(tensor.dtype)}; expected one of {expected}")
     if isinstance(data, memoryview):
         return from_buffer(what, dtype, shape, data)
-    if len(shape) > MOST_AXES or (shape and min(shape) < 1):
-        raise _bad_shape(what, shape)
+    _check_shape(what, shape)
     return _from_lists(what, data, dtype, shape)
 
 
@@ -77,8 +78,7 @@ def from_plain_lists(what: str, data: Lists) -> Array:
 
 
 def from_buffer(what: str, dtype: np.dtype[Any], shape: tuple[int, ...], data: memoryview) -> Array:
-    if len(shape) > MOST_AXES or (shape and min(shape) < 1):
-        raise _bad_shape(what, shape)
+    _check_shape(what, shape)
     needed = math.prod(shape) * dtype.itemsize
     if len(data) != needed:
         if needed > _LARGEST_SIZE:
@@ -104,7 +104,7 @@ def _from_lists(what: str, data: Any, dtype: np.dtype[Any], shape: tuple[int, ..
         exact = None
     if exact is None:
         raise InputError(f"{what}: the data holds values that are not {dtype}")
-    if exact.shape not in (shape, (count,)):
+    if exact.shape not in (shape, (count,)) and (count or exact.size):
         raise InputError(
             f"{what}: shape {list(shape)} needs {count} values, flat or nested in that shape; "
             f"got {exact.size} in shape {list(exact.shape)}"
@@ -119,8 +119,19 @@ def _whole_numbers(data: Any, floats: Array, dtype: np.dtype[Any]) -> Array | No
     return array if (array == floats).all() else None
 
 
+def _check_shape(what: str, shape: tuple[int, ...]) -> None:
+    """Whether a size may be zero is for the model to say."""
+    if len(shape) > MOST_AXES or (shape and min(shape) < 0):
+        raise _bad_shape(what, shape)
+    if 0 in shape and math.prod(filter(None, shape)) > _LARGEST_EMPTY:
+        raise InputError(
+            f"{what} is empty, with the shape {quoted(list(shape))}; its other sizes may "
+            f"multiply to {_LARGEST_EMPTY} at most"
+        )
+
+
 def _bad_shape(what: str, shape: tuple[int, ...]) -> InputError:
     return InputError(
         f"{what} has shape {quoted(list(shape[: MOST_AXES + 1]))}; expected up to {MOST_AXES} "
-        "positive sizes, whose product fits in 64 bits"
+        "sizes that are not negative, and whose product fits in 64 bits"
     )

@@ -1,13 +1,13 @@
 """What the Open Inference Protocol means by a request, whether it came over REST or gRPC."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from ndserve.card import Card, Shape
+from ndserve.card import FREE, Card, Shape
 from ndserve.classes import labels_of, top_classes
 from ndserve.errors import InputError, quoted
 from ndserve.source import Array
@@ -110,7 +110,7 @@ def outputs_of(
     outputs = []
     for name, array in arrays.items():
         if name in asked.outputs and (count := asked.outputs[name].get("classification")):
-            outputs.append(_classified(name, array, count, labels_of(name, card)))
+            outputs.append(_classified(name, array, count, card))
         else:
             outputs.append(Output(name, DATATYPES[NAMES[array.dtype]], array.shape, array))
     for name, value in state.items() if state else ():
@@ -179,14 +179,19 @@ def _elements(what: str, data: memoryview) -> list[bytes]:
     return elements
 
 
-def _classified(name: str, array: Array, count: int, labels: Sequence[str]) -> Output:
-    """As in Triton, all of a row's values compete, and each is written as value:index[:label]."""
+def _classified(name: str, array: Array, count: int, card: Card) -> Output:
+    """As in Triton, all of a row's values compete, and each is written as value:index[:label].
+
+    With no batch axis, which is a first axis of free size, the whole tensor is one row.
+    """
+    specs = [card.signature.inputs[0], *(x for x in card.signature.outputs if x.name == name)]
+    has_rows = array.ndim > 1 and all(spec.shape[:1] == (FREE,) for spec in specs)
     rows = (
         array.reshape(len(array), math.prod(array.shape[1:]))
-        if array.ndim > 1
+        if has_rows
         else array.reshape(1, array.size)
     )
-    indices = top_classes(rows, count)
+    indices, labels = top_classes(rows, count), labels_of(name, card)
     names = [f":{label}" for label in labels] if labels and len(labels) == rows.shape[1] else None
     texts = [
         f"{row[index]!s}:{index}{names[index] if names else ''}".encode()
@@ -195,4 +200,4 @@ def _classified(name: str, array: Array, count: int, labels: Sequence[str]) -> O
         )
         for index in best
     ]
-    return Output(name, "BYTES", indices.shape if array.ndim > 1 else indices.shape[1:], texts)
+    return Output(name, "BYTES", indices.shape if has_rows else indices.shape[1:], texts)

@@ -2,6 +2,7 @@
 
 import base64
 import math
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -19,6 +20,7 @@ from ndserve.wire.ndarray import Lists, Name
 
 _Parameters = dict[Name, str | int | float | bool | None]
 _EXPECTED = '{"inputs": [{"name": ..., "datatype": ..., "shape": [...], "data": [...]}]}'
+_DATA_URL = re.compile(r"data:[^,]{0,256};base64,", re.IGNORECASE)
 
 
 class _Input(Struct, gc=False):
@@ -135,9 +137,16 @@ def _listed(tensor: _Input) -> Any:
     if tensor.name.startswith(v2.STATE):
         return [text.encode() for text in texts]
     try:
-        return [base64.b64decode(text, validate=True) for text in texts]
+        return [_from_base64(text) for text in texts]
     except ValueError:
         raise InputError(f"{what} is text; expected numbers, or pictures in base64") from None
+
+
+def _from_base64(text: str) -> bytes:
+    """Also as the `base64` command wraps it, and as a browser writes it in a data URL."""
+    prefix = _DATA_URL.match(text)
+    letters = text[prefix.end() if prefix else 0 :].encode("ascii").translate(None, b" \t\r\n")
+    return base64.b64decode(letters, validate=True)
 
 
 def _only_input(body: bytes, card: Card) -> tuple[str, v2.Values]:
