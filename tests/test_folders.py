@@ -92,3 +92,9 @@ def test_the_current_folder_has_its_real_name(tmp_path, monkeypatch):
 def test_a_path_without_models_says_so(tmp_path, name, message):
     with pytest.raises(ModelError, match=message):
         ndserve.load(tmp_path / name)
+
+
+def test_a_volumes_lost_and_found_is_no_model(tmp_path):
+    write_affine(tmp_path / "net.zip")
+    write_affine(tmp_path / "lost+found/#131074")
+    assert names(tmp_path) == ["net"]

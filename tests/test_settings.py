@@ -21,7 +21,7 @@ def folder(tmp_path):
         ("[inputs.input]\nmean = 1", "expected mean and std"),
         ("[inputs.input]\nmean = [1, 2]\nstd = [1, 2, 3]", "do not pair up"),
         ("[inputs.input]\nshape = [-1, 3]", r"does not run.*needs shape \[-1, 2\]"),
-        ("normalize = 'no'", "Expected `bool`"),
+        ("normalize = 'no'", "Invalid enum value 'no'"),
         ("conv1d_layout = 'sideways'", "conv1d_layout is 'sideways'"),
         ("device = 'tpu'", "tpu"),
         ("normalize = False", "not valid TOML.*line 1"),

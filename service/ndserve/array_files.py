@@ -10,7 +10,11 @@ import numpy as np
 from ndserve.dl4j.arrays import Stream, read_array
 from ndserve.dl4j.zips import open_zip
 from ndserve.errors import NPY_ERRORS, InputError, listed
+from ndserve.file_kinds import refuse_pointer
 from ndserve.source import Array
+
+# The comment of a .npz of results, by which a later run knows that it may replace the file.
+RESULTS_MARK = b"ndserve results"
 
 
 def read_named(
@@ -45,9 +49,10 @@ def read_arrays(path: Path, *, mapped: bool = False) -> dict[str, Array]:
     `mapped` leaves a .npy on disk, for `rows_of`.
     """
     with path.open("rb") as file:
-        head = file.read(6)
+        head = file.read(64)
+        refuse_pointer(head, str(path))
         file.seek(0)
-        if head.startswith(b"\0") or head == b"\x93NUMPY":
+        if head.startswith((b"\0", b"\x93NUMPY")):
             size = path.stat().st_size
             if head.startswith(b"\0"):
                 array = read_array(Stream(file, size, str(path)))
@@ -94,9 +99,10 @@ def _read_npy(file: IO[bytes] | None, path: Path) -> Array:
         raise InputError(f"{path} cannot be read as arrays: {str(error)[:200]}") from None
 
 
-def write_arrays(file: IO[bytes], arrays: Mapping[str, Any]) -> None:
+def write_arrays(file: IO[bytes], arrays: Mapping[str, Any], comment: bytes = b"") -> None:
     """As `np.savez`, which could not take an output named "file"."""
     with zipfile.ZipFile(file, "w") as archive:
+        archive.comment = comment
         for name, array in arrays.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as entry:
                 np.save(entry, array, allow_pickle=False)

@@ -1,5 +1,6 @@
 """A model as it was read or written, before any session: its graph source and its card."""
 
+import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,15 +11,19 @@ import numpy as np
 
 from ndserve import cards
 from ndserve.card import Card, ImageSpec, YoloSpec
-from ndserve.errors import InputError, ModelError
+from ndserve.errors import ModelError, quoted
 from ndserve.graph.description import describe
 from ndserve.graph.layer_source import LayerSource
 from ndserve.graph.topology import Topology
 from ndserve.onnx_files.exports import Record, write_export
 from ndserve.onnx_files.foreign import OnnxSource
 from ndserve.scaling import Scalings
-from ndserve.settings import Settings
+from ndserve.settings import Settings, Table
 from ndserve.source import Array
+
+# These settle how the source's files are read, or belong to one deployment.
+_NOT_EXPORTED = ("conv1d_layout", "dl4j_encoding", "dl4j_release", "normalizer", "device", "tf32")
+_NOT_IN_REVISION = ("batching", "device", "max_batch_size", "sample_atol")
 
 
 @dataclass(frozen=True)
@@ -28,12 +33,13 @@ class Blueprint:
     normalizer: Scalings
     scalings: Scalings
     card: Card
+    # The files that its answers depend on. A Network has none.
+    sources: tuple[Path, ...] = ()
 
     @classmethod
     def of_layers(
         cls,
-        topology: Topology,
-        weights: Mapping[str, Array],
+        source: LayerSource,
         settings: Settings,
         normalizer: Scalings,
         *,
@@ -41,12 +47,11 @@ class Blueprint:
         weights_dtype: str | None = None,
         ignored: Sequence[str] = (),
     ) -> Self:
-        _refuse_nan(weights)
-        source = LayerSource(topology, weights)
+        _refuse_nan(source.weights)
         scalings = cards.scalings_in_force(settings, normalizer, source.signature)
-        source.scale(scalings)
+        source.scale(scalings, padding=settings.scale_padding)
         card = _card(
-            source, settings, scalings, _own_yolo(topology), format, weights_dtype, ignored
+            source, settings, scalings, _own_yolo(source.topology), format, weights_dtype, ignored
         )
         if card.image:
             _require_pictures_to_run(source, card.image)
@@ -70,12 +75,21 @@ class Blueprint:
         card = _card(source, settings, scalings, None, "onnx", None, [*ignored, *source.ignored])
         return cls(source, settings, normalizer, scalings, card)
 
+    def compute_revision(self) -> str | None:
+        """A hash of every file and setting that changes an answer, wherever the files are."""
+        if not self.sources:
+            return None
+        digest = hashlib.sha256()
+        for path in self.sources:
+            with path.open("rb") as file:
+                digest.update(hashlib.file_digest(file, "sha256").digest())
+        if settings := _without(self.settings, _NOT_IN_REVISION):
+            digest.update(msgspec.json.encode(settings, order="sorted"))
+        return digest.hexdigest()[:12]
+
     def export(self, path: Path) -> None:
         layered = self.source if isinstance(self.source, LayerSource) else None
-        settings = msgspec.to_builtins(self.settings)
-        # These settle how the file is read, or belong to one deployment.
-        for key in ("conv1d_layout", "dl4j_release", "device", "tf32"):
-            settings.pop(key, None)
+        settings = _without(self.settings, _NOT_EXPORTED)
         if yolo := self.card.yolo:
             layout = "nhwc" if yolo.channels_last else "nchw"
             settings["yolo"] = {
@@ -92,6 +106,10 @@ class Blueprint:
             weights_dtype=self.card.weights_dtype,
         )
         write_export(self.source.plain_model(), record, path)
+
+
+def _without(settings: Settings, keys: Sequence[str]) -> Table:
+    return {key: value for key, value in msgspec.to_builtins(settings).items() if key not in keys}
 
 
 def _card(
@@ -111,20 +129,34 @@ def _card(
         yolo = stated
     if settings.labels is not None:
         cards.check_labels(settings.labels, signature, yolo)
-    image = cards.image_spec(settings.image, signature, scalings)
+    found = cards.image_spec(settings.image, signature, scalings)
+    refusal, image = (found, None) if isinstance(found, str) else ("", found)
     return Card(
         signature,
         format,
         weights_dtype,
         settings.labels,
-        image=None if isinstance(image, str) else image,
-        image_refusal=image if isinstance(image, str) else "",
+        image=image,
+        image_refusal=refusal,
+        pixel_limit=cards.pixel_limit(image, signature.inputs[0], scalings) if image else None,
+        table_refusal=_table_refusal(settings.table.transform),
+        activations=cards.score_activations(settings, signature),
         yolo=yolo,
         scaling=scalings.in_words(),
         ignored=tuple(ignored),
         batching=settings.batching,
         max_batch_size=settings.max_batch_size,
         tf32=settings.tf32,
+    )
+
+
+def _table_refusal(process: str | bool | None) -> str:
+    if not isinstance(process, str):
+        return ""
+    return (
+        f"this model was trained on rows that DataVec had transformed, as {quoted(process)} shows, "
+        "and ndserve does not run DataVec. Send the transformed rows as arrays; or, if this table "
+        "holds them already, pass --set table.transform=false"
     )
 
 
@@ -140,11 +172,11 @@ def _own_yolo(topology: Topology) -> YoloSpec | None:
 
 def _require_pictures_to_run(source: LayerSource, image: ImageSpec) -> None:
     [spec] = source.signature.required_inputs
-    if len(spec.shape) == 4:
-        try:
-            source.check({spec.name: image.shape})
-        except InputError as error:
-            raise ModelError(f"model.toml, [image]: {error}") from None
+    if len(spec.shape) == 4 and (problem := source.misfit({spec.name: image.shape})):
+        raise ModelError(
+            f"model.toml, [image]: the shape {list(image.shape)} does not run: {problem}. "
+            "Give the height and width that it was trained at"
+        )
 
 
 def _refuse_nan(weights: Mapping[str, Array]) -> None:

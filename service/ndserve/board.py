@@ -1,12 +1,12 @@
 """A private folder in which a server's processes leave notes for each other."""
 
 import hashlib
-import os
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+
+from ndserve.atomic import replacing
 
 
 @dataclass(frozen=True)
@@ -17,9 +17,8 @@ class Board:
     workers: int
 
     def write(self, kind: str, key: str | int, note: bytes) -> None:
-        draft = self.folder / f".{os.getpid()}-{threading.get_ident()}"
-        draft.write_bytes(note)
-        draft.replace(self._path(kind, key))
+        with replacing(self._path(kind, key), sync=False) as file:
+            file.write(note)
 
     def read(self, kind: str, key: str | int) -> bytes:
         """Empty if there is no such note."""

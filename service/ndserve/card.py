@@ -11,6 +11,8 @@ Channels = Literal["rgb", "bgr", "gray"]
 Resize = Literal["stretch", "letterbox"]
 Filter = Literal["opencv", "pillow", "fast"]
 Precision = Literal["float32", "int8"]
+Activation = Literal["softmax", "sigmoid", "none"]
+Colour = tuple[int, int, int]
 
 
 def fits(shape: Shape, pattern: Shape) -> bool:
@@ -32,6 +34,10 @@ class TensorSpec:
     also_accepts: tuple[Shape, ...] = ()
     # Set where the values are row numbers of an embedding table of this size.
     vocabulary: int | None = None
+    # As in ONNX's Gather, a negative row number counts from the table's end.
+    counts_back: bool = False
+    # Set for an output that the graph's own last activation has made probabilities.
+    made_by: Activation | None = None
     time_axis: int | None = None
     channels_last: bool | None = None
     maskable: bool = False
@@ -65,6 +71,8 @@ class Signature:
     steady: bool = True
     # The graph would turn NaN or infinity into plausible numbers.
     finite_only: bool = False
+    # The outputs and inner values whose first axis may count findings, and not the input's rows.
+    sized_by_values: frozenset[str] = frozenset()
 
     @property
     def required_inputs(self) -> tuple[TensorSpec, ...]:
@@ -83,12 +91,23 @@ class ImageSpec:
     scale: tuple[float, ...]
     offset: tuple[float, ...]
     filter: Filter = "opencv"
+    # What lies under transparent pixels. With None, transparency is dropped.
+    background: Colour | None = None
 
     @property
     def shape(self) -> Shape:
         """The shape of a batch of one picture."""
         depth, sides = len(self.scale), (self.height, self.width)
         return (1, *sides, depth) if self.channels_last else (1, depth, *sides)
+
+
+@dataclass(frozen=True)
+class PixelLimit:
+    """Whole numbers above `most` in this input are pixels that nobody has scaled."""
+
+    input: str
+    most: float
+    advice: str
 
 
 @dataclass(frozen=True)
@@ -110,7 +129,12 @@ class Card:
     image: ImageSpec | None = None
     # Why pictures are refused, when `image` is None.
     image_refusal: str = ""
+    pixel_limit: PixelLimit | None = None
+    # Why a table's rows are refused, or empty.
+    table_refusal: str = ""
     yolo: YoloSpec | None = None
+    # For each output where it is known: what makes probabilities of it, or "none" if it has them.
+    activations: dict[str, Activation] = field(default_factory=dict)
     # The scaling in force, in words, under "inputs" and "outputs" and then by name.
     scaling: dict[str, dict[str, str]] = field(default_factory=dict)
     ignored: tuple[str, ...] = ()

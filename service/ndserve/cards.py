@@ -4,27 +4,43 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from ndserve.card import FREE, ImageSpec, Shape, Signature, TensorSpec, YoloSpec
-from ndserve.errors import ModelError, quoted, unknown
-from ndserve.scaling import Scaling, Scalings
-from ndserve.settings import ImageSettings, OutputSettings, Settings, YoloSettings
+from ndserve.card import (
+    FREE,
+    Activation,
+    ImageSpec,
+    PixelLimit,
+    Shape,
+    Signature,
+    TensorSpec,
+    YoloSpec,
+)
+from ndserve.errors import ModelError, quoted, toml_key, unknown
+from ndserve.scaling import Scaling, Scalings, WrongNormalizer
+from ndserve.settings import ImageSettings, Settings, Statistics, YoloSettings
 
-
-class WrongNormalizer(ModelError):
-    """It does not fit the network. Whoever read it adds the file's name."""
+# A whole number this many times beyond a picture's range cannot be one of its values.
+_FAR_BEYOND = 4
 
 
 def scalings_in_force(settings: Settings, normalizer: Scalings, signature: Signature) -> Scalings:
-    fitted = normalizer if settings.normalize else Scalings()
+    fitted = Scalings() if settings.normalize is False else normalizer
+    # DL4J fits statistics to one-hot labels too. Undone on a softmax, they spoil its classes.
+    classifiers = {spec.name for spec in signature.outputs if spec.made_by == "softmax"}
+    classifiers |= {name for name, x in settings.outputs.items() if x.activation == "softmax"}
+    reverted = {
+        name: scaling
+        for name, scaling in fitted.outputs.items()
+        if name not in classifiers and settings.normalize != "inputs"
+    }
     return Scalings(
         _joined("input", settings.inputs, fitted.inputs, signature.required_inputs),
-        _joined("output", settings.outputs, fitted.outputs, signature.outputs),
+        _joined("output", settings.outputs, reverted, signature.outputs),
     )
 
 
 def _joined(
     side: str,
-    sections: Mapping[str, OutputSettings],
+    sections: Mapping[str, Statistics],
     fitted: Mapping[str, Scaling],
     specs: Sequence[TensorSpec],
 ) -> dict[str, Scaling]:
@@ -51,6 +67,21 @@ def _joined(
                 else ModelError(f"model.toml: {reason}")
             )
     return scalings
+
+
+def score_activations(settings: Settings, signature: Signature) -> dict[str, Activation]:
+    """For each output where the graph or model.toml says: what makes probabilities of it."""
+    found: dict[str, Activation] = {}
+    for spec in signature.outputs:
+        stated = settings.outputs[spec.name].activation if spec.name in settings.outputs else None
+        if spec.made_by and stated not in (None, "none", spec.made_by):
+            raise ModelError(
+                f"model.toml, output {quoted(spec.name)}: its activation is {quoted(stated)}, but "
+                f"the graph ends in a {spec.made_by} already"
+            )
+        if activation := "none" if spec.made_by else stated:
+            found[spec.name] = activation
+    return found
 
 
 def yolo_from_settings(settings: YoloSettings, signature: Signature) -> YoloSpec:
@@ -92,11 +123,15 @@ def image_spec(
     """How pictures are prepared, or why they are refused."""
     spec, *others = signature.required_inputs
     given = settings != ImageSettings()
+    scaled = spec.name in scalings.inputs
+    has_scaling = scaled or spec.dtype == "uint8" or settings.range is not None
     shape: Shape | None = next((form for form in spec.forms if len(form) == 4), None)
     if shape is None and len(spec.shape) == 2 and given:
         shape = _flat_picture(settings, spec)
     if shape is None and len(spec.shape) == 2 and not others:
-        return _instructions(spec, signature, ["height", "width", "channels", "range"])
+        return _instructions(
+            spec, ["height", "width", "channels", *([] if has_scaling else ["range"])]
+        )
     if others or shape is None:
         reason = f"this model takes no pictures: {_inputs_in_words(signature)}"
         if given:
@@ -119,11 +154,9 @@ def image_spec(
     if depth not in (1, 3, FREE):
         return f"this model takes no pictures: its input has {depth} channels"
     height, width = settings.height or height, settings.width or width
-    scaled = spec.name in scalings.inputs
-    has_scaling = scaled or spec.dtype == "uint8" or settings.range is not None
     known = {"height": height > 0, "width": width > 0, "channels": channels, "range": has_scaling}
     if channels is None or not all(known.values()):
-        return _instructions(spec, signature, [key for key, value in known.items() if not value])
+        return _instructions(spec, [key for key, value in known.items() if not value])
     scale, offset = _pixel_scaling(settings, 1 if channels == "gray" else 3)
     if scaled and not settings.scale_twice and (set(scale), set(offset)) != ({1.0}, {0.0}):
         raise ModelError(
@@ -131,7 +164,41 @@ def image_spec(
             f"({scalings.inputs[spec.name]}), so pictures would be scaled twice. Remove range, "
             "mean and std, or set scale_twice = true"
         )
-    return ImageSpec(height, width, channels, last, settings.resize, scale, offset, settings.filter)
+    return ImageSpec(
+        height,
+        width,
+        channels,
+        last,
+        settings.resize,
+        scale,
+        offset,
+        settings.filter,
+        settings.background_colour,
+    )
+
+
+def pixel_limit(image: ImageSpec, spec: TensorSpec, scalings: Scalings) -> PixelLimit | None:
+    """Set where pictures are scaled to far less than 0 to 255, which an array never is."""
+    lows, highs = np.array(image.offset), 255 * np.array(image.scale) + image.offset
+    most = _FAR_BEYOND * max(np.abs([lows, highs]).max(), 1)
+    scaling = scalings.inputs.get(spec.name)
+    if most >= 255 or (scaling and min(scaling.spread) > most):
+        return None
+    advice = f"Send the picture's file, or send pixel * {_numbers(image.scale)}"
+    advice += f" + {_numbers(image.offset)}" if any(image.offset) else ""
+    if not scaling and len({*lows}) == len({*highs}) == 1:
+        advice = "\n".join([
+            f"{advice}. Or have the model scale arrays as it does pictures, in model.toml:",
+            f"[inputs.{toml_key(spec.name)}]\nmin = 0\nmax = 255",
+            f"range = [{lows[0]:.9g}, {highs[0]:.9g}]",
+            "[image]\nrange = [0, 255]  # and no mean or std",
+        ])  # fmt: skip
+    return PixelLimit(spec.name, float(most), advice)
+
+
+def _numbers(values: Sequence[float]) -> str:
+    shown = [f"{value:.9g}" for value in values]
+    return shown[0] if len(set(shown)) == 1 else f"[{', '.join(shown)}]"
 
 
 def _flat_picture(settings: ImageSettings, spec: TensorSpec) -> Shape | None:
@@ -177,20 +244,21 @@ def _inputs_in_words(signature: Signature) -> str:
     return f"its input is {' and '.join(shapes)}"
 
 
-def _instructions(spec: TensorSpec, signature: Signature, missing: Sequence[str]) -> str:
-    # A network that flattens runs only near the size that it was built for.
-    flattens = any("Flatten" in layer.type for layer in signature.layers)
-    example = spec.example_shape or ()
-    side = example[2] if flattens and len(example) == 4 else 416
+def _instructions(spec: TensorSpec, missing: Sequence[str]) -> str:
+    """No value is suggested, since a wrong one would load and give plausible wrong answers."""
     lines = {
-        "height": f"height = {side}  # the size that it was trained at",
-        "width": f"width = {side}",
-        "channels": 'channels = "rgb"  # or "bgr", which DL4J\'s image loader gives, or "gray"',
-        "range": "range = [0, 1]  # what pixels 0 to 255 become; [0, 255] leaves them as they are",
+        "height": "height = <the height that it was trained at>",
+        "width": "width = <the width that it was trained at>",
+        "channels": 'channels = <"bgr" if DL4J\'s image loader read them, or "rgb" or "gray">',
+        "range": "range = <what pixels 0 and 255 became, as [low, high]>\n"
+        "mean = <what was then subtracted from each channel, or 0>\n"
+        "std = <what each channel was then divided by, or 1>",
     }
     return "\n".join([
         f"pictures are refused until it is known how they were prepared for input "
-        f"{quoted(spec.name)} {list(spec.shape)}. Add to model.toml:",
+        f"{quoted(spec.name)} {list(spec.shape)}. Add these lines to model.toml, with the values "
+        "from its training:",
         "[image]",
         *(lines[key] for key in missing),
+        "# Set resize and filter too, unless pictures were stretched as DL4J or OpenCV does it.",
     ])  # fmt: skip

@@ -19,6 +19,8 @@ NdserveError
 """
 
 import difflib
+import json
+import re
 from collections.abc import Iterable
 from tokenize import TokenError
 
@@ -104,6 +106,11 @@ def quoted(text: object, limit: int = 120) -> str:
     """A caller's text, escaped and cut short so that it is safe in a message or a log."""
     shown = repr(text)
     return shown if len(shown) <= limit else f"{shown[:limit]}..."
+
+
+def toml_key(name: str) -> str:
+    """A name as a suggested line of model.toml has to spell it."""
+    return name if re.fullmatch(r"[A-Za-z0-9_-]+", name) else json.dumps(name, ensure_ascii=False)
 
 
 def listed(names: Iterable[str], limit: int = 20) -> str:

@@ -1,16 +1,21 @@
 """Finds models on disk: a file, a model folder, or a repository of those."""
 
-import hashlib
+import os
 import re
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ndserve.errors import ModelError, listed, quoted
-from ndserve.file_kinds import kind_of
+from ndserve.file_kinds import Kind, kind_of, words_of
 
 SETTINGS, LABELS = "model.toml", "labels.txt"
 
 _NEAR_MISS = re.compile(r"(?i)model\.toml.|labels?\b|normali[sz]er\b")
+# What DL4J's early stopping and its CheckpointListener save: one network, at several moments.
+_TRAINING_FILE = re.compile(
+    r"(best|latest)(?:Model|Graph)\.bin"
+    r"|checkpoint_(\d+)_(?:MultiLayerNetwork|ComputationGraph|Model)\.zip"
+)
 
 
 @dataclass(frozen=True)
@@ -24,6 +29,13 @@ class ModelFiles:
     normalizers: tuple[Path, ...] = ()
     sample_inputs: tuple[Path, ...] = ()
     sample_outputs: tuple[Path, ...] = ()
+    # Files that may hold the model's scaling, and cannot be used until its owner says so.
+    doubtful: tuple[Path, ...] = ()
+    # Normalizers that only the setting `normalizer` can choose.
+    spare_normalizers: tuple[Path, ...] = ()
+    processes: tuple[Path, ...] = ()
+    # Whether a version's own labels.txt takes the place of its folder's.
+    overrides_labels: bool = False
     ignored: tuple[str, ...] = ()
     # Why there is no model file, for a folder that should have one.
     problem: str = ""
@@ -33,7 +45,8 @@ class ModelFiles:
         """Every file but the model's own."""
         labels = (self.labels,) if self.labels else ()
         samples = (*self.sample_inputs, *self.sample_outputs)
-        return *self.settings, *self.normalizers, *labels, *samples
+        others = (*self.doubtful, *self.spare_normalizers, *self.processes)
+        return tuple(dict.fromkeys([*self.settings, *self.normalizers, *labels, *samples, *others]))
 
 
 @dataclass(frozen=True)
@@ -64,19 +77,12 @@ def find_models(path: Path, *, allow_none: bool = False) -> list[Entry]:
 
 def find_model(path: Path) -> Entry:
     entry, *others = find_models(path)
+    if others and _Folder(path).trained:
+        return _Folder(path).as_entry()
     if others:
         names = listed(item.name for item in (entry, *others))
         raise ModelError(f"{path} holds several models ({names}); name one of them")
     return entry
-
-
-def revision(files: ModelFiles) -> str:
-    """The same wherever the model file and the normalizer are."""
-    digest = hashlib.sha256()
-    for path in filter(None, (files.model, *files.normalizers)):
-        with path.open("rb") as file:
-            digest.update(hashlib.file_digest(file, "sha256").digest())
-    return digest.hexdigest()[:12]
 
 
 class _Folder:
@@ -84,11 +90,16 @@ class _Folder:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        entries = sorted(item for item in path.iterdir() if not item.name.startswith("."))
+        # Every ext4 volume has a lost+found at its root, which only root can read.
+        entries = sorted(
+            item for item in path.iterdir() if item.name[0] != "." and item.name != "lost+found"
+        )
         self.folders = [item for item in entries if item.is_dir()]
         self.files = [item for item in entries if item.is_file() or not item.exists()]
         self.kinds = {item: kind_of(item) for item in self.files}
-        self.models = [item for item in self.files if self.kinds[item] in ("dl4j", "onnx")]
+        self.models = self._of_kind("dl4j", "onnx") or self._of_kind("unsupported")
+        # The files beside these may be theirs. An export beside its zip has its own inside.
+        self._owners = self._of_kind("dl4j") or self.models
         numbered = (item for item in self.folders if item.name.isascii() and item.name.isdigit())
         self.versions = sorted(numbered, key=lambda item: int(item.name), reverse=True)
         # Beside a model file they may be data, such as a folder of pictures for each class.
@@ -99,38 +110,88 @@ class _Folder:
     def holds_one_model(self) -> bool:
         return bool(self.versions) or any(item.stem == "model" for item in self.files)
 
+    @property
+    def trained(self) -> Path | None:
+        """In a folder that DL4J's training wrote: the best model, or else the last."""
+        ranks = {}
+        for item in self._owners:
+            if not (found := _TRAINING_FILE.fullmatch(item.name)):
+                return None
+            ranks[item] = found[1] == "best", int(found[2] or 0)
+        return max(ranks, key=ranks.__getitem__, default=None)
+
     def with_own_files(self, inherited: ModelFiles) -> ModelFiles:
+        """The files of the model that this folder is for, over those that it inherits."""
         by_name = {item.name.lower(): item for item in self.files}
-        normalizers = tuple(item for item in self.files if self.kinds[item] == "normalizer")
+        found = self._of_kind("normalizer")
+        normalizers = tuple(item for item in found if not self._is_anothers(item, inherited.model))
+        misnamed = {f"{item.stem}.toml" for item in self.models}
+        doubtful = [*self._of_kind("java_normalizer", "statistic"), *found]
+        if SETTINGS not in by_name:
+            names = (f"{SETTINGS}.txt", f"{inherited.model.stem}.toml" if inherited.model else "")
+            doubtful += [item for item in self.files if item.name in names]
         own = replace(
             inherited,
             settings=(*inherited.settings, *filter(None, [by_name.get(SETTINGS)])),
             labels=by_name.get(LABELS, inherited.labels),
+            overrides_labels=LABELS in by_name and inherited.labels is not None,
             normalizers=normalizers or inherited.normalizers,
             sample_inputs=self._named("sample_input") or inherited.sample_inputs,
             sample_outputs=self._named("sample_output") or inherited.sample_outputs,
+            doubtful=(*(item for item in doubtful if item not in normalizers), *inherited.doubtful),
+            spare_normalizers=inherited.normalizers if normalizers else (),
+            processes=(*self._of_kind("process"), *inherited.processes),
         )
-        misnamed = {f"{item.stem}.toml" for item in self.models}
         strays = [
             item.name
             for item in self.files
             if (item.name in misnamed or _NEAR_MISS.match(item.name))
-            and item not in (*own.companions, *self.models)
+            and item not in (*own.settings, own.labels, *found, *self.models)
+            and self.kinds[item] == "other"
         ]
         note = f"{listed(strays)}: only {SETTINGS}, {LABELS} and NormalizerSerializer's files count"
         return replace(own, ignored=(*own.ignored, note)) if strays else own
+
+    def _with_shared_files(self, files: ModelFiles) -> ModelFiles:
+        """For one of several models, of which any may be the owner of the files beside them."""
+        beside = self.with_own_files(ModelFiles(model=files.model))
+        found = (*beside.normalizers, *beside.doubtful, *beside.processes)
+        if not any(item.stem == "model" for item in self.models):
+            found += beside.settings
+        may_own = files.model in self._owners
+        its = [item for item in found if may_own and not self._is_anothers(item, files.model)]
+        unused = [*beside.settings, *filter(None, [beside.labels]), *beside.sample_inputs]
+        note = f"{listed(item.name for item in unused)} beside it, in a folder of several models"
+        return replace(
+            files,
+            doubtful=tuple(item for item in its if item not in beside.processes),
+            spare_normalizers=tuple(self._of_kind("normalizer")),
+            processes=tuple(item for item in its if item in beside.processes),
+            ignored=(note,) if unused else (),
+        )
+
+    def _is_anothers(self, file: Path, model: Path | None) -> bool:
+        """Whether a file is named after another model here, as `iris-scaler.bin` may be."""
+        name = f" {' '.join(words_of(file.stem))} "
+        named = [item for item in self.models if f" {' '.join(words_of(item.stem))} " in name]
+        return file.name != SETTINGS and model is not None and bool(named) and model not in named
+
+    def _of_kind(self, *kinds: Kind) -> list[Path]:
+        return [item for item in self.files if self.kinds[item] in kinds]
 
     def _named(self, stem: str) -> tuple[Path, ...]:
         return tuple(item for item in self.files if item.stem.lower() == stem)
 
     def as_version(self, inherited: ModelFiles) -> ModelFiles:
-        files = self.with_own_files(inherited)
         named = [item for item in self.files if item.stem == "model" and item.name != SETTINGS]
         found = [item for item in self.models if item in named] or self.models or named[:1]
-        if len(found) == 1:
+        if len(found) > 1 and self.trained:
+            found = [self.trained]
+        files = self.with_own_files(replace(inherited, model=found[0] if len(found) == 1 else None))
+        if files.model:
             others = listed(item.name for item in self.models if item not in found)
             notes = [f"{others}, since a model folder holds one model"] if self.models[1:] else []
-            return replace(files, model=found[0], ignored=(*files.ignored, *notes))
+            return replace(files, ignored=(*files.ignored, *notes))
         held = (
             f"several models, {listed(item.name for item in found)}" if found else "no model file"
         )
@@ -155,17 +216,17 @@ class _Folder:
     def file_as_entry(self, model: Path) -> Entry:
         """A lone file takes the files beside it only where they cannot be another model's."""
         files = ModelFiles(model=model)
-        owners = [item for item in self.models if self.kinds[item] == "dl4j"] or self.models
-        if model.stem == "model" and self.path.resolve().name.isdigit():
-            files = _Folder(self.path.resolve().parent).with_own_files(files)
-        beside = self.with_own_files(files)
-        if model.stem == "model" or owners == [model]:
-            return Entry(model.stem, model, (beside,))
-        if others := beside.companions:
-            note = (
-                f"{listed(item.name for item in others)} beside it, in a folder of several models"
-            )
-            files = replace(files, ignored=(note,))
+        is_trained = self.trained is not None and model in self._owners
+        if not (model.stem == "model" or self._owners == [model] or is_trained):
+            return Entry(model.stem, model, (self._with_shared_files(files),))
+        for folder in (Path(os.path.abspath(self.path)), self.path.resolve()):
+            if folder.name.isdigit():
+                files = _Folder(folder.parent).with_own_files(files)
+                break
+        files = self.with_own_files(files)
+        if is_trained and model != self.trained:
+            # The network gave other outputs at that moment of its training.
+            files = replace(files, sample_inputs=(), sample_outputs=())
         return Entry(model.stem, model, (files,))
 
 

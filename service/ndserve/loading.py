@@ -3,34 +3,51 @@
 import importlib
 import importlib.util
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from msgspec import structs
 from onnx import ModelProto
 
 from ndserve.blueprint import Blueprint
-from ndserve.cards import WrongNormalizer
-from ndserve.dl4j.normalizers import read_normalizer
-from ndserve.errors import ModelError, listed, quoted
-from ndserve.file_kinds import kind_of
+from ndserve.card import Signature
+from ndserve.errors import ModelError, quoted
+from ndserve.file_kinds import HEAD_BYTES, is_samediff, kind_of, refuse_pointer
 from ndserve.folders import ModelFiles, find_model
-from ndserve.graph.description import MissingType, rebuild
+from ndserve.graph.description import MissingType, plugin_files, rebuild
 from ndserve.graph.layer_source import LayerSource
 from ndserve.graph.shapes import resolve_inputs
 from ndserve.graph.topology import Topology, trace
 from ndserve.limits import OFFLINE_LIMITS, Limits
 from ndserve.network import Network, blueprint_of
-from ndserve.onnx_files.exports import Record, fingerprint, read_record, read_weights
+from ndserve.normalizer_choice import Choice, Inside, choose_normalizer
+from ndserve.onnx_files.exports import (
+    Record,
+    fingerprint,
+    read_record,
+    read_weights,
+    remove_softmax_scaling,
+)
+from ndserve.onnx_files.external import find_external_files, find_locations
 from ndserve.onnx_files.foreign import OnnxSource, read_onnx
 from ndserve.onnx_files.int8 import Int8Source
 from ndserve.release import parse_release
 from ndserve.runtime.engine import Engine
 from ndserve.runtime.model import Model
-from ndserve.scaling import Scalings
-from ndserve.settings import Device, Settings, Table, merged, parse_settings, read_labels, read_toml
+from ndserve.scaling import Scalings, WrongNormalizer
+from ndserve.settings import (
+    Device,
+    Settings,
+    Table,
+    TableSettings,
+    merged,
+    parse_settings,
+    read_labels,
+    read_toml,
+)
 from ndserve.source import Array
 
 
@@ -80,7 +97,7 @@ def start(
         blueprint.card,
         name=name,
         version=version,
-        revision=revision,
+        revision=revision or blueprint.compute_revision(),
         device=blueprint.settings.device or default_device,
         limits=limits,
     )
@@ -101,91 +118,107 @@ def read_blueprint(
         )
         kind = kind_of(files.model)
         with files.model.open("rb") as file:
-            head = file.read(16)
+            head = file.read(HEAD_BYTES)
+        refuse_pointer(head, files.model.name)
+        if is_samediff(files.model, head):
+            raise ModelError(
+                f"{files.model.name} is a SameDiff model, which ndserve does not read. It serves "
+                "DL4J's MultiLayerNetwork and ComputationGraph, and ONNX files; if this graph was "
+                "imported from another library, export that library's model to ONNX"
+            )
         if head.startswith(b"PK"):
             return _from_zip(files.model, files, parse_settings(table), limits)
         if kind == "onnx":
             return _from_onnx(files.model, files, table)
     except WrongNormalizer as error:
-        inside = f"the normalizer in {files.model.name}"
-        name = files.normalizers[0].name if files.normalizers else inside
-        raise ModelError(
-            f"{name} does not fit this network: {error}. Use the normalizer that it was trained "
-            "with, or set normalize = false"
-        ) from None
+        raise ModelError(f"the normalizer in {files.model.name} does not fit: {error}") from None
     except OSError as error:
         name = Path(error.filename or files.model).name
         raise ModelError(f"cannot read {name}: {error.strerror or error}") from None
     except UnicodeError:
         raise ModelError(f"{files.model.name} is damaged: a name in it is not UTF-8") from None
-    found = "is a normalizer" if kind == "normalizer" else f"starts with {quoted(head)}"
+    found = "is a normalizer" if kind == "normalizer" else f"starts with {quoted(head[:16])}"
     raise ModelError(
         f"{files.model.name} is not a DL4J zip or an ONNX file: it {found if head else 'is empty'}"
     )
 
 
 def _from_zip(path: Path, files: ModelFiles, settings: Settings, limits: Limits) -> Blueprint:
-    from ndserve.dl4j.archive import NORMALIZER, read_zip
+    from ndserve.dl4j.archive import read_zip
 
     releases = (
         parse_release(name or "") for name in (settings.dl4j_release, settings.conv1d_layout)
     )
-    saved = read_zip(path, settings.input_shapes, *releases, limits=limits)
-    names = list(saved.topology.inputs), list(saved.topology.outputs)
-    inside = (
-        {f"{NORMALIZER} in {path.name}": saved.normalizer} if saved.normalizer is not None else {}
+    saved = read_zip(
+        path, settings.input_shapes, *releases, encoding=settings.dl4j_encoding, limits=limits
     )
-    normalizer, unused = _normalizer(files, settings, *names, inside)
-    return Blueprint.of_layers(
-        saved.topology,
-        saved.weights,
-        settings,
-        normalizer,
+    source, inside = (
+        LayerSource(saved.topology, saved.weights),
+        Inside(saved.normalizers, saved.others),
+    )
+    choice = _choose(files, inside, settings, source.signature)
+    blueprint = Blueprint.of_layers(
+        source,
+        choice.settings,
+        choice.normalizer,
         format="dl4j",
         weights_dtype=saved.weights_dtype,
-        ignored=[*files.ignored, *saved.ignored, *unused],
+        ignored=[*files.ignored, *saved.ignored, *choice.ignored],
     )
+    return replace(blueprint, sources=(path, *choice.files, *plugin_files(saved.topology)))
 
 
 def _from_onnx(path: Path, files: ModelFiles, table: Table) -> Blueprint:
     model = read_onnx(path)
     record = read_record(model)
     settings = parse_settings(record.settings if record else {}, table)
-    stored = record.normalizer if record else Scalings()
+    external = find_external_files(find_locations(model), path).values()
     ignored = list(files.ignored)
     exported = record.settings if record else {}
-    for key in "dl4j_release", "conv1d_layout":
+    for key in "dl4j_release", "conv1d_layout", "dl4j_encoding":
         if table.get(key) not in (None, exported.get(key)):
             ignored.append(f"{key}, which acts only when a zip is read")
     topology = _stored_topology(model, record, ignored) if record else None
     topology = topology and resolve_inputs(topology, settings.input_shapes)
     precision = record.precision if record else "float32"
     if record and topology and precision == "float32":
-        names = list(topology.inputs), list(topology.outputs)
-        normalizer, unused = _normalizer(files, settings, *names, {}, stored)
-        return Blueprint.of_layers(
-            topology,
-            _stored_weights(model, topology, path.resolve().parent),
-            settings,
-            normalizer,
+        rebuilt = LayerSource(topology, _stored_weights(model, topology, path))
+        inside = Inside(exported=record.normalizer.recover_dtypes())
+        choice = _choose(files, inside, settings, rebuilt.signature)
+        blueprint = Blueprint.of_layers(
+            rebuilt,
+            choice.settings,
+            choice.normalizer,
             format="export",
             weights_dtype=record.weights_dtype,
-            ignored=[*ignored, *unused],
+            ignored=[*ignored, *choice.ignored],
         )
-    scaled = record.scaled if record else Scalings()
-    file = model, path.resolve().parent, settings.input_shapes
+        return replace(blueprint, sources=(path, *choice.files, *external, *plugin_files(topology)))
+    scaled = remove_softmax_scaling(model, record) if record else Scalings()
+    file = model, path, settings.input_shapes
     layers = LayerSource(topology, {}) if topology else None
     if layers:
         layers.scale(scaled)
     source = Int8Source(*file, layers) if precision == "int8" else OnnxSource(*file)
-    sides = (source.signature.inputs, source.signature.outputs)
-    inputs, outputs = ([spec.name for spec in side] for side in sides)
-    normalizer, unused = _normalizer(files, settings, inputs, outputs, {}, stored)
+    inside = Inside(exported=record.normalizer) if record else Inside(is_foreign=True)
+    choice = _choose(files, inside, settings, source.signature)
+    ignored += choice.ignored
     blueprint = Blueprint.of_onnx(
-        source, settings, normalizer, already_scaled=scaled, ignored=[*ignored, *unused]
+        source, choice.settings, choice.normalizer, already_scaled=scaled, ignored=ignored
     )
     card = replace(blueprint.card, precision=precision, format="export" if layers else "onnx")
-    return replace(blueprint, card=card)
+    return replace(blueprint, card=card, sources=(path, *choice.files, *external))
+
+
+def _choose(files: ModelFiles, inside: Inside, settings: Settings, signature: Signature) -> Choice:
+    """The normalizer, with settings that name any DataVec process, so that an export does too."""
+    processes = [path.name for path in files.processes]
+    entries = [name for name, kind in inside.others.items() if kind == "process"]
+    if (processes or entries) and settings.table.transform is None:
+        settings = structs.replace(settings, table=TableSettings([*processes, *entries][0]))
+    choice = choose_normalizer(files, inside, settings, signature)
+    notes = [f"the DataVec process {quoted(name)}" for name in processes]
+    return replace(choice, ignored=[*choice.ignored, *notes])
 
 
 def _stored_topology(model: ModelProto, record: Record, ignored: list[str]) -> Topology | None:
@@ -207,32 +240,6 @@ def _stored_topology(model: ModelProto, record: Record, ignored: list[str]) -> T
     return None
 
 
-def _stored_weights(model: ModelProto, topology: Topology, folder: Path) -> dict[str, Array]:
+def _stored_weights(model: ModelProto, topology: Topology, path: Path) -> dict[str, Array]:
     parameters = trace(topology).builder.parameters
-    return read_weights(model, {name: p.shape for name, p in parameters.items() if p.used}, folder)
-
-
-def _normalizer(
-    files: ModelFiles,
-    settings: Settings,
-    inputs: Sequence[str],
-    outputs: Sequence[str],
-    inside: Mapping[str, bytes],
-    exported: Scalings | None = None,
-) -> tuple[Scalings, list[str]]:
-    """The one normalizer, wherever it is kept, and a note if it is switched off."""
-    found = {"the normalizer in the export": exported} if exported else {}
-    if not settings.normalize:
-        names = [*found, *inside, *(path.name for path in files.normalizers)]
-        return exported or Scalings(), [f"{name}, since normalize = false" for name in names]
-    try:
-        for name, data in {**inside, **{p.name: p.read_bytes() for p in files.normalizers}}.items():
-            found[name] = read_normalizer(data, name, inputs, outputs)
-    except ModelError as error:
-        raise ModelError(
-            f"{error}. Repair it, or set normalize = false and scale the inputs yourself"
-        ) from None
-    first = next(iter(found.values()), Scalings())
-    if any(other != first for other in found.values()):
-        raise ModelError(f"these normalizers differ, so keep only one: {listed(found)}")
-    return first, []
+    return read_weights(model, {name: p.shape for name, p in parameters.items() if p.used}, path)

@@ -13,6 +13,7 @@ from ndserve.blueprint import Blueprint
 from ndserve.card import Shape
 from ndserve.errors import ModelError, listed, unknown
 from ndserve.graph.layer import Call, Input, Layer
+from ndserve.graph.layer_source import LayerSource
 from ndserve.graph.shapes import resolve_inputs
 from ndserve.graph.solver import example_sizes
 from ndserve.graph.topology import Node, Topology, stack_topology, trace
@@ -95,7 +96,7 @@ def blueprint_of(network: Network, settings: Mapping[str, Any]) -> Blueprint:
     parsed = parse_settings(settings)
     topology = resolve_inputs(network._topology, parsed.input_shapes)
     return Blueprint.of_layers(
-        topology, dict(network._weights), parsed, Scalings(), format="network"
+        LayerSource(topology, dict(network._weights)), parsed, Scalings(), format="network"
     )
 
 

@@ -1,17 +1,30 @@
 """The scaling of inputs and outputs, from a DL4J normalizer or from model.toml."""
 
-from dataclasses import dataclass, field
-from typing import Literal, Self
+from dataclasses import dataclass, field, replace
+from typing import Literal, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ndserve.card import FREE, Shape, TensorSpec
+from ndserve.card import FREE, Shape, Signature, TensorSpec
 from ndserve.errors import ModelError
 from ndserve.source import Array
 
 # Nd4j.EPS_THRESHOLD: DL4J never divides by less, so a constant feature stays finite.
 _SMALLEST_SPREAD = 1e-5
+# Beside a shift of this many spreads, float32 moves a scaled value by 1e-5.
+_LARGE_SHIFT = 256
+
+
+class WrongNormalizer(ModelError):
+    """It is sound, but does not fit the network."""
+
+
+class Step(NamedTuple):
+    """An ONNX operator and its second input. A Cast has none, and casts to that one's dtype."""
+
+    op: str
+    constant: Array
 
 
 @dataclass(frozen=True)
@@ -23,6 +36,8 @@ class Scaling:
     spread: tuple[float, ...]
     low: float = 0.0
     high: float = 1.0
+    # What it is computed in. An export that does not say was made for float32.
+    dtype: Literal["float32", "float64"] = field(default="float32", compare=False)
 
     def __post_init__(self) -> None:
         if not np.isfinite([*self.shift, *self.spread, self.low, self.high]).all():
@@ -44,6 +59,25 @@ class Scaling:
             spread = np.maximum(top - shift, _SMALLEST_SPREAD)
         return cls("min-max", _floats(shift), _floats(spread), low, high)
 
+    @property
+    def changes_nothing(self) -> bool:
+        return set(self.shift) == {self.low} and set(self.spread) == {self.high - self.low}
+
+    @property
+    def has_large_shift(self) -> bool:
+        """Whether float32 would lose the digits that matter, as it does of a timestamp."""
+        return bool((np.abs(self.shift) / _LARGE_SHIFT > self.spread).any())
+
+    def recover_dtype(self) -> Self:
+        """A large shift that float32 cannot hold was float64, even if its export does not say."""
+        with np.errstate(over="ignore"):
+            is_exact = np.array_equal(np.array(self.shift, np.float32), self.shift)
+        return replace(self, dtype="float64") if self.has_large_shift and not is_exact else self
+
+    def widen(self, spec: TensorSpec) -> TensorSpec:
+        """The tensor as callers see it, which has to be as precise as its scaling."""
+        return replace(spec, dtype="float64") if self.dtype == "float64" else spec
+
     def __str__(self) -> str:
         if self.kind == "standardize":
             return f"standardize: mean {_brief(self.shift)}, std {_brief(self.spread)}"
@@ -61,19 +95,26 @@ class Scaling:
             f"but its shape is {list(spec.shape)}"
         )
 
-    def steps(self, spec: TensorSpec, *, revert: bool = False) -> list[tuple[str, Array]]:
-        """The ONNX operators, each with its constant, that scale a tensor or undo the scaling."""
+    def steps(self, spec: TensorSpec, *, revert: bool = False) -> list[Step]:
+        """The steps from a caller's tensor to the graph's own, which is `spec`, or the other way.
+
+        Only the shift needs float64: what is left after it has few enough digits.
+        """
+        outer = self.widen(spec).dtype
         with np.errstate(over="ignore"):
+            shift = np.array(self._arranged(self.shift, spec), outer)
             divisor = self._arranged(self.spread, spec) / (self.high - self.low)
-            wide = (self._arranged(self.shift, spec), divisor, np.array(self.low))
-            shift, spread, low = (constant.astype(spec.dtype) for constant in wide)
+            spread, low = (np.array(constant, spec.dtype) for constant in (divisor, self.low))
         if not (spread.all() and all(np.isfinite(x).all() for x in (shift, spread, low))):
             raise ModelError(f"the scaling of {spec.name!r} does not fit in {spec.dtype}: {self}")
-        steps = [("Sub", shift), ("Div", spread), ("Add", low)]
+        steps = [Step("Sub", shift), Step("Div", spread), Step("Add", low)]
+        if outer != spec.dtype:
+            steps.insert(1, Step("Cast", np.array(0, outer if revert else spec.dtype)))
         if revert:
-            opposite = {"Sub": "Add", "Div": "Mul", "Add": "Sub"}
-            steps = [(opposite[op], constant) for op, constant in reversed(steps)]
-        needed = [(op, x) for op, x in steps if (x != (1 if op in ("Div", "Mul") else 0)).any()]
+            opposite = {"Sub": "Add", "Div": "Mul", "Add": "Sub", "Cast": "Cast"}
+            steps = [Step(opposite[op], constant) for op, constant in reversed(steps)]
+        neutral = {"Div": 1, "Mul": 1, "Cast": None}
+        needed = [step for step in steps if np.any(step.constant != neutral.get(step.op, 0))]
         # A foreign graph is wired through the steps, so there is always one.
         return needed or steps[:1]
 
@@ -101,6 +142,29 @@ class Scalings:
 
     def __bool__(self) -> bool:
         return bool(self.inputs or self.outputs)
+
+    def recover_dtypes(self) -> "Scalings":
+        sides = self.inputs, self.outputs
+        return Scalings(*({name: x.recover_dtype() for name, x in side.items()} for side in sides))
+
+    def apply_to(self, signature: Signature) -> Signature:
+        """The signature of the graph once it holds these scalings."""
+        inputs = (
+            replace(self.inputs[spec.name].widen(spec), vocabulary=None)
+            if spec.name in self.inputs
+            else spec
+            for spec in signature.inputs
+        )
+        outputs = (
+            replace(scaling.widen(spec), made_by=spec.made_by if scaling.changes_nothing else None)
+            if (scaling := self.outputs.get(spec.name))
+            else spec
+            for spec in signature.outputs
+        )
+        alternatives = tuple(map(self.apply_to, signature.alternatives))
+        return replace(
+            signature, inputs=tuple(inputs), outputs=tuple(outputs), alternatives=alternatives
+        )
 
     def in_words(self) -> dict[str, dict[str, str]]:
         return {

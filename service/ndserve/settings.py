@@ -4,6 +4,7 @@ import json
 import re
 import tomllib
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args, get_origin
 
@@ -11,8 +12,9 @@ import msgspec
 import numpy as np
 from msgspec import Meta, Struct
 
-from ndserve.card import FREE, Channels, Filter, Resize
+from ndserve.card import FREE, Activation, Channels, Colour, Filter, Resize
 from ndserve.errors import DeviceError, ModelError, quoted, unknown
+from ndserve.file_kinds import refuse_pointer
 from ndserve.release import parse_release
 from ndserve.scaling import Scaling
 
@@ -22,27 +24,36 @@ Table = dict[str, Any]
 
 _Positive = Annotated[int, Meta(gt=0)]
 _Side = Annotated[int, Meta(gt=0, le=1 << 14)]
+_Level = Annotated[int, Meta(ge=0, le=255)]
 _Numbers = float | tuple[float, ...]
 _Layout = Literal["nchw", "nhwc"]
 
 _LARGEST_TEXT_FILE = 16 << 20
+_COLOURS = {"black": (0, 0, 0), "white": (255, 255, 255)}
 
 
 class _Section(Struct, frozen=True, omit_defaults=True):
     pass
 
 
-class OutputSettings(_Section, frozen=True):
+class Statistics(_Section, frozen=True):
     mean: _Numbers | None = None
     std: _Numbers | None = None
     min: _Numbers | None = None
     max: _Numbers | None = None
     range: tuple[float, float] | None = None
 
+    @property
+    def given(self) -> set[str]:
+        return {key for key in Statistics.__struct_fields__ if getattr(self, key) is not None}
+
     def scaling(self) -> Scaling | None:
-        given = {key for key in OutputSettings.__struct_fields__ if getattr(self, key) is not None}
-        if not given:
+        if not self.given:
             return None
+        scaling = self._scaling(self.given)
+        return replace(scaling, dtype="float64") if scaling.has_large_shift else scaling
+
+    def _scaling(self, given: set[str]) -> Scaling:
         if given == {"mean", "std"} and self.mean is not None and self.std is not None:
             if np.min(self.std, initial=0) < 0:
                 raise ModelError("its std is negative")
@@ -58,7 +69,11 @@ class OutputSettings(_Section, frozen=True):
         )
 
 
-class InputSettings(OutputSettings, frozen=True):
+class OutputSettings(Statistics, frozen=True):
+    activation: Activation | None = None
+
+
+class InputSettings(Statistics, frozen=True):
     shape: tuple[int, ...] | None = None
 
     def __post_init__(self) -> None:
@@ -80,6 +95,20 @@ class ImageSettings(_Section, frozen=True):
     filter: Filter = "opencv"
     layout: _Layout | None = None
     scale_twice: bool = False
+    background: Literal["black", "white"] | tuple[_Level, _Level, _Level] | None = None
+
+    @property
+    def background_colour(self) -> Colour | None:
+        return _COLOURS[self.background] if isinstance(self.background, str) else self.background
+
+
+class TableSettings(_Section, frozen=True):
+    # The name of the DataVec process that made the network's inputs, or false for none.
+    transform: str | bool | None = None
+
+    def __post_init__(self) -> None:
+        if self.transform is True or self.transform == "":
+            raise ValueError("transform needs the name of a DataVec process, or false")
 
 
 class YoloSettings(_Section, frozen=True):
@@ -90,9 +119,13 @@ class YoloSettings(_Section, frozen=True):
 
 
 class Settings(_Section, frozen=True):
-    normalize: bool = True
+    # None applies a normalizer that is plainly the model's own, and asks about any other.
+    normalize: bool | Literal["inputs"] | None = None
+    normalizer: str | None = None
+    scale_padding: bool = False
     conv1d_layout: str | None = None
     dl4j_release: str | None = None
+    dl4j_encoding: str | None = None
     device: Device | None = None
     tf32: bool = False
     batching: bool | None = None
@@ -102,6 +135,7 @@ class Settings(_Section, frozen=True):
     inputs: dict[str, InputSettings] = {}
     outputs: dict[str, OutputSettings] = {}
     image: ImageSettings = ImageSettings()
+    table: TableSettings = TableSettings()
     yolo: YoloSettings | None = None
 
     def __post_init__(self) -> None:
@@ -112,6 +146,16 @@ class Settings(_Section, frozen=True):
         for key in ("conv1d_layout", "dl4j_release"):
             if (value := getattr(self, key)) is not None and parse_release(value) is None:
                 raise ValueError(f'{key} is {quoted(value)}; expected one such as "beta7" or "M1"')
+        try:
+            "a".encode(self.dl4j_encoding or "utf-8")
+        except LookupError:
+            raise ValueError(
+                f'dl4j_encoding is {quoted(self.dl4j_encoding)}; expected one such as "cp1251"'
+            ) from None
+
+    @property
+    def scales_inputs(self) -> bool:
+        return any(entry.given for entry in self.inputs.values())
 
     @property
     def input_shapes(self) -> dict[str, tuple[int, ...]]:
@@ -194,6 +238,7 @@ def _read_text(path: Path) -> str:
         text = path.read_text("utf-8-sig")
     except UnicodeDecodeError as error:
         raise ModelError(f"{path.name} is not UTF-8 text ({error}); save it as UTF-8") from None
+    refuse_pointer(text[:64].encode(), path.name)
     if "\0" in text:
         raise ModelError(f"{path.name} holds zero bytes, as UTF-16 does; save it as UTF-8")
     return text

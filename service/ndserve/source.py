@@ -71,8 +71,11 @@ class Graph:
     # The external data that `model` refers to, by location.
     weights: Mapping[str, Array] = field(default_factory=dict)
     time_axes: Mapping[str, int] = field(default_factory=dict)
-    # For a backward variant of layers: the one value through which each of its activations
-    # reaches the later layers, and every parameter, even one that the graph does not read.
+    # Further outputs, each with the refusal for a run that makes it positive. In the refusal,
+    # "{row}" stands for the first such place.
+    checks: Mapping[str, str] = field(default_factory=dict)
+    # Of layers: each one's value, and every parameter, even one that the graph does not read. In a
+    # backward variant, each of its activations reaches the later layers through that value alone.
     taps: Mapping[str, str] = field(default_factory=dict)
     parameters: Mapping[str, Shape] = field(default_factory=dict)
 
@@ -84,6 +87,10 @@ class GraphSource(Protocol):
     @property
     def activations(self) -> Collection[str]:
         """The names that `Variant.activations` may hold."""
+
+    @property
+    def private(self) -> Collection[str]:
+        """Those activations that would show weights, and so are only for gradients."""
 
     def graph(self, variant: Variant) -> Graph:
         """Emit a variant, or raise InputError to say why this model has no such variant."""

@@ -1,14 +1,18 @@
 """Readiness, and the app inside someone else's program."""
 
+import itertools
 import os
 import threading
 
+import numpy as np
 import pytest
 from fastapi import FastAPI, Response
 from fastapi.testclient import TestClient
 
 import ndserve
+from ndserve import errors
 from ndserve.serving import loader
+from tests.support.paths import MODELS
 from tests.support.server import wait_until
 from tests.support.zips import write_affine
 
@@ -75,3 +79,18 @@ def test_the_users_middleware_sees_predict(folder):
         return Response(status_code=401)
 
     assert TestClient(app).post("/models/affine/predict", json=X).status_code == 401
+
+
+def test_each_series_of_errors_exists_before_its_first_error(folder):
+    text = TestClient(ndserve.create_app(folder)).get("/metrics").text
+    reasons = {error.reason for error in vars(errors).values() if hasattr(error, "reason")}
+    for model, reason in itertools.product(["", "affine"], reasons):
+        assert f'ndserve_errors_total{{model="{model}",reason="{reason}"}} 0.0' in text
+
+
+def test_a_lone_sample_is_taken_in_process_as_over_http(folder):
+    model = ndserve.load(folder / "affine.zip")
+    assert model.predict([1, 2])["output"].tolist() == [[12, 24]]
+    assert model.backward({"input": [1, 2]}, [[1, 0]])["input"].tolist() == [2, 0]
+    assert model.explain([1, 2], method="saliency")["input"].tolist() == [0, 2]
+    assert ndserve.load(MODELS / "shapes").detect(np.zeros((3, 96, 96))) == [[]]

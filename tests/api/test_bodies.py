@@ -34,6 +34,7 @@ def server(tmp_path_factory, serving_each_way):
         size = 3 if name == "animals" else 1
         graph = f"g (float[N, {size}] x) => (float[N, {size}] y) {{ y = Identity(x) }}"
         write_onnx(folder / name / "model.onnx", graph).with_name("labels.txt").write_text(labels)
+    (folder / "spam/model.toml").write_text('outputs.y.activation = "none"')
     summing = Network.stack([layers.SimpleRnn(2, activation="identity", name="s")], (2, None))
     summing.set_weights({"s/W": np.eye(2), "s/RW": np.eye(2), "s/b": [0, 0]})
     summing.export(folder / "summing.onnx")

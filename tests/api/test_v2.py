@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from tests.api.test_routes import assert_refused
-from tests.support.graphs import write_spinner
+from tests.support.graphs import write_onnx, write_spinner
 from tests.support.paths import MODELS
 from tests.support.raw import FOR_EVER
 from tests.support.server import wait_until
@@ -24,8 +24,9 @@ def server(tmp_path_factory, serving_each_way):
     folder = write_spinner(tmp_path_factory.mktemp("v2") / "spinner.onnx").parent
     write_affine(folder / "affine.zip")
     write_affine(folder / "counted.zip")
+    write_onnx(folder / "fixed.onnx", "g (float[1, 3] x) => (float[1, 3] y) { y = Abs(x) }")
     (folder / "broken.zip").write_bytes(b"PK\3\4")
-    with serving_each_way(folder, MODELS / "digits", "--workers", 2) as server:
+    with serving_each_way(folder, MODELS / "digits", MODELS / "shapes", "--workers", 2) as server:
         wait_until(lambda: server.get("/v2/health/ready").is_success)
         yield server
         assert "Traceback" not in server.logged
@@ -136,4 +137,56 @@ def test_statistics_count_every_protocol_in_every_worker(server):
             server.post(path, json=body, headers={"connection": "close"})
     wait_until(lambda: counts() == (40, 20, 20, 20, 10, {1: 10, 3: 10}), 20)
     assert server.metric("requests_total", route="infer", model="counted") == 10
-    assert len(server.get("/v2/models/stats").json()["model_stats"]) == 4
+    assert len(server.get("/v2/models/stats").json()["model_stats"]) == 6
+
+
+def test_mending_nan_leaves_text_alone(server):
+    body = {"id": 'row NaN, "[NaN" \\', "inputs": [X | {"data": [1, float("nan")]}]}
+    answer = server.post(INFER, content=json.dumps(body)).json()
+    assert (answer["id"], answer["outputs"][0]["data"]) == (body["id"], [None, None])
+
+
+def test_binary_tensors_without_their_header_are_told_of_it(server):
+    text = json.dumps({"inputs": [BINARY | {"parameters": {"binary_data_size": 8}}]}).encode()
+    assert_refused(
+        server.post(INFER, content=text + bytes(8)), 400, "Inference-Header-Content-Length"
+    )
+
+
+def test_only_json_answers_are_compressed(server):
+    for binary, encoding in (False, "gzip"), (True, None):
+        body = {"inputs": [X], "parameters": {"binary_data_output": binary}}
+        answer = server.post(INFER, json=body, headers={"accept-encoding": "gzip"})
+        assert (answer.status_code, answer.headers.get("content-encoding")) == (200, encoding)
+
+
+@pytest.mark.parametrize(
+    "spell",
+    [
+        lambda x: base64.encodebytes(x).decode(),
+        lambda x: f"data:image/png;base64,{base64.b64encode(x).decode()}",
+    ],
+    ids=["lines", "data URL"],
+)
+def test_a_picture_in_base64_may_have_lines_or_be_a_data_url(server, spell):
+    text = spell((MODELS / "digits/sample.png").read_bytes())
+    body = {
+        "inputs": [{"name": "input", "datatype": "BYTES", "shape": [1], "data": [text]}],
+        "outputs": [{"name": "output", "parameters": {"classification": 1}}],
+    }
+    [output] = server.post("/v2/models/digits/infer", json=body).json()["outputs"]
+    assert output["data"][0].endswith(":3:3")
+
+
+def test_with_no_batch_axis_the_classes_have_none_and_a_picture_has_its_format(server):
+    body = {
+        "inputs": [{"name": "x", "datatype": "FP32", "shape": [1, 3], "data": [5, 9, 7]}],
+        "outputs": [{"name": "y", "parameters": {"classification": 2}}],
+    }
+    [output] = server.post("/v2/models/fixed/infer", json=body).json()["outputs"]
+    assert (output["shape"], output["data"]) == ([2], ["9.0:1", "7.0:2"])
+    formats = [
+        server.get(f"/v2/models/{x}/config").json()["input"][0]["format"]
+        for x in ("fixed", "shapes")
+    ]
+    assert formats == ["FORMAT_NONE", "FORMAT_NCHW"]

@@ -76,7 +76,7 @@ def test_statistics_that_do_not_fit_are_traced_to_their_file(ndserve, tmp_path):
     three = normalizer("STANDARDIZE", b"\0", [1, 2, 3], [1, 1, 1])
     write_affine(tmp_path / "inside/model.zip", normalizer=three)
     write_affine(tmp_path / "beside/model.zip").with_name("scaler.bin").write_bytes(three)
-    assert "the normalizer in model.zip does not fit" in ndserve("inspect inside")[1]
+    assert "normalizer.bin in model.zip does not fit" in ndserve("inspect inside")[1]
     assert "scaler.bin does not fit" in ndserve("inspect beside")[1]
     own = "--set normalize=false --set inputs.input.mean=[1,2,3] --set inputs.input.std=1"
     assert "model.toml: the scaling of 'input' has 3" in ndserve(f"inspect beside {own}")[1]

@@ -48,9 +48,9 @@ def test_a_fixed_batch_size_is_asked_for_unless_it_is_one(ndserve):
 
 def test_a_failure_keeps_the_old_output_and_the_rows_that_were_done(ndserve):
     Path("in.csv").write_text("5,6\n1,2\n1,oops\n")
-    Path("y.npz").write_text("old")
+    np.savez("y.npz", output=[7])
     code, text = ndserve("run net.zip in.csv --batch-size 2 -o y.npz")
-    assert (code, "y.npz.partial" in text, Path("y.npz").read_text()) == (1, True, "old")
+    assert (code, "y.npz.partial" in text, np.load("y.npz")["output"]) == (1, True, [7])
     assert np.load("y.npz.partial")["output"].tolist() == [[14, 22], [10, 20]]
 
 

@@ -20,13 +20,10 @@ def test_the_only_zip_keeps_its_normalizer_beside_its_export(ndserve):
 
 @pytest.mark.parametrize(
     ("name", "content"),
-    [("older.zip", None), ("model.toml.txt", b""), ("heart.toml", b""), ("normalizer.ser", b"a")],
+    [("model.toml.txt", b""), ("heart.toml", b""), ("normalizer.ser", b"a")],
 )
 def test_a_file_that_is_passed_over_is_named(ndserve, name, content):
     folder = write_affine(Path("z/heart.zip")).parent
-    if content is None:
-        write_affine(folder / name)
-        name, content = "normalizer.bin", HALVING
     (folder / name).write_bytes(content)
     for command in "run z/heart.zip x.npy", "export z/heart.zip -o out.onnx":
         assert f"ignoring {name!r}" in ndserve(command)[1]

@@ -101,7 +101,7 @@ def test_models_metadata_and_readiness(client):
     ("name", "inputs", "options", "error", "message"),
     [
         ("affine", [[1, 2, 3]], {}, ndserve.InputError, r"expected \[-1, 2\]"),
-        ("affine", np.zeros((0, 2)), {}, ndserve.InputError, "positive sizes"),
+        ("affine", np.zeros((0, 2)), {}, ndserve.InputError, "no size of zero"),
         ("affine", [[1], [2, 3]], {}, ndserve.InputError, "ragged"),
         ("shapes", "photo.jpg", {}, ndserve.InputError, "bytes of a picture"),
         ("shapes", b"text", {}, ndserve.InputError, "JPEG"),

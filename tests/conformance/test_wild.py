@@ -15,6 +15,7 @@ REFUSALS = {
     "nan-weights": "layer 'layer0' has NaN weights",
     "mesh-damaged-sidecar": "normalizer.bin is damaged",
     "conv1d-sum-pool": "conv1d_layout",
+    "audiveris-symbols": "'means.bin in model.zip', 'stds.bin in model.zip' may be",
 }
 CASES = shared_folders("wild-models")
 SOUND = [case for case in CASES if case.id not in REFUSALS]
@@ -65,7 +66,11 @@ def test_model_is_refused_with_its_cause(server, name, cause):
 
 @pytest.mark.parametrize(
     ("name", "setting"),
-    [("mesh-damaged-sidecar", "normalize=false"), ("conv1d-sum-pool", "conv1d_layout=beta7")],
+    [
+        ("mesh-damaged-sidecar", "normalize=false"),
+        ("audiveris-symbols", "normalize=false"),
+        ("conv1d-sum-pool", "conv1d_layout=beta7"),
+    ],
 )
 def test_setting_lifts_the_refusal(name, setting):
     with serving(shared("wild-models") / name, "--set", setting) as server:

@@ -62,13 +62,6 @@ def test_a_normalizer_beside_the_zip_counts_whatever_it_is_called(tmp_path, name
     assert answer(path) == answer(tmp_path) == [14, 22]
 
 
-def test_one_beside_several_zips_is_reported_and_not_guessed_at(tmp_path):
-    path, _ = (write_affine(tmp_path / name) for name in ("a.zip", "b.zip"))
-    (tmp_path / "normalizer.bin").write_bytes(STANDARDIZE)
-    assert answer(path) == [20, 32]
-    assert "normalizer.bin" in ndserve.load(path).metadata["ignored"][0]
-
-
 def test_two_must_agree(tmp_path):
     write_affine(tmp_path / "model.zip", normalizer=STANDARDIZE)
     (tmp_path / "normalizer.bin").write_bytes(STANDARDIZE)

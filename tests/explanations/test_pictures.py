@@ -70,7 +70,7 @@ def test_the_heat_for_a_box_peaks_inside_it(shapes, method, request):
 def test_integrated_gradients_sum_to_the_change_that_predict_shows(target):
     digits = ndserve.load(MODELS / "digits")
     sample = np.asarray(Image.open(MODELS / "digits/sample.png").convert("L").resize((28, 28)))
-    x = np.stack([sample / 255, sample.T / 255, sample])[:, None].astype(np.float32)
+    x = np.stack([sample / 255, sample.T / 255, sample * 0.99])[:, None].astype(np.float32)
     found = digits.explain(x, target=target)
     assert found["input"].shape == x.shape
     classes = [chosen["index"][0] for chosen in found.targets]

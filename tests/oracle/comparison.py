@@ -10,6 +10,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 import ndserve
+from ndserve.loading import open_model, start
+from ndserve.settings import merged
 
 from .case import YOLO_IOU, YOLO_THRESHOLD, Case, thinned
 from .jvm import RELEASES
@@ -92,12 +94,26 @@ def table(verdicts: Iterable[Verdict]) -> str:
 def load_model(case: Case) -> tuple[ndserve.Model, bool]:
     """The model, and whether its release had to be named."""
     try:
-        return ndserve.load(case.model), False
+        return _load_as_recorded(case, {}), False
     except ndserve.ModelError as refusal:
         asked = [key for key in _RELEASE_SETTINGS if key in str(refusal)]
         if not asked:
             raise
-    return ndserve.load(case.model, settings={asked[0]: case.description.release}), True
+    return _load_as_recorded(case, {asked[0]: case.description.release}), True
+
+
+def _load_as_recorded(case: Case, settings: dict[str, str]) -> ndserve.Model:
+    """A recording has revertLabels on every output. On a softmax, ndserve has to be asked."""
+    _, _, blueprint = open_model(case.model, settings)
+    outputs = {
+        name: {"min": x.shift, "max": np.add(x.shift, x.spread), "range": (x.low, x.high)}
+        for name, x in blueprint.normalizer.outputs.items()
+        if blueprint.card.activations.get(name) == "none" and name not in blueprint.scalings.outputs
+    }
+    if outputs:
+        outputs = {name: merged(section) for name, section in outputs.items()}
+        _, _, blueprint = open_model(case.model, settings | {"outputs": outputs})
+    return ndserve.Model(start(blueprint, "model", "1", "auto"))
 
 
 def _differences(got: Arrays, want: Arrays) -> Iterator[str]:

@@ -230,14 +230,14 @@ def test_a_failure_names_its_cause_and_leaves_the_old_file(ndserve, arguments, c
     np.save("steps.npy", uniform(10, 3, 4))
     np.savez("masked.npz", input=uniform(10, 3, 4), input_mask=np.ones((10, 4)))
     Path("empty.csv").touch()
-    Path("old.onnx").write_bytes(b"old")
+    Path("old.onnx").write_bytes(old := Path("mlp.onnx").read_bytes())
     before = set(Path().iterdir())
 
     flags = arguments.replace("+", "--precision int8 --calibrate")
     code, text = ndserve(f"export -o old.onnx {flags}")
     assert code == 1
     assert cause in text
-    assert (set(Path().iterdir()), Path("old.onnx").read_bytes()) == (before, b"old")
+    assert (set(Path().iterdir()), Path("old.onnx").read_bytes()) == (before, old)
 
 
 def test_the_data_is_not_overwritten(ndserve):

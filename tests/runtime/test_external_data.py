@@ -1,5 +1,9 @@
 """A foreign file's external data is read once, and never mapped."""
 
+import errno
+import os
+from pathlib import Path
+
 import numpy as np
 import onnx
 import pytest
@@ -54,3 +58,52 @@ def test_missing_or_half_copied_data_is_refused(tmp_path, length):
 def test_nan_is_found_in_external_data(tmp_path):
     with pytest.raises(ndserve.ModelError, match="'table' holds NaN"):
         ndserve.load(saved(tmp_path, np.where(TABLE == 9, np.float32("nan"), TABLE)))
+
+
+def answer(path):
+    return ndserve.load(path).predict([7])["y"].item()
+
+
+def test_a_linked_model_has_the_weights_beside_the_link(tmp_path):
+    first, second = saved(tmp_path / "1"), saved(tmp_path / "2", 2 * TABLE)
+    second.unlink()
+    second.symlink_to("../1/model.onnx")
+    assert (answer(first), answer(second), answer(tmp_path)) == (7.5, 14.5, 14.5)
+    (tmp_path / "alone.onnx").symlink_to(first)
+    assert answer(tmp_path / "alone.onnx") == 7.5
+
+
+@pytest.mark.parametrize("link", [os.symlink, os.link])
+def test_both_files_may_be_links_to_blobs_of_other_names(tmp_path, link):
+    saved(tmp_path / "blobs")
+    (tmp_path / "snapshot").mkdir()
+    for name, blob in ("model.onnx", "a"), ("data", "b"):
+        link(
+            (tmp_path / "blobs" / name).rename(tmp_path / "blobs" / blob),
+            tmp_path / "snapshot" / name,
+        )
+    assert answer(tmp_path / "snapshot") == 7.5
+
+
+def test_data_that_cannot_be_had_is_named_with_the_reason(tmp_path, monkeypatch):
+    path, data = saved(tmp_path / "m"), tmp_path / "m/data"
+    outside = data.rename(tmp_path / "private")
+    with pytest.raises(ndserve.ModelError, match="'data' is missing"):
+        answer(path)
+    data.symlink_to(outside)
+    with pytest.raises(ndserve.ModelError, match="leaves the model's folder"):
+        answer(path)
+    data.unlink()
+    data.write_text("version https://git-lfs.github.com/spec/v1")
+    with pytest.raises(ndserve.ModelError, match="Git LFS pointer"):
+        answer(path)
+
+    # No mode keeps root out, so the refusal is made here.
+    def opened(file, *arguments, real=Path.open, **options):
+        if file == data:
+            raise PermissionError(errno.EACCES, "Permission denied")
+        return real(file, *arguments, **options)
+
+    monkeypatch.setattr(Path, "open", opened)
+    with pytest.raises(ndserve.ModelError, match="'data': Permission denied"):
+        answer(path)

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import ndserve
 from ndserve import InputError
 from ndserve import layers as L
 from tests.layers.case import label
@@ -38,8 +39,6 @@ def test_a_foreign_graph_refuses_no_rows_too(tmp_path):
         (L.SimpleRnn(2), np.zeros((2, 3))),
         # A DL4J file's bare LSTM ignores its mask; a network written in Python does not.
         (L.LSTM(2), np.zeros((2, 3))),
-        # DL4J throws here.
-        (L.LastTimeStep(L.LSTM(2)), [0, 0]),
         # Every step has the same penalty, and so the same weight.
         (L.SelfAttention(project_input=False), [[0.7] * 3, [1.0] * 3]),
     ],
@@ -50,6 +49,25 @@ def test_a_row_that_is_all_masked(layer, want):
     got = predict(engine, {"input": X, "input_mask": [[1, 1, 1], [0, 0, 0]]})["output"]
     np.testing.assert_allclose(got[1], want, atol=1e-6)
     np.testing.assert_allclose(got[:1], predict(engine, X[:1])["output"], atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    "stack",
+    [[L.LastTimeStep(L.LSTM(2)), L.Dense(1)], [L.LSTM(2), L.LastStep()]],
+    ids=["wrapper", "vertex"],
+)
+def test_a_row_with_no_step_has_no_last_one(stack):
+    engine = engine_of(random_stack(stack, (2, None)))
+    with pytest.raises(InputError, match="no last step in row 1"):
+        predict(engine, {"input": X, "input_mask": [[1, 1, 1], [0, 0, 0]]})
+    got = predict(engine, {"input": X, "input_mask": [[1, 1, 1], [1, 0, 0]]})["output"]
+    np.testing.assert_allclose(got[1:], predict(engine, X[1:, :, :1])["output"], atol=1e-6)
+
+
+def test_nor_has_a_row_that_its_own_zeros_mask():
+    model = ndserve.load(random_stack([L.MaskZero(L.LastTimeStep(L.LSTM(2)))], (2, None)))
+    with pytest.raises(InputError, match="no last step in row 0"):
+        model.predict(np.stack([0 * X[0], X[1]]))
 
 
 FROM_THEN_ON = [[False, True, True]] * 2

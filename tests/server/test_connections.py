@@ -2,12 +2,14 @@
 
 import json
 import select
+import socket
 from contextlib import ExitStack
 
 import numpy as np
 import pytest
 
 from ndserve import Network, layers
+from ndserve.cli.serve import _listening
 from tests.support import raw
 from tests.support.graphs import write_spinner
 from tests.support.raw import FOR_EVER, spin
@@ -113,3 +115,52 @@ def test_connections_past_the_limit_are_refused(server):
             connection.sendall(GOOD)
             statuses.append(raw.answer(connection)[0])
     assert statuses[:15] == [200] * 15 and statuses[20:] == [503] * 5
+
+
+def test_a_full_server_still_answers_its_liveness_probe(server):
+    with ExitStack() as stack:
+        for _ in range(20):
+            connection = stack.enter_context(raw.connect(server))
+            connection.sendall(GOOD)
+            raw.answer(connection)
+        probe = stack.enter_context(raw.connect(server))
+        probe.sendall(b"GET /v2/health/live HTTP/1.1\r\nHost: a\r\n\r\n")
+        assert (raw.answer(probe), probe.recv(1)) == ((200, {"live": True}), b"")
+
+
+@pytest.mark.parametrize("hosts", [b"", b"Host: a\r\nHost: b\r\n"], ids=["none", "two"])
+def test_a_request_needs_one_host_and_its_refusal_has_a_date(server, hosts):
+    with raw.connect(server) as connection:
+        # These open the fast path, which must not take the next.
+        for _ in range(5):
+            connection.sendall(GOOD)
+            raw.answer(connection)
+        connection.sendall(GOOD.replace(b"Host: localhost\r\n", hosts))
+        head = connection.recv(4096)
+    assert head.startswith(b"HTTP/1.1 400") and b"Host headers" in head and b"\r\ndate: " in head
+    with raw.connect(server) as connection:
+        connection.sendall(b"GET /v2/health/live HTTP/1.0\r\n\r\n")
+        assert raw.answer(connection)[0] == 200
+
+
+@pytest.mark.parametrize("path", ["/v2/health/live", "/v2/health/ready", "/metrics", "/models"])
+def test_head_gives_the_headers_of_get(server, path):
+    head, get = server.head(path), server.get(path)
+    assert (head.status_code, head.content, get.status_code) == (200, b"", 200)
+    assert head.headers["content-type"] == get.headers["content-type"]
+
+
+def test_the_idle_limit_is_a_flag(tmp_path):
+    with (
+        serving(write_affine(tmp_path / "affine.zip"), "--idle-seconds", 0.2) as server,
+        raw.connect(server) as connection,
+    ):
+        connection.sendall(GOOD)
+        assert (raw.answer(connection)[0], connection.recv(1)) == (200, b"")
+
+
+@pytest.mark.skipif(not socket.has_dualstack_ipv6(), reason="needs IPv6")
+def test_the_ipv6_wildcard_takes_ipv4_too(monkeypatch):
+    monkeypatch.setattr(socket, "create_server", lambda address, **options: options)
+    asked = [_listening(host, 0).get("dualstack_ipv6") for host in ("::", "::1", "127.0.0.1")]
+    assert asked == [True, False, False]

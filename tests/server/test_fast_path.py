@@ -86,6 +86,8 @@ def folder(tmp_path_factory):
         network = Network.stack(stack, shape)
         network.randomize_weights()
         network.export(folder / f"{name}.onnx")
+    pictures = Network.stack([layers.CnnLoss()], (1, 2, 2))
+    pictures.export(folder / "pictures.onnx", {"image": {"range": [0, 1]}})
     write_onnx(
         folder / "odd.onnx",
         """g (float[N, 2] "a%b", float[N, 2] c) => (float[N, 2] "100%s", bool[N, 2] "%b")
@@ -274,3 +276,15 @@ def test_it_can_be_switched_off(folder):
     with serving(folder / "affine.zip", "--no-fast-path") as server:
         answers = ask(server, *[packed("affine", input=ONES)] * 20)
     assert all(output(one).tolist() == [[12, 22]] and not is_fast(one) for one in answers)
+
+
+def test_javas_offer_of_h2c_does_not_close_the_fast_path(server):
+    offer = "Connection: Upgrade, HTTP2-Settings", "Upgrade: h2c", "HTTP2-Settings: AAEAAEAA"
+    warm(server, request := packed("affine", *offer, input=ONES))
+    assert output(ask(server, request)[0]).tolist() == [[12, 22]]
+
+
+def test_raw_pixels_are_refused_in_a_body_that_is_not_parsed_again(server):
+    warm(server, packed("pictures", input=np.ones((1, 1, 2, 2), np.float32)))
+    [answer] = ask(server, packed("pictures", input=np.full((1, 1, 2, 2), 200, np.float32)))
+    assert answer.status == 400 and b"have not been scaled" in answer.body

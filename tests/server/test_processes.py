@@ -11,7 +11,7 @@ from tests.support import raw
 from tests.support.graphs import write_spinner
 from tests.support.raw import FOR_EVER, spin
 from tests.support.server import CAPPED, COMMAND, serving, wait_until
-from tests.support.zips import write_affine
+from tests.support.zips import normalizer, write_affine
 
 X = {"dtype": "float32", "shape": [1, 2], "data": [1, 0]}
 ONE_USE = {"connection": "close"}
@@ -110,3 +110,47 @@ def test_a_wrong_option_ends_the_server_with_one_message(flags, env, says):
     ended = subprocess.run(command, env=os.environ | env, capture_output=True, timeout=120)
     [line] = ended.stderr.decode().splitlines()
     assert ended.returncode and says in line
+
+
+def replace_worker(server, seat):
+    old = server.workers()[seat]
+    os.kill(old, signal.SIGKILL)
+    wait_until(lambda: server.workers()[seat] != old)
+
+
+@pytest.mark.parametrize("damage", ["cut", "deleted", "unscaled"])
+def test_readiness_ends_when_no_worker_can_load_what_was_served(tmp_path, damage):
+    model = write_affine(tmp_path / "affine/model.zip")
+    scaler = model.with_name("normalizer.bin")
+    scaler.write_bytes(normalizer("STANDARDIZE", b"\0", [0, 0], [2, 2]))
+    write_affine(tmp_path / "other.zip")
+    with serving(tmp_path, "--workers", 2, headers=ONE_USE) as server:
+        wait_until(lambda: server.get("/v2/health/ready").is_success)
+        assert order(server, "load").is_success
+        if damage == "cut":
+            model.write_bytes(b"PK")
+        else:
+            (model if damage == "deleted" else scaler).unlink()
+        for seat in 0, 1:
+            replace_worker(server, seat)
+        wait_until(lambda: server.metric("workers") == 2)
+        assert in_each_worker(server, "other") == [2, 2]
+        assert server.get("/v2/health/ready").status_code == 503
+        assert server.states()["affine"]["state"] == "failed"
+
+        write_affine(model)
+        assert order(server, "unload" if damage == "deleted" else "load").is_success
+        wait_until(lambda: server.get("/v2/health/ready").is_success, 10)
+
+
+def test_a_lost_gpu_ends_the_process(tmp_path):
+    (tmp_path / "loses.py").write_text(
+        "import signal\n"
+        "from ndserve.runtime import devices\n"
+        "signal.signal(signal.SIGUSR1, lambda *_: devices.GPU_LOST.set())\n"
+    )
+    with serving(
+        write_affine(tmp_path / "affine.zip"), "--plugin", tmp_path / "loses.py"
+    ) as server:
+        server.process.send_signal(signal.SIGUSR1)
+        assert server.process.wait(30) == 1 and "the GPU has stopped working" in server.logged

@@ -17,7 +17,7 @@ from ndserve.serving import loader
 from ndserve.serving.lifecycle import Lifecycle
 from tests.support.graphs import write_onnx
 from tests.support.server import wait_until
-from tests.support.zips import write_affine
+from tests.support.zips import normalizer, write_affine
 
 
 class Watched(Lifecycle):
@@ -81,6 +81,7 @@ def test_files_that_change_during_their_load_are_not_served(tmp_path, monkeypatc
 
 
 def test_versions_come_and_go(tmp_path):
+    write_affine(tmp_path / "other.zip")
     write_affine(tmp_path / "m/1/model.zip", 1)
     watched = Watched(tmp_path)
     write_affine(tmp_path / "m/10/model.zip", 10)
@@ -181,3 +182,105 @@ def test_loads_run_few_at_a_time(tmp_path, monkeypatch):
         write_affine(tmp_path / f"{number}.zip")
     Watched(tmp_path, max_loads=2)
     assert (len(counts), max(counts)) == (6, 2)
+
+
+PARTS = {
+    "normalizer.bin": normalizer("STANDARDIZE", b"\0", [0, 0], [2, 2]),
+    "labels.txt": b"a\nb",
+    "model.toml": b"max_batch_size = 8",
+}
+
+
+def write_whole(folder, scale, without=None):
+    write_affine(folder / "model.zip", scale)
+    for name in PARTS.keys() - {without}:
+        (folder / name).write_bytes(PARTS[name])
+
+
+@pytest.mark.parametrize("empty", [False, True], ids=["gone", "empty"])
+@pytest.mark.parametrize("name", PARTS)
+@pytest.mark.parametrize("version", ["1", "2"])
+def test_files_that_lack_a_part_are_held_back_until_it_comes(tmp_path, version, name, empty):
+    write_whole(tmp_path / "m/1", 2)
+    watched, folder = Watched(tmp_path), tmp_path / "m" / version
+    write_whole(folder, 6)
+    (folder / name).write_bytes(b"") if empty else (folder / name).unlink()
+    watched.tick()
+    assert watched.answer() == ("1", 1) and watched.report()[0].is_stale
+    write_whole(folder, 6)
+    watched.tick()
+    assert watched.answer() == (version, 3) and not watched.report()[0].is_stale
+
+
+def test_an_order_or_a_restart_takes_what_was_held_back(tmp_path):
+    write_whole(tmp_path / "m/1", 2)
+    watched = Watched(tmp_path)
+    write_whole(tmp_path / "m/2", 6, without="normalizer.bin")
+    watched.tick()
+    assert "held back, since the normalizer is gone" in watched.error("2")
+    assert Watched(tmp_path).answer() == ("2", 6)
+    assert watched.obey("m", "load") is None
+    assert watched.answer() == ("2", 6)
+
+
+@pytest.mark.parametrize("name", PARTS)
+def test_the_folders_file_does_not_stand_in_for_a_versions_own(tmp_path, name):
+    write_whole(tmp_path / "m/1", 2)
+    (tmp_path / "m" / name).write_bytes(PARTS[name])
+    watched = Watched(tmp_path)
+    write_whole(tmp_path / "m/2", 6, without=name)
+    watched.tick()
+    assert watched.answer() == ("1", 1) and "version's own" in watched.error("2")
+
+
+def test_an_emptied_repository_unloads_nothing(tmp_path):
+    for version in 1, 2:
+        write_affine(tmp_path / f"models/m/{version}/model.zip", version)
+    watched = Watched(tmp_path / "models")
+    (tmp_path / "models").rename(tmp_path / "away")
+    (tmp_path / "models/lost+found").mkdir(parents=True)
+    watched.tick()
+    assert watched.answer() == ("2", 2) and watched.report()[0].is_stale
+    (tmp_path / "away/m").rename(tmp_path / "models/m")
+    watched.tick()
+    assert watched.answer() == ("2", 2) and not watched.report()[0].is_stale
+
+
+def test_a_clash_of_names_blocks_only_those_two(tmp_path):
+    write_affine(tmp_path / "m/3/model.zip", 3)
+    watched = Watched(tmp_path)
+    write_affine(tmp_path / "m.zip", 9)
+    write_affine(tmp_path / "new.zip", 5)
+    watched.tick()
+    assert (watched.answer(), watched.answer("new")) == (("3", 3), ("1", 5))
+    assert watched.report()[0].is_stale and "same name" in watched.obey("m", "load")
+    assert watched.obey("new", "load") is None
+    (tmp_path / "m.zip").unlink()
+    watched.tick()
+    assert [(v.version, v.error) for v in watched.report()[0].versions] == [("3", None)]
+
+
+def test_a_path_that_is_away_does_not_stop_the_others(tmp_path):
+    paths = [write_affine(tmp_path / f"{name}/{name}.zip", 1).parent for name in "ma"]
+    watched = Watched(paths)
+    shutil.rmtree(paths[1])
+    write_affine(paths[0] / "m.zip", 2)
+    watched.tick()
+    assert (watched.answer(), watched.answer("a")) == (("1", 2), ("1", 1))
+
+
+def test_the_external_data_of_a_constant_is_watched_too(tmp_path):
+    def save(value, folder):
+        text = """g (float[N, 2] x) => (float[N, 2] y)
+            { w = Constant<value = float {0}>() y = Add(x, w) }"""
+        model = onnx.load(write_onnx(folder / "model.onnx", text))
+        model.graph.node[0].attribute[0].t.CopyFrom(onnx.numpy_helper.from_array(np.float32(value)))
+        options = {"location": "w.dat", "size_threshold": 0, "convert_attribute": True}
+        onnx.save(model, folder / "model.onnx", save_as_external_data=True, **options)
+
+    save(10, tmp_path / "m")
+    save(16, tmp_path / "other")
+    watched = Watched(tmp_path / "m")
+    shutil.copy(tmp_path / "other/w.dat", tmp_path / "m")
+    watched.tick()
+    assert watched.answer() == ("1", 7)

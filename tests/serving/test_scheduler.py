@@ -9,7 +9,7 @@ from ndserve import InputError, Network, layers
 from ndserve.serving.costs import Cost
 from ndserve.serving.metrics import Metrics
 from ndserve.serving.scheduler import Scheduler
-from tests.support.graphs import random_stack, recurrent_network
+from tests.support.graphs import random_stack, recurrent_network, write_onnx
 
 
 class Watched:
@@ -164,3 +164,45 @@ def test_a_cancelled_request_is_never_run():
     watched = Watched(DOUBLE, seconds_per_row=1.0)
     *_, last = watched.together([[[1.0]], [[2.0]], [[3.0]], [[4.0]]], leaving=(0, 2))
     assert (watched.batches, last["output"].item()) == ([1, 1], 8)
+
+
+def answers_together(watched, requests):
+    async def send():
+        jobs = [watched.scheduler.job_for(watched.engine.request(*x)) for x in requests]
+        for job in jobs:
+            watched.scheduler.submit(job)
+        return await asyncio.gather(*(job.answer for job in jobs))
+
+    # The first round builds the graph and learns its cost, and only the second may be batched.
+    return [asyncio.run(send()) for _ in range(2)][-1]
+
+
+def test_the_owners_word_on_batching_does_not_reach_inner_values(tmp_path):
+    text = "g (float[N, 2] x) => (float[N, 2] y) { t = Transpose(x) y = Transpose(t) }"
+    watched = Watched(write_onnx(tmp_path / "g.onnx", text), batching=True)
+    answers = answers_together(watched, [([[1, 2]], ["t"]), ([[30, 40]], ["t"])])
+    assert [answer["t"].tolist() for answer in answers] == [[[1], [2]], [[30], [40]]]
+    answers_together(watched, [([[1, 2]],), ([[30, 40]],)])
+    assert watched.batches[-1] == 2
+
+
+def test_one_callers_optional_input_does_not_reach_another(tmp_path):
+    text = "g (float[N, 1] x, float[1] k) => (float[N, 1] y) <float[1] k = {2}> { y = Mul(x, k) }"
+    watched = Watched(write_onnx(tmp_path / "g.onnx", text), batching=True)
+    requests = [({"x": [[1]], **more},) for more in ({"k": [3]}, {}, {"k": [4]}, {"k": [5]})]
+    assert [answer["y"].item() for answer in answers_together(watched, requests)] == [3, 2, 4, 5]
+
+
+def test_an_event_loop_that_closes_during_a_run_does_not_block_the_next():
+    watched, may_end = Watched(DOUBLE), threading.Event()
+    run = watched.engine.run
+    watched.engine.run = lambda *arguments: may_end.wait(60) and run(*arguments)
+
+    async def send(seconds):
+        watched.scheduler.submit(job := watched.scheduler.job_for(watched.engine.request([[1]])))
+        return await asyncio.wait_for(job.answer, seconds)
+
+    with pytest.raises(TimeoutError):
+        asyncio.run(send(0.05))
+    may_end.set()
+    assert asyncio.run(send(10))["output"].tolist() == [[2]]

@@ -46,15 +46,47 @@ def test_channel_order_and_scaling(image, want, channels_last):
 
 
 def test_image_settings_never_touch_an_array():
-    x = np.full((1, 3, 2, 2), 255.0)
-    assert (echo((3, 2, 2), channels="bgr", range=[0, 1]).predict(x)["output"] == 255).all()
+    x = np.reshape([0, 0.25, 1, 7.5] * 3, (1, 3, 2, 2))
+    assert (echo((3, 2, 2), channels="bgr", range=[0, 1]).predict(x)["output"] == x).all()
 
 
-def test_the_refusal_prints_the_lines_that_lift_it():
+@pytest.mark.parametrize("dtype", ["uint8", "int64", "float32"])
+def test_pixels_that_were_not_scaled_are_refused_by_their_values(dtype):
+    model = echo((3, 2, 2), channels="rgb", range=[-1, 1])
+    pixels = np.stack([np.ones((3, 2, 2)), np.arange(12).reshape(3, 2, 2) * 23]).astype(dtype)
+    assert (model.predict(pixels[:1])["output"] == 1).all()
+    with pytest.raises(InputError, match="up to 253 in row 1") as refusal:
+        model.predict(pixels)
+    assert "pixel * 0.00784313725 + -1" in str(refusal.value)
+
+    cure = tomllib.loads(str(refusal.value).split("model.toml:")[1])
+    cured = echo((3, 2, 2), scaling=cure["inputs"]["input"], channels="rgb", **cure["image"])
+    np.testing.assert_allclose(cured.predict(pixels)["output"], pixels / 127.5 - 1, atol=1e-6)
+    np.testing.assert_allclose(
+        cured.predict(ORANGE)["output"], model.predict(ORANGE)["output"], atol=1e-6
+    )
+    assert (echo((3, 2, 2), **RGB).predict(pixels)["output"] == pixels).all()
+
+
+def test_the_refusal_suggests_no_value_and_so_no_line_of_it_parses():
     with pytest.raises(InputError, match="pictures are refused") as refusal:
         echo((3, None, None)).predict(ORANGE)
-    lines = tomllib.loads(str(refusal.value).split("model.toml:")[1])["image"]
-    assert echo((3, None, None), **lines).predict(ORANGE)["output"].shape == (1, 3, 416, 416)
+    lines = [line for line in str(refusal.value).split("[image]\n")[1].split("\n") if " = " in line]
+    assert [line.split()[0] for line in lines] == "height width channels range mean std".split()
+    for line in lines:
+        with pytest.raises(tomllib.TOMLDecodeError):
+            tomllib.loads(line)
+    with pytest.raises(InputError) as refusal:
+        echo((1, 5, 5)).predict(ORANGE)
+    assert "range = <" in str(refusal.value) and "height" not in str(refusal.value)
+
+
+def test_a_size_that_does_not_run_is_not_answered_with_a_guess():
+    network = Network.stack([layers.Conv2D(1, 5)], (3, None, None))
+    network.randomize_weights()
+    with pytest.raises(ModelError, match="too large for sizes") as refusal:
+        ndserve.load(network, settings={"image": RGB | {"height": 3, "width": 3}})
+    assert "example" not in str(refusal.value)
 
 
 def test_a_normalizer_counts_as_the_scaling_and_scaling_twice_needs_saying():

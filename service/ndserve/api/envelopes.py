@@ -1,6 +1,6 @@
 """Answers a binary body again with no parsing and no encoding, if only its values have changed."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
@@ -38,6 +38,7 @@ class Envelope:
     wanted: tuple[str, ...]
     # Its body has a %b for each output.
     answer: Answer
+    recheck: Callable[[Mapping[str, Array]], None] | None
 
     @classmethod
     def of(cls, body: bytes, plan: Plan, prediction: Prediction) -> Self | None:
@@ -62,7 +63,8 @@ class Envelope:
         form = b"%b".join(text.replace(b"%", b"%%") for _, text in _around(low.body, outputs))
         pieces = tuple(piece for piece in _around(body, inputs) if piece[1])
         answer = low._replace(body=form)
-        made = cls(request.variant, pieces, tuple(inputs), tuple(outputs), request.outputs, answer)
+        slots = tuple(inputs), tuple(outputs)
+        made = cls(request.variant, pieces, *slots, request.outputs, answer, request.recheck)
         return made if made.answers(prediction, 1) == [plan.write(prediction).body] else None
 
     def fits(self, body: Body) -> bool:
@@ -81,6 +83,8 @@ class Envelope:
             else:
                 joined = b"".join([body[span] for body in bodies])
                 feeds[name] = np.ndarray((count * shape[0], *shape[1:]), dtype, joined)
+        if self.recheck:
+            self.recheck(feeds)
         return Request(self.variant, feeds, self.wanted)
 
     def answers(self, prediction: Prediction, count: int) -> list[bytes]:

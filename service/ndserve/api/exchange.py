@@ -39,8 +39,8 @@ class Plan:
 
 
 def bytes_of(request: Request) -> int:
-    arrays = request.feeds | request.state if request.state else request.feeds
-    return sum([array.nbytes for array in arrays.values()])
+    parts = request.feeds, request.state, request.optional_feeds
+    return sum([array.nbytes for arrays in parts if arrays for array in arrays.values()])
 
 
 class Exchange:

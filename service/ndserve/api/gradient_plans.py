@@ -13,6 +13,7 @@ from ndserve.errors import InputError
 from ndserve.explanations.question import Question
 from ndserve.results import Explanation, Prediction
 from ndserve.runtime.engine import Engine
+from ndserve.runtime.single_sample import shapes_as_sent
 from ndserve.source import Array
 from ndserve.wire.codecs import (
     JSON,
@@ -89,11 +90,7 @@ def _question(call: Call, query: ExplainQuery) -> Question:
 
 
 def _as_sent(call: Call, shapes: Mapping[str, Any]) -> dict[str, Any]:
-    """A lone sample was given a batch axis, which its gradient loses again."""
-    sent = call.inputs
-    if isinstance(sent, list):
-        return dict(shapes)
-    return {name: (sent[name] if isinstance(sent, dict) else sent).shape for name in shapes}
+    return dict(shapes) if isinstance(call.inputs, list) else shapes_as_sent(call.inputs, shapes)
 
 
 def _tensors(

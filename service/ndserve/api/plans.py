@@ -69,11 +69,11 @@ def _painter(engine: Engine, call: Call, request: Request) -> _Painter:
 
     if request.rows != 1:
         raise InputError(f"got {request.rows} images; a PNG answer shows one")
-    if isinstance(call.inputs, list):
-        picture = call.inputs[0]
-        return lambda found: drawing.draw_boxes(picture, found, engine.limits)
     if engine.card.image is None:
         raise InputError(f"an array cannot be drawn, since {engine.card.image_refusal}")
+    if isinstance(call.inputs, list):
+        picture, background = call.inputs[0], engine.card.image.background
+        return lambda found: drawing.draw_boxes(picture, found, engine.limits, background)
     array = request.feeds[engine.card.signature.inputs[0].name]
     return partial(drawing.draw_boxes_on_array, array, engine.card.image)
 

@@ -139,7 +139,9 @@ METADATA = record(
         "version": TEXT,
         "device": TEXT | {"examples": ["cpu", "cuda", "cuda:1"]},
         "inputs": list_of(record(_TENSOR | {"optional": {"type": "boolean"}})),
-        "outputs": list_of(record(_TENSOR)),
+        "outputs": list_of(
+            record(_TENSOR | {"activation": {"enum": ["softmax", "sigmoid", "none", None]}})
+        ),
     }
 )
 REPOSITORY = list_of(

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 from ndserve.batches.csv_text import CsvText, Row, parse_numbers
 from ndserve.errors import InputError, quoted, unknown
@@ -106,6 +107,14 @@ class Columns:
             )
         if _counts_up(cells, head[1:]):
             raise self._text.error(line, f"it counts up as a header would; {_SAY_WHICH}")
+        # A damaged line says nothing of the header, and is refused for itself.
+        marks = "." if self._text.delimiter == "," else ".,"
+        whole = (row.cells for row in head[1:] if len(row.cells) >= self.width)
+        rows = ([row[n] for n in self.features] for row in whole)
+        later = [row for row in rows if any(parse_numbers(row, x) is not None for x in marks)]
+        if _rises(cells) and 2 * sum(map(_rises, later)) < len(later):
+            problem = "its whole numbers rise as a header's would, and the later lines' do not"
+            raise self._text.error(line, f"{problem}; {_SAY_WHICH}")
         for index, cell in enumerate(self._names):
             below = [below for row in head[1:] for below in row.cells[index : index + 1]]
             if _is_name(cell) and below and parse_numbers(below, ".") is not None:
@@ -121,6 +130,13 @@ def _counts_up(cells: Sequence[str], below: Sequence[Row]) -> bool:
         return cells[0] == "0" and bool(below) and all("." in "".join(x.cells) for x in below)
     counted = [str(int(cells[0]) + n) for n in range(len(cells))]
     return list(cells) == counted and (len(cells) > 2 or cells[0] != "1")
+
+
+def _rises(cells: Sequence[str]) -> bool:
+    """As wavelengths, ages or days do when they name the columns."""
+    if len(cells) < 2 or not all(re.fullmatch(r"\s*[-+]?[0-9]{1,18}\s*", cell) for cell in cells):
+        return False
+    return all(a < b for a, b in pairwise(map(int, cells)))
 
 
 def _is_name(cell: str) -> bool:

@@ -7,6 +7,7 @@ from typing import IO
 
 import numpy as np
 
+from ndserve.array_files import RESULTS_MARK
 from ndserve.batches.running import Result
 from ndserve.batches.text_writers import free_name
 from ndserve.errors import InputError
@@ -57,6 +58,7 @@ class NpzWriter:
     def close(self) -> None:
         if self._spools:
             with zipfile.ZipFile(self._file, "w") as archive:
+                archive.comment = RESULTS_MARK
                 for name, spool in self._spools.items():
                     with archive.open(f"{name}.npy", "w", force_zip64=True) as entry:
                         spool.move_to(entry)

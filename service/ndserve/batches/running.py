@@ -1,15 +1,17 @@
 """Runs a source's batches, cut only where that cannot change the result."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ndserve.batches.sources import Arrays, Batch, Source
 from ndserve.card import FREE
-from ndserve.classes import labelled_classes
+from ndserve.classes import has_classes, labelled_classes
 from ndserve.errors import InputError
 from ndserve.results import Prediction
 from ndserve.runtime.engine import Engine
+from ndserve.runtime.requests import Request
 from ndserve.vision.yolo import Detection
 
 _BATCH_BYTES = 16 << 20
@@ -22,6 +24,8 @@ class Task:
     # The threshold and iou, if boxes are wanted.
     boxes: tuple[float, float] | None = None
     top: int = 0
+    # If nobody asked for classes, an output that has none is no error.
+    top_is_asked: bool = True
 
 
 @dataclass
@@ -32,13 +36,24 @@ class Result:
     outputs: Prediction
     detections: list[list[Detection]] | None = None
     top: dict[str, list[list[dict[str, Any]]]] = field(default_factory=dict)
+    # The outputs that may have as many rows as the input only by chance.
+    unpaired: Collection[str] = ()
 
-    def require_rows(self) -> None:
+    def pair_rows(self) -> None:
+        """Make sure that each output has one row for each row of the input."""
         for name, array in self.outputs.items():
+            if self.rows == 1 and not array.ndim:
+                array = self.outputs[name] = array[None]
             if array.shape[:1] != (self.rows,):
                 raise InputError(
                     f"the output {name!r} has shape {list(array.shape)}, so not one row for each "
                     "row of the input; write a .npz, with no --batch-size"
+                )
+            if name in self.unpaired:
+                raise InputError(
+                    f"the first axis of the output {name!r} does not follow the input's, so it "
+                    "is not one row for each row of the input; write a .npz, or pass "
+                    "--batch-size 1 if each row alone gives one"
                 )
 
 
@@ -56,6 +71,8 @@ def safe_batch_size(engine: Engine, source: Source, task: Task) -> int | None:
     # Masks and inner layers have a graph of their own, which is judged only once it is built.
     batch = next(source.batches(size))
     request = engine.request(batch.inputs, task.outputs)
+    if request.optional_feeds:
+        return None
     if not engine.is_built(request.variant):
         [outputs] = engine.run([request])
         if any(array.shape[:1] != (request.rows,) for array in outputs.values()):
@@ -71,7 +88,7 @@ def results(engine: Engine, source: Source, task: Task, size: int | None) -> Ite
             place = f"{batch.place}: " if batch.place else ""
             raise InputError(f"{place}{error}{_fixed_size_hint(engine)}") from None
         if size is not None and batch.place:
-            result.require_rows()
+            result.pair_rows()
         yield result
 
 
@@ -81,9 +98,24 @@ def _run(engine: Engine, batch: Batch, task: Task) -> Result:
     if task.boxes:
         _, decode = engine.detection(batch.inputs, *task.boxes, batch.frames)
         result.detections = decode(result.outputs)
-    if task.top:
+    if request.rows > 1 and not engine.batches(request.variant):
+        result.unpaired = _find_unpaired(engine, request)
+    is_classifier = any(has_classes(*output, engine.card) for output in result.outputs.items())
+    if task.top and (task.top_is_asked or is_classifier):
         result.top = labelled_classes(result.outputs, task.top, engine.card)
     return result
+
+
+def _find_unpaired(engine: Engine, request: Request) -> set[str]:
+    """Our layers' outputs have rows. In an ONNX file, one may count findings, or be transposed."""
+    signature = engine.card.signature
+    unpaired = set(signature.sized_by_values)
+    if not signature.layers and all(x.shape[:1] == (FREE,) for x in signature.required_inputs):
+        first = replace(request, feeds={name: x[:1] for name, x in request.feeds.items()})
+        with suppress(InputError):
+            [alone] = engine.run([first])
+            unpaired.update(name for name, y in alone.items() if y.shape[:1] != (1,))
+    return unpaired
 
 
 def _fixed_size_hint(engine: Engine) -> str:

@@ -16,8 +16,6 @@ from ndserve.source import Array
 
 _HEAD_ROWS = 20
 _TOTAL = re.compile(r"\s*(grand )?(totals?|sum|average|mean):?\s*", re.IGNORECASE)
-# Past 255 times this, a value cannot be a pixel that was scaled to about 1.
-_RAW_PIXEL = 0.125
 
 
 class Table:
@@ -31,6 +29,8 @@ class Table:
         shape: Shape | None,
         warn: Callable[[str], None],
     ) -> None:
+        if card.table_refusal:
+            raise InputError(card.table_refusal)
         self._text, self._warn = text, warn
         self._spec, *others = specs = card.signature.required_inputs
         if others:
@@ -44,8 +44,6 @@ class Table:
             raise text.error(head[0].line, "there is a header, and no rows below it")
         self._shape = self._row_shape(shape, head[0])
         self._mark = text.decimal_mark(Row(row.line, self._features(row)) for row in self._rows())
-        scales_pictures = card.image and max(card.image.scale) < _RAW_PIXEL
-        self._expects_small = scales_pictures and not card.scaling.get("inputs")
         self.total = text.path.stat().st_size
         # A cell is a Python string until its batch is parsed.
         self.row_bytes = 64 * self._columns.width
@@ -54,7 +52,6 @@ class Table:
         rows = self._rows()
         while chunk := list(islice(rows, size)):
             array = np.stack([self._numbers(row) for row in chunk]).reshape(-1, *self._shape)
-            self._check_scale(array)
             keys: dict[str, list[str]] = {}
             for index, name in self._columns.kept.items():
                 unique = f"{name}_{index + 1}" if name in keys else name
@@ -102,6 +99,12 @@ class Table:
             )
         if fitting := [form for form in forms if math.prod(form) == count]:
             if not given and all(FREE in form[1:] for form in self._spec.forms):
+                if count == 1 and self._spec.time_axis:
+                    raise InputError(
+                        "the table has one column and the model takes sequences. A sequence lies "
+                        "along a row, so write its steps on one line; or, to run each value as a "
+                        f"sequence of one step, pass --shape {','.join(map(str, fitting[0]))}"
+                    )
                 self._warn(
                     f"each row is run as one input of shape {list(fitting[0])}, from all its "
                     "columns; rows are never steps. --shape confirms this"
@@ -116,16 +119,6 @@ class Table:
             f"{count} column(s) would go to the model, which takes {needed}; {fix}. "
             f"The line has {listed(first.cells, 8)}",
         )
-
-    def _check_scale(self, array: Array) -> None:
-        if self._expects_small and array.max() > 255 * _RAW_PIXEL:
-            self._expects_small = False
-            key = f"inputs.{self._spec.name}"
-            self._warn(
-                f"{self._text.path} has values up to {array.max():g}, and rows are not scaled as "
-                "this model's pictures are. To bring pixels to between 0 and 1, pass "
-                f"--set {key}.min=0 --set {key}.max=255 --set image.scale_twice=true"
-            )
 
 
 def _flat_forms(spec: TensorSpec, count: int) -> Sequence[Shape]:

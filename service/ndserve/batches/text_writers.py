@@ -28,7 +28,7 @@ class JsonLinesWriter:
         self._file = file
 
     def write(self, result: Result) -> None:
-        result.require_rows()
+        result.pair_rows()
         options = orjson.OPT_SERIALIZE_NUMPY | orjson.OPT_APPEND_NEWLINE
         outputs = {name: np.ascontiguousarray(y) for name, y in result.outputs.items()}
         for row in range(result.rows):
@@ -54,7 +54,7 @@ class CsvWriter:
         self._rows = 0
 
     def write(self, result: Result) -> None:
-        result.require_rows()
+        result.pair_rows()
         keys = result.batch.keys
         if result.detections is not None and not keys:
             keys = {"row": [str(self._rows + row + 1) for row in range(result.rows)]}

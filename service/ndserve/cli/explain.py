@@ -3,11 +3,18 @@
 from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from ndserve.array_files import read_named, write_arrays
-from ndserve.batches.destination import refuse_overwriting, replacing
+from ndserve.array_files import RESULTS_MARK, read_named, write_arrays
+from ndserve.atomic import replacing
+from ndserve.cli.destination import (
+    is_npz_of_results,
+    refuse_other_kinds,
+    refuse_overwriting,
+    starts_like,
+)
 from ndserve.cli.options import open_as_asked, printable, warn
 from ndserve.errors import InputError
 from ndserve.explanations.explainer import Explainer
@@ -22,6 +29,7 @@ from ndserve.vision.images import Frame
 
 _ROWS_SHOWN = 20
 _PROMISED_ERROR = 0.02
+_HEAT_MAP = rb"\x89PNG.{0,64}tEXtSoftware\0ndserve"
 
 
 def main(options: Namespace) -> int:
@@ -30,8 +38,20 @@ def main(options: Namespace) -> int:
         raise InputError(f"got -o {options.output}; expected a .png, or a .npz for the arrays")
     name, files, blueprint = open_as_asked(options)
     arguments = [*options.inputs, options.baseline or ""]
-    read = [*arguments, *(x.partition("=")[2] for x in arguments), files.model, *files.companions]
+    read = [
+        *arguments,
+        *(x.partition("=")[2] for x in arguments),
+        *blueprint.sources,
+        *files.companions,
+    ]
     refuse_overwriting(options.output, filter(None, read))
+    if kind == ".png":
+        refuse_other_kinds(options.output, "a heat map", starts_like(_HEAT_MAP))
+    else:
+        names = [spec.name for spec in blueprint.card.signature.inputs]
+        refuse_other_kinds(
+            options.output, "a .npz of results", partial(is_npz_of_results, names, ())
+        )
     engine = start(blueprint, name, files.version, "auto")
 
     inputs, pictures, frames = _read(options.inputs, engine)
@@ -42,11 +62,12 @@ def main(options: Namespace) -> int:
         painter(engine.card, inputs, pictures, frames, engine.limits) if kind == ".png" else None
     )
     found = explainer.finish()
-    with replacing(options.output, warn) as file:
+    with replacing(options.output) as file:
         if paint:
             file.write(paint(found))
         else:
-            write_arrays(file, found | {f"shares/{key}": x for key, x in found.shares.items()})
+            shares = {f"shares/{key}": x for key, x in found.shares.items()}
+            write_arrays(file, found | shares, RESULTS_MARK)
     print("\n".join(_described(found)))
     errors = [check["error"] for check in found.completeness or ()]
     if missed := sum(error is None or not error <= _PROMISED_ERROR for error in errors):

@@ -2,7 +2,7 @@
 
 from argparse import Namespace
 
-from ndserve.batches.destination import refuse_overwriting
+from ndserve.cli.destination import is_export, refuse_other_kinds, refuse_overwriting
 from ndserve.cli.options import open_as_asked
 from ndserve.cli.run_flags import READING_FLAGS
 from ndserve.errors import NdserveError
@@ -18,9 +18,12 @@ def main(options: Namespace) -> int:
             "export its source instead"
         )
     output = options.output.resolve()
-    refuse_overwriting(options.output, [files.model, *files.companions])
+    refuse_overwriting(
+        options.output, [*blueprint.sources, *files.companions, *(options.inputs or ())]
+    )
     if output.stem == files.model.stem == "model" and output.parent == files.model.parent.resolve():
         raise NdserveError(f"{options.output} would be a second model in its source's folder")
+    refuse_other_kinds(options.output, "an ndserve export", is_export)
     if options.precision == "int8":
         from ndserve.cli.export_int8 import export_int8
 

@@ -1,18 +1,19 @@
 """`ndserve export --precision int8`."""
 
+import shutil
+import tempfile
 from argparse import Namespace
 from collections.abc import Iterator
 from dataclasses import replace
+from pathlib import Path
 
 from msgspec import structs
 
-from ndserve.batches.destination import refuse_overwriting
-from ndserve.batches.pictures import Pictures
+from ndserve.atomic import replacing
 from ndserve.blueprint import Blueprint
 from ndserve.cli.options import printable, warn
 from ndserve.cli.run_files import open_source
 from ndserve.loading import open_model, start
-from ndserve.onnx_files.exports import drafting
 from ndserve.precision.data import Data
 from ndserve.precision.measuring import Errors, errors_of, seconds_of
 from ndserve.precision.quantizing import quantize
@@ -26,11 +27,12 @@ def export_int8(options: Namespace, name: str, blueprint: Blueprint) -> None:
     on_cpu = replace(blueprint, settings=structs.replace(blueprint.settings, device="cpu"))
     engine = start(on_cpu, name, "1", "cpu")
     source = open_source(options, engine)
-    read = [*options.inputs, *(argument.partition("=")[2] for argument in options.inputs)]
-    read += source.files if isinstance(source, Pictures) else []
-    refuse_overwriting(options.output, filter(None, read))
-
-    with drafting(options.output.resolve()) as draft:
+    # The working files lie beside the output, since the system's own folder may be held in memory.
+    with (
+        replacing(options.output) as file,
+        tempfile.TemporaryDirectory(dir=options.output.parent, prefix=".") as folder,
+    ):
+        draft = Path(folder, "export.onnx")
         data = Data(source, engine, options.batch_size)
         request = data.one_request()
         # A shape that the layers refuse gets their message, and not the quantizer's.
@@ -43,6 +45,8 @@ def export_int8(options: Namespace, name: str, blueprint: Blueprint) -> None:
         int8 = start(open_model(draft, {})[2], name, "1", "cpu")
         errors = errors_of(engine, int8, data.for_measuring())
         before, after = seconds_of([engine, int8], request)
+        with draft.open("rb") as made:
+            shutil.copyfileobj(made, file)
 
     shapes = " and ".join(str(list(array.shape)) for array in request.values())
     print(f"{choice.chosen} of {choice.products} convolutions and dense layers are int8")

@@ -10,6 +10,12 @@ from ndserve.errors import listed
 from ndserve.loading import open_model, start
 from ndserve.plugins import import_plugins
 
+_ACTIVATIONS: dict[str | None, str] = {
+    "none": "probabilities",
+    "softmax": "logits of a softmax",
+    "sigmoid": "logits of a sigmoid",
+}
+
 
 def main(options: Namespace) -> int:
     import_plugins(options.plugin)
@@ -54,6 +60,7 @@ def _tensor(spec: dict[str, Any], scaling: str | None) -> tuple[Any, ...]:
         *(f"or {shape}" for shape in spec.get("also_accepts", ())),
         f"for example {spec['example_shape']}" if spec["example_shape"] else "",
         f"whole numbers below {spec['vocabulary']}" if "vocabulary" in spec else "",
+        _ACTIVATIONS.get(spec.get("activation"), ""),
         scaling or "",
     ]
     return spec["name"], spec["dtype"], spec["shape"], "; ".join(filter(None, notes))

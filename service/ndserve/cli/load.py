@@ -5,15 +5,16 @@ import signal
 import sys
 from argparse import Namespace
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import TextIO
 
 import msgspec
 from tqdm import tqdm
 
-from ndserve.batches.destination import refuse_overwriting
+from ndserve.atomic import replacing
 from ndserve.card import TensorSpec
+from ndserve.cli.destination import refuse_other_kinds, refuse_overwriting, starts_like
 from ndserve.cli.load_flags import DEFAULT_CONCURRENCY, DEFAULT_FOR_A_RATE
 from ndserve.cli.open_files import allow_many_files
 from ndserve.errors import InputError
@@ -27,6 +28,8 @@ from ndserve.load_testing.trials import Observer, Thresholds, Trial
 from ndserve.wire.codecs import JSON, MSGPACK
 
 _MISSED, _BY_SIGNAL = 3, 128
+_JSON_REPORT = rb'\{\s*"url":.*?"steps":'
+_HTML_REPORT = rb"<!doctype html>.*?<title>Load test of "
 _STANDARD_OUTPUT = Path("-")
 _SIGNALS = (signal.SIGINT, signal.SIGTERM)
 _CODECS = {"json": JSON, "msgpack": MSGPACK}
@@ -99,6 +102,8 @@ def _check_reports(options: Namespace) -> None:
     inputs = options.input or ()
     for path in paths:
         refuse_overwriting(path, filter(None, [*inputs, *(x.partition("=")[2] for x in inputs)]))
+        report = _JSON_REPORT if path == options.json else _HTML_REPORT
+        refuse_other_kinds(path, "a load test's report", starts_like(report))
         if not path.exists():
             path.touch()
             path.resolve().unlink()
@@ -110,9 +115,11 @@ def _write_reports(options: Namespace, report: Report) -> None:
     if options.json:
         text = msgspec.json.format(msgspec.json.encode(report)) + b"\n"
         is_printed = options.json == _STANDARD_OUTPUT
-        (sys.stdout.buffer.write if is_printed else options.json.write_bytes)(text)
+        with nullcontext(sys.stdout.buffer) if is_printed else replacing(options.json) as file:
+            file.write(text)
     if options.html:
-        options.html.write_text(page(report), "utf-8")
+        with replacing(options.html) as file:
+            file.write(page(report).encode())
 
 
 def _row(cells: Sequence[str]) -> str:

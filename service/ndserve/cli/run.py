@@ -10,15 +10,15 @@ import numpy as np
 from tqdm import tqdm
 
 from ndserve.array_files import read_arrays, write_arrays
-from ndserve.batches.destination import refuse_overwriting, replacing
+from ndserve.atomic import replacing
 from ndserve.batches.pictures import Pictures
 from ndserve.batches.running import Result, Task, results, safe_batch_size
 from ndserve.batches.sources import Arrays, Source
+from ndserve.cli.destination import refuse_overwriting
 from ndserve.cli.options import open_as_asked, printable, warn
-from ndserve.cli.run_expect import matches, read_expected, try_without_normalizer
-from ndserve.cli.run_files import open_source, open_writer, output_format
+from ndserve.cli.run_expect import matches, read_expected, try_other_scalings
+from ndserve.cli.run_files import open_source, open_writer, output_format, protect_output
 from ndserve.errors import InputError, NdserveError
-from ndserve.folders import ModelFiles, revision
 from ndserve.loading import start
 from ndserve.runtime.engine import Engine
 
@@ -28,11 +28,12 @@ _ROWS_SHOWN = 20
 
 def main(options: Namespace) -> int:
     name, files, blueprint = open_as_asked(options)
-    stamp = revision(files) if options.state else None
-    engine = start(blueprint, name, files.version, "auto", revision=stamp)
+    engine = start(blueprint, name, files.version, "auto")
     source = open_source(options, engine)
-    _protect_inputs(options, files, source)
+    _protect_inputs(options, [*blueprint.sources, *files.companions], source)
     names = options.layer or [spec.name for spec in engine.card.signature.outputs]
+    if options.output:
+        protect_output(options, engine, names)
     expected = read_expected(options, names)
     task = Task([*names, *expected], _read_state(options.state))
 
@@ -55,11 +56,11 @@ def main(options: Namespace) -> int:
         elif not expected:
             print("\n".join(_shown(result)))
         if expected and not matches(result.outputs, expected, options.atol):
-            try_without_normalizer(options, engine, result, task, expected)
+            try_other_scalings(options, engine, result, task, expected)
             return 1
         # Last, so that a run that failed can be repeated from the same state.
         if result.outputs.state is not None:
-            with replacing(options.state, warn) as file:
+            with replacing(options.state) as file:
                 write_arrays(file, result.outputs.state)
     if options.output:
         kind = output_format(options.output)
@@ -73,8 +74,8 @@ def main(options: Namespace) -> int:
     return 0
 
 
-def _protect_inputs(options: Namespace, files: ModelFiles, source: Source) -> None:
-    read = [*options.inputs, *(options.expect or ()), files.model, *files.companions]
+def _protect_inputs(options: Namespace, model_files: list[Path], source: Source) -> None:
+    read = [*options.inputs, *(options.expect or ()), *model_files]
     read += source.files if isinstance(source, Pictures) else []
     for written in filter(None, (options.output, options.state)):
         refuse_overwriting(written, read)
@@ -95,7 +96,9 @@ def _for_reading(task: Task, options: Namespace, engine: Engine) -> Task:
     ]
     classes = len(card.labels or ())
     labelled = [classes] in rows or (classes == 2 and [] in rows)
-    return replace(task, top=int(labelled) if options.top is None else options.top)
+    if options.top is None:
+        return replace(task, top=int(labelled), top_is_asked=False)
+    return replace(task, top=options.top)
 
 
 def _refuse_idle_flags(options: Namespace, task: Task, engine: Engine) -> None:

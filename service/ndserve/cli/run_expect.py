@@ -1,16 +1,34 @@
 """`ndserve run --expect`: compares the outputs with saved ones."""
 
+import json
 from argparse import Namespace
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 from ndserve.array_files import read_named
 from ndserve.batches.running import Result, Task
 from ndserve.cli.options import printable, settings_of
-from ndserve.errors import InputError
-from ndserve.loading import load
+from ndserve.errors import InputError, NdserveError
+from ndserve.loading import open_model, start
 from ndserve.runtime.engine import Engine
+from ndserve.runtime.model import Model
 from ndserve.samples import compare
 from ndserve.source import Array
+
+_NO_REVERT = "the outputs were saved without revertLabels"
+_SCALED_PADDING = "the padding was scaled too, as normalizer.transform(features) does"
+_ALTERNATIVES: list[tuple[dict[str, Any], str]] = [
+    ({"scale_padding": True}, f"{_SCALED_PADDING}."),
+    ({"scale_padding": False}, "the padding was zero, as normalizer.transform(dataSet) leaves it."),
+    ({"normalize": "inputs"}, f"{_NO_REVERT}."),
+    ({"normalize": "inputs", "scale_padding": True}, f"{_NO_REVERT}, and {_SCALED_PADDING}."),
+    (
+        {"normalize": False},
+        "these outputs were saved without the normalizer, as DL4J's output() gives them. If "
+        "callers will scale their own inputs, pass --set normalize=false; if not, save the input "
+        "from before the normalizer.",
+    ),
+]
 
 
 def read_expected(options: Namespace, names: Sequence[str]) -> dict[str, Array]:
@@ -31,25 +49,41 @@ def matches(outputs: Mapping[str, Array], expected: Mapping[str, Array], atol: f
     return all(agrees for agrees, _ in verdicts.values())
 
 
-def try_without_normalizer(
+def try_other_scalings(
     options: Namespace,
     engine: Engine,
     result: Result,
     task: Task,
     expected: Mapping[str, Array],
 ) -> None:
-    scaling = engine.metadata()["scaling"]
-    if not any(scaling.values()):
+    """After a mismatch, name the settings under which the outputs do match."""
+    if not any(engine.card.scaling.values()):
         return
-    raw = load(options.model, settings=settings_of(options) | {"normalize": False})
-    if raw.metadata["scaling"] == scaling:
-        return
-    again = raw.predict(result.batch.inputs, outputs=task.outputs, state=task.state)
-    if all(compare(again[name], want, options.atol)[0] for name, want in expected.items()):
-        print(
-            "They match with normalize = false: these outputs were saved without the "
-            "normalizer, as DL4J's output() gives them. If callers will scale their own inputs, "
-            "pass --set normalize=false; if not, save the input from before the normalizer."
-        )
-    else:
-        print("Switching the normalizer off does not help.")
+    has_masks = bool(engine.request(result.batch.inputs, None, task.state).variant.masks)
+    for changes, meaning in _ALTERNATIVES:
+        if "scale_padding" in changes and not has_masks:
+            continue
+        try:
+            other = Model(
+                start(
+                    open_model(options.model, settings_of(options) | changes)[2],
+                    "",
+                    engine.version,
+                    engine.device,
+                )
+            )
+            again = other.predict(
+                result.batch.inputs, outputs=task.outputs, state=_unstamped(task.state)
+            )
+        except NdserveError:
+            continue
+        if all(compare(again[name], want, options.atol)[0] for name, want in expected.items()):
+            lines = " and ".join(f"{key} = {json.dumps(value)}" for key, value in changes.items())
+            print(f"They match with {lines}: {meaning}")
+            return
+    print("Switching the normalizer off does not help, nor does another way of applying it.")
+
+
+def _unstamped(state: dict[str, Any] | None) -> dict[str, Any] | None:
+    """State names the revision that made it, and other settings make another revision."""
+    return state and state | {"version": state["version"].partition(":")[0]}

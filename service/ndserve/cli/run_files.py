@@ -2,24 +2,26 @@
 
 import sys
 from argparse import Namespace
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from ndserve.array_files import read_named
 from ndserve.batches.columns import Choice
 from ndserve.batches.csv_text import CsvText, Dialect
-from ndserve.batches.destination import replacing
 from ndserve.batches.npz_writer import NpzWriter
 from ndserve.batches.pictures import Pictures
 from ndserve.batches.sources import Arrays, Source
 from ndserve.batches.tables import Table
 from ndserve.batches.text_writers import CsvWriter, JsonLinesWriter
+from ndserve.cli import destination
 from ndserve.cli.options import warn
 from ndserve.cli.run_flags import TABLE_FLAGS
 from ndserve.errors import InputError
 from ndserve.runtime.engine import Engine
+from ndserve.runtime.single_sample import with_batch_axis
 from ndserve.samples import holds_picture
 
 _TABLES = (".csv", ".tsv", ".txt")
@@ -44,7 +46,27 @@ def open_source(options: Namespace, engine: Engine) -> Source:
     if any(path.is_dir() or holds_picture(path) for path in paths):
         return Pictures(paths, engine, warn)
     names = [spec.name for spec in engine.card.signature.inputs]
-    return Arrays(read_named(options.inputs, names, "input", mapped=True))
+    arrays = read_named(options.inputs, names, "input", mapped=True)
+    stateful = getattr(options, "state", None) is not None
+    return Arrays(with_batch_axis(arrays, engine.card.signature, stateful=stateful))
+
+
+def protect_output(options: Namespace, engine: Engine, outputs: Sequence[str]) -> None:
+    """An output that exists has to be an earlier run's, of the same format."""
+    signature, kind = engine.card.signature, output_format(options.output)
+    outputs = [*outputs, *(spec.name for spec in signature.outputs)]
+    recognise: destination.Recogniser
+    if kind == "CSV":
+        tables = filter(_is_table, map(Path, options.inputs))
+        recognise = partial(destination.is_table_of_results, outputs, tables, options.encoding)
+    elif kind == "JSON lines":
+        recognise = destination.starts_like(rb'\{[^\n]*?"(outputs|detections)":')
+    else:
+        inputs = [spec.name for spec in signature.inputs]
+        recognise = partial(destination.is_npz_of_results, inputs, outputs)
+    destination.refuse_other_kinds(
+        options.output, f"a {kind} file of this model's results", recognise
+    )
 
 
 @contextmanager
@@ -60,7 +82,7 @@ def open_writer(
         return
     if path.suffix.lower() == ".tsv":
         dialect = replace(dialect, delimiter="\t")
-    with replacing(path, warn) as file:
+    with destination.replacing_rows(path, warn) as file:
         match output_format(path):
             case "CSV":
                 writer = CsvWriter(file, labels, dialect)

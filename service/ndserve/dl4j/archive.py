@@ -13,6 +13,7 @@ from ndserve.dl4j.arrays import Header, Stream, read_float32, read_header
 from ndserve.dl4j.networks import NetworkReader
 from ndserve.dl4j.zips import open_zip
 from ndserve.errors import ModelError, listed, quoted
+from ndserve.file_kinds import Kind, kind_of_companion
 from ndserve.graph.builder import Parameter
 from ndserve.graph.shapes import resolve_inputs
 from ndserve.graph.topology import Topology, trace
@@ -20,21 +21,19 @@ from ndserve.limits import Limits
 from ndserve.release import Release
 from ndserve.source import Array
 
-CONFIGURATION, COEFFICIENTS, NORMALIZER = "configuration.json", "coefficients.bin", "normalizer.bin"
+CONFIGURATION, COEFFICIENTS = "configuration.json", "coefficients.bin"
 
 _EXPECTED = (
     CONFIGURATION,
     COEFFICIENTS,
-    NORMALIZER,
     "noParams.marker",
     "updaterState.bin",
     "updater.bin",
 )
 # These two become Python objects, at many times their size. A layer takes 2 KB and 70 values.
-_LARGEST = {CONFIGURATION: 32 << 20, NORMALIZER: 64 << 20}
+_LARGEST_CONFIGURATION, _LARGEST_NORMALIZERS = 32 << 20, 64 << 20
 _MOST_JSON_VALUES = 2_000_000
 _DTYPE_NAMES = {"FLOAT": "float32", "DOUBLE": "float64", "HALF": "float16"}
-# The JSON is in the saving JVM's charset. Bytes that are not UTF-8 are read as Latin-1.
 _LATIN_1 = {0xDC00 + byte: byte for byte in range(0x80, 0x100)}
 
 
@@ -44,7 +43,9 @@ class SavedNetwork:
     weights: dict[str, Array]
     weights_dtype: str | None
     # Still as bytes, because a damaged one must not matter under `normalize = false`.
-    normalizer: bytes | None
+    normalizers: dict[str, bytes]
+    # What each entry holds that is not the network itself.
+    others: dict[str, Kind]
     ignored: tuple[str, ...]
 
 
@@ -54,6 +55,7 @@ def read_zip(
     release: Release | None = None,
     conv1d_layout: Release | None = None,
     *,
+    encoding: str | None = None,
     limits: Limits,
 ) -> SavedNetwork:
     with open_zip(path) as archive:
@@ -63,8 +65,9 @@ def read_zip(
                 raise ModelError(
                     f"{path.name} is not a DL4J model: it has no {required}, only {listed(names)}"
                 )
-        raw = _entry(archive, CONFIGURATION, limits)
-        text = raw.decode("utf-8-sig", "surrogateescape").translate(_LATIN_1)
+        text, notes = _decode(
+            _entry(archive, CONFIGURATION, limits, _LARGEST_CONFIGURATION), encoding
+        )
         entry = archive.getinfo(COEFFICIENTS)
         _check_size(COEFFICIENTS, entry.file_size, limits)
         with archive.open(entry) as file:
@@ -76,26 +79,55 @@ def read_zip(
             reader = NetworkReader(releases.SavedBy(release) if release else found, conv1d_layout)
             topology = resolve_inputs(reader.read(_parsed(text)), input_shapes)
             weights = _weights(stream, header, trace(topology).builder.parameters)
+        others = _kinds(archive, [name for name in names if name not in _EXPECTED])
+        normalizers = [name for name, kind in others.items() if kind == "normalizer"]
+        notes += [f"the zip entry {quoted(name)}" for name in others if name not in normalizers]
         return SavedNetwork(
             topology,
             weights,
             _DTYPE_NAMES.get(header.dtype, header.dtype.lower()) if header else None,
-            _entry(archive, NORMALIZER, limits) if NORMALIZER in names else None,
-            (*(f"the zip entry {quoted(n)}" for n in names if n not in _EXPECTED), *reader.ignored),
+            {
+                name: _entry(archive, name, limits, _LARGEST_NORMALIZERS // len(normalizers))
+                for name in normalizers
+            },
+            others,
+            (*notes, *reader.ignored),
         )
 
 
-def _check_size(name: str, size: int, limits: Limits) -> None:
+def _decode(raw: bytes, encoding: str | None) -> tuple[str, list[str]]:
+    """The JSON is in the saving JVM's charset, which the zip does not name. Only names can tell."""
+    try:
+        return raw.decode(encoding or "utf-8-sig"), []
+    except UnicodeDecodeError as error:
+        if encoding:
+            raise ModelError(f"{CONFIGURATION} is not in that dl4j_encoding: {error}") from None
+    note = (
+        f"the encoding of {CONFIGURATION}, which is not UTF-8, and reads it as Latin-1; if a "
+        'name looks wrong, set dl4j_encoding to that of the JVM that saved it, such as "cp1251"'
+    )
+    return raw.decode("utf-8-sig", "surrogateescape").translate(_LATIN_1), [note]
+
+
+def _kinds(archive: zipfile.ZipFile, names: list[str]) -> dict[str, Kind]:
+    kinds: dict[str, Kind] = {}
+    for name in names:
+        with archive.open(name) as file:
+            kinds[name] = kind_of_companion(name, file)
+    return kinds
+
+
+def _check_size(name: str, size: int, limits: Limits, largest: float = math.inf) -> None:
     found = f"{name} unpacks to {size} bytes"
     if size > limits.max_entry_bytes:
         raise ModelError(str(limits.exceeded("max_entry_bytes", found)))
-    if size > _LARGEST.get(name, size):
-        raise ModelError(f"{found}; the limit is {_LARGEST[name]}")
+    if size > largest:
+        raise ModelError(f"{found}; the limit is {largest}")
 
 
-def _entry(archive: zipfile.ZipFile, name: str, limits: Limits) -> bytes:
+def _entry(archive: zipfile.ZipFile, name: str, limits: Limits, largest: int) -> bytes:
     size = archive.getinfo(name).file_size
-    _check_size(name, size, limits)
+    _check_size(name, size, limits, largest)
     with archive.open(name) as file:
         return file.read(size + 1)
 

@@ -2,15 +2,14 @@
 
 import io
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from ndserve.dl4j.arrays import Stream, read_array
 from ndserve.errors import ModelError, quoted
-from ndserve.scaling import Scaling, Scalings
+from ndserve.file_kinds import JAVA_MAGIC, NORMALIZER_MAGIC, refuse_pointer
+from ndserve.scaling import Scaling, Scalings, WrongNormalizer
 from ndserve.source import Array
-
-MAGIC = b"\x00\x0aNORMALIZER"
 
 _STANDARDIZE, _MIN_MAX = 1, 2
 _VGG16_MEANS = (103.939, 116.779, 123.68)
@@ -32,13 +31,14 @@ def read_normalizer(
 ) -> Scalings:
     """The scalings of a network with these inputs and outputs."""
     stream = Stream(io.BytesIO(data), len(data), name)
-    if data.startswith(b"\xac\xed"):
+    if data.startswith(JAVA_MAGIC):
         raise ModelError(f"{name} is a serialised Java object, which ndserve never opens")
-    if not data.startswith(MAGIC):
+    refuse_pointer(data, name)
+    if not data.startswith(NORMALIZER_MAGIC):
         raise stream.damaged(
             f"it starts with the bytes {data[:4].hex(' ')}, not a NORMALIZER header"
         )
-    stream.bytes(len(MAGIC))
+    stream.bytes(len(NORMALIZER_MAGIC))
     version, kind = stream.number(">i"), stream.text()
     if version != 1:
         raise stream.damaged(f"its format version is {version}; expected 1")
@@ -48,25 +48,23 @@ def read_normalizer(
         raise stream.damaged(f"{quoted(kind)} is not a type of normalizer")
     found = READERS[kind](stream)
     if found.single and (len(inputs) > 1 or (found.outputs and len(outputs) > 1)):
-        raise ModelError(f"{name} scales one input and one output, but the network has several")
-    return Scalings(
-        _named(found.inputs, inputs, name, "input"), _named(found.outputs, outputs, name, "output")
-    )
+        raise WrongNormalizer("it scales one input and one output, but the network has several")
+    return Scalings(_named(found.inputs, inputs, "input"), _named(found.outputs, outputs, "output"))
 
 
-def _named(
-    scalings: dict[int, Scaling], names: Sequence[str], file: str, kind: str
-) -> dict[str, Scaling]:
+def _named(scalings: dict[int, Scaling], names: Sequence[str], kind: str) -> dict[str, Scaling]:
     for index in scalings:
         if not 0 <= index < len(names):
-            raise ModelError(f"{file} scales {kind} {index}, but the network has {len(names)}")
+            raise WrongNormalizer(f"it scales {kind} {index}, but the network has {len(names)}")
     return {names[index]: scaling for index, scaling in scalings.items()}
 
 
 def _scaling(kind: int, target: tuple[float, ...], statistics: tuple[Array, Array]) -> Scaling:
     if kind == _STANDARDIZE:
-        return Scaling.standardize(*statistics)
-    return Scaling.min_max(*statistics, *target)
+        scaling = Scaling.standardize(*statistics)
+    else:
+        scaling = Scaling.min_max(*statistics, *target)
+    return replace(scaling, dtype="float64") if statistics[0].dtype == "float64" else scaling
 
 
 def _statistics(stream: Stream) -> tuple[Array, Array]:

@@ -43,6 +43,7 @@ class Explainer:
         self._inputs, self._question, self._frames = inputs, question, frames
         self._output = question.output or targets.default_output(engine.card, question.target)
         self._base = engine.request(inputs, [self._output])
+        self._base.refuse_optional_feeds()
         self._survey = survey_of(engine.source, self._base.variant.alternative)
         self._specs = {spec.name: spec for spec in self._survey.signature.required_inputs}
         self._runs = self._explained()
@@ -66,7 +67,7 @@ class Explainer:
     def _explained(self) -> Runs[Explanation]:
         question, output, layers = self._question, self._output, []
         if question.method == GRAD_CAM:
-            known = self._engine.source.activations
+            known = self._engine.offered
             layers = grad_cam.candidates(self._survey, known, question.layer, output)
         first = self._engine.request(self._inputs, [output, *layers]) if layers else self._base
         answer = yield first
@@ -114,6 +115,8 @@ class Explainer:
                 self._frames = frames
                 return targets.boxes(rows, spec, frames, labels, question, self._engine.limits)
             labels = ()
+        if rows[0].size == 1 and len(labels) == 2:
+            return targets.two_classes(output, rows, question.target, card)
         last_steps = self._survey.last_steps(output, rows.shape, self._base.feeds)
         time_axis = self._survey.time_axes.get(output)
         return targets.elements(rows, question.target, labels, time_axis, last_steps)
@@ -142,9 +145,18 @@ class Explainer:
         base = replace(self._base, variant=variant)
         gradients = yield from self._steepest(base, epsilon, [layer], result)
         heat = grad_cam.heat_of(answer[layer], gradients[layer], channel_axis, pooled=not has_place)
-        behind = self._survey.behind(layer)
+        behind, yolo_spec = self._survey.behind(layer), self._card.yolo
+        is_grid = False
+        if yolo_spec and yolo_spec.output == self._output:
+            is_grid = heat.shape[1:] == (
+                epsilon.shape[1:3] if yolo_spec.channels_last else epsilon.shape[2:]
+            )
+        # Training ties each cell of a detector's grid to its own part of the picture.
+        source = None if is_grid else layer
         spread = {
-            name: grad_cam.spread(heat, spec, base.feeds, self._card, fading=has_place)
+            name: grad_cam.spread(
+                heat, source, spec, base.feeds, self._survey, self._card, fading=has_place
+            )
             for name, spec in self._specs.items()
             if name in behind
         }

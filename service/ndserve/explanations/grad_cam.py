@@ -7,6 +7,7 @@ import numpy as np
 
 from ndserve.card import MASK_SUFFIX, Card, Shape, TensorSpec
 from ndserve.errors import InputError, quoted, unknown
+from ndserve.explanations.receptive_fields import Cells, find_cells
 from ndserve.explanations.survey import Survey
 from ndserve.source import Array
 
@@ -64,17 +65,34 @@ def heat_of(activations: Array, gradients: Array, channel_axis: int, *, pooled: 
 
 
 def spread(
-    heat: Array, spec: TensorSpec, feeds: Mapping[str, Array], card: Card, *, fading: bool
+    heat: Array,
+    layer: str | None,
+    spec: TensorSpec,
+    feeds: Mapping[str, Array],
+    survey: Survey,
+    card: Card,
+    *,
+    fading: bool,
 ) -> Array | None:
-    """The heat stretched over an input, and the same in each channel; None if it has other axes."""
+    """Heat laid over an input, and the same in each channel; None if that has other axes.
+
+    Each cell lies at the centre of its receptive field in `layer`. With no layer, the cells divide
+    the input evenly.
+    """
     sent = feeds[spec.name]
     form = unfolded(spec, sent.shape, heat.ndim + 1, card)
     if form is None or len(heat) != len(sent):
         return None
     channel_axis = len(form) - 1 if is_channels_last(spec, form, card) else 1
-    sizes = [size for axis, size in enumerate(form) if axis not in (0, channel_axis)]
-    for axis, size in enumerate(sizes, 1):
-        heat = _stretched(heat, axis, size, fading)
+    sizes = {axis: size for axis, size in enumerate(form) if axis not in (0, channel_axis)}
+    shapes = {name: array.shape for name, array in feeds.items()}
+    found = tuple(map(Cells, sizes.values()))
+    if layer is not None:
+        found = find_cells(
+            survey.outline, shapes, spec.name, sizes, survey.values.get(layer, layer)
+        )
+    for axis, (size, cells) in enumerate(zip(sizes.values(), found, strict=True), 1):
+        heat = _interpolate(heat, axis, size, cells.stretch(heat.shape[axis]), fading)
     heat = np.expand_dims(heat, channel_axis)
     if spec.maskable and (mask := feeds.get(spec.name + MASK_SUFFIX)) is not None:
         if mask.ndim == 2 and mask.shape[1] > 1:
@@ -108,13 +126,20 @@ def is_channels_last(spec: TensorSpec, shape: Shape, card: Card) -> bool:
     return shape[-1] < shape[1]
 
 
-def _stretched(heat: Array, axis: int, size: int, fading: bool) -> Array:
-    """Linear between the centres of the cells. Beyond the last it is level, or else it fades, so
-    that a lone cell at the border still peaks at its centre."""
-    margins = [(int(other == axis),) * 2 for other in range(heat.ndim)]
-    places = (np.arange(size) + 0.5) * heat.shape[axis] / size + 0.5
-    heat = np.pad(heat, margins) if fading else np.pad(heat, margins, "edge")
-    below = places.astype(int)
-    share = (places - below).astype(np.float32).reshape(-1, *[1] * (heat.ndim - 1 - axis))
-    stretched: Array = heat.take(below, axis) * (1 - share) + heat.take(below + 1, axis) * share
-    return stretched
+def _interpolate(heat: Array, axis: int, size: int, cells: Cells, fading: bool) -> Array:
+    """Linear between the centres of the cells, and then down to zero over one more cell.
+
+    Without `fading`, it first stays level to the edge of the last cell. With it, a lone hot cell
+    at the border still peaks at its centre.
+    """
+    places = (np.arange(size) - cells.first) / cells.step
+    inside = places.clip(0, cells.size - 1)
+    kept = ((1 if fading else 1.5) - abs(places - inside)).clip(0, 1) if cells.size > 1 else 1
+    below = inside.astype(int)
+    above, share = np.minimum(below + 1, cells.size - 1), inside - below
+    lower, upper = (
+        (weights * kept).astype(np.float32).reshape(-1, *[1] * (heat.ndim - 1 - axis))
+        for weights in (1 - share, share)
+    )
+    laid: Array = heat.take(below, axis) * lower + heat.take(above, axis) * upper
+    return laid

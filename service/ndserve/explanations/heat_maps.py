@@ -39,8 +39,8 @@ def painter(
         if name is None:
             raise InputError("no image among the inputs has attributions; ask for arrays")
         sizes = np.abs(planes(name, explanation[name]).sum(axis=0))
-        if pictures:
-            return heat.over_picture(pictures[0], frames[0], sizes, limits)
+        if pictures and card.image:
+            return heat.over_picture(pictures[0], frames[0], sizes, limits, card.image.background)
         return heat.over_array(planes(name, named[name]), sizes)
 
     return paint

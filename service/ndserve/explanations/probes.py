@@ -15,14 +15,11 @@ from onnx import NodeProto, TensorProto, helper, numpy_helper
 
 from ndserve.card import Signature
 from ndserve.gradients.graphs import leading_to, operator_of, reads
+from ndserve.probabilities import MOVES
 from ndserve.source import Graph, GraphSource, Variant
 
 GATE, TOKENS, ODDS = "gate/", "tokens/", "odds/"
 
-# These move the values of their first input about, and change none.
-_MOVES = frozenset(
-    "Expand Flatten Gather Identity Reshape Slice Squeeze Transpose Unsqueeze".split()
-)
 # These leave each token where it is.
 _RECODES = frozenset("Abs Add Cast Clip Div Floor Max Min Mod Mul Round Sub Where".split())
 _TABLES = (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.DOUBLE)
@@ -59,9 +56,9 @@ class Wiring:
             while step := self.makers.get(value):
                 operator = operator_of(step)
                 fed = [x for x in step.input[operator == "Where" :] if x in self.origins]
-                if len(fed) != 1 or operator not in _MOVES | _RECODES:
+                if len(fed) != 1 or operator not in MOVES | _RECODES:
                     break
-                if operator in _MOVES and fed[0] == step.input[0]:
+                if operator in MOVES and fed[0] == step.input[0]:
                     moves.insert(0, step)
                 value = fed[0]
             if table and table.data_type in _TABLES and not step and value in self.origins:
@@ -131,7 +128,7 @@ class Wiring:
         masks = operator == "Mul" and len(fed) == 1 and not any(map(self._table, node.input))
         if masks or operator == "Concat":
             return fed
-        return list(node.input[:1]) if operator in _MOVES else []
+        return list(node.input[:1]) if operator in MOVES else []
 
     def _softmax_odds(self, node: NodeProto) -> str:
         """log p - log(1 - p) loses the likely class to rounding, so that one is treated apart.
@@ -192,6 +189,7 @@ class Probed:
     def __init__(self, source: GraphSource) -> None:
         self._source = source
         self.signature, self.activations = source.signature, source.activations
+        self.private = source.private
 
     def graph(self, variant: Variant) -> Graph:
         graph = self._source.graph(variant)

@@ -17,7 +17,7 @@ Runs = Generator["Request", Prediction, T]
 
 def forward(base: "Request", feeds: Mapping[str, Array]) -> Runs[Array]:
     """The one output of `base`, for other values."""
-    answer = yield replace(base, feeds=dict(feeds))
+    answer = yield replace(base, feeds=dict(feeds), is_callers=False)
     return answer[base.outputs[0]]
 
 

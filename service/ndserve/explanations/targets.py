@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ndserve.card import Card, Shape, YoloSpec
+from ndserve.classes import class_scores, not_a_probability
 from ndserve.errors import InputError, listed, quoted, unknown
 from ndserve.explanations.question import Question
 from ndserve.limits import Limits
@@ -55,8 +56,6 @@ def elements(
 ) -> list[Target]:
     """Of a sequence, a class is taken at the row's last step."""
     wanted = _wanted(target, labels)
-    if rows[0].size == 1 and len(labels) == 2:
-        return [_of_two_classes(row, wanted, labels) for row in rows]
     shape = rows.shape[1:]
     # An axis of a row from here on.
     axes = [axis for axis in range(len(shape)) if axis + 1 != time_axis]
@@ -77,6 +76,22 @@ def elements(
         return Target(index, {"value": float(row[index]), **named})
 
     return [chosen(row, step) for row, step in zip(rows, last_steps, strict=True)]
+
+
+def two_classes(name: str, rows: Array, target: str | None, card: Card) -> list[Target]:
+    """Of an output whose one value decides between two labels."""
+    labels = card.labels or ()
+    wanted = _wanted(target, labels)
+    if name not in card.activations:
+        if target in labels:
+            raise not_a_probability(name)
+        return elements(rows, target, (), None, [None] * len(rows))
+    found = []
+    for scores in class_scores(name, rows.reshape(-1, 1), card):
+        [number] = _checked(wanted or (int(scores.argmax()),), (2,))
+        details = {"value": float(scores[number]), "label": labels[number]}
+        found.append(Target((0,) * (rows.ndim - 1), details, 1 if number else -1))
+    return found
 
 
 def boxes(
@@ -150,10 +165,3 @@ def _checked(index: Shape, shape: Shape) -> Shape:
             f"the target's index is {quoted(','.join(map(str, index)))}; the last is {highest}"
         )
     return index
-
-
-def _of_two_classes(row: Array, wanted: Shape | None, labels: Sequence[str]) -> Target:
-    p = float(row.item())
-    [number] = _checked(wanted or (int(p > 0.5),), (2,))
-    details = {"value": p if number else 1 - p, "label": labels[number]}
-    return Target((0,) * row.ndim, details, 1 if number else -1)

@@ -66,6 +66,40 @@ def leading_to(names: Iterable[str], nodes: Sequence[NodeProto]) -> list[NodePro
     return [nodes[index] for index in TopologicalSorter(feeders).static_order()]
 
 
+def find_origin(name: str, makers: Mapping[str, NodeProto], through: Collection[str]) -> str:
+    """The value that became this one as the first input of a chain of these operators."""
+    # A damaged file may have a cycle.
+    for _ in makers:
+        node = makers.get(name)
+        if node is None or operator_of(node) not in through or not node.input:
+            break
+        name = node.input[0]
+    return name
+
+
+def stored_shapes(graph: GraphProto) -> dict[str, Sequence[int]]:
+    """Of the initializers and the Constant nodes."""
+    shapes: dict[str, Sequence[int]] = {tensor.name: tensor.dims for tensor in graph.initializer}
+    for node in graph.node:
+        if operator_of(node) == "Constant" and node.attribute and node.output:
+            item = node.attribute[0]
+            listed = len(item.floats) + len(item.ints)
+            shapes[node.output[0]] = [listed] if listed else item.t.dims or item.sparse_tensor.dims
+    return shapes
+
+
+def find_look_ups(graph: GraphProto) -> Iterator[tuple[str, int]]:
+    """For each Gather from a stored table: its row numbers, and the table's length."""
+    makers = {name: node for node in graph.node for name in node.output}
+    shapes = stored_shapes(graph)
+    for node in graph.node:
+        if operator_of(node) == "Gather" and len(node.input) == 2:
+            table = find_origin(node.input[0], makers, ("Cast", "DequantizeLinear", "Identity"))
+            shape, axis = shapes.get(table, ()), next((item.i for item in node.attribute), 0)
+            if -len(shape) <= axis < len(shape):
+                yield node.input[1], shape[axis]
+
+
 def set_nodes(graph: GraphProto, nodes: Sequence[NodeProto]) -> None:
     """Leave the graph with those of `nodes` that its outputs need."""
     kept = GraphProto(node=leading_to((y.name for y in graph.output), nodes))

@@ -89,6 +89,10 @@ class Builder:
         self.shapes: dict[str, Dims] = {}
         self.makers: dict[str, str] = {}
         self.independent_rows = True
+        # Tensors of shape [N], each with the refusal for a row in which it is positive.
+        self.checks: list[tuple[Tensor, str]] = []
+        # Values are float32, but for these inputs and outputs.
+        self.float64: set[str] = set()
         # How many preprocessors found their work already done, and passed their input through.
         self.idle_preprocessors = 0
         # In a DL4J network, LSTMs and 1D layers only pass a mask on, unless a wrapper imposes it.
@@ -151,6 +155,10 @@ class Builder:
         self.require_shape(x, x.resized(axis, declared))
         return declared
 
+    def refuse_rows(self, wrong: Tensor, message: str) -> None:
+        """Refuse each request with a row in which `wrong` is positive. It fills the `{row}`."""
+        self.checks.append((wrong, f"{self._title} {message}"))
+
     def mixes_rows(self) -> None:
         """Declare that a row of the result depends on other rows, which rules out batching."""
         self.independent_rows = False
@@ -186,6 +194,10 @@ class Builder:
         integral = isinstance(value, np.ndarray) and value.dtype.kind in "iub"
         with np.errstate(over="ignore"):
             array = np.asarray(value) if integral else np.asarray(value, np.float32)
+        return self.constant(array)
+
+    def constant(self, array: Array) -> Tensor:
+        """A constant that keeps its dtype."""
         name = self._fresh("constant")
         self.constants[name] = array
         return Tensor(self, name, array.shape)

@@ -1,5 +1,8 @@
 """A topology as plain data, which an export stores so that the network can be rebuilt."""
 
+import sys
+from collections.abc import Iterator
+from pathlib import Path
 from typing import Annotated, Any
 
 import msgspec
@@ -65,6 +68,22 @@ def rebuild(description: dict[str, Any]) -> Topology:
         raise ValueError("an alternative has other inputs")
     release = Release[stored.dl4j] if stored.dl4j else None
     return Topology(stored.inputs, tuple(nodes), stored.outputs, release, stored.alternatives)
+
+
+def plugin_files(topology: Topology) -> list[Path]:
+    """The source files of the classes in it that are not ours."""
+    classes = {type(x) for x in _components(tuple(node.layer for node in topology.nodes))}
+    modules = (sys.modules.get(cls.__module__) for cls in classes if not cls.builtin)
+    paths = {Path(getattr(module, "__file__", None) or "") for module in modules}
+    return sorted(filter(Path.is_file, paths), key=lambda path: path.name)
+
+
+def _components(value: Any) -> Iterator[Component]:
+    if isinstance(value, Component):
+        yield value
+        value = tuple(getattr(value, name) for name in field_types(type(value)))
+    for item in value if isinstance(value, tuple) else ():
+        yield from _components(item)
 
 
 def _plain(value: Any) -> Any:

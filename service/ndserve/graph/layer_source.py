@@ -1,6 +1,6 @@
 """A network of layers as a graph source."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -29,11 +29,12 @@ class LayerSource:
         self.weights = weights
         self.signature = read_signature(topology)
         self.activations: Collection[str] = dict.fromkeys(node.name for node in topology.nodes)
-        self._scalings = Scalings()
+        self.private: Collection[str] = ()
+        self._scalings, self._scale_padding = Scalings(), False
 
-    def scale(self, scalings: Scalings) -> None:
+    def scale(self, scalings: Scalings, *, padding: bool = False) -> None:
         """Put the scalings into every graph from now on."""
-        self._scalings = scalings
+        self._scalings, self._scale_padding = scalings, padding
         fixed = {}
         for spec in self.signature.required_inputs:
             # Statistics for each entry of axis 1 fix its size, where the layers leave it free.
@@ -43,16 +44,12 @@ class LayerSource:
         if fixed:
             self.topology = resolve_inputs(self.topology, fixed)
             self.signature = read_signature(self.topology)
-        inputs = (
-            replace(spec, vocabulary=None) if spec.name in scalings.inputs else spec
-            for spec in self.signature.inputs
-        )
-        self.signature = replace(self.signature, inputs=tuple(inputs))
+        self.signature = scalings.apply_to(self.signature)
         self._trace(Variant())
 
-    def check(self, shapes: Mapping[str, Shape]) -> None:
-        """Raise InputError unless the plain graph can run these shapes."""
-        self._sizes(list(self._trace(Variant()).builder.rules.values()), shapes)
+    def misfit(self, shapes: Mapping[str, Shape]) -> str | None:
+        """Why the plain graph cannot run these shapes."""
+        return _broken_rule(self._trace(Variant()).builder.rules.values(), _axis_sizes(shapes))
 
     def plain_model(self) -> ModelProto:
         """The plain graph with its weights inside, which any ONNX runtime can run."""
@@ -81,9 +78,11 @@ class LayerSource:
         values |= {name: name for name in traced.outputs}
         answers, signature = inner | traced.outputs, self._signature(variant)
         outputs |= {STATE_OUT + name: x for name, x in g.next_states.items()}
+        checks = {f"check/{n}": refusal for n, (_, refusal) in enumerate(g.checks)}
+        checked = dict(zip(checks, (wrong for wrong, _ in g.checks), strict=True))
         states = [Tensor(g, STATE_IN + name, shape) for name, shape in g.states.items()]
         inputs = [*traced.feeds.values(), *states]
-        model, referred = to_model(g, inputs, outputs, self.weights, embed_weights=False)
+        model, referred = to_model(g, inputs, outputs | checked, self.weights, embed_weights=False)
         footprint = Footprint(g, (name for node in model.graph.node for name in node.output))
         return Graph(
             model.SerializeToString(),
@@ -95,7 +94,8 @@ class LayerSource:
             time_axes=of_single_steps(signature, traced, answers)
             if variant.stateful
             else of_sequences(self.topology, signature, traced),
-            taps={name: x.value for name, x in inner.items()},
+            checks=checks,
+            taps={name: x.value for name, x in traced.activations.items()},
             parameters={name: parameter.shape for name, parameter in g.parameters.items()},
         )
 
@@ -108,7 +108,9 @@ class LayerSource:
         if variant.alternative is not None:
             topology = replace(topology, inputs=topology.alternatives[variant.alternative])
         specs = {spec.name: spec for spec in signature.required_inputs}
-        traced = trace(topology, variant, specs, self._scalings.inputs)
+        traced = trace(
+            topology, variant, specs, self._scalings.inputs, scale_padding=self._scale_padding
+        )
         outputs = dict(traced.outputs)
         for spec in signature.outputs:
             if scaling := self._scalings.outputs.get(spec.name):
@@ -137,16 +139,23 @@ class LayerSource:
         came = ", ".join(f"{name!r} has shape {list(shape)}" for name, shape in given.items())
         if len({shape[0] for shape in given.values()}) > 1:
             raise InputError(f"the inputs must have the same number of rows, but {came}")
-        known: dict[Size, Any] = {
-            Size.axis(name, axis): size
-            for name, shape in given.items()
-            for axis, size in enumerate(shape)
-        }
-        for rule in rules:
-            if not evaluate(rule.condition, known):
-                examples = " and ".join(str(list(spec.example_shape or ())) for spec in specs)
-                raise InputError(
-                    f"input {came}, which does not run: {rule.explain(known)}. "
-                    f"For example, {examples} runs"
-                )
+        known = _axis_sizes(given)
+        if problem := _broken_rule(rules, known):
+            examples = " and ".join(str(list(spec.example_shape or ())) for spec in specs)
+            raise InputError(
+                f"input {came}, which does not run: {problem}. For example, {examples} runs"
+            )
         return known
+
+
+def _axis_sizes(shapes: Mapping[str, Shape]) -> dict[Size, Any]:
+    return {
+        Size.axis(name, axis): size
+        for name, shape in shapes.items()
+        for axis, size in enumerate(shape)
+    }
+
+
+def _broken_rule(rules: Iterable[Rule], known: dict[Size, Any]) -> str | None:
+    broken = (rule for rule in rules if not evaluate(rule.condition, known))
+    return next((rule.explain(known) for rule in broken), None)

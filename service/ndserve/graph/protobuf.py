@@ -91,7 +91,8 @@ def _value_info(name: str, x: Tensor) -> ValueInfoProto:
         return "{}_{}".format(*size.arguments) if size.op == "axis" else None
 
     shape = [label(size) if isinstance(size, Size) else size for size in x.shape]
-    return helper.make_tensor_value_info(name, TensorProto.FLOAT, shape)
+    dtype = TensorProto.DOUBLE if x.value in x.graph.float64 else TensorProto.FLOAT
+    return helper.make_tensor_value_info(name, dtype, shape)
 
 
 def _reference(name: str, array: Array, location: str) -> TensorProto:

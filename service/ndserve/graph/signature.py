@@ -13,6 +13,7 @@ from ndserve.graph.sizes import Size, evaluate, pattern
 from ndserve.graph.solver import example_sizes
 from ndserve.graph.tensor import Tensor
 from ndserve.graph.topology import Node, Topology, trace
+from ndserve.probabilities import find_activation
 from ndserve.source import LOOPING_OPERATORS, Variant
 
 # For each axis of a mask, the input's axis that it follows, or None where it has size 1.
@@ -26,9 +27,13 @@ def read_signature(topology: Topology) -> Signature:
     counts = Counter[str]()
     for parameter in traced.builder.parameters.values():
         counts[parameter.layer] += math.prod(parameter.shape)
+    makers = {y: (item.op, item.inputs) for item in traced.builder.operators for y in item.outputs}
     return Signature(
         (*inputs.values(), *_masks(topology, inputs, sizes)),
-        tuple(_spec(name, x, sizes) for name, x in traced.outputs.items()),
+        tuple(
+            replace(_spec(name, x, sizes), made_by=find_activation(x.value, makers))
+            for name, x in traced.outputs.items()
+        ),
         tuple(
             LayerSpec(
                 node.name,

@@ -1,7 +1,9 @@
 """A network's layers and wiring, without its weights, and the pass that emits it."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+
+from onnx import helper
 
 from ndserve.card import FREE, MASK_SUFFIX, Shape, TensorSpec
 from ndserve.graph.builder import Builder, LayerError
@@ -71,6 +73,8 @@ def trace(
     variant: Variant = Variant(),  # noqa: B008 (it is immutable)
     specs: Mapping[str, TensorSpec] | None = None,
     scalings: Mapping[str, Scaling] | None = None,
+    *,
+    scale_padding: bool = False,
 ) -> Trace:
     """Emit every layer. Masks and scalings need the inputs' `specs`; a bare pass does not."""
     batch = Size.axis(next(iter(topology.inputs)), 0)
@@ -85,6 +89,9 @@ def trace(
             result.feeds[mask.value], x = mask, x.with_mask(mask)
         if specs and scalings and name in scalings:
             x = scaled(x, scalings[name], specs[name])
+            if x.mask is not None and x.rank == 3 and not scale_padding:
+                # DL4J's transform(DataSet) puts the padding back to zero, which a layer can see.
+                x = x * x.mask.unsqueeze(2 if specs[name].time_axis == 1 else 1)
         g.inputs[name] = x
 
     for index, node in enumerate(topology.nodes):
@@ -106,11 +113,14 @@ def trace(
 def scaled(x: Tensor, scaling: Scaling, spec: TensorSpec, *, revert: bool = False) -> Tensor:
     if len(scaling.shift) > 1 and spec.shape[1:2] == (FREE,):
         x.graph.size_of(x, 1, len(scaling.shift))
-    for op, constant in scaling.steps(spec, revert=revert):
-        x = x.apply(op, constant)
-    if x.mask is not None and x.rank == 3 and not revert:
-        # DL4J's normalizers put the padding back to zero, which a convolution can see.
-        x = x * x.mask.unsqueeze(2 if spec.time_axis == 1 else 1)
+    g, unscaled = x.graph, x
+    for op, constant in scaling.steps(replace(spec, dtype="float32"), revert=revert):
+        if op == "Cast":
+            x = x.apply(op, to=helper.np_dtype_to_tensor_dtype(constant.dtype))
+        else:
+            x = x.apply(op, g.constant(constant))
+    if scaling.dtype == "float64":
+        g.float64.add((x if revert else unscaled).value)
     return x
 
 

@@ -18,6 +18,12 @@ def last_step(g: Builder, x: Tensor, mask: Tensor | None, axis: int) -> Tensor:
     return _gather_steps(x, index, axis).squeeze(axis).with_mask(None)
 
 
+def require_a_step(g: Builder, mask: Tensor | None) -> None:
+    if mask is not None:
+        is_empty = mask.reduce("ReduceMax", [1]).apply("Neg") + 0.5
+        g.refuse_rows(is_empty, "has no last step in row {row}, since all of its steps are masked")
+
+
 def _ranks(mask: Tensor) -> Tensor:
     """1, 2, 3... at the unmasked steps of each row, and 0 at the others."""
     return mask * mask.apply("CumSum", mask.graph.integers([1]).squeeze(0))
@@ -45,7 +51,11 @@ class LastStep(Layer, dl4j="LastTimeStepVertex"):
 
     def emit(self, g: Builder, x: Tensor) -> Tensor:
         axis = time_axis(self.channels_last)
-        return last_step(g, x, _input_mask(g, x, self.mask_array_input_name, axis), axis)
+        mask = _input_mask(g, x, self.mask_array_input_name, axis)
+        # For a row that is all masked, DL4J's vertex gives the first step.
+        if not g.dl4j:
+            require_a_step(g, mask)
+        return last_step(g, x, mask, axis)
 
 
 class ReverseTimeSeries(Layer, dl4j="ReverseTimeSeriesVertex"):

@@ -11,7 +11,7 @@ from ndserve.graph.layer import Layer
 from ndserve.graph.tensor import Tensor
 from ndserve.layers._layout import from_time_major, leading_step_mask, time_axis
 from ndserve.layers._recurrent import LSTM, GravesLSTM, Recurrent, SimpleRnn
-from ndserve.layers._time import last_step
+from ndserve.layers._time import last_step, require_a_step
 from ndserve.release import Release
 
 _CHAINS = [
@@ -130,7 +130,9 @@ class LastTimeStep(_SequenceWrapper, dl4j="LastTimeStep"):
             outputs = self.layer.run(g, x).with_mask(self.mask_inside(g, x))
         g.require_rank(outputs, 3)
         axis = time_axis(self.channels_last)
-        return last_step(g, outputs, leading_step_mask(g, outputs, axis), axis)
+        mask = leading_step_mask(g, outputs, axis)
+        require_a_step(g, mask)
+        return last_step(g, outputs, mask, axis)
 
 
 class MaskZero(_SequenceWrapper, dl4j="MaskZeroLayer"):

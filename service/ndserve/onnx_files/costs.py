@@ -18,8 +18,11 @@ _SIZED_BY = {
         RoiAlign STFT Slice Split SplitToSequence Tile TopK Upsample""".split(),
         1,
     ),
-    **dict.fromkeys(("GRU", "LSTM", "RNN"), 4),
 }
+
+
+def sizing_operands(node: NodeProto) -> list[str]:
+    return node.input[_SIZED_BY.get(node.op_type, len(node.input)) :]
 
 
 def has_loops(model: ModelProto) -> bool:
@@ -33,9 +36,9 @@ def is_steady(model: ModelProto) -> bool:
     for node in graph.node:
         if any(item.HasField("g") for item in node.attribute):
             return False
-        sizing = node.input[_SIZED_BY.get(node.op_type, len(node.input)) :]
-        # A recurrent operator's lengths are followed by its initial state, which sizes nothing.
-        if not valued.isdisjoint(sizing[:1] if node.op_type in LOOPING_OPERATORS else sizing):
+        # A recurrent operator's lengths size nothing, but they set its number of steps.
+        lengths = node.input[4:5] if node.op_type in ("GRU", "LSTM", "RNN") else []
+        if not valued.isdisjoint([*sizing_operands(node), *lengths]):
             return False
         if node.op_type not in ("Shape", "Size") and not valued.isdisjoint(node.input):
             valued.update(filter(None, node.output))

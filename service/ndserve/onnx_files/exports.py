@@ -1,19 +1,19 @@
 """Our one saved format: a plain ONNX graph whose metadata holds the rest of the model."""
 
 import hashlib
-import os
-import tempfile
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import msgspec
-from onnx import ModelProto, TensorProto, numpy_helper
+from onnx import ModelProto, TensorProto, helper, numpy_helper
 
+from ndserve.atomic import replacing
 from ndserve.card import Precision
 from ndserve.errors import ModelError, quoted
+from ndserve.gradients.graphs import find_origin
 from ndserve.onnx_files.external import put_inside, read_external_data
+from ndserve.probabilities import find_activation
 from ndserve.scaling import Scalings
 from ndserve.source import Array
 
@@ -45,19 +45,10 @@ def write_export(model: ModelProto, record: Record, path: Path) -> None:
     model.metadata_props.add(key=_KEY, value=msgspec.json.encode(record).decode())
     if sum(len(tensor.raw_data) for tensor in model.graph.initializer) > _LARGEST_FILE:
         raise ModelError("the export would pass 2 GB, which is the limit of an ONNX file")
-    with drafting(path) as draft:
-        draft.write_bytes(model.SerializeToString())
-
-
-@contextmanager
-def drafting(path: Path) -> Iterator[Path]:
-    """A file in a folder of its own, which becomes `path` if all goes well."""
-    if (path.exists() and not path.is_file()) or not path.parent.is_dir():
+    if path.is_dir() or not path.parent.is_dir():
         raise ModelError(f"cannot write {path}: expected a file name in a folder that exists")
-    # A dot name keeps a server that watches the folder from seeing half a file.
-    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".") as folder:
-        yield (draft := Path(folder, "export.onnx"))
-        os.replace(draft, path)
+    with replacing(path) as file:
+        file.write(model.SerializeToString())
 
 
 def read_record(model: ModelProto) -> Record | None:
@@ -76,11 +67,25 @@ def read_record(model: ModelProto) -> Record | None:
         raise ModelError(f"the export's ndserve metadata is damaged: {error}") from None
 
 
+def remove_softmax_scaling(model: ModelProto, record: Record) -> Scalings:
+    """Version 0.1.0 undid label statistics on a softmax too. Gives the scaling that is left."""
+    makers = {name: node for node in model.graph.node for name in node.output}
+    operators = {name: (node.op_type, node.input) for name, node in makers.items()}
+    outputs = dict(record.scaled.outputs)
+    for name, scaling in record.scaled.outputs.items():
+        unscaled = find_origin(name, makers, ("Add", "Identity", "Mul", "Sub"))
+        is_fitted = unscaled != name and scaling == record.normalizer.outputs.get(name)
+        if is_fitted and find_activation(unscaled, operators) == "softmax":
+            makers[name].CopyFrom(helper.make_node("Identity", [unscaled], [name]))
+            del outputs[name]
+    return Scalings(record.scaled.inputs, outputs)
+
+
 def read_weights(
-    model: ModelProto, shapes: Mapping[str, tuple[int, ...]], folder: Path
+    model: ModelProto, shapes: Mapping[str, tuple[int, ...]], path: Path
 ) -> dict[str, Array]:
-    """An export's weights, which another tool may have moved to files in `folder`."""
-    put_inside(model, read_external_data(model, folder))
+    """An export's weights, which another tool may have moved to files beside `path`."""
+    put_inside(model, read_external_data(model, path))
     tensors = {t.name: t for t in model.graph.initializer if t.data_type == TensorProto.FLOAT}
     weights = {}
     for name, shape in shapes.items():

@@ -3,27 +3,57 @@
 onnxruntime would map the files, so overwriting one would change or crash a model that is serving.
 """
 
-from collections.abc import Iterator, Mapping
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 from google.protobuf.message import Message
-from onnx import ModelProto, TensorProto, ValueInfoProto, checker, external_data_helper
+from onnx import ModelProto, TensorProto, ValueInfoProto
 
 from ndserve.errors import ModelError, quoted
+from ndserve.file_kinds import refuse_pointer
 from ndserve.source import Array
 
 # Shape inference cannot read a tensor that stays outside the model, and those it needs are small.
 _LARGE_BYTES = 1 << 16
 
 
-def read_external_data(model: ModelProto, folder: Path) -> dict[str, Array]:
+def find_locations(model: ModelProto) -> tuple[str, ...]:
+    """The names of the files that hold any of its tensors."""
+    tensors = (x for x, _ in _tensors(model) if x.data_location == TensorProto.EXTERNAL)
+    locations = {_entries(tensor).get("location", ""): tensor.name for tensor in tensors}
+    for location, name in locations.items():
+        if "\0" in location or Path(location).is_absolute() or ".." in Path(location).parts:
+            raise ModelError(
+                f"the external data of {quoted(name)} is outside the model's folder, "
+                f"at {quoted(location)}"
+            )
+    return tuple(sorted(locations))
+
+
+def find_external_files(locations: Sequence[str], path: Path) -> dict[str, Path]:
+    """Where those files lie for the model at `path`, whether they exist or not.
+
+    They lie beside the path as it was given, as for onnxruntime. Only if it is a link with none of
+    them beside it are they looked for beside its target.
+    """
+    is_beside = any(os.path.lexists(path.parent / location) for location in locations)
+    folder = path.parent if is_beside else Path(os.path.realpath(path)).parent
+    return {location: folder / location for location in locations}
+
+
+def read_external_data(model: ModelProto, path: Path) -> dict[str, Array]:
     """The bytes of the large initializers, by their new locations. The rest move into the model."""
     weights: dict[str, Array] = {}
+    files = find_external_files(find_locations(model), path)
+    for location, file in files.items():
+        _check_file(file, location, path)
     for tensor, may_stay_outside in _tensors(model):
         if tensor.data_location != TensorProto.EXTERNAL:
             continue
-        data = _read(tensor, folder)
+        data = _read(tensor, files)
         if may_stay_outside and len(data) >= _LARGE_BYTES:
             location = f"weight{len(weights)}"
             weights[location] = np.frombuffer(data, np.uint8)
@@ -41,18 +71,42 @@ def put_inside(model: ModelProto, weights: Mapping[str, Array]) -> None:
             _fill(tensor, weights[tensor.external_data[0].value].tobytes())
 
 
-def _read(tensor: TensorProto, folder: Path) -> bytes:
-    # A message keeps whatever was once put in it, so the data passes through a copy.
-    copy = TensorProto()
-    copy.CopyFrom(tensor)
+def _check_file(file: Path, location: str, model: Path) -> None:
+    """A link may lead to the model's folder or to its target's, as in Hugging Face's cache."""
+    name, target = f"the external data {quoted(location)}", Path(os.path.realpath(file))
+    folders = os.path.realpath(model.parent), os.path.dirname(os.path.realpath(model))
+    if not any(map(target.is_relative_to, folders)):
+        raise ModelError(f"{name} is a link that leaves the model's folder; copy the file there")
     try:
-        external_data_helper.load_external_data_for_tensor(copy, str(folder))
-    except (checker.ValidationError, OSError, ValueError, TypeError, RuntimeError) as error:
-        reason = str(error).replace(f"{folder}/", "").replace(str(folder), ".")
-        raise ModelError(
-            f"cannot read the external data of {quoted(tensor.name)}: {reason}"
-        ) from None
-    return copy.raw_data
+        if file.exists() and not file.is_file():
+            raise ModelError(f"{name} is not a regular file")
+        with file.open("rb") as stream:
+            refuse_pointer(stream.read(64), name)
+    except FileNotFoundError:
+        raise ModelError(f"{name} is missing; copy it beside {model.name}") from None
+    except OSError as error:
+        raise ModelError(f"cannot read {name}: {error.strerror}") from None
+
+
+def _read(tensor: TensorProto, files: Mapping[str, Path]) -> bytes:
+    entries = _entries(tensor)
+    location, bounds = entries.get("location", ""), (entries.get("offset"), entries.get("length"))
+    what = f"the external data of {quoted(tensor.name)} in {quoted(location)}"
+    if not all(re.fullmatch("[0-9]{1,19}", text) for text in bounds if text):
+        raise ModelError(f"{what} has a damaged offset or length")
+    with files[location].open("rb") as file:
+        size, offset = os.fstat(file.fileno()).st_size, int(bounds[0] or 0)
+        # With no length, the data runs to the end of the file.
+        length = int(bounds[1] or 0) or (max(size - offset, 1) if all(tensor.dims) else 0)
+        if offset + length > size:
+            raise ModelError(f"{what} is truncated: it needs {offset + length} bytes, not {size}")
+        file.seek(offset)
+        return file.read(length)
+
+
+def _entries(tensor: TensorProto) -> dict[str, str]:
+    # Protobuf hands over text that is not UTF-8 as bytes.
+    return {entry.key: str(entry.value) for entry in tensor.external_data}
 
 
 def _fill(tensor: TensorProto, data: bytes) -> None:

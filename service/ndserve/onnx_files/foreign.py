@@ -1,8 +1,7 @@
 """An ONNX file as a graph source."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
@@ -10,13 +9,15 @@ import onnx
 from google.protobuf.message import DecodeError
 from onnx import ModelProto, NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
 
-from ndserve.card import FREE, Shape, Signature, TensorSpec, fits
+from ndserve.card import Shape, TensorSpec
 from ndserve.errors import InputError, ModelError, quoted
-from ndserve.onnx_files.costs import has_loops, is_steady
+from ndserve.onnx_files.dataflow import find_computed
+from ndserve.onnx_files.empty_inputs import check_empty_inputs
 from ndserve.onnx_files.external import put_inside, read_external_data
 from ndserve.onnx_files.rows import rows_are_independent
-from ndserve.scaling import Scalings
-from ndserve.source import Array, Graph, Variant
+from ndserve.onnx_files.signature import read_signature
+from ndserve.scaling import Scaling, Scalings
+from ndserve.source import Array, Graph, Needs, Variant
 
 _MALFORMED = (LookupError, ValueError, TypeError)
 _FLOATS = (TensorProto.FLOAT, TensorProto.DOUBLE, TensorProto.FLOAT16)
@@ -39,62 +40,36 @@ def read_onnx(path: Path) -> ModelProto:
 
 
 class OnnxSource:
-    def __init__(self, model: ModelProto, folder: Path, input_shapes: Mapping[str, Shape]) -> None:
+    def __init__(self, model: ModelProto, path: Path, input_shapes: Mapping[str, Shape]) -> None:
         self._model = model
-        self._weights = read_external_data(model, folder)
-        weights = {tensor.name for tensor in model.graph.initializer}
-        inputs = [value for value in model.graph.input if value.name not in weights]
-        outputs = [value for value in model.graph.output if _dtype(value)]
-        self.ignored = [
-            f"the output {quoted(value.name)}, which is not a tensor of numbers"
-            for value in model.graph.output
-            if not _dtype(value)
-        ]
-        if not inputs or not outputs:
-            raise ModelError(
-                "the ONNX graph needs an input, and an output that is a tensor of numbers"
-            )
-        self.signature = Signature(
-            tuple(_input_spec(value, input_shapes.get(value.name)) for value in inputs),
-            tuple(TensorSpec(v.name, _dtype(v), _shape(v) or ()) for v in outputs),
-            loops=has_loops(model),
-            steady=is_steady(model),
-        )
+        self._weights = read_external_data(model, path)
+        self.signature, self.ignored = read_signature(model, input_shapes)
+        graph = model.graph
         self.activations: Collection[str] = dict.fromkeys(
-            name for node in model.graph.node for name in node.output if name
+            name for node in graph.node for name in node.output if name
         )
+        sent = {value.name for value in graph.input} - {x.name for x in graph.initializer}
+        self.private: Collection[str] = set(self.activations) - find_computed(graph, sent)
         _refuse_nan(model, self._weights)
 
     def scale(self, scalings: Scalings) -> None:
         """Put the scalings into the graph, which keeps its input and output names."""
         graph = self._model.graph
-        before: list[NodeProto] = []
-        after: list[NodeProto] = []
         sides = (
-            (self.signature.inputs, scalings.inputs),
-            (self.signature.outputs, scalings.outputs),
+            (self.signature.inputs, graph.input, scalings.inputs),
+            (self.signature.outputs, graph.output, scalings.outputs),
         )
-        for revert, (specs, by_name) in enumerate(sides):
+        for revert, (specs, declared, by_name) in enumerate(sides):
             for spec in (spec for spec in specs if spec.name in by_name):
-                if np.dtype(spec.dtype).kind != "f":
-                    raise ModelError(
-                        f"{spec.name!r} is {spec.dtype}, and only floats can be scaled"
-                    )
-                steps = by_name[spec.name].steps(spec, revert=bool(revert))
-                inner = f"{spec.name}/scaled"
+                scaling, inner = by_name[spec.name], f"{spec.name}/scaled"
+                nodes = _scaling_nodes(spec, scaling, inner, bool(revert))
                 _rename(graph, spec.name, inner)
-                ends = (inner, spec.name) if revert else (spec.name, inner)
-                values = [ends[0], *(f"{inner}:{n}" for n in range(len(steps) - 1)), ends[1]]
-                for index, (op, constant) in enumerate(steps):
-                    name = f"{inner}/{op}"
-                    tensor = numpy_helper.from_array(np.asarray(constant))
-                    (after if revert else before).extend([
-                        helper.make_node("Constant", [], [name], value=tensor),
-                        helper.make_node(op, [values[index], name], [values[index + 1]]),
-                    ])  # fmt: skip
-        for node in reversed(before):
-            graph.node.insert(0, node)
-        graph.node.extend(after)
+                for index, node in enumerate(nodes, len(graph.node) if revert else 0):
+                    graph.node.insert(index, node)
+                for value in (*declared, *graph.value_info) if scaling.dtype == "float64" else ():
+                    if value.name == spec.name:
+                        value.type.tensor_type.elem_type = TensorProto.DOUBLE
+        self.signature = scalings.apply_to(self.signature)
 
     def plain_model(self) -> ModelProto:
         """The graph with all its weights inside."""
@@ -114,8 +89,16 @@ class OnnxSource:
             model.SerializeToString(),
             {name: name for name in names},
             independent_rows=not variant.activations and self._independent_rows,
+            check=partial(self._check, variant),
             weights=self._weights,
         )
+
+    def _check(self, variant: Variant, shapes: Mapping[str, Shape]) -> Needs:
+        if empty := [name for name, shape in shapes.items() if 0 in shape]:
+            if variant.backward:
+                raise InputError(f"{quoted(empty[0])} has a size of zero, and so no gradient")
+            check_empty_inputs(self._model.graph, empty)
+        return Needs()
 
     @cached_property
     def _independent_rows(self) -> bool:
@@ -131,42 +114,23 @@ class OnnxSource:
         return model
 
 
-def _dtype(value: ValueInfoProto) -> str:
-    """The NumPy name of a tensor's type, or nothing for strings, sequences, maps and the like."""
-    code = value.type.tensor_type.elem_type
-    if code not in helper.get_all_tensor_dtypes():
-        return ""
-    dtype = helper.tensor_dtype_to_np_dtype(code)
-    return dtype.name if dtype.kind in "biuf" and dtype.isbuiltin == 1 else ""
-
-
-def _shape(value: ValueInfoProto) -> Shape | None:
-    tensor = value.type.tensor_type
-    if not tensor.HasField("shape"):
-        return None
-    return tuple(dim.dim_value if dim.dim_value > 0 else FREE for dim in tensor.shape.dim)
-
-
-def _input_spec(value: ValueInfoProto, declared: Shape | None) -> TensorSpec:
-    name, shape = value.name, _shape(value)
-    if not _dtype(value):
-        raise ModelError(f"the input {quoted(name)} is not a tensor of real numbers")
-    if shape is None and declared is None:
-        raise ModelError(
-            f"the input {quoted(name)} has no shape; give it under [inputs] in model.toml"
-        )
-    spec = TensorSpec(name, _dtype(value), shape or ())
-    if declared is None:
-        return spec
-    if shape is not None and len(shape) == len(declared):
-        declared = tuple(
-            max(pair) if FREE in pair else pair[0] for pair in zip(declared, shape, strict=True)
-        )
-    if shape is not None and not fits(declared, shape):
-        raise ModelError(
-            f"model.toml gives {name!r} the shape {list(declared)}, but it has {list(shape)}"
-        )
-    return replace(spec, shape=declared)
+def _scaling_nodes(spec: TensorSpec, scaling: Scaling, inner: str, revert: bool) -> list[NodeProto]:
+    """From the caller's tensor to the graph's own, which is `inner`, or the other way."""
+    if np.dtype(spec.dtype).kind != "f":
+        raise ModelError(f"{spec.name!r} is {spec.dtype}, and only floats can be scaled")
+    steps = scaling.steps(spec, revert=revert)
+    start, end = (inner, spec.name) if revert else (spec.name, inner)
+    values = [start, *(f"{inner}:{n}" for n in range(len(steps) - 1)), end]
+    nodes = []
+    for (op, constant), x, y in zip(steps, values, values[1:], strict=False):
+        if op == "Cast":
+            code = helper.np_dtype_to_tensor_dtype(constant.dtype)
+            nodes.append(helper.make_node(op, [x], [y], to=code))
+        else:
+            name, tensor = f"{inner}/{op}", numpy_helper.from_array(np.asarray(constant))
+            nodes.append(helper.make_node("Constant", [], [name], value=tensor))
+            nodes.append(helper.make_node(op, [x, name], [y]))
+    return nodes
 
 
 def _rename(graph: onnx.GraphProto, old: str, new: str) -> None:

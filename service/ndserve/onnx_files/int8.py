@@ -18,16 +18,16 @@ class Int8Source(OnnxSource):
     def __init__(
         self,
         model: ModelProto,
-        folder: Path,
+        path: Path,
         input_shapes: Mapping[str, Shape],
         layers: GraphSource | None,
     ) -> None:
-        super().__init__(model, folder, input_shapes)
+        super().__init__(model, path, input_shapes)
         self._layers = layers
         if layers:
             stated = layers.signature
             self.signature = replace(stated, inputs=stated.required_inputs, alternatives=())
-            self.activations = layers.activations
+            self.activations, self.private = layers.activations, layers.private
         self.signature = replace(self.signature, finite_only=True)
 
     def graph(self, variant: Variant) -> Graph:

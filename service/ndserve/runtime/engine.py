@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from ndserve.runtime import buckets, placement, warm_up
 from ndserve.runtime.backward import BackwardRequestMaker, BackwardSession
 from ndserve.runtime.devices import Device, choose_device, gpu_of
 from ndserve.runtime.metadata import describe
-from ndserve.runtime.requests import Request, RequestMaker
+from ndserve.runtime.requests import Request, RequestMaker, refuse_raw_pixels
 from ndserve.runtime.session import Session, Stop
 from ndserve.runtime.state import States, state_feeds
 from ndserve.source import STATE_OUT, Array, GraphSource, Variant
@@ -48,7 +49,9 @@ class Engine:
         self.steady = card.signature.steady
         self.source = source
         self._device = Device(gpu_of(self.device), card.tf32)
-        self._requests = RequestMaker(card.signature, source.activations, limits)
+        self.offered = dict.fromkeys(x for x in source.activations if x not in source.private)
+        self._requests = RequestMaker(card.signature, self.offered, limits)
+        self._check_pixels = card.pixel_limit and partial(refuse_raw_pixels, card.pixel_limit)
         self._backward_requests = BackwardRequestMaker(card.signature, source.activations, limits)
         self._states = States(version, revision, limits)
         self._cpu_layers: set[str] = set()
@@ -76,10 +79,11 @@ class Engine:
         session = self._sessions.get(variant)
         if session is None or self.card.batching is None:
             return session is not None and session.independent_rows
-        if variant.backward:
-            # The owner's word is about outputs, and a gradient may sum over rows all the same.
+        if variant.backward or variant.activations or variant.masks:
+            # The owner's word is about the plain outputs. An inner value, a gradient or a mask's
+            # way through the layers may mix rows all the same.
             return self.card.batching and session.independent_rows
-        free = all(spec.shape[:1] == (FREE,) for spec in self.card.signature.inputs)
+        free = all(spec.shape[:1] == (FREE,) for spec in self.card.signature.required_inputs)
         return self.card.batching and free
 
     def request(
@@ -90,7 +94,11 @@ class Engine:
     ) -> Request:
         """Check names, types and shapes against the card. It is quick, and builds nothing."""
         arrays = None if state is None else self._states.arrays(state)
-        return self._requests.make(inputs, outputs, arrays)
+        request = self._requests.make(inputs, outputs, arrays)
+        if self._check_pixels:
+            self._check_pixels(request.feeds)
+            request.recheck = self._check_pixels
+        return request
 
     def backward_request(
         self,
@@ -101,6 +109,7 @@ class Engine:
     ) -> Request:
         """As `request`, for an answer that holds gradients. Its run checks the epsilons' shapes."""
         forward = self.request(inputs)
+        forward.refuse_optional_feeds()
         return self._backward_requests.make(forward, inputs, epsilons, wrt, batch_statistics)
 
     def picture(self, data: bytes) -> tuple[Array, images.Frame]:
@@ -139,9 +148,14 @@ class Engine:
         first = requests[0]
         session = self._sessions.get(first.variant) or self._build(first.variant)
         values = [session.outputs[name] for name in first.outputs]
-        if len(requests) == 1 and first.state is None and not self._buckets:
-            session.check(first.feeds)
-            return [self._prediction(session, first, session.run(values, first.feeds, stop), [])]
+        run = session.run_checked if first.is_callers else session.run
+        if first.optional_feeds or (
+            len(requests) == 1 and first.state is None and not self._buckets
+        ):
+            [alone] = requests
+            fed = alone.feeds | alone.optional_feeds if alone.optional_feeds else alone.feeds
+            session.check(fed)
+            return [self._prediction(session, alone, run(values, fed, stop), [])]
         feeds = [request.feeds for request in requests]
         states: list[str] = []
         if first.state is not None:
@@ -153,9 +167,9 @@ class Engine:
             joined = {name: np.concatenate([item[name] for item in feeds]) for name in joined}
         session.check(joined)
         if self._buckets and first.rows and self._pads(first.variant):
-            results = self._run_padded(session, values, joined, stop)
+            results = self._run_padded(session, partial(run, values, stop=stop), joined)
         else:
-            results = session.run(values, joined, stop)
+            results = run(values, joined, stop)
         if len(requests) == 1:
             return [self._prediction(session, first, results, states)]
 
@@ -172,7 +186,10 @@ class Engine:
         return variant.backward is None and self.batches(variant)
 
     def _run_padded(
-        self, session: Session, values: list[str], feeds: dict[str, Array], stop: Stop | None
+        self,
+        session: Session,
+        run: Callable[[dict[str, Array]], list[Array]],
+        feeds: dict[str, Array],
     ) -> list[Array]:
         rows = len(next(iter(feeds.values())))
         bucket = buckets.bucket_of(rows, self._buckets)
@@ -181,10 +198,10 @@ class Engine:
             with suppress(TooLarge):
                 padded = buckets.padded(feeds, bucket)
                 session.check(padded)
-                results = session.run(values, padded, stop)
+                results = run(padded)
                 _require_rows(results, bucket)
                 return [y[:rows] for y in results]
-        return session.run(values, feeds, stop)
+        return run(feeds)
 
     def _prediction(
         self, session: Session, request: Request, results: list[Array], states: list[str]
@@ -245,7 +262,9 @@ class Engine:
         requests = RequestMaker(self.card.signature, (), OFFLINE_LIMITS)
 
         def predict(inputs: dict[str, Array], stop: Stop) -> Prediction:
-            return self.run([requests.make(inputs, None, None)], stop)[0]
+            request = requests.make(inputs, None, None)
+            request.is_callers = False
+            return self.run([request], stop)[0]
 
         self.card = warm_up.with_examples(self.card, predict)
         if self._device.gpu is not None and self.batches(_PLAIN):

@@ -16,7 +16,10 @@ def describe(card: Card, batching: bool, **deployment: Any) -> dict[str, Any]:
     metadata = {
         **deployment,
         "inputs": [_input(spec, signature) for spec in signature.inputs],
-        "outputs": [_tensor(spec) for spec in signature.outputs],
+        "outputs": [
+            _tensor(spec) | {"activation": card.activations.get(spec.name)}
+            for spec in signature.outputs
+        ],
         "format": card.format,
         "weights_dtype": card.weights_dtype,
         "compute_dtype": None if unknown else card.precision,

@@ -7,8 +7,12 @@ from ndserve.errors import InputError, quoted
 from ndserve.explanations.question import Question
 from ndserve.results import Explanation
 from ndserve.runtime.engine import Engine, Prediction
+from ndserve.runtime.single_sample import as_arrays, shapes_as_sent, with_batch_axis
 from ndserve.source import Array
+from ndserve.vision.images import Frame
 from ndserve.vision.yolo import Detection
+
+_Arrays = Array | dict[str, Array]
 
 
 class Model:
@@ -34,8 +38,7 @@ class Model:
         `outputs` may name any layer. `state={}` starts a sequence, and the result's `state`
         continues it.
         """
-        if isinstance(inputs, bytes):
-            inputs, _ = self._engine.picture(inputs)
+        _, inputs, _ = self._read(inputs, stateful=state is not None)
         names = [outputs] if isinstance(outputs, str) else outputs
         if not (state is None or isinstance(state, Mapping)):
             raise InputError(f"state is {quoted(state)}; expected {{}} or the last result's state")
@@ -58,14 +61,14 @@ class Model:
         inputs, layers and parameters such as "dense/W"; by default, the inputs. With
         `batch_statistics`, batch normalization uses the batch's own mean and variance.
         """
-        if isinstance(inputs, bytes):
-            inputs, _ = self._engine.picture(inputs)
+        sent, inputs, _ = self._read(inputs)
         names = [wrt] if isinstance(wrt, str) else wrt
         listing = isinstance(names, Collection) and all(isinstance(name, str) for name in names)
         if not (names is None or listing):
             raise InputError(f"wrt is {quoted(names)}; expected names")
         wanted = None if names is None else [str(name) for name in names]
         request = self._engine.backward_request(inputs, epsilons, wanted, bool(batch_statistics))
+        request.answer_shapes = shapes_as_sent(sent, request.answer_shapes or {})
         return dict(self._engine.run([request])[0])
 
     def explain(
@@ -89,16 +92,25 @@ class Model:
         """
         from ndserve.explanations.explainer import Explainer
 
-        frames = []
-        if isinstance(inputs, bytes):
-            inputs, frame = self._engine.picture(inputs)
-            frames = [frame]
+        sent, inputs, frames = self._read(inputs)
         question = Question(method, target, output, layer, baseline, steps, threshold, iou)
-        return Explainer(self._engine, inputs, question, frames).finish()
+        found = Explainer(self._engine, inputs, question, frames).finish()
+        found |= {name: found[name].reshape(x) for name, x in shapes_as_sent(sent, found).items()}
+        return found
 
     def detect(
         self, inputs: Any, *, threshold: float = 0.5, iou: float = 0.4
     ) -> list[list[Detection]]:
         """The YOLO boxes of each image, best first. It takes what `predict` takes."""
+        if not isinstance(inputs, bytes):
+            _, inputs, _ = self._read(inputs)
         request, decode = self._engine.detection(inputs, threshold, iou)
         return decode(self._engine.run([request])[0])
+
+    def _read(self, inputs: Any, *, stateful: bool = False) -> tuple[_Arrays, _Arrays, list[Frame]]:
+        """The arrays that were sent, the same with a batch axis, and a picture's frame."""
+        if isinstance(inputs, bytes):
+            array, frame = self._engine.picture(inputs)
+            return array, array, [frame]
+        sent = as_arrays(inputs)
+        return sent, with_batch_axis(sent, self._engine.card.signature, stateful=stateful), []

@@ -1,13 +1,13 @@
 """Checks what a caller sent against the card, and makes it a request that a session can run."""
 
 import math
-from collections.abc import Collection, Hashable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from ndserve.card import FREE, MASK_SUFFIX, Shape, Signature, TensorSpec, fits
+from ndserve.card import FREE, MASK_SUFFIX, PixelLimit, Shape, Signature, TensorSpec, fits
 from ndserve.errors import InputError, listed, quoted, unknown
 from ndserve.limits import Limits
 from ndserve.source import Array, Variant
@@ -26,6 +26,12 @@ class Request:
     depends_on_values: bool = False
     # An input's gradient goes back in the shape that the input came in.
     answer_shapes: Mapping[str, Shape] | None = None
+    # An ONNX file's optional inputs. They need have no rows, so such a request runs alone.
+    optional_feeds: dict[str, Array] | None = None
+    # A check that `feeds` passed, and that is quick enough to repeat on other values.
+    recheck: Callable[[Mapping[str, Array]], None] | None = None
+    # False for values that ndserve made up, such as zeros, which the graph's checks might refuse.
+    is_callers: bool = True
 
     @property
     def rows(self) -> int:
@@ -36,7 +42,13 @@ class Request:
     @property
     def kind(self) -> Hashable:
         """Equal for requests that differ only in their rows."""
-        return self.variant, self.outputs, *[array.shape[1:] for array in self.feeds.values()]
+        shapes = [array.shape[1:] for array in self.feeds.values()]
+        return self.variant, self.outputs, self.is_callers, *shapes
+
+    def refuse_optional_feeds(self) -> None:
+        if self.optional_feeds:
+            names = listed(self.optional_feeds)
+            raise InputError(f"gradients are taken without optional inputs, so leave out {names}")
 
 
 class RequestMaker:
@@ -59,6 +71,11 @@ class RequestMaker:
         self._masks = {
             spec.name + MASK_SUFFIX: spec for spec in self._specs.values() if spec.maskable
         }
+        self._optional = {
+            x.name: x for x in signature.inputs if x.optional and x.name not in self._masks
+        }
+        # A streaming ONNX model starts from an empty cache. No layer of ours takes one.
+        self._takes_empty = not signature.layers
         self._advertised = [spec.name for spec in signature.inputs]
         self._outputs = tuple(spec.name for spec in signature.outputs)
         self._activations = activations
@@ -81,25 +98,22 @@ class RequestMaker:
             self._check_names(inputs)
 
         if self._others and state is None:
-            ranks = tuple(_as_array(f"input {n!r}", inputs[n]).ndim for n in self._specs)
+            ranks = tuple(as_array(f"input {n!r}", inputs[n]).ndim for n in self._specs)
             if ranks in self._others:
                 return self._others[ranks].make(inputs, outputs, state)
 
         reads_values = self._reads_values or len(inputs) > len(self._specs)
         request = Request(self._plain, {}, self._outputs, state, depends_on_values=reads_values)
         for name, spec in self._specs.items():
-            array = as_numbers(
-                f"input {name!r}", inputs[name], spec.dtype, self._limits, spec.vocabulary
-            )
+            array = as_numbers(f"input {name!r}", inputs[name], spec.dtype, self._limits, spec)
             if state is not None and array.ndim == 2:
                 if spec.time_axis and len(spec.shape) == 3:
                     array, request.single_step = np.expand_dims(array, spec.time_axis), True
                 request.single_step |= not self._takes_sequences
-            request.feeds[name] = array = _shaped(spec, array)
-            if array.size > self._always_allowed:
-                self._check_sizes(spec, array.shape)
+            request.feeds[name] = self._shaped(spec, array)
         if len(inputs) > len(self._specs) or outputs is not None or state is not None:
             request.outputs = self._wanted(outputs)
+            request.optional_feeds = self._optional_feeds(inputs) or None
             request.variant = self._plain._replace(
                 masks=self._add_masks(request.feeds, inputs),
                 activations=tuple(sorted(set(request.outputs) - set(self._outputs))),
@@ -111,6 +125,21 @@ class RequestMaker:
             # onnxruntime's fused LSTM turns NaN into plausible numbers, and a Scan passes it on.
             request.variant = request.variant._replace(fused=False)
         return request
+
+    def _shaped(self, spec: TensorSpec, array: Array) -> Array:
+        array = _shaped(spec, array, self._takes_empty)
+        if not 0 < array.size <= self._always_allowed:
+            self._check_sizes(spec, array.shape)
+        return array
+
+    def _optional_feeds(self, inputs: Mapping[str, Any]) -> dict[str, Array]:
+        return {
+            name: self._shaped(
+                spec, as_numbers(f"input {name!r}", inputs[name], spec.dtype, self._limits, spec)
+            )
+            for name, spec in self._optional.items()
+            if name in inputs
+        }
 
     def _check_sizes(self, spec: TensorSpec, shape: Shape) -> None:
         limits = self._limits
@@ -124,7 +153,7 @@ class RequestMaker:
 
     def _check_names(self, inputs: Mapping[str, Any]) -> None:
         for name in inputs:
-            if name not in self._specs and name not in self._masks:
+            if not (name in self._specs or name in self._masks or name in self._optional):
                 raise InputError(unknown("input", str(name), self._advertised))
         if missing := [name for name in self._specs if name not in inputs]:
             raise InputError(f"missing the input {listed(missing)}; got {listed(inputs)}")
@@ -152,10 +181,10 @@ class RequestMaker:
 
 
 def as_numbers(
-    what: str, value: Any, dtype: str, limits: Limits, vocabulary: int | None = None
+    what: str, value: Any, dtype: str, limits: Limits, spec: TensorSpec | None = None
 ) -> Array:
     """Any real array as `dtype` in native byte order, unless a value would not fit."""
-    array = value if type(value) is np.ndarray else _as_array(what, value)
+    array = value if type(value) is np.ndarray else as_array(what, value)
     ready = array.dtype == dtype
     if not ready:
         if array.dtype.kind not in "biuf":
@@ -164,13 +193,8 @@ def as_numbers(
             )
         if (size := array.size * np.dtype(dtype).itemsize) > limits.max_run_bytes:
             raise limits.exceeded("max_run_bytes", f"{what} has {size} bytes as {dtype}")
-    if vocabulary is not None:
-        with np.errstate(invalid="ignore"):
-            wrong = array[~((array >= 0) & (array < vocabulary) & (np.floor(array) == array))]
-        if wrong.size:
-            raise InputError(
-                f"{what} holds {wrong[0]}; expected whole numbers from 0 to {vocabulary - 1}"
-            )
+    if spec and spec.vocabulary is not None:
+        _check_tokens(what, array, -spec.vocabulary if spec.counts_back else 0, spec.vocabulary)
     if ready:
         return array
     try:
@@ -187,26 +211,48 @@ def as_numbers(
     return cast
 
 
+def refuse_raw_pixels(limit: PixelLimit, feeds: Mapping[str, Array]) -> None:
+    """It goes by a row's values and not by their type, since callers often cast pixels."""
+    array = feeds[limit.input]
+    if np.fmax.reduce(array, axis=None, initial=0) <= limit.most:
+        return
+    for number, row in enumerate(array):
+        if limit.most < row.max() <= 255 and row.min() >= 0 and (np.rint(row) == row).all():
+            raise InputError(
+                f"input {quoted(limit.input)} has whole numbers up to {row.max():g} in row "
+                f"{number}, which are pixels that have not been scaled. {limit.advice}"
+            )
+
+
+def _check_tokens(what: str, array: Array, least: int, end: int) -> None:
+    with np.errstate(invalid="ignore"):
+        wrong = array[~((array >= least) & (array < end) & (np.floor(array) == array))]
+    if wrong.size:
+        raise InputError(
+            f"{what} holds {wrong[0]}; expected whole numbers from {least} to {end - 1}"
+        )
+
+
 def _all_finite(*arrays: Array) -> bool:
     return all(np.isfinite(array).all() for array in arrays)
 
 
-def _as_array(what: str, value: Any) -> Array:
+def as_array(what: str, value: Any) -> Array:
     try:
         return np.asarray(value)
     except ValueError:
         raise InputError(f"{what} is ragged; expected an array") from None
 
 
-def _shaped(spec: TensorSpec, array: Array) -> Array:
-    if array.size and fits(array.shape, spec.shape):
+def _shaped(spec: TensorSpec, array: Array, takes_empty: bool) -> Array:
+    if (array.size or (takes_empty and len(array))) and fits(array.shape, spec.shape):
         return array
     if array.size and any(fits(array.shape, form) for form in spec.also_accepts):
         fixed = math.prod(size for size in spec.shape[1:] if size != FREE)
         free = array.size // len(array) // fixed
         return array.reshape(len(array), *(free if n == FREE else n for n in spec.shape[1:]))
     expected = " or ".join(str(list(form)) for form in spec.forms)
-    hint = "" if array.size else ", with no size of zero"
+    hint = "" if array.size else f", with no size of zero{' for the rows' if takes_empty else ''}"
     if any(fits((1, *array.shape), form) for form in spec.forms):
         hint = "; the first axis is the batch"
     raise InputError(

@@ -17,6 +17,7 @@ from ndserve.limits import OFFLINE_LIMITS, Limits
 from ndserve.runtime import arena
 from ndserve.runtime.cores import thread_count
 from ndserve.runtime.devices import CUDA, Device, check_gpu, is_out_of_memory, quiet_options
+from ndserve.runtime.guards import guard_look_ups
 from ndserve.runtime.placement import Placement
 from ndserve.source import Array, Graph, Needs
 
@@ -51,6 +52,7 @@ class Stop:
 
 class Session:
     def __init__(self, graph: Graph, device: Device, limits: Limits) -> None:
+        graph = graph if device.gpu is None else guard_look_ups(graph)
         # The session reads these buffers in place, so they must live as long as it does.
         self._weights = {
             location: array.reshape(-1).view(np.uint8) for location, array in graph.weights.items()
@@ -65,6 +67,7 @@ class Session:
         self.outputs = graph.outputs
         self.independent_rows = graph.independent_rows
         self.time_axes = graph.time_axes
+        self._checks = graph.checks
         self._check = lru_cache(_SHAPES_REMEMBERED)(partial(_checked, graph.check, limits))
 
     def _open(self, threads: int) -> None:
@@ -89,6 +92,18 @@ class Session:
     def check(self, feeds: Mapping[str, Array]) -> Mapping[str, Shape]:
         """Refuse shapes that cannot run or are known to need too much; give each state's shape."""
         return self._check(tuple([(name, array.shape) for name, array in feeds.items()]))
+
+    def run_checked(
+        self, values: Sequence[str], feeds: Mapping[str, Array], stop: Stop | None = None
+    ) -> list[Array]:
+        """As `run`, but it refuses the values that the graph's own checks find wrong."""
+        if not self._checks:
+            return self.run(values, feeds, stop)
+        results = self.run([*values, *self._checks], feeds, stop)
+        for refusal, found in zip(self._checks.values(), results[len(values) :], strict=True):
+            if (places := np.flatnonzero(found > 0)).size:
+                raise InputError(refusal.replace("{row}", str(places[0])))
+        return results[: len(values)]
 
     def run(
         self, values: Sequence[str], feeds: Mapping[str, Array], stop: Stop | None = None

@@ -1,12 +1,23 @@
 """Gives a lone sample its batch axis, where there is no other way to read it."""
 
+from collections.abc import Iterable, Mapping
+from typing import Any, TypeVar, cast
+
 from ndserve.card import Shape, Signature, TensorSpec, fits
+from ndserve.runtime.requests import as_array
 from ndserve.source import Array
 
+_Inputs = TypeVar("_Inputs", bound=Array | dict[str, Array])
 
-def with_batch_axis(
-    inputs: Array | dict[str, Array], signature: Signature, *, stateful: bool
-) -> Array | dict[str, Array]:
+
+def as_arrays(inputs: Any) -> Array | dict[str, Array]:
+    """What a Python program passes, as the codecs would have decoded it."""
+    if isinstance(inputs, Mapping):
+        return {name: as_array(f"input {name!r}", values) for name, values in inputs.items()}
+    return as_array("the input", inputs)
+
+
+def with_batch_axis(inputs: _Inputs, signature: Signature, *, stateful: bool) -> _Inputs:
     """The inputs as they are, unless all lack the axis. Masks then get it too."""
     named = inputs if isinstance(inputs, dict) else {signature.inputs[0].name: inputs}
     for spec in signature.inputs:
@@ -19,9 +30,20 @@ def with_batch_axis(
         forms = [form for twin in (spec, *twins) for form in _forms(twin, stateful)]
         if not _is_single(array.shape, forms):
             return inputs
-    if isinstance(inputs, dict):
-        return {name: array[None] for name, array in inputs.items()}
-    return inputs[None]
+    if not isinstance(inputs, dict):
+        return cast(_Inputs, inputs[None])
+    # An ONNX file's optional input need have no batch axis.
+    whole = {
+        x.name
+        for x in signature.inputs
+        if x.optional and x.name in inputs and fits(inputs[x.name].shape, x.shape)
+    }
+    return cast(_Inputs, {name: x if name in whole else x[None] for name, x in inputs.items()})
+
+
+def shapes_as_sent(sent: Array | dict[str, Array], names: Iterable[str]) -> dict[str, Shape]:
+    """A lone sample's gradients and attributions lose the batch axis again."""
+    return {name: (sent[name] if isinstance(sent, dict) else sent).shape for name in names}
 
 
 def _forms(spec: TensorSpec, stateful: bool) -> tuple[Shape, ...]:

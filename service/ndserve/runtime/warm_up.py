@@ -27,7 +27,8 @@ def with_examples(card: Card, predict: Predict) -> Card:
     stated = all(spec.example_shape for spec in signature.inputs)
     for size in _TRIAL_SIZES:
         shapes = {spec.name: _trial_shape(card, spec, size) for spec in signature.inputs}
-        if not stated and sum(map(math.prod, shapes.values())) > _LARGEST_TRIAL:
+        values = sum(math.prod(shapes[spec.name]) for spec in signature.required_inputs)
+        if not stated and values > _LARGEST_TRIAL:
             continue
         inputs = tuple(replace(s, example_shape=shapes[s.name]) for s in signature.inputs)
         tried = replace(signature, inputs=inputs)
@@ -81,7 +82,7 @@ def _zeros(signature: Signature) -> dict[str, Array]:
 
 def _trial_shape(card: Card, spec: TensorSpec, size: int) -> Shape:
     fallback = spec.example_shape or (1, *[size] * (len(spec.shape) - 1))
-    if card.image and len(spec.shape) == 4:
+    if card.image and len(spec.shape) == 4 and not spec.optional:
         fallback = card.image.shape
     return tuple(b if a == FREE else a for a, b in zip(spec.shape, fallback, strict=False))
 

@@ -162,7 +162,9 @@ class Connection(HttpToolsProtocol):
     def _host_problem(self) -> InputError | None:
         """RFC 9112, section 3.2. Only HTTP/1.0 may leave the header out."""
         count = [name for name, _ in self.headers].count(b"host")
-        if count == 1 or (count == 0 and self.parser.get_http_version() == "1.0"):
+        is_old = self.parser.get_http_version() == "1.0"
+        # CONNECT has a refusal of its own.
+        if count == 1 or (count == 0 and is_old) or self.parser.get_method() == b"CONNECT":
             return None
         return InputError(f"the request has {count} Host headers; expected one")
 

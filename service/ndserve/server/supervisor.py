@@ -93,6 +93,9 @@ class _Supervisor:
         log.error("worker %d ended with %s, and is replaced. %s", seat, process.exitcode, why)
         self._restarts += 1
         self._board.write("restarts", 0, b"%d" % self._restarts)
+        # If no other worker is left, only this tells the replacement what it has to serve.
+        if last := self._board.read("report", seat):
+            self._board.write("last", seat, last)
         for kind in ("report", "refusal"):
             self._board.write(kind, seat, b"")
         now = time.monotonic()

@@ -1,17 +1,15 @@
 """What is on disk: the models at a server's paths, and whether their files have changed."""
 
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 
-import onnx
-from google.protobuf.message import DecodeError
-
 from ndserve.errors import ModelError, listed, quoted
 from ndserve.file_kinds import Stamp, kind_of, stamp_of
 from ndserve.folders import Entry, ModelFiles, find_models
+from ndserve.onnx_files.external import find_external_files, find_locations
+from ndserve.onnx_files.foreign import read_onnx
 
 Snapshot = tuple[ModelFiles, tuple[Stamp, ...]]
 
@@ -23,7 +21,15 @@ class Catalog:
     name: str | None = None
 
     def scan(self, *, allow_none: bool) -> dict[str, Entry]:
-        entries = [item for path in self.paths for item in find_models(path, allow_none=allow_none)]
+        """Without `allow_none`, a path that gives no model is an error."""
+        entries: list[Entry] = []
+        for path in self.paths:
+            try:
+                entries += find_models(path)
+            except ModelError:
+                # One mount that is away must not keep the other paths from being followed.
+                if not allow_none:
+                    raise
         if self.name is not None:
             if len(entries) > 1 or self.name in ("", ".", "..") or "/" in self.name:
                 raise ModelError(
@@ -31,11 +37,17 @@ class Catalog:
                     f"or hold a slash; found {len(entries)} model(s)"
                 )
             entries = [replace(entry, name=self.name) for entry in entries]
-        entries = [replace(entry, name=_as_text(entry.name)) for entry in entries]
-        counts = Counter(entry.name for entry in entries)
-        if repeated := sorted(name for name, count in counts.items() if count > 1):
-            raise ModelError(f"two models have the same name: {listed(repeated)}")
-        return {entry.name: entry for entry in entries}
+        by_name: dict[str, list[Entry]] = {}
+        for entry in entries:
+            by_name.setdefault(_as_text(entry.name), []).append(entry)
+        if not allow_none and all(others for _, *others in by_name.values()):
+            raise ModelError(f"two models have the same name: {listed(by_name)}")
+        return {name: _only(name, same) for name, same in by_name.items()}
+
+    def require_paths(self) -> None:
+        """A path that is missing or cannot be read is an error, and one with no models is not."""
+        for path in self.paths:
+            find_models(path, allow_none=True)
 
     def without_paths(self, message: str) -> str:
         """For callers, who may learn a file's name in the repository but not where that lies."""
@@ -48,6 +60,15 @@ class Catalog:
         return _as_text(message)
 
 
+def _only(name: str, entries: Sequence[Entry]) -> Entry:
+    entry = replace(entries[0], name=name)
+    if len(entries) == 1:
+        return entry
+    places = listed(_as_text(item.path.name) for item in entries)
+    problem = f"two models have the same name: {quoted(name)}, from {places}; rename or remove one"
+    return replace(entry, versions=(ModelFiles(problem=problem),))
+
+
 def _as_text(name: str) -> str:
     """A file's name need not be UTF-8, and an answer has to be."""
     return name.encode(errors="backslashreplace").decode()
@@ -57,25 +78,23 @@ def snapshot(files: ModelFiles) -> Snapshot:
     """Equal for as long as none of a version's files is touched."""
     paths = list(files.companions)
     if files.model is not None:
-        paths += [files.model, *_external_data(files.model, stamp_of(files.model))]
+        paths += [
+            files.model,
+            *find_external_files(
+                _locations(files.model, stamp_of(files.model)), files.model
+            ).values(),
+        ]
     return files, tuple(stamp_of(path) for path in paths)
 
 
 @lru_cache(4096)
-def _external_data(model: Path, stamp: Stamp) -> tuple[Path, ...]:
-    if kind_of(model) != "onnx":
-        return ()
+def _locations(model: Path, stamp: Stamp) -> tuple[str, ...]:
+    """Of an ONNX file's external data."""
     try:
-        if not _holds(model, b"\x08location"):
-            return ()
-        graph = onnx.load(model, "protobuf", load_external_data=False).graph
-    except (OSError, DecodeError):
+        is_split = kind_of(model) == "onnx" and _holds(model, b"\x08location")
+        return find_locations(read_onnx(model)) if is_split else ()
+    except (OSError, ModelError):
         return ()
-    entries = (entry for tensor in graph.initializer for entry in tensor.external_data)
-    names = {str(entry.value) for entry in entries if entry.key == "location"}
-    paths = (Path(name) for name in sorted(names) if "\0" not in name)
-    # The loader refuses any other place, so it is not looked at either.
-    return tuple(model.parent / p for p in paths if not p.is_absolute() and ".." not in p.parts)
 
 
 def _holds(path: Path, text: bytes) -> bool:

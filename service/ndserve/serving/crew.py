@@ -46,8 +46,12 @@ class Crew(Service):
         self._posted = b""
         # A replacement takes no request until it can answer for every model that the others can.
         self.accepting = threading.Event()
+        self._born = time.monotonic_ns()
         if not self._restarts:
             self.accepting.set()
+        else:
+            last = board.read("last", seat)
+            self._inherit(self._accepting() or [msgspec.json.decode(last or b"{}", type=Report)])
 
     def start(self) -> None:
         super().start()
@@ -101,7 +105,11 @@ class Crew(Service):
         for order in self._read_orders():
             last, _ = self._obeyed.get(order.name, (0, None))
             if order.serial != last and order.name not in self._obeying:
-                task = self._orders.submit(self.lifecycle.obey, order.name, order.action)
+                # An order from before its time was not about the files that are there now.
+                is_new = order.serial > self._born
+                task = self._orders.submit(
+                    self.lifecycle.obey, order.name, order.action, force=is_new
+                )
                 self._obeying[order.name] = order.serial, task
         restarts = self._count_restarts()
         if restarts != self._restarts and self.started.is_set():
@@ -110,17 +118,32 @@ class Crew(Service):
             self._orders.submit(self.lifecycle.look, settle=False)
 
     def _post_report(self) -> None:
+        others = [] if self.accepting.is_set() else self._accepting()
+        if others:
+            self._inherit(others)
         report = self._report()
-        if not self.accepting.is_set() and report.started and not self._obeying:
-            others = (other for other in self.reports() if other.accepting)
-            if all(report.serving >= other.serving for other in others):
-                self.accepting.set()
+        has_caught_up = all(report.serving >= other.serving for other in others)
+        if report.started and not self._obeying and has_caught_up:
+            self.accepting.set()
         note = msgspec.json.encode(
             replace(report, accepting=self.accepting.is_set(), obeyed=self._obeyed)
         )
         if note != self._posted:
             self._board.write("report", self._seat, note)
             self._posted = note
+
+    def _accepting(self) -> list[Report]:
+        return [report for report in self.reports() if report.accepting]
+
+    def _inherit(self, reports: list[Report]) -> None:
+        """It is not ready without these models, and holds back files that lack their parts."""
+        ours = self._report().serving
+        self.lifecycle.inherited = {
+            name: versions
+            for report in reports
+            for name, versions in report.served.items()
+            if name not in ours
+        }
 
     def _read_orders(self) -> list[_Order]:
         return [msgspec.json.decode(note, type=_Order) for note in self._board.read_all("order")]

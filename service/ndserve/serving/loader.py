@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from weakref import WeakValueDictionary
 
 from ndserve.errors import ModelError, NdserveError
-from ndserve.folders import revision
 from ndserve.limits import Limits
 from ndserve.loading import read_blueprint, start
 from ndserve.runtime.devices import choose_device, cuda_problem
@@ -15,6 +14,7 @@ from ndserve.samples import check_sample
 from ndserve.serving.admission import Admission
 from ndserve.serving.catalog import Catalog, Snapshot, snapshot
 from ndserve.serving.metrics import Metrics
+from ndserve.serving.parts import Parts, find_parts, require_parts
 from ndserve.serving.repository import Version
 from ndserve.serving.scheduler import Scheduler
 from ndserve.settings import Device, Table
@@ -37,12 +37,12 @@ class Loader:
         why = f" (not CUDA: {cuda_problem()})" if (self.device, chosen) == ("auto", "cpu") else ""
         log.info("device: %s%s", chosen, why)
 
-    def load(self, name: str, seen: Snapshot) -> Version:
+    def load(self, name: str, seen: Snapshot, required: Parts) -> Version:
         """It never raises: a version that fails has an error that is fit for callers."""
         number, started = seen[0].version, time.perf_counter()
         label = f"{name!r} version {number}"
         try:
-            version = Version(number, self._start(name, seen))
+            version = self._start(name, seen, required)
         except (NdserveError, OSError) as error:
             log.error("%s failed: %s", label, error)
             version = Version(number, error=self.catalog.without_paths(str(error)))
@@ -60,12 +60,14 @@ class Loader:
                 log.info("%s ignores %s", label, note)
         return version
 
-    def _start(self, name: str, seen: Snapshot) -> Scheduler:
+    def _start(self, name: str, seen: Snapshot, required: Parts) -> Version:
         files = seen[0]
         blueprint = read_blueprint(files, self.overrides, self.limits)
-        engine = start(blueprint, name, files.version, self.device, self.limits, revision(files))
+        parts = find_parts(files, blueprint)
+        require_parts(required, parts, blueprint)
+        engine = start(blueprint, name, files.version, self.device, self.limits)
         check_sample(Model(engine), files, blueprint.settings.sample_atol)
         if snapshot(files) != seen:
             raise ModelError("its files changed while they were read")
         admission = self.admissions.setdefault(name, Admission(self.limits))
-        return Scheduler(engine, self.metrics, admission)
+        return Version(files.version, Scheduler(engine, self.metrics, admission), parts=parts)

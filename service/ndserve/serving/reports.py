@@ -6,9 +6,12 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
+from ndserve.serving.parts import Parts
 from ndserve.serving.statistics import Statistics
 
 State = Literal["loading", "ready", "failed"]
+# For each model and version, its optional parts.
+Served = dict[str, dict[str, Parts]]
 
 
 class VersionReport(Struct, frozen=True):
@@ -45,6 +48,8 @@ class Report(Struct, frozen=True):
     # Whether its first loads have ended.
     started: bool = False
     models: tuple[ModelReport, ...] = ()
+    # What it serves, or has to since the worker before it did.
+    served: Served = {}
     memory: int = 0
     # For each model, the last order that was carried out, and its error.
     obeyed: dict[str, tuple[int, str | None]] = {}
@@ -72,7 +77,8 @@ def merged(reports: Sequence[Report]) -> list[ModelReport]:
 def is_ready(reports: Sequence[Report], *, strict: bool) -> bool:
     ready = [model.default.state == "ready" for model in merged(reports) if not model.unloaded]
     started = all(report.started for report in reports if report.accepting)
-    return started and any(ready) and (all(ready) or not strict)
+    has_lost = any(report.served.keys() - report.serving for report in reports if report.accepting)
+    return started and not has_lost and any(ready) and (all(ready) or not strict)
 
 
 def _agreed(views: list[VersionReport], workers: int) -> VersionReport:

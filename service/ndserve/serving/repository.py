@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from ndserve.errors import NotFound, Unavailable, quoted, unknown
+from ndserve.serving.parts import Parts
 from ndserve.serving.reports import ModelReport, State, VersionReport
 from ndserve.serving.scheduler import Scheduler
 
@@ -15,6 +16,8 @@ class Version:
     scheduler: Scheduler | None = None
     # Why its newest files did not load. Older ones may still serve.
     error: str | None = None
+    # Those of the files that serve.
+    parts: Parts = ()
 
     @property
     def state(self) -> State:

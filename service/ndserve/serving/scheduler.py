@@ -83,6 +83,9 @@ class Scheduler:
         self._batch_rows = metrics.batch_rows.labels(engine.name)
 
     def fare_of(self, request: Request) -> Fare:
+        if request.optional_feeds:
+            # Their values may set the work of a run, so nothing is learnt from one.
+            return Fare(request.variant, Cost(), 1, False, request.rows or 1)
         rows = request.rows if self.engine.batches(request.variant) else 0
         kind = request.kind
         if not rows:

@@ -61,8 +61,8 @@ class Service:
         return await loop.run_in_executor(self._orders, self.lifecycle.obey, name, action)
 
     def _report(self) -> Report:
-        started = self.started.is_set()
-        return Report(started=started, models=self.lifecycle.report(), memory=resident_bytes())
+        started, (models, served) = self.started.is_set(), self.lifecycle.describe()
+        return Report(started=started, models=models, served=served, memory=resident_bytes())
 
     def _keep(self) -> None:
         try:

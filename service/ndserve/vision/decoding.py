@@ -12,10 +12,12 @@ from PIL.JpegImagePlugin import JpegImageFile
 from PIL.PngImagePlugin import PngImageFile
 from PIL.WebPImagePlugin import WebPImageFile
 
+from ndserve.card import Colour
 from ndserve.errors import InputError, TooLarge, UnsupportedMedia
 from ndserve.limits import Limits
 from ndserve.source import Array
 from ndserve.vision.formats import format_of
+from ndserve.vision.transparency import flatten
 
 # `Image.open` would try other formats too, and add Pillow's own, global limit on pixels.
 _READERS: dict[str, Callable[[io.BytesIO], Image.Image]] = {
@@ -35,6 +37,8 @@ _LARGE_WEBP_TURN = threading.Lock()
 # Pillow unpacks a run-length BMP in Python, at worst a pixel at a time.
 _RUN_LENGTH_CODES = (1, 2)
 _LARGEST_RUN_LENGTH = 1 << 22
+_PNG_SIGNATURE_BYTES = 8
+_IGNORED_CHUNKS = (b"iCCP", b"iTXt", b"tEXt", b"zTXt")
 
 
 class Picture:
@@ -57,7 +61,7 @@ class Picture:
 
 
 @contextmanager
-def opened(data: bytes, limits: Limits) -> Iterator[Picture]:
+def opened(data: bytes, limits: Limits, background: Colour | None) -> Iterator[Picture]:
     """Pixels are decoded on first use, so damage met inside the block is reported too."""
     name = format_of(data)
     if name is None or name not in _READERS:
@@ -66,13 +70,12 @@ def opened(data: bytes, limits: Limits) -> Iterator[Picture]:
     try:
         large_webp = name == "WebP" and _checked_webp_pixels(data, limits) > _LARGE_WEBP_PIXELS
         with _LARGE_WEBP_TURN if large_webp else nullcontext():
-            stored = _READERS[name](io.BytesIO(data))
+            stored = _READERS[name](io.BytesIO(_without_metadata(data) if name == "PNG" else data))
             _check_size(*stored.size, limits)
             if stored.info.get("compression") in _RUN_LENGTH_CODES:
                 _check_run_length(stored, data)
             picture = Picture(stored)
-            # Alpha is dropped, and Pillow would warn of that for a palette.
-            stored.info.pop("transparency", None)
+            picture.stored = stored = flatten(stored, background)
             yield picture
             # The caller may go on holding `picture`, and the next WebP needs the memory.
             del picture.stored, stored
@@ -80,6 +83,22 @@ def opened(data: bytes, limits: Limits) -> Iterator[Picture]:
         raise TooLarge(f"the picture is too large for the {name} decoder: {error}") from None
     except _DAMAGE as error:
         raise InputError(f"the picture is damaged or truncated: {error}") from None
+
+
+def _without_metadata(png: bytes) -> bytes:
+    """Pillow refuses a large profile or text, and takes some texts for settings of its own."""
+    kept, start, at = [], 0, _PNG_SIGNATURE_BYTES
+    while at + 8 <= len(png):
+        length, kind = struct.unpack_from(">I4s", png, at)
+        # A chunk is its length, its kind, its data and a checksum.
+        end = at + length + 12
+        if kind in _IGNORED_CHUNKS:
+            kept.append(png[start:at])
+            start = end
+        elif kind == b"IEND" or not kind.isalpha():
+            break
+        at = end
+    return b"".join([*filter(None, kept), png[start:]])
 
 
 def _check_size(width: int, height: int, limits: Limits) -> None:

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from ndserve.card import ImageSpec
+from ndserve.card import Colour, ImageSpec
 from ndserve.errors import InputError
 from ndserve.limits import Limits
 from ndserve.source import Array
@@ -28,9 +28,14 @@ _HUE_STEP = 0.618034
 _Colour = tuple[int, ...]
 
 
-def draw_boxes(picture: bytes, detections: Sequence[Detection], limits: Limits) -> bytes:
+def draw_boxes(
+    picture: bytes,
+    detections: Sequence[Detection],
+    limits: Limits,
+    background: Colour | None = None,
+) -> bytes:
     """A PNG of the upright picture with its boxes, at most 2048 pixels a side."""
-    with opened(picture, limits) as source:
+    with opened(picture, limits, background) as source:
         planes = smooth.resized(source, *_reduced(source.size), gray=False, draft=True)
     return _drawn(Image.fromarray(planes.transpose(1, 2, 0)), source.size, detections)
 

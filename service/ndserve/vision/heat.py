@@ -4,7 +4,9 @@ import io
 
 import numpy as np
 from PIL import Image, ImageFilter, ImageOps
+from PIL.PngImagePlugin import PngInfo
 
+from ndserve.card import Colour
 from ndserve.limits import Limits
 from ndserve.source import Array
 from ndserve.vision import smooth
@@ -19,9 +21,11 @@ _COLD, _WARM, _HOT = (90, 0, 160), (240, 40, 20), (255, 250, 120)
 _OPACITY = [round(240 * min(1, (level / 170) ** 0.8)) for level in range(256)]
 
 
-def over_picture(picture: bytes, frame: Frame, heat: Array, limits: Limits) -> bytes:
+def over_picture(
+    picture: bytes, frame: Frame, heat: Array, limits: Limits, background: Colour | None = None
+) -> bytes:
     """A PNG of the upright picture at its own size. `heat` covers the network's whole input."""
-    with opened(picture, limits) as source:
+    with opened(picture, limits, background) as source:
         [gray] = smooth.resized(source, *source.size, gray=True, draft=False)
     return _laid(Image.fromarray(gray), frame, heat)
 
@@ -46,7 +50,10 @@ def _laid(gray: Image.Image, frame: Frame, heat: Array) -> bytes:
     levels = _levels(np.asarray(blurred)).resize(gray.size, Image.Resampling.BILINEAR)
     canvas = gray.point(lambda level: level * _BACKDROP // 255).convert("RGB")
     canvas.paste(ImageOps.colorize(levels, _COLD, _HOT, _WARM), mask=levels.point(_OPACITY))
-    canvas.save(file := io.BytesIO(), "PNG", compress_level=1)
+    # `ndserve explain` replaces only a PNG that has this mark.
+    mark = PngInfo()
+    mark.add_text("Software", "ndserve")
+    canvas.save(file := io.BytesIO(), "PNG", compress_level=1, pnginfo=mark)
     return file.getvalue()
 
 

@@ -47,7 +47,7 @@ def prepare(data: bytes, spec: ImageSpec, limits: Limits) -> tuple[Array, Frame]
     # A server that never sees a picture starts sooner without Pillow.
     from ndserve.vision.decoding import opened
 
-    with opened(data, limits) as picture:
+    with opened(data, limits, spec.background) as picture:
         planes, frame = _fitted(picture, spec)
     scaled = (planes[::-1] if spec.channels == "bgr" else planes).astype(np.float32, order="C")
     scaled *= np.array(spec.scale, np.float32)[:, None, None]

@@ -76,7 +76,7 @@ def _taps(old: int, new: int, hold_edges: bool) -> _Taps:
 def _gathered(stored: Image.Image, rows: Array, columns: Array) -> Array:
     """Strip by strip, since a second copy of a large picture would double its memory."""
     # Loading forgets the tiles.
-    tile = stored.tile[0].args if isinstance(stored, BmpImageFile) else None
+    tile = stored.tile[0].args if isinstance(stored, BmpImageFile) and stored.tile else None
     packing = tile[0] if tile else None
     strips = rows // max(1, _STRIP_PIXELS // stored.width)
     pixels: Array = np.empty(0)

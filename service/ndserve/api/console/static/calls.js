@@ -31,7 +31,8 @@ export async function makeCall(model, inputs) {
 
 /** `top` is refused unless an output has one score a class. */
 function hasClasses({ yolo, labels, outputs }) {
-  const isRow = ({ shape }) => shape.length === 2 && (shape[1] > 1 || labels?.length === 2);
+  const isRow = ({ shape, activation }) =>
+    shape.length === 2 && (shape[1] > 1 || (labels?.length === 2 && activation !== null));
   const isColumnOfPixels = ({ shape }) =>
     shape.length === 4 && shape[1] > 1 && shape[2] === 1 && shape[3] === 1;
   return !yolo && outputs.some((spec) => isRow(spec) || isColumnOfPixels(spec));

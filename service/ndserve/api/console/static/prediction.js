@@ -11,13 +11,13 @@ const [MOST_ROWS, MOST_COLUMNS] = [50, 50];
 /** Returns the content, and what can be explained in its first row. */
 export function prediction(model, answer, picture) {
   const top = new Map(Object.entries(answer.top ?? {}));
-  const outputs = model.outputs.map(({ name }) => {
+  const outputs = model.outputs.map(({ name, activation }) => {
     const array = flattened(answer.outputs[name]);
-    const isShare = array.values.every((score) => score >= 0 && score <= 1);
+    const isShare = activation !== null;
     const width = array.values.length / array.shape[0];
     const isLabelled = model.labels?.length === Math.max(width, 2);
     // Without labels, the outputs of a regression must not be passed off as classes.
-    const isRanked = top.has(name) && (isLabelled || (isShare && sumsToRows(array)));
+    const isRanked = top.has(name) && (isLabelled || (isShare && width > 1 && sumsToRows(array, activation)));
     return { name, array, isShare, rankings: isRanked ? top.get(name) : [] };
   });
   const content = outputs.map(({ name, array, isShare, rankings }) => [
@@ -49,7 +49,8 @@ function targetsIn({ name, rankings: [classes = []] }, isOneOfSeveral) {
   }));
 }
 
-function sumsToRows({ shape, values }) {
+function sumsToRows({ shape, values }, activation) {
+  if (activation !== "none") return true;
   return Math.abs(values.reduce((a, b) => a + b, 0) / shape[0] - 1) < 1e-3;
 }
 

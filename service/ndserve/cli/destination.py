@@ -1,0 +1,101 @@
+"""Decides whether a command may replace a file that exists.
+
+A forgotten name, as in `-o *.png`, makes the first input the output. So a command replaces only
+what it could itself have written.
+"""
+
+import re
+import zipfile
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO
+
+from ndserve.atomic import replacing
+from ndserve.errors import InputError, NdserveError
+
+Recogniser = Callable[[Path], bool]
+
+_HEAD_BYTES = 1 << 22
+
+
+def refuse_overwriting(output: Path, sources: Iterable[str | Path | None]) -> None:
+    """A source may be an argument of the form NAME=FILE."""
+    existing = [path for path in (output, _partial(output)) if path.exists()]
+    names = [str(source) for source in sources if source] if existing else []
+    for source in map(Path, names + [name.partition("=")[2] for name in names if "=" in name]):
+        if source.exists() and any(map(source.samefile, existing)):
+            raise InputError(f"writing {output} would overwrite {source}; choose another name")
+
+
+def refuse_other_kinds(output: Path, kind: str, is_that_kind: Recogniser) -> None:
+    if output.is_file() and output.stat().st_size and not is_that_kind(output):
+        raise InputError(
+            f"{output} exists and is not {kind}, so it is not overwritten; "
+            "choose another name, or delete it first"
+        )
+
+
+@contextmanager
+def replacing_rows(path: Path, warn: Callable[[str], None]) -> Iterator[IO[bytes]]:
+    """After a failure the old file is as it was, and what was written is in PATH.partial."""
+    partial, has_begun = _partial(path), False
+    try:
+        with replacing(path, partial=partial) as file:
+            has_begun = True
+            yield file
+    finally:
+        if has_begun and partial.is_file():
+            warn(f"{path} was not written; the rows that were done are in {partial}")
+
+
+def starts_like(pattern: bytes) -> Recogniser:
+    return lambda path: re.match(pattern, _head(path), re.DOTALL) is not None
+
+
+def is_export(path: Path) -> bool:
+    from ndserve.onnx_files.exports import read_record
+    from ndserve.onnx_files.foreign import read_onnx
+
+    try:
+        return read_record(read_onnx(path)) is not None
+    except NdserveError:
+        return False
+
+
+def is_npz_of_results(inputs: Collection[str], outputs: Collection[str], path: Path) -> bool:
+    """Ours are marked. Another will do unless a model could take it for its inputs or state."""
+    from ndserve.array_files import RESULTS_MARK
+
+    try:
+        with zipfile.ZipFile(path) as archive:
+            entries, comment = archive.namelist(), archive.comment
+    except (zipfile.BadZipFile, NotImplementedError, ValueError):
+        return False
+    names = {name.removesuffix(".npy") for name in entries}
+    is_input = names.isdisjoint(outputs) and not names.isdisjoint([*inputs, "arr_0", "version"])
+    return comment == RESULTS_MARK or (all(x.endswith(".npy") for x in entries) and not is_input)
+
+
+def is_table_of_results(
+    outputs: Collection[str], tables: Iterable[Path], encoding: str | None, path: Path
+) -> bool:
+    """Its header ends in the columns of results, and is not that of the input `tables`."""
+
+    def first_line(file: Path) -> str:
+        text = _head(file).decode(encoding or "utf-8", "replace")
+        return text.lstrip("\ufeff").partition("\n")[0].strip()
+
+    header = first_line(path)
+    values = "|".join(map(re.escape, outputs))
+    results = rf"top1_label\W|probability\Wx1\Wy1\Wx2\Wy2$|(^|\W)({values})(_\d+)*\W?$"
+    return bool(re.search(results, header)) and header not in map(first_line, tables)
+
+
+def _head(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return file.read(_HEAD_BYTES)
+
+
+def _partial(path: Path) -> Path:
+    return Path(f"{path.resolve() if path.is_symlink() else path}.partial")

@@ -1,0 +1,89 @@
+"""Which values of a foreign graph depend on its inputs, and in what way."""
+
+import math
+from collections.abc import Callable, Collection, Iterable, Sequence
+
+from onnx import GraphProto, ModelProto, NodeProto
+
+from ndserve.gradients.graphs import bodies_of, find_look_ups, find_origin, reads, stored_shapes
+from ndserve.onnx_files.costs import sizing_operands
+from ndserve.probabilities import MOVES
+
+# These take only a shape or a type from their inputs.
+_IGNORING_VALUES = frozenset("EyeLike RandomNormalLike RandomUniformLike Shape Size".split())
+# These hand on the values of their first input, and the others only say which and how.
+_HANDING_ON = frozenset("CastLike Expand Reshape Slice Split Squeeze Tile Unsqueeze".split())
+# Each gives as many results as it finds.
+_FINDING = frozenset("Compress NonMaxSuppression NonZero Unique".split())
+# These give each value of their first input once or more.
+_KEEPING_ALL = (MOVES - {"Gather", "Slice"}) | {"Cast", "Tile"}
+
+
+def find_computed(graph: GraphProto, inputs: Iterable[str]) -> set[str]:
+    """The values that are computed from these inputs' values. Any other is made of weights."""
+    shapes = stored_shapes(graph)
+
+    def operands(node: NodeProto) -> Sequence[str]:
+        if node.op_type in _IGNORING_VALUES:
+            return ()
+        # A lone number that fills a tensor is no weight.
+        is_fill = any(math.prod(shapes.get(name, [0])) == 1 for name in node.input[:1])
+        return node.input[:1] if node.op_type in _HANDING_ON and not is_fill else reads(node)
+
+    return _follow(graph, inputs, operands)
+
+
+def find_sized_by_values(model: ModelProto, inputs: Collection[str]) -> frozenset[str]:
+    """The values whose first axis may count something else than rows, though it looks alike."""
+    graph = model.graph
+    valued = _follow(graph, inputs, lambda x: () if x.op_type in _IGNORING_VALUES else reads(x))
+    finding = _FINDING | {x.name for x in model.functions if _holds(x.node, _FINDING)}
+    found = [y for x in graph.node if _holds([x], finding) for y in x.output if y in valued]
+    sized = [
+        name
+        for node in graph.node
+        if node.op_type == "Loop" or not valued.isdisjoint(sizing_operands(node))
+        for name in node.output
+    ]
+    first_axes = {
+        value.name: axis.dim_param
+        for value in (*graph.input, *graph.output)
+        for axis in value.type.tensor_type.shape.dim[:1]
+    }
+    # A file's own word settles the doubt, but not for findings, which exporters often misname.
+    batch_names = {first_axes.get(name) for name in inputs} - {None, ""}
+    vouched = {name for name, axis in first_axes.items() if axis in batch_names}
+    return frozenset(_follow(graph, found, reads) | (_follow(graph, sized, reads) - vouched))
+
+
+def find_vocabularies(graph: GraphProto) -> dict[str, int]:
+    """For each value that holds row numbers of stored tables, the length of the shortest."""
+    makers = {name: node for node in graph.node for name in node.output}
+    found: dict[str, int] = {}
+    for numbers, length in find_look_ups(graph):
+        name = find_origin(numbers, makers, _KEEPING_ALL)
+        found[name] = min(length, found.get(name, length))
+    return found
+
+
+def _follow(
+    graph: GraphProto, starts: Iterable[str], operands: Callable[[NodeProto], Iterable[str]]
+) -> set[str]:
+    """The starts and all that they lead to. A file need not list its nodes in order."""
+    results: dict[str, list[str]] = {}
+    for node in graph.node:
+        for name in operands(node):
+            results.setdefault(name, []).extend(node.output)
+    reached, pending = set(), list(starts)
+    while pending:
+        if (name := pending.pop()) and name not in reached:
+            reached.add(name)
+            pending += results.get(name, ())
+    return reached
+
+
+def _holds(nodes: Iterable[NodeProto], operators: Collection[str]) -> bool:
+    return any(
+        node.op_type in operators or any(_holds(body.node, operators) for body in bodies_of(node))
+        for node in nodes
+    )
