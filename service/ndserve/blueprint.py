@@ -11,7 +11,7 @@ import numpy as np
 
 from ndserve import cards
 from ndserve.card import Card, ImageSpec, YoloSpec
-from ndserve.errors import ModelError, quoted
+from ndserve.errors import ModelError
 from ndserve.graph.description import describe
 from ndserve.graph.layer_source import LayerSource
 from ndserve.graph.topology import Topology
@@ -139,7 +139,7 @@ def _card(
         image=image,
         image_refusal=refusal,
         pixel_limit=cards.pixel_limit(image, signature.inputs[0], scalings) if image else None,
-        table_refusal=_table_refusal(settings.table.transform),
+        transform=process if isinstance(process := settings.table.transform, str) else None,
         activations=cards.score_activations(settings, signature),
         yolo=yolo,
         scaling=scalings.in_words(),
@@ -147,16 +147,6 @@ def _card(
         batching=settings.batching,
         max_batch_size=settings.max_batch_size,
         tf32=settings.tf32,
-    )
-
-
-def _table_refusal(process: str | bool | None) -> str:
-    if not isinstance(process, str):
-        return ""
-    return (
-        f"this model was trained on rows that DataVec had transformed, as {quoted(process)} shows, "
-        "and ndserve does not run DataVec. Send the transformed rows as arrays; or, if this table "
-        "holds them already, pass --set table.transform=false"
     )
 
 

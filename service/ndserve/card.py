@@ -130,8 +130,8 @@ class Card:
     # Why pictures are refused, when `image` is None.
     image_refusal: str = ""
     pixel_limit: PixelLimit | None = None
-    # Why a table's rows are refused, or empty.
-    table_refusal: str = ""
+    # The DataVec process that made the network's inputs from raw rows, by name.
+    transform: str | None = None
     yolo: YoloSpec | None = None
     # For each output where it is known: what makes probabilities of it, or "none" if it has them.
     activations: dict[str, Activation] = field(default_factory=dict)

@@ -4,7 +4,7 @@ import os
 import re
 import struct
 import zipfile
-from collections.abc import Iterable
+from collections.abc import Collection
 from functools import lru_cache
 from pathlib import Path
 from typing import IO, Literal
@@ -44,8 +44,9 @@ _ARRAY = re.compile(
     rb'\0[\x04-\x10][A-Z_]{4}|\x93NUMPY|\{\s*"filefrom"|(\xef\xbb\xbf)?[-+.,;eE\d\s\[\]]+\Z'
 )
 _STATISTIC = re.compile(
-    r"(mean|std|stdev|stddev|sigma|var|variance|deviation|min|max)(s|imum|ima)?"
+    r"(mean|stdd?ev|std|sigma|variance|var|deviation|min|max)(?:s(?!td)|imum|ima)?"
 )
+_BOUND, _OPPOSITE = re.compile("^(min|max)"), {"min": "max", "max": "min"}
 
 
 def stamp_of(path: Path) -> Stamp:
@@ -86,14 +87,15 @@ def kind_of_companion(name: str, file: IO[bytes]) -> Kind:
     return "statistic" if _statistics_in(name) and _ARRAY.match(head) else "other"
 
 
-def are_statistics(names: Iterable[str]) -> bool:
-    """A minimum or a maximum alone scales nothing, and is more likely some other array."""
-    return set[str]().union(*map(_statistics_in, names)) not in ({"min"}, {"max"})
+def select_statistics(names: Collection[str]) -> list[str]:
+    """Those that are named for one. A minimum or a maximum counts only beside its twin."""
+    spelt = {tuple(_words_of(name)) for name in names}
 
+    def is_lone_bound(name: str) -> bool:
+        twin = tuple(_BOUND.sub(lambda x: _OPPOSITE[x[0]], word) for word in _words_of(name))
+        return _statistics_in(name) in ({"min"}, {"max"}) and twin not in spelt
 
-def words_of(name: str) -> list[str]:
-    """The words in a name such as `featureMeans_2`, in lower case."""
-    return [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[^\W\d_][^\WA-Z\d_]*|\d+", name)]
+    return [name for name in names if _statistics_in(name) and not is_lone_bound(name)]
 
 
 def refuse_pointer(head: bytes, name: str) -> None:
@@ -133,8 +135,7 @@ def _kind(path: Path, stamp: Stamp) -> Kind:
     if head.startswith(b"PK"):
         if _is_dl4j_zip(path, head[:64]):
             return "dl4j"
-        arrays = [name for name in _zip_names(path) or () if _statistics_in(name)]
-        if suffix == ".npz" and arrays and are_statistics(arrays):
+        if suffix == ".npz" and select_statistics([path.name, *(_zip_names(path) or ())]):
             return "statistic"
         return "unsupported" if is_samediff(path, head) else "other"
     if len(head) > 2 and head[0] == 0x08 and 0 < head[1] < 0x40 and head[2] in _ONNX_TAGS:
@@ -160,4 +161,11 @@ def _zip_names(path: Path) -> list[str] | None:
 
 
 def _statistics_in(name: str) -> set[str]:
-    return {found[1] for word in words_of(name) if (found := _STATISTIC.fullmatch(word))}
+    words = (word for word in _words_of(name) if not _STATISTIC.sub("", word))
+    return {found for word in words for found in _STATISTIC.findall(word)}
+
+
+def _words_of(name: str) -> list[str]:
+    """The words in a name such as `featureMeans_2`, in lower case."""
+    words = re.findall(r"[A-Z]+(?![a-z])|[^\W\d_][^\WA-Z\d_]*|\d+", name)
+    return [word.lower() for word in words]

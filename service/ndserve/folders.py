@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ndserve.errors import ModelError, listed, quoted
-from ndserve.file_kinds import Kind, kind_of, words_of
+from ndserve.file_kinds import Kind, kind_of
 
 SETTINGS, LABELS = "model.toml", "labels.txt"
 
@@ -31,7 +31,7 @@ class ModelFiles:
     sample_outputs: tuple[Path, ...] = ()
     # Files that may hold the model's scaling, and cannot be used until its owner says so.
     doubtful: tuple[Path, ...] = ()
-    # Normalizers that only the setting `normalizer` can choose.
+    # The folder's normalizers where a version has its own. The setting `normalizer` may name one.
     spare_normalizers: tuple[Path, ...] = ()
     processes: tuple[Path, ...] = ()
     # Whether a version's own labels.txt takes the place of its folder's.
@@ -123,10 +123,9 @@ class _Folder:
     def with_own_files(self, inherited: ModelFiles) -> ModelFiles:
         """The files of the model that this folder is for, over those that it inherits."""
         by_name = {item.name.lower(): item for item in self.files}
-        found = self._of_kind("normalizer")
-        normalizers = tuple(item for item in found if not self._is_anothers(item, inherited.model))
+        normalizers = tuple(self._of_kind("normalizer"))
         misnamed = {f"{item.stem}.toml" for item in self.models}
-        doubtful = [*self._of_kind("java_normalizer", "statistic"), *found]
+        doubtful = self._of_kind("java_normalizer", "statistic")
         if SETTINGS not in by_name:
             names = (f"{SETTINGS}.txt", f"{inherited.model.stem}.toml" if inherited.model else "")
             doubtful += [item for item in self.files if item.name in names]
@@ -138,7 +137,7 @@ class _Folder:
             normalizers=normalizers or inherited.normalizers,
             sample_inputs=self._named("sample_input") or inherited.sample_inputs,
             sample_outputs=self._named("sample_output") or inherited.sample_outputs,
-            doubtful=(*(item for item in doubtful if item not in normalizers), *inherited.doubtful),
+            doubtful=(*doubtful, *inherited.doubtful),
             spare_normalizers=inherited.normalizers if normalizers else (),
             processes=(*self._of_kind("process"), *inherited.processes),
         )
@@ -146,7 +145,7 @@ class _Folder:
             item.name
             for item in self.files
             if (item.name in misnamed or _NEAR_MISS.match(item.name))
-            and item not in (*own.settings, own.labels, *found, *self.models)
+            and item not in (*own.settings, own.labels, *self.models)
             and self.kinds[item] == "other"
         ]
         note = f"{listed(strays)}: only {SETTINGS}, {LABELS} and NormalizerSerializer's files count"
@@ -155,26 +154,13 @@ class _Folder:
     def _with_shared_files(self, files: ModelFiles) -> ModelFiles:
         """For one of several models, of which any may be the owner of the files beside them."""
         beside = self.with_own_files(ModelFiles(model=files.model))
-        found = (*beside.normalizers, *beside.doubtful, *beside.processes)
+        found = (*beside.normalizers, *beside.doubtful)
         if not any(item.stem == "model" for item in self.models):
             found += beside.settings
-        may_own = files.model in self._owners
-        its = [item for item in found if may_own and not self._is_anothers(item, files.model)]
         unused = [*beside.settings, *filter(None, [beside.labels]), *beside.sample_inputs]
         note = f"{listed(item.name for item in unused)} beside it, in a folder of several models"
-        return replace(
-            files,
-            doubtful=tuple(item for item in its if item not in beside.processes),
-            spare_normalizers=tuple(self._of_kind("normalizer")),
-            processes=tuple(item for item in its if item in beside.processes),
-            ignored=(note,) if unused else (),
-        )
-
-    def _is_anothers(self, file: Path, model: Path | None) -> bool:
-        """Whether a file is named after another model here, as `iris-scaler.bin` may be."""
-        name = f" {' '.join(words_of(file.stem))} "
-        named = [item for item in self.models if f" {' '.join(words_of(item.stem))} " in name]
-        return file.name != SETTINGS and model is not None and bool(named) and model not in named
+        ignored = (note,) if unused else ()
+        return replace(files, doubtful=found, processes=beside.processes, ignored=ignored)
 
     def _of_kind(self, *kinds: Kind) -> list[Path]:
         return [item for item in self.files if self.kinds[item] in kinds]

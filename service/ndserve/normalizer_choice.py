@@ -1,5 +1,7 @@
 """Decides which normalizer is a model's own, and refuses to go on where that is in doubt."""
 
+import math
+import re
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -7,15 +9,17 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from ndserve.card import Signature
+from ndserve.array_files import read_arrays
+from ndserve.card import FREE, Signature
 from ndserve.cards import scalings_in_force
 from ndserve.dl4j.normalizers import read_normalizer
-from ndserve.errors import ModelError, listed, quoted, toml_key, unknown
-from ndserve.file_kinds import Kind, are_statistics, kind_of
+from ndserve.errors import ModelError, NdserveError, listed, quoted, toml_key, unknown
+from ndserve.file_kinds import JAVA_MAGIC, Kind, kind_of, select_statistics
 from ndserve.folders import SETTINGS, ModelFiles
 from ndserve.scaling import Scalings, WrongNormalizer
 from ndserve.settings import Settings, parse_settings, read_toml
 
+_LARGEST_TEXT = 16 << 20
 _SAVING = 'NormalizerSerializer.getDefault().write(normalizer, new File("normalizer.bin"));'
 
 
@@ -45,12 +49,12 @@ def choose_normalizer(
     files: ModelFiles, inside: Inside, settings: Settings, signature: Signature
 ) -> Choice:
     assert files.model is not None
-    within = {_entry_name(name, files.model): data for name, data in inside.normalizers.items()}
+    within = {f"{name} in {files.model.name}": data for name, data in inside.normalizers.items()}
     has_own = bool(within or inside.exported or files.normalizers)
     settings = _with_stray_settings(files, settings, signature, has_own)
     doubtful = [path for path in files.doubtful if kind_of(path) == "normalizer"]
     known = list(dict.fromkeys([*files.normalizers, *doubtful, *files.spare_normalizers]))
-    unreadable = _unreadable(files, inside)
+    unreadable = _unreadable(files, inside, signature)
     if settings.normalize is False:
         names = ["the normalizer in the export"] if inside.exported else []
         names += [*within, *(path.name for path in (*files.normalizers, *doubtful)), *unreadable]
@@ -63,7 +67,7 @@ def choose_normalizer(
         if not (chosen or name in inside.normalizers):
             names = [*(path.name for path in known), *inside.normalizers]
             raise ModelError(f"model.toml: {unknown('normalizer', name, names)}")
-        within = {} if chosen else {_entry_name(name, files.model): inside.normalizers[name]}
+        within = {} if chosen else {f"{name} in {files.model.name}": inside.normalizers[name]}
     elif not has_own and not (settings.scales_inputs and settings.normalize is None):
         chosen = [path for path in doubtful if _may_fit(path, signature)]
         if chosen and settings.normalize is None:
@@ -83,10 +87,6 @@ def choose_normalizer(
     unused = [*(path.name for path in known if path not in chosen), *unreadable]
     notes = [f"{listed(unused)}, which this model is not scaled by"] if unused else []
     return Choice(first, settings, tuple(chosen), notes)
-
-
-def _entry_name(name: str, model: Path) -> str:
-    return f"{name} in {model.name}"
 
 
 def _parse(name: str, data: bytes, settings: Settings, signature: Signature) -> Scalings:
@@ -128,15 +128,36 @@ def _whose(normalizers: list[Path], model: Path) -> ModelError:
     )
 
 
-def _unreadable(files: ModelFiles, inside: Inside) -> dict[str, Kind]:
+def _unreadable(files: ModelFiles, inside: Inside, signature: Signature) -> dict[str, Kind]:
     """The Java objects and the arrays of statistics, by name."""
     assert files.model is not None
-    kinds = {path.name: kind_of(path) for path in files.doubtful}
-    kinds |= {_entry_name(name, files.model): kind for name, kind in inside.others.items()}
-    arrays = [path.name for path in files.doubtful if kinds[path.name] == "statistic"]
-    arrays += [name for name, kind in inside.others.items() if kind == "statistic"]
-    wanted = ("java_normalizer", "statistic") if are_statistics(arrays) else ("java_normalizer",)
-    return {name: kind for name, kind in kinds.items() if kind in wanted}
+    kinds = {path.name: kind_of(path) for path in files.doubtful if _may_scale(path, signature)}
+    kinds |= {f"{name} in {files.model.name}": kind for name, kind in inside.others.items()}
+    arrays = [name for name, kind in kinds.items() if kind == "statistic"]
+    # A .npz may be named for its statistics only inside.
+    named = [*select_statistics(arrays), *(name for name in arrays if name.endswith(".npz"))]
+    return {
+        name: kind for name, kind in kinds.items() if kind == "java_normalizer" or name in named
+    }
+
+
+def _may_scale(path: Path, signature: Signature) -> bool:
+    """False for an array, such as `x_test_std.npy`, whose size is not that of any statistics."""
+    specs = (*signature.required_inputs, *signature.outputs)
+    rows = [form[1:] for spec in specs for form in spec.forms]
+    if kind_of(path) != "statistic" or any(FREE in row for row in rows):
+        return True
+    sizes = {1, *(size for row in rows for size in (*row, math.prod(row)))}
+    try:
+        counts = [array.size for array in read_arrays(path, mapped=True).values()]
+    except NdserveError:
+        with path.open("rb") as file:
+            text = file.read(_LARGEST_TEXT)
+        if text.startswith((JAVA_MAGIC, b"{", b"\0")):
+            return True
+        counts = [len(re.findall(rb"[.\d][-+.\deE]*", text))]
+    # One file may hold two statistics.
+    return any(count in sizes or count / 2 in sizes for count in counts)
 
 
 def _refuse_unreadable(

@@ -12,8 +12,8 @@ from ndserve.source import Array
 
 # Nd4j.EPS_THRESHOLD: DL4J never divides by less, so a constant feature stays finite.
 _SMALLEST_SPREAD = 1e-5
-# Beside a shift of this many spreads, float32 moves a scaled value by 1e-5.
-_LARGE_SHIFT = 256
+# Beside a shift of this many spreads, float32 moves a scaled value by up to 6e-5.
+_LARGE_SHIFT = 1000
 
 
 class WrongNormalizer(ModelError):
@@ -66,7 +66,9 @@ class Scaling:
     @property
     def has_large_shift(self) -> bool:
         """Whether float32 would lose the digits that matter, as it does of a timestamp."""
-        return bool((np.abs(self.shift) / _LARGE_SHIFT > self.spread).any())
+        # A feature that never varied has no such digits.
+        pairs = zip(self.shift, self.spread, strict=True)
+        return any(_SMALLEST_SPREAD < spread < abs(shift) / _LARGE_SHIFT for shift, spread in pairs)
 
     def recover_dtype(self) -> Self:
         """A large shift that float32 cannot hold was float64, even if its export does not say."""

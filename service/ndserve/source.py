@@ -35,6 +35,8 @@ class Variant(NamedTuple):
     activations: tuple[str, ...] = ()
     stateful: bool = False
     fused: bool = True
+    # An input has a size of zero.
+    empty: bool = False
     # Which of the signature's alternatives the inputs follow, if not the signature itself.
     alternative: int | None = None
     # Avoid the forms that onnxruntime runs only on the CPU. The engine sets this, never a request.

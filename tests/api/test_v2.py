@@ -25,6 +25,7 @@ def server(tmp_path_factory, serving_each_way):
     write_affine(folder / "affine.zip")
     write_affine(folder / "counted.zip")
     write_onnx(folder / "fixed.onnx", "g (float[1, 3] x) => (float[1, 3] y) { y = Abs(x) }")
+    write_onnx(folder / "half-free.onnx", "g (float[N, 3] x) => (float[1, 3] y) { y = Abs(x) }")
     (folder / "broken.zip").write_bytes(b"PK\3\4")
     with serving_each_way(folder, MODELS / "digits", MODELS / "shapes", "--workers", 2) as server:
         wait_until(lambda: server.get("/v2/health/ready").is_success)
@@ -137,7 +138,7 @@ def test_statistics_count_every_protocol_in_every_worker(server):
             server.post(path, json=body, headers={"connection": "close"})
     wait_until(lambda: counts() == (40, 20, 20, 20, 10, {1: 10, 3: 10}), 20)
     assert server.metric("requests_total", route="infer", model="counted") == 10
-    assert len(server.get("/v2/models/stats").json()["model_stats"]) == 6
+    assert len(server.get("/v2/models/stats").json()["model_stats"]) == 7
 
 
 def test_mending_nan_leaves_text_alone(server):
@@ -185,6 +186,9 @@ def test_with_no_batch_axis_the_classes_have_none_and_a_picture_has_its_format(s
     }
     [output] = server.post("/v2/models/fixed/infer", json=body).json()["outputs"]
     assert (output["shape"], output["data"]) == ([2], ["9.0:1", "7.0:2"])
+    body["inputs"][0] |= {"shape": [2, 3], "data": [5, 9, 7, 3, 2, 1]}
+    [output] = server.post("/v2/models/half-free/infer", json=body).json()["outputs"]
+    assert (output["shape"], output["data"]) == ([2, 2], ["9.0:1", "7.0:2", "3.0:0", "2.0:1"])
     formats = [
         server.get(f"/v2/models/{x}/config").json()["input"][0]["format"]
         for x in ("fixed", "shapes")

@@ -21,7 +21,7 @@ def belongings(ndserve):
     shutil.copy(DIGIT, "photo.png")
     write_affine(Path("other.zip"))
     write_onnx(Path("other.onnx"), "g (float[N] x) => (float[N] y) { y = Neg(x) }")
-    np.savez("inputs.npz", input=[[1, 2]])
+    np.savez("inputs.npz", data=[[1, 2]], output=[[3, 4]])
     for name, text in {
         "rows.csv": "a,b,output\n5,6,1\n",
         "more.csv": "a,b,output\n7,8,0\n",
@@ -39,6 +39,7 @@ def belongings(ndserve):
         *(("run net.zip x.npy -o", x) for x in ("photo.png", "other.zip", "other.onnx")),
         *(("run net.zip x.npy -o", x) for x in ("inputs.npz", "bare.csv", "rows.jsonl")),
         ("run net.zip rows.csv --skip output -o", "more.csv"),
+        ("run net.zip bare.csv -o", "more.csv"),
         *(("export net.zip -o", x) for x in ("other.onnx", "other.zip", "photo.png")),
         (f"explain {MODELS / 'digits'} {DIGIT} -o", "photo.png"),
         ("explain net.zip x.npy -o", "inputs.npz"),
@@ -71,6 +72,13 @@ def test_a_command_replaces_its_own_output_and_keeps_the_mode(ndserve, command, 
         assert ndserve(command, name)[0] == 0
         assert Path(name).stat().st_ino != before and Path(name).stat().st_mode & 0o777 == 0o600
     assert sorted(os.listdir()) == sorted(["net.zip", "x.npy", name])
+
+
+def test_results_with_kept_columns_or_of_a_layer_are_replaced_too(ndserve):
+    Path("rows.csv").write_text("the id,output,a,b\nx,1,5,6\n")
+    for flags in "--layer layer0", "", "":
+        assert ndserve(f"run net.zip rows.csv --keep 1,2 -o y.csv {flags}")[0] == 0
+    assert Path("y.csv").read_text() == "the id,output,output_0,output_1\nx,1,14.0,22.0\n"
 
 
 def test_a_second_run_does_not_write_into_the_first_ones_file(ndserve):

@@ -116,6 +116,16 @@ def test_a_lone_sample_needs_no_batch_axis(ndserve):
     assert "[[14. 22.]]" in ndserve("run net.zip one.npy")[1]
 
 
+def test_so_are_rows_in_which_findings_were_replaced(ndserve):
+    text = """g (float[N, 1] x) => (float[N, 1] y) <float zero = {0}> {
+        low = Less(x, zero) places = NonZero(low) rows = Transpose(places)
+        found = GatherND(x, rows) raised = Neg(found) y = ScatterND(x, rows, raised)
+    }"""
+    write_onnx(Path("g.onnx"), text)
+    Path("in.csv").write_text("-1\n2\n")
+    assert ndserve("run g.onnx in.csv") == (0, "y\n1.0\n2.0\n")
+
+
 def test_a_scalar_output_belongs_to_a_row_that_ran_alone(ndserve):
     write_onnx(Path("g.onnx"), "g (float[N, 2] x) => (float y) { y = ReduceSum<keepdims = 0>(x) }")
     Path("in.csv").write_text("1,2\n3,4\n")

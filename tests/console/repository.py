@@ -35,6 +35,8 @@ def write_repository(folder):
     (folder / ODD_MODEL / "labels.txt").write_text("\n".join(ODD_LABELS), encoding="utf-8")
     _residual().export(folder / "residual.onnx")
     random_stack([layers.Dense(2)], (4,)).export(folder / "regression.onnx")
+    transformed = {"table": {"transform": "steps.json"}, "labels": ["no", "yes"]}
+    random_stack([layers.Dense(1)], (2,)).export(folder / "transformed.onnx", transformed)
     return folder
 
 

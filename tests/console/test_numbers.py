@@ -124,3 +124,14 @@ def test_pasted_rows_are_run_and_a_wrong_shape_gets_the_servers_words(visit, ser
     words = server.post("/models/foreign/predict", json=[[1, 2], [3, 4]]).json()["error"]
     expect(card(page, "Answer").get_by_role("alert")).to_have_text(words)
     expect(card(page, "The same call")).to_be_hidden()
+
+
+def test_cells_are_raw_rows_to_a_datavec_model_and_a_logit_is_not_ranked(visit):
+    page = visit("transformed")
+    page.get_by_role("textbox").fill("1\t2")
+    press(page, "Run")
+    expect(card(page, "Answer").get_by_role("alert")).to_contain_text("DataVec")
+    page.get_by_role("textbox").fill("[[1, 2]]")
+    press(page, "Run")
+    assert len(cells(page, "Values of output")) == 1
+    expect(page.locator(".ranking")).to_have_count(0)

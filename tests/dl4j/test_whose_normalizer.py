@@ -57,6 +57,7 @@ UNREADABLE = [
     {"train_means.npy": saved(np.save, [1, 2])},
     {"stds.txt": b"1.5, 2e-3\n"},
     {"mean": java("[D")},
+    {"meanstd.bin": nd4j(np.ones((2, 2), "float32"))},
 ]
 
 
@@ -86,10 +87,20 @@ def test_other_objects_and_arrays_stop_nothing(tmp_path):
         "labels": java("java.util.ArrayList"),
         "pool_max.bin": ARRAY,
         "meaning.bin": ARRAY,
+        "max_len.txt": b"40",
+        "min_df.txt": b"2",
         "mean.txt": b"The mean error was small.",
         "Train.java": f"import {CLASS};".encode(),
     }
     assert answer(put(put(write_affine(tmp_path / "net.zip"), files), files, True)) == UNSCALED
+
+
+def test_nor_do_arrays_of_a_size_that_no_statistic_has(tmp_path):
+    files = {"X_test_std.npy": saved(np.save, np.ones((9, 2))), "mean_loss.csv": b"0.9\n0.5\n0.2\n"}
+    model = put(write_affine(tmp_path / "net.zip"), files)
+    assert answer(model) == UNSCALED
+    with pytest.raises(ModelError, match=r"mean\.npz"):
+        answer(put(model, {"mean.npz": saved(np.savez, [1, 2])}))
 
 
 def test_arrays_beside_a_foreign_graph_are_its_callers_business(tmp_path):
@@ -153,18 +164,19 @@ def test_so_has_one_whose_fit_cannot_be_told(one_of_two, data):
         answer(put(one_of_two, {"prep.bin": data}))
 
 
-def test_one_that_is_plainly_anothers_stops_nothing(one_of_two):
-    put(one_of_two, {"normalizer.bin": TOO_WIDE, "irisScaler.bin": OURS})
-    assert answer(one_of_two) == UNSCALED
-    with pytest.raises(ModelError, match="irisScaler"):
-        answer(one_of_two.with_name("iris.zip"))
-    assert answer(write_affine(one_of_two.with_name("iris.zip"), normalizer=HALVING)) == HALVED
+def test_one_that_does_not_fit_stops_nothing_nor_one_beside_a_zip_with_its_own(one_of_two):
+    assert answer(put(one_of_two, {"normalizer.bin": TOO_WIDE})) == UNSCALED
+    assert answer(put(write_affine(one_of_two, normalizer=HALVING), {"a.bin": OURS})) == HALVED
 
 
-def test_a_model_zip_does_not_take_one_that_is_named_for_its_neighbour(one_of_two):
-    model = put(write_affine(one_of_two.with_name("model.zip")), {"iris-scaler.bin": OURS})
-    with pytest.raises(ModelError, match="iris-scaler"):
-        answer(model.parent)
+def test_a_name_does_not_settle_whose_it_is(tmp_path):
+    write_affine(tmp_path / "heart.zip")
+    foreign = write_onnx(tmp_path / "g.onnx", "g (float[N, 2] x) => (float[N, 2] y) { y = Neg(x) }")
+    put(foreign, {"heart-normalizer.bin": OURS})
+    assert answer(tmp_path / "heart.zip") == SCALED
+    for other in foreign, write_affine(tmp_path / "heart_v2.zip"):
+        with pytest.raises(ModelError, match="may be the normalizer"):
+            answer(other)
 
 
 def test_the_setting_picks_one_of_several_and_an_export_keeps_it(tmp_path):

@@ -89,6 +89,7 @@ def test_a_token_outside_its_table_is_refused_before_any_device_sees_it(load, wa
         <float[3] table = {{10, 20, 30}}> {{ rows = {way} y = Gather(table, rows) }}""")
     assert model.predict([2, -3])["y"].tolist() == [30, 10]
     assert model.metadata["inputs"][0]["vocabulary"] == 3
+    assert "Cast" not in way or model.predict([1.5])["y"].tolist() == [20]
     for token in 3, -4:
         with pytest.raises(InputError, match=f"holds {token}; expected whole numbers from -3 to 2"):
             model.predict([0, token])
@@ -122,5 +123,14 @@ def test_an_empty_tensor_never_reaches_a_kernel_that_would_end_the_process(load)
     }""")
     empty = np.zeros((1, 1, 0))
     assert model.predict({"x": [[[3]]], "past": empty, "b": True})["y"].item() == 9
-    with pytest.raises(InputError, match="operator Einsum"):
+    with pytest.raises(InputError, match="Einsum is not known to take"):
         model.predict({"x": empty, "past": empty, "b": True})
+
+
+def test_nor_does_one_that_has_only_its_size_from_an_empty_input(load):
+    model = load("""g (float[N, T] x) => (float[N, N] y) <float one = {1}> {
+        shape = Shape(x) ones = Expand(one, shape) both = Concat<axis = 0>(x, ones)
+        y = Einsum<equation = "ab,cb->ac">(both, both)
+    }""")
+    with pytest.raises(InputError, match="Einsum is not known to take"):
+        model.predict(np.zeros((1, 0)))

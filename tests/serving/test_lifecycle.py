@@ -284,3 +284,29 @@ def test_the_external_data_of_a_constant_is_watched_too(tmp_path):
     shutil.copy(tmp_path / "other/w.dat", tmp_path / "m")
     watched.tick()
     assert watched.answer() == ("1", 7)
+
+
+def test_a_settings_file_that_is_cut_before_its_scaling_is_held_back(tmp_path):
+    settings = write_affine(tmp_path / "m/model.zip").with_name("model.toml")
+    settings.write_text("max_batch_size = 8\n[inputs.input]\nmean = 0\nstd = 2")
+    watched = Watched(tmp_path)
+    settings.write_text("max_batch_size = 8\n")
+    watched.tick()
+    assert watched.answer() == ("1", 1) and "scaling of the inputs" in watched.error()
+
+
+def test_a_repository_that_is_filled_again_is_compared_with_what_it_served(tmp_path):
+    write_whole(tmp_path / "m", 2)
+    watched = Watched(tmp_path)
+    for change in (
+        lambda: shutil.rmtree(tmp_path / "m"),
+        lambda: write_affine(tmp_path / "first.zip"),
+        lambda: write_whole(tmp_path / "m", 2, without="normalizer.bin"),
+    ):
+        change()
+        watched.tick()
+    with pytest.raises(Unavailable, match="the normalizer is gone"):
+        watched.answer()
+    write_whole(tmp_path / "m", 2)
+    watched.tick()
+    assert watched.answer() == ("1", 1)

@@ -173,8 +173,8 @@ def answers_together(watched, requests):
             watched.scheduler.submit(job)
         return await asyncio.gather(*(job.answer for job in jobs))
 
-    # The first round builds the graph and learns its cost, and only the second may be batched.
-    return [asyncio.run(send()) for _ in range(2)][-1]
+    # One round builds the graph and one learns its cost, so only the third may be batched.
+    return [asyncio.run(send()) for _ in range(3)][-1]
 
 
 def test_the_owners_word_on_batching_does_not_reach_inner_values(tmp_path):

@@ -51,9 +51,9 @@ class Result:
                 )
             if name in self.unpaired:
                 raise InputError(
-                    f"the first axis of the output {name!r} does not follow the input's, so it "
-                    "is not one row for each row of the input; write a .npz, or pass "
-                    "--batch-size 1 if each row alone gives one"
+                    f"the first axis of the output {name!r} may count something else, so it is "
+                    "not one row for each row of the input; write a .npz with no --batch-size, "
+                    "or pass --batch-size 1 if each row alone gives one"
                 )
 
 

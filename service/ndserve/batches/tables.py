@@ -29,8 +29,13 @@ class Table:
         shape: Shape | None,
         warn: Callable[[str], None],
     ) -> None:
-        if card.table_refusal:
-            raise InputError(card.table_refusal)
+        if card.transform:
+            raise InputError(
+                "this model was trained on rows that DataVec had transformed, as "
+                f"{quoted(card.transform)} shows, and ndserve does not run DataVec. Give the "
+                "transformed rows as arrays; or, if this table holds them already, pass "
+                "--set table.transform=false"
+            )
         self._text, self._warn = text, warn
         self._spec, *others = specs = card.signature.required_inputs
         if others:
@@ -40,6 +45,7 @@ class Table:
         if not head:
             raise InputError(f"{text.path} is empty")
         self._columns = Columns(text, choice, head)
+        self.kept = list(self._columns.kept.values())
         if len(head) == self._columns.header:
             raise text.error(head[0].line, "there is a header, and no rows below it")
         self._shape = self._row_shape(shape, head[0])

@@ -63,8 +63,8 @@ def is_export(path: Path) -> bool:
         return False
 
 
-def is_npz_of_results(inputs: Collection[str], outputs: Collection[str], path: Path) -> bool:
-    """Ours are marked. Another will do unless a model could take it for its inputs or state."""
+def is_npz_of_results(outputs: Collection[str], path: Path) -> bool:
+    """Ours are marked. Another will do if it holds nothing but these outputs."""
     from ndserve.array_files import RESULTS_MARK
 
     try:
@@ -72,24 +72,26 @@ def is_npz_of_results(inputs: Collection[str], outputs: Collection[str], path: P
             entries, comment = archive.namelist(), archive.comment
     except (zipfile.BadZipFile, NotImplementedError, ValueError):
         return False
-    names = {name.removesuffix(".npy") for name in entries}
-    is_input = names.isdisjoint(outputs) and not names.isdisjoint([*inputs, "arr_0", "version"])
-    return comment == RESULTS_MARK or (all(x.endswith(".npy") for x in entries) and not is_input)
+    return comment == RESULTS_MARK or {f"{name}.npy" for name in outputs}.issuperset(entries)
 
 
 def is_table_of_results(
-    outputs: Collection[str], tables: Iterable[Path], encoding: str | None, path: Path
+    outputs: Collection[str], keys: Collection[str], encoding: str | None, path: Path
 ) -> bool:
-    """Its header ends in the columns of results, and is not that of the input `tables`."""
+    """Its header has columns that only results have, or else nothing but results and `keys`.
 
-    def first_line(file: Path) -> str:
-        text = _head(file).decode(encoding or "utf-8", "replace")
-        return text.lstrip("\ufeff").partition("\n")[0].strip()
+    A table for training may well have a column `y`, and a model an output of that name.
+    """
+    header = _head(path).decode(encoding or "utf-8", "replace").lstrip("\ufeff").partition("\n")[0]
+    if re.search(r"top1_label\W|probability\Wx1\Wy1\Wx2\Wy2\s*$", header):
+        return True
+    result = rf"(?<!\w)({_any_of(outputs)})(_\d+)*(?!\w)"
+    rest, count = re.subn(result, "", header)
+    return bool(count) and not re.search(r"\w", re.sub(rf"(input_)?({_any_of(keys)})", "", rest))
 
-    header = first_line(path)
-    values = "|".join(map(re.escape, outputs))
-    results = rf"top1_label\W|probability\Wx1\Wy1\Wx2\Wy2$|(^|\W)({values})(_\d+)*\W?$"
-    return bool(re.search(results, header)) and header not in map(first_line, tables)
+
+def _any_of(names: Iterable[str]) -> str:
+    return "|".join(map(re.escape, sorted(names, key=len, reverse=True)))
 
 
 def _head(path: Path) -> bytes:

@@ -37,21 +37,12 @@ def main(options: Namespace) -> int:
     if kind not in (".png", ".npz"):
         raise InputError(f"got -o {options.output}; expected a .png, or a .npz for the arrays")
     name, files, blueprint = open_as_asked(options)
-    arguments = [*options.inputs, options.baseline or ""]
-    read = [
-        *arguments,
-        *(x.partition("=")[2] for x in arguments),
-        *blueprint.sources,
-        *files.companions,
-    ]
-    refuse_overwriting(options.output, filter(None, read))
+    read = [*options.inputs, options.baseline, *blueprint.sources, *files.companions]
+    refuse_overwriting(options.output, read)
     if kind == ".png":
         refuse_other_kinds(options.output, "a heat map", starts_like(_HEAT_MAP))
     else:
-        names = [spec.name for spec in blueprint.card.signature.inputs]
-        refuse_other_kinds(
-            options.output, "a .npz of results", partial(is_npz_of_results, names, ())
-        )
+        refuse_other_kinds(options.output, "a .npz of results", partial(is_npz_of_results, ()))
     engine = start(blueprint, name, files.version, "auto")
 
     inputs, pictures, frames = _read(options.inputs, engine)

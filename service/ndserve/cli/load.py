@@ -101,7 +101,7 @@ def _check_reports(options: Namespace) -> None:
         raise InputError("--json and --html name the same file")
     inputs = options.input or ()
     for path in paths:
-        refuse_overwriting(path, filter(None, [*inputs, *(x.partition("=")[2] for x in inputs)]))
+        refuse_overwriting(path, inputs)
         report = _JSON_REPORT if path == options.json else _HTML_REPORT
         refuse_other_kinds(path, "a load test's report", starts_like(report))
         if not path.exists():

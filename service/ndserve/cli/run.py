@@ -33,7 +33,7 @@ def main(options: Namespace) -> int:
     _protect_inputs(options, [*blueprint.sources, *files.companions], source)
     names = options.layer or [spec.name for spec in engine.card.signature.outputs]
     if options.output:
-        protect_output(options, engine, names)
+        protect_output(options, engine, source)
     expected = read_expected(options, names)
     task = Task([*names, *expected], _read_state(options.state))
 

@@ -2,7 +2,7 @@
 
 import sys
 from argparse import Namespace
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from functools import partial
@@ -51,19 +51,18 @@ def open_source(options: Namespace, engine: Engine) -> Source:
     return Arrays(with_batch_axis(arrays, engine.card.signature, stateful=stateful))
 
 
-def protect_output(options: Namespace, engine: Engine, outputs: Sequence[str]) -> None:
+def protect_output(options: Namespace, engine: Engine, source: Source) -> None:
     """An output that exists has to be an earlier run's, of the same format."""
-    signature, kind = engine.card.signature, output_format(options.output)
-    outputs = [*outputs, *(spec.name for spec in signature.outputs)]
+    kind = output_format(options.output)
+    outputs = [*(spec.name for spec in engine.card.signature.outputs), *engine.offered]
     recognise: destination.Recogniser
     if kind == "CSV":
-        tables = filter(_is_table, map(Path, options.inputs))
-        recognise = partial(destination.is_table_of_results, outputs, tables, options.encoding)
+        keys = source.kept if isinstance(source, Table) else ["file"]
+        recognise = partial(destination.is_table_of_results, outputs, keys, options.encoding)
     elif kind == "JSON lines":
         recognise = destination.starts_like(rb'\{[^\n]*?"(outputs|detections)":')
     else:
-        inputs = [spec.name for spec in signature.inputs]
-        recognise = partial(destination.is_npz_of_results, inputs, outputs)
+        recognise = partial(destination.is_npz_of_results, outputs)
     destination.refuse_other_kinds(
         options.output, f"a {kind} file of this model's results", recognise
     )

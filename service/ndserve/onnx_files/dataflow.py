@@ -39,12 +39,10 @@ def find_sized_by_values(model: ModelProto, inputs: Collection[str]) -> frozense
     valued = _follow(graph, inputs, lambda x: () if x.op_type in _IGNORING_VALUES else reads(x))
     finding = _FINDING | {x.name for x in model.functions if _holds(x.node, _FINDING)}
     found = [y for x in graph.node if _holds([x], finding) for y in x.output if y in valued]
-    sized = [
-        name
-        for node in graph.node
-        if node.op_type == "Loop" or not valued.isdisjoint(sizing_operands(node))
-        for name in node.output
-    ]
+    sized = [y for x in graph.node if not valued.isdisjoint(sizing_operands(x)) for y in x.output]
+    for loop in (x for x in graph.node if x.op_type == "Loop" and valued.intersection(x.input[:2])):
+        # After the values that it carries come those that gain a row in each turn.
+        sized += loop.output[len(loop.input[2:]) :]
     first_axes = {
         value.name: axis.dim_param
         for value in (*graph.input, *graph.output)
@@ -53,7 +51,11 @@ def find_sized_by_values(model: ModelProto, inputs: Collection[str]) -> frozense
     # A file's own word settles the doubt, but not for findings, which exporters often misname.
     batch_names = {first_axes.get(name) for name in inputs} - {None, ""}
     vouched = {name for name, axis in first_axes.items() if axis in batch_names}
-    return frozenset(_follow(graph, found, reads) | (_follow(graph, sized, reads) - vouched))
+
+    def shaping(node: NodeProto) -> Sequence[str]:
+        return node.input[:1] if node.op_type.startswith("Scatter") else reads(node)
+
+    return frozenset(_follow(graph, found, shaping) | (_follow(graph, sized, shaping) - vouched))
 
 
 def find_vocabularies(graph: GraphProto) -> dict[str, int]:

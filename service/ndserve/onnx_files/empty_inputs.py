@@ -1,23 +1,23 @@
-"""Decides whether a foreign graph can be given inputs that have a size of zero.
+"""Makes a foreign graph safe for inputs that have a size of zero.
 
-Some of onnxruntime's kernels, such as GRU and Einsum, end the whole process on an empty tensor. So
-one may only reach operators that are known to take it, as a cache reaches its Concat.
+Some of onnxruntime's kernels, such as GRU and Einsum, end the whole process on an empty tensor.
+Only a run tells which tensors are empty, so a guard stands before each operator that is not known
+to take one.
 """
 
-from collections.abc import Collection
+from collections.abc import Iterable, Iterator
+from itertools import count
 
-from onnx import GraphProto
+from onnx import GraphProto, NodeProto, TensorProto, helper
 
-from ndserve.errors import InputError, listed
 from ndserve.gradients.graphs import bodies_of, leading_to, operator_of, reads
 
 _TAKING_EMPTY = frozenset(
-    """Abs Add And Cast CastLike Clip Concat CumSum Div Equal Erf Exp Expand Flatten Gather Gelu
-    Greater Identity LeakyRelu Less Log MatMul Max Min Mul Neg Not Or Pow ReduceMax ReduceMean
-    ReduceMin ReduceSum Relu Reshape Sigmoid Slice Softmax Split Sqrt Squeeze Sub Tanh Transpose
-    Unsqueeze Where""".split()
+    """Abs Add And Cast CastLike Clip Concat ConstantOfShape CumSum Div Equal Erf Exp Expand Flatten
+    Gather Gelu Greater Identity If LeakyRelu Less Log Loop MatMul Max Min Mul Neg Not Or Pow
+    ReduceMax ReduceMean ReduceMin ReduceSum Relu Reshape Shape Sigmoid Size Slice Softmax Split
+    Sqrt Squeeze Sub Tanh Transpose Unsqueeze Where""".split()
 )
-_READING_SHAPES = ("Shape", "Size")
 # Each joins its past keys and values to the new ones itself, and the past starts at this operand.
 _PAST_OPERAND = {
     "Attention": 4,
@@ -27,31 +27,47 @@ _PAST_OPERAND = {
 }
 
 
-def check_empty_inputs(graph: GraphProto, names: Collection[str]) -> None:
-    if operator := _find_refuser(graph, set(names)):
-        raise InputError(
-            f"the input {listed(sorted(names))} has a size of zero, and would bring it to the "
-            f"operator {operator}, which is not known to take an empty tensor"
-        )
+def guard_against_empty(graph: GraphProto, inputs: Iterable[str]) -> None:
+    _guard(graph, set(inputs), count())
 
 
-def _find_refuser(graph: GraphProto, empty: set[str]) -> str | None:
-    """`empty` grows by every value that may be empty."""
+def _guard(graph: GraphProto, varying: set[str], numbers: Iterator[int]) -> None:
+    """`varying` grows by every value that depends on an input, or on its shape."""
+    nodes = GraphProto().node
     values = [name for node in graph.node for name in node.output]
     for node in leading_to(values, graph.node):
-        operator = operator_of(node)
-        if operator in _READING_SHAPES or empty.isdisjoint(reads(node)):
-            continue
-        if operator == "If" and empty.isdisjoint(node.input):
+        if not varying.isdisjoint(reads(node)):
             for body in bodies_of(node):
-                if refuser := _find_refuser(body, empty):
-                    return refuser
-                results = zip(node.output, body.output, strict=True)
-                empty.update([name for name, inner in results if inner.name in empty])
-        elif operator in _PAST_OPERAND and empty.isdisjoint(node.input[: _PAST_OPERAND[operator]]):
-            continue
-        elif operator not in _TAKING_EMPTY:
-            return operator
-        elif operator != "Concat" or empty.issuperset(node.input):
-            empty.update(node.output)
-    return None
+                _guard(body, varying | {value.name for value in body.input}, numbers)
+            for index, name in enumerate(node.input[: _count_guarded(node)]):
+                if name in varying:
+                    node.input[index] = f"not_empty/{next(numbers)}"
+                    nodes.extend(_guard_nodes(name, node.input[index], operator_of(node)))
+            varying.update(filter(None, node.output))
+        nodes.append(node)
+    del graph.node[:]
+    graph.node.extend(nodes)
+
+
+def _count_guarded(node: NodeProto) -> int:
+    operator = operator_of(node)
+    # The operands of these need not be tensors, and they only hold or hand on what they get.
+    if operator in _TAKING_EMPTY or operator.startswith(("Optional", "Sequence", "ConcatFrom")):
+        return 0
+    return _PAST_OPERAND.get(operator, len(node.input))
+
+
+def _guard_nodes(value: str, result: str, operator: str) -> list[NodeProto]:
+    """They reshape a tensor to its own shape, or an empty one to a larger shape, which fails."""
+    shape, size, is_full, is_empty, extra, target = (f"{result}/{n}" for n in range(6))
+    # onnxruntime's error quotes the name of the node that failed.
+    name = f"{operator} is not known to take the empty tensor that a size of zero gives ({result})"
+    return [
+        helper.make_node("Shape", [value], [shape]),
+        helper.make_node("Size", [value], [size]),
+        helper.make_node("Cast", [size], [is_full], to=TensorProto.BOOL),
+        helper.make_node("Not", [is_full], [is_empty]),
+        helper.make_node("Cast", [is_empty], [extra], to=TensorProto.INT64),
+        helper.make_node("Add", [shape, extra], [target]),
+        helper.make_node("Reshape", [value, target], [result], name),
+    ]

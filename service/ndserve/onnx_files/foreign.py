@@ -1,7 +1,7 @@
 """An ONNX file as a graph source."""
 
 from collections.abc import Collection, Mapping
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -12,12 +12,12 @@ from onnx import ModelProto, NodeProto, TensorProto, ValueInfoProto, helper, num
 from ndserve.card import Shape, TensorSpec
 from ndserve.errors import InputError, ModelError, quoted
 from ndserve.onnx_files.dataflow import find_computed
-from ndserve.onnx_files.empty_inputs import check_empty_inputs
+from ndserve.onnx_files.empty_inputs import guard_against_empty
 from ndserve.onnx_files.external import put_inside, read_external_data
 from ndserve.onnx_files.rows import rows_are_independent
 from ndserve.onnx_files.signature import read_signature
 from ndserve.scaling import Scaling, Scalings
-from ndserve.source import Array, Graph, Needs, Variant
+from ndserve.source import Array, Graph, Variant
 
 _MALFORMED = (LookupError, ValueError, TypeError)
 _FLOATS = (TensorProto.FLOAT, TensorProto.DOUBLE, TensorProto.FLOAT16)
@@ -81,24 +81,20 @@ class OnnxSource:
         if variant.stateful:
             raise InputError("an ONNX file takes no state; send its state tensors as inputs")
         model = self._model
-        if variant.activations:
+        if variant.empty and variant.backward:
+            raise InputError("an input has a size of zero, and so there is no gradient")
+        if variant.activations or variant.empty:
             model = self._copy()
             model.graph.output.extend(ValueInfoProto(name=name) for name in variant.activations)
+        if variant.empty:
+            guard_against_empty(model.graph, (spec.name for spec in self.signature.inputs))
         names = [*(spec.name for spec in self.signature.outputs), *variant.activations]
         return Graph(
             model.SerializeToString(),
             {name: name for name in names},
             independent_rows=not variant.activations and self._independent_rows,
-            check=partial(self._check, variant),
             weights=self._weights,
         )
-
-    def _check(self, variant: Variant, shapes: Mapping[str, Shape]) -> Needs:
-        if empty := [name for name, shape in shapes.items() if 0 in shape]:
-            if variant.backward:
-                raise InputError(f"{quoted(empty[0])} has a size of zero, and so no gradient")
-            check_empty_inputs(self._model.graph, empty)
-        return Needs()
 
     @cached_property
     def _independent_rows(self) -> bool:

@@ -31,7 +31,7 @@ class Int8Source(OnnxSource):
         self.signature = replace(self.signature, finite_only=True)
 
     def graph(self, variant: Variant) -> Graph:
-        if variant != Variant(cuda=variant.cuda):
+        if variant != Variant(empty=variant.empty, cuda=variant.cuda):
             raise InputError(f"an int8 export {_lacks(variant)}; use its float32 source for that")
         graph = super().graph(variant)
         return replace(graph, check=self._layers.graph(variant).check) if self._layers else graph

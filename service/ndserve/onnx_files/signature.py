@@ -1,5 +1,6 @@
 """Reads a foreign graph's inputs and outputs."""
 
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
 
@@ -43,7 +44,10 @@ def read_signature(
             ignored.append(f"an optional input, since {error}")
         else:
             inputs.append(replace(spec, optional=True))
-    sizes = find_vocabularies(graph)
+    readers = Counter(name for node in graph.node for name in node.input)
+    # A float that is used in other ways too is a measurement, and keeps its gradient.
+    measured = {x.name for x in inputs if "float" in x.dtype and readers[x.name] > 1}
+    sizes = {name: size for name, size in find_vocabularies(graph).items() if name not in measured}
     makers = {name: (node.op_type, node.input) for node in graph.node for name in node.output}
     signature = Signature(
         tuple(replace(x, vocabulary=sizes.get(x.name), counts_back=True) for x in inputs),

@@ -30,6 +30,7 @@ def describe(card: Card, batching: bool, **deployment: Any) -> dict[str, Any]:
         "scaling": card.scaling,
         "image": card.image and asdict(card.image),
         "yolo": card.yolo and asdict(card.yolo),
+        "transform": card.transform,
         "labels": card.labels,
         "ignored": card.ignored,
         "layers": signature.layers,

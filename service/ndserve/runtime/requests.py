@@ -104,6 +104,7 @@ class RequestMaker:
 
         reads_values = self._reads_values or len(inputs) > len(self._specs)
         request = Request(self._plain, {}, self._outputs, state, depends_on_values=reads_values)
+        is_empty = False
         for name, spec in self._specs.items():
             array = as_numbers(f"input {name!r}", inputs[name], spec.dtype, self._limits, spec)
             if state is not None and array.ndim == 2:
@@ -111,6 +112,7 @@ class RequestMaker:
                     array, request.single_step = np.expand_dims(array, spec.time_axis), True
                 request.single_step |= not self._takes_sequences
             request.feeds[name] = self._shaped(spec, array)
+            is_empty |= not array.size
         if len(inputs) > len(self._specs) or outputs is not None or state is not None:
             request.outputs = self._wanted(outputs)
             request.optional_feeds = self._optional_feeds(inputs) or None
@@ -119,6 +121,9 @@ class RequestMaker:
                 activations=tuple(sorted(set(request.outputs) - set(self._outputs))),
                 stateful=state is not None,
             )
+            is_empty |= any(not array.size for array in (request.optional_feeds or {}).values())
+        if is_empty:
+            request.variant = request.variant._replace(empty=True)
         if self._finite_only and not _all_finite(*request.feeds.values()):
             raise InputError("the input holds NaN or infinity, which int8 cannot represent")
         if self._may_fuse and not _all_finite(*request.feeds.values(), *(state or {}).values()):
@@ -194,7 +199,7 @@ def as_numbers(
         if (size := array.size * np.dtype(dtype).itemsize) > limits.max_run_bytes:
             raise limits.exceeded("max_run_bytes", f"{what} has {size} bytes as {dtype}")
     if spec and spec.vocabulary is not None:
-        _check_tokens(what, array, -spec.vocabulary if spec.counts_back else 0, spec.vocabulary)
+        _check_tokens(what, array, spec.vocabulary, spec.counts_back)
     if ready:
         return array
     try:
@@ -224,9 +229,12 @@ def refuse_raw_pixels(limit: PixelLimit, feeds: Mapping[str, Array]) -> None:
             )
 
 
-def _check_tokens(what: str, array: Array, least: int, end: int) -> None:
+def _check_tokens(what: str, array: Array, end: int, counts_back: bool) -> None:
+    least = -end if counts_back else 0
     with np.errstate(invalid="ignore"):
-        wrong = array[~((array >= least) & (array < end) & (np.floor(array) == array))]
+        # An ONNX graph that takes floats has its own Cast, which drops a fraction.
+        is_whole = counts_back or np.floor(array) == array
+        wrong = array[~((array > least - 1) & (array < end) & is_whole)]
     if wrong.size:
         raise InputError(
             f"{what} holds {wrong[0]}; expected whole numbers from {least} to {end - 1}"

@@ -46,6 +46,8 @@ class Lifecycle:
         self._scan_problem = ""
         # What served in the worker that this one replaces, until it serves here too.
         self.inherited: Served = {}
+        # What was unloaded only because an emptied repository is being filled again.
+        self._awaited: Served = {}
         for name, entry in self._entries.items():
             self.repository.put(name, [Version(files.version) for files in entry.versions])
 
@@ -150,6 +152,8 @@ class Lifecycle:
     ) -> None:
         with self._locks[name]:
             if entry is None or seen is None:
+                if any(v.error == _GONE for v in self.repository.versions(name).values()):
+                    self._awaited[name] = self._served(name)
                 self._remove(name)
             elif name not in self._unloaded:
                 self._entries[name] = entry
@@ -159,7 +163,8 @@ class Lifecycle:
     def _update(self, name: str, seen: dict[str, Snapshot], force: bool) -> None:
         """From the highest version down, so that the default does not pass through old ones."""
         tried, held = self._tried.get(name, {}), self.repository.versions(name)
-        served = {} if force else self._served(name) or self.inherited.get(name, {})
+        before = self._served(name) or self.inherited.get(name) or self._awaited.get(name, {})
+        served = {} if force else before
         newest = next(iter(served.values()), ())
         versions = {number: Version(number) for number in seen} | held
         self.repository.put(name, versions.values())
@@ -179,6 +184,8 @@ class Lifecycle:
                 n: replace(v, error=error) for n, v in held.items() if v.scheduler and n not in seen
             }
         self._publish(name, on_disk)
+        if self._served(name):
+            self._awaited.pop(name, None)
 
     def _served(self, name: str) -> dict[str, Parts]:
         """The highest version first."""

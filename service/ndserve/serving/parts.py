@@ -10,6 +10,12 @@ from ndserve.settings import read_toml
 Parts = tuple[str, ...]
 
 _NORMALIZER, _OWN_NORMALIZER = "the normalizer", "the version's own normalizer"
+_SCALED_INPUTS, _SCALED_OUTPUTS = "the scaling of the inputs", "the scaling of the outputs"
+# What the owner has switched off by `normalize` is not missing.
+_WAIVED: dict[object, Parts] = {
+    False: (_NORMALIZER, _OWN_NORMALIZER, _SCALED_INPUTS, _SCALED_OUTPUTS),
+    "inputs": (_SCALED_OUTPUTS,),
+}
 
 
 def find_parts(files: ModelFiles, blueprint: Blueprint) -> Parts:
@@ -18,6 +24,8 @@ def find_parts(files: ModelFiles, blueprint: Blueprint) -> Parts:
     has = {
         _NORMALIZER: blueprint.normalizer,
         _OWN_NORMALIZER: blueprint.normalizer and files.normalizers and files.spare_normalizers,
+        _SCALED_INPUTS: blueprint.scalings.inputs,
+        _SCALED_OUTPUTS: blueprint.scalings.outputs,
         "the list of labels": blueprint.card.labels,
         f"the version's own {LABELS}": files.overrides_labels,
         SETTINGS: tables,
@@ -27,7 +35,7 @@ def find_parts(files: ModelFiles, blueprint: Blueprint) -> Parts:
 
 
 def require_parts(served: Collection[str], parts: Parts, blueprint: Blueprint) -> None:
-    waived = (_NORMALIZER, _OWN_NORMALIZER) if blueprint.settings.normalize is False else ()
+    waived = _WAIVED.get(blueprint.settings.normalize, ())
     if missing := [name for name in served if name not in (*parts, *waived)]:
         raise ModelError(
             f"it is held back, since {missing[0]} is gone or empty, and the files that serve "

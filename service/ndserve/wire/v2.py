@@ -184,8 +184,12 @@ def _classified(name: str, array: Array, count: int, card: Card) -> Output:
 
     With no batch axis, which is a first axis of free size, the whole tensor is one row.
     """
-    specs = [card.signature.inputs[0], *(x for x in card.signature.outputs if x.name == name)]
-    has_rows = array.ndim > 1 and all(spec.shape[:1] == (FREE,) for spec in specs)
+    signature = card.signature
+    is_free = all(x.shape[:1] == (FREE,) for x in signature.outputs if x.name == name)
+    # Some exporters make the batch axis free only in the input, and leave a 1 in the output.
+    has_rows = (
+        array.ndim > 1 and signature.inputs[0].shape[:1] == (FREE,) and (is_free or len(array) > 1)
+    )
     rows = (
         array.reshape(len(array), math.prod(array.shape[1:]))
         if has_rows

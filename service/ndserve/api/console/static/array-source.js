@@ -6,10 +6,10 @@ import { button, fill, h } from "./dom.js";
 import { acceptingDrops, fileButton } from "./files.js";
 import { shape } from "./format.js";
 import { writeNpy } from "./npy.js";
-import { parseNumbers } from "./numbers.js";
+import { isTable, parseNumbers } from "./numbers.js";
 
 export function arraySource(model, submit) {
-  const fields = model.inputs.map(inputField);
+  const fields = model.inputs.map((spec, index) => inputField(model, spec, index));
   const given = () => fields.map((one) => one.read()).filter(Boolean);
   async function sampled() {
     const { inputs } = await json(modelUrl(model, "sample"));
@@ -33,7 +33,7 @@ export function arraySource(model, submit) {
   );
 }
 
-function inputField(spec, index) {
+function inputField(model, spec, index) {
   const { name } = spec;
   const placeholder = spec.optional ? "Optional" : "Cells from a spreadsheet, or [[1, 2], [3, 4]]";
   const text = h("textarea", {
@@ -60,7 +60,7 @@ function inputField(spec, index) {
     if (file) return { name, ...file };
     if (spec.optional && !text.value.trim()) return null;
     try {
-      const array = pastedArray(text.value, spec);
+      const array = pastedArray(text.value, model, spec);
       fill(status, `Read as ${shape(array.shape)}`, array.note && `, ${array.note}`);
       return { name, array };
     } catch (error) {
@@ -93,7 +93,13 @@ function inputField(spec, index) {
   return { element: acceptingDrops(element, take), read, put };
 }
 
-function pastedArray(text, spec) {
+function pastedArray(text, model, spec) {
+  if (model.transform && isTable(text)) {
+    throw new Error(
+      "This model takes rows that DataVec has transformed, and pasted cells are taken for raw " +
+        "ones. Give the transformed rows in brackets, as [[1, 2]], or as a .npy.",
+    );
+  }
   const array = parseNumbers(text);
   if (
     spec.dtype.includes("int") &&

@@ -8,6 +8,10 @@ const THOUSANDS_SPACE = /(?<=\d)[\u00a0\u202f](?=\d{3}(?!\d))/g;
 const LISTS = /^\s*(\w+\s*=\s*)?([\w.]+\(\s*)?[[(]/;
 const CAST = /(?:\w+\.)?(?:array|asarray|tensor|float\d*|u?int\d*|bool_?)\(/g;
 
+export function isTable(text) {
+  return !LISTS.test(text);
+}
+
 /** Returns {shape, values, note}, with the values flat. Throws an error that says what is wrong. */
 export function parseNumbers(pasted) {
   const text = pasted
@@ -16,7 +20,7 @@ export function parseNumbers(pasted) {
     .replace(THOUSANDS_SPACE, "");
   if (/\.\.\.|…/.test(text))
     throw new Error("“...” stands for values that were left out. Print x.tolist() instead.");
-  const { nested, note } = LISTS.test(text) ? fromLists(text) : fromTable(text);
+  const { nested, note } = isTable(text) ? fromTable(text) : fromLists(text);
   const array = { shape: shapeOf(nested), values: [nested].flat(Infinity), note };
   if (!array.values.length) throw new Error("There are no numbers.");
   return array;
