@@ -80,7 +80,9 @@ def kind_of_companion(name: str, file: IO[bytes]) -> Kind:
         return "java_normalizer" if is_named_normalizer else "other"
     if b"NORMALIZER" in head[:16] or name.lower() == NORMALIZER:
         return "normalizer"
-    if is_named_normalizer and head.startswith(_LFS_POINTER):
+    if is_named_normalizer and (
+        head.startswith(_LFS_POINTER) or (not head and name.endswith(".bin"))
+    ):
         return "normalizer"
     if _JSON_OR_YAML.match(head) and _PROCESS.search(head):
         return "process"

@@ -204,6 +204,11 @@ def test_scaling_in_a_settings_file_that_is_not_read_fails_the_load(tmp_path, na
     assert answer(model, normalize=False) == UNSCALED
 
 
+def test_an_empty_file_with_a_normalizers_name_is_a_damaged_one(tmp_path):
+    with pytest.raises(ModelError, match=r"scaler\.bin is damaged"):
+        answer(put(write_affine(tmp_path / "net.zip"), {"scaler.bin": b""}))
+
+
 POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 9\n"
 
 
