@@ -134,3 +134,10 @@ def test_nor_does_one_that_has_only_its_size_from_an_empty_input(load):
     }""")
     with pytest.raises(InputError, match="Einsum is not known to take"):
         model.predict(np.zeros((1, 0)))
+
+
+def test_an_operator_whose_name_is_not_text_is_damage(tmp_path):
+    path = write_onnx(tmp_path / "g.onnx", "g (float[N] x) => (float[N] y) { y = Relu(x) }")
+    path.write_bytes(path.read_bytes().replace(b"Relu", b"Rel\xff"))
+    with pytest.raises(ModelError, match="a name in it is not UTF-8"):
+        ndserve.load(path)
