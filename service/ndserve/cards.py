@@ -16,7 +16,7 @@ from ndserve.card import (
 )
 from ndserve.errors import ModelError, quoted, toml_key, unknown
 from ndserve.scaling import Scaling, Scalings, WrongNormalizer
-from ndserve.settings import ImageSettings, Settings, Statistics, YoloSettings
+from ndserve.settings import ImageSettings, ScalingSettings, Settings, YoloSettings
 
 # A whole number this many times beyond a picture's range cannot be one of its values.
 _FAR_BEYOND = 4
@@ -40,7 +40,7 @@ def scalings_in_force(settings: Settings, normalizer: Scalings, signature: Signa
 
 def _joined(
     side: str,
-    sections: Mapping[str, Statistics],
+    sections: Mapping[str, ScalingSettings],
     fitted: Mapping[str, Scaling],
     specs: Sequence[TensorSpec],
 ) -> dict[str, Scaling]:

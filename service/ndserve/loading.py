@@ -23,7 +23,7 @@ from ndserve.graph.shapes import resolve_inputs
 from ndserve.graph.topology import Topology, trace
 from ndserve.limits import OFFLINE_LIMITS, Limits
 from ndserve.network import Network, blueprint_of
-from ndserve.normalizer_choice import Choice, Inside, choose_normalizer
+from ndserve.normalizer_choice import NormalizerChoice, StoredScaling, choose_normalizer
 from ndserve.onnx_files.exports import (
     Record,
     fingerprint,
@@ -152,10 +152,8 @@ def _from_zip(path: Path, files: ModelFiles, settings: Settings, limits: Limits)
     saved = read_zip(
         path, settings.input_shapes, *releases, encoding=settings.dl4j_encoding, limits=limits
     )
-    source, inside = (
-        LayerSource(saved.topology, saved.weights),
-        Inside(saved.normalizers, saved.others),
-    )
+    source = LayerSource(saved.topology, saved.weights)
+    inside = StoredScaling(saved.normalizers, saved.others)
     choice = _choose(files, inside, settings, source.signature)
     blueprint = Blueprint.of_layers(
         source,
@@ -183,7 +181,7 @@ def _from_onnx(path: Path, files: ModelFiles, table: Table) -> Blueprint:
     precision = record.precision if record else "float32"
     if record and topology and precision == "float32":
         rebuilt = LayerSource(topology, _stored_weights(model, topology, path))
-        inside = Inside(exported=record.normalizer.recover_dtypes())
+        inside = StoredScaling(exported=record.normalizer.recover_dtypes())
         choice = _choose(files, inside, settings, rebuilt.signature)
         blueprint = Blueprint.of_layers(
             rebuilt,
@@ -200,7 +198,7 @@ def _from_onnx(path: Path, files: ModelFiles, table: Table) -> Blueprint:
     if layers:
         layers.scale(scaled)
     source = Int8Source(*file, layers) if precision == "int8" else OnnxSource(*file)
-    inside = Inside(exported=record.normalizer) if record else Inside(is_foreign=True)
+    inside = StoredScaling(exported=record.normalizer) if record else StoredScaling(is_foreign=True)
     choice = _choose(files, inside, settings, source.signature)
     ignored += choice.ignored
     blueprint = Blueprint.of_onnx(
@@ -210,7 +208,9 @@ def _from_onnx(path: Path, files: ModelFiles, table: Table) -> Blueprint:
     return replace(blueprint, card=card, sources=(path, *choice.files, *external))
 
 
-def _choose(files: ModelFiles, inside: Inside, settings: Settings, signature: Signature) -> Choice:
+def _choose(
+    files: ModelFiles, inside: StoredScaling, settings: Settings, signature: Signature
+) -> NormalizerChoice:
     """The normalizer, with settings that name any DataVec process, so that an export does too."""
     processes = [path.name for path in files.processes]
     entries = [name for name, kind in inside.others.items() if kind == "process"]

@@ -24,7 +24,7 @@ _SAVING = 'NormalizerSerializer.getDefault().write(normalizer, new File("normali
 
 
 @dataclass(frozen=True)
-class Inside:
+class StoredScaling:
     """What a model's own file holds of its scaling."""
 
     normalizers: Mapping[str, bytes] = field(default_factory=dict)
@@ -36,7 +36,7 @@ class Inside:
 
 
 @dataclass(frozen=True)
-class Choice:
+class NormalizerChoice:
     normalizer: Scalings
     # The given settings, with any that a shared model.toml has added.
     settings: Settings
@@ -46,8 +46,8 @@ class Choice:
 
 
 def choose_normalizer(
-    files: ModelFiles, inside: Inside, settings: Settings, signature: Signature
-) -> Choice:
+    files: ModelFiles, inside: StoredScaling, settings: Settings, signature: Signature
+) -> NormalizerChoice:
     assert files.model is not None
     within = {f"{name} in {files.model.name}": data for name, data in inside.normalizers.items()}
     has_own = bool(within or inside.exported or files.normalizers)
@@ -59,7 +59,7 @@ def choose_normalizer(
         names = ["the normalizer in the export"] if inside.exported else []
         names += [*within, *(path.name for path in (*files.normalizers, *doubtful)), *unreadable]
         notes = [f"{name}, since normalize = false" for name in names]
-        return Choice(inside.exported, settings, (), notes)
+        return NormalizerChoice(inside.exported, settings, (), notes)
 
     exported, chosen = inside.exported, list(files.normalizers)
     if (name := settings.normalizer) is not None:
@@ -86,7 +86,7 @@ def choose_normalizer(
         )
     unused = [*(path.name for path in known if path not in chosen), *unreadable]
     notes = [f"{listed(unused)}, which this model is not scaled by"] if unused else []
-    return Choice(first, settings, tuple(chosen), notes)
+    return NormalizerChoice(first, settings, tuple(chosen), notes)
 
 
 def _parse(name: str, data: bytes, settings: Settings, signature: Signature) -> Scalings:
@@ -128,7 +128,7 @@ def _whose(normalizers: list[Path], model: Path) -> ModelError:
     )
 
 
-def _unreadable(files: ModelFiles, inside: Inside, signature: Signature) -> dict[str, Kind]:
+def _unreadable(files: ModelFiles, inside: StoredScaling, signature: Signature) -> dict[str, Kind]:
     """The Java objects and the arrays of statistics, by name."""
     assert files.model is not None
     kinds = {path.name: kind_of(path) for path in files.doubtful if _may_scale(path, signature)}
@@ -161,7 +161,7 @@ def _may_scale(path: Path, signature: Signature) -> bool:
 
 
 def _refuse_unreadable(
-    unreadable: Mapping[str, Kind], inside: Inside, signature: Signature
+    unreadable: Mapping[str, Kind], inside: StoredScaling, signature: Signature
 ) -> None:
     if objects := [name for name, kind in unreadable.items() if kind == "java_normalizer"]:
         found = f"{listed(objects)} holds a normalizer as a Java object, which ndserve never opens"

@@ -20,7 +20,7 @@ class WrongNormalizer(ModelError):
     """It is sound, but does not fit the network."""
 
 
-class Step(NamedTuple):
+class ScalingStep(NamedTuple):
     """An ONNX operator and its second input. A Cast has none, and casts to that one's dtype."""
 
     op: str
@@ -97,7 +97,7 @@ class Scaling:
             f"but its shape is {list(spec.shape)}"
         )
 
-    def steps(self, spec: TensorSpec, *, revert: bool = False) -> list[Step]:
+    def steps(self, spec: TensorSpec, *, revert: bool = False) -> list[ScalingStep]:
         """The steps from a caller's tensor to the graph's own, which is `spec`, or the other way.
 
         Only the shift needs float64: what is left after it has few enough digits.
@@ -109,12 +109,12 @@ class Scaling:
             spread, low = (np.array(constant, spec.dtype) for constant in (divisor, self.low))
         if not (spread.all() and all(np.isfinite(x).all() for x in (shift, spread, low))):
             raise ModelError(f"the scaling of {spec.name!r} does not fit in {spec.dtype}: {self}")
-        steps = [Step("Sub", shift), Step("Div", spread), Step("Add", low)]
+        steps = [ScalingStep("Sub", shift), ScalingStep("Div", spread), ScalingStep("Add", low)]
         if outer != spec.dtype:
-            steps.insert(1, Step("Cast", np.array(0, outer if revert else spec.dtype)))
+            steps.insert(1, ScalingStep("Cast", np.array(0, outer if revert else spec.dtype)))
         if revert:
             opposite = {"Sub": "Add", "Div": "Mul", "Add": "Sub", "Cast": "Cast"}
-            steps = [Step(opposite[op], constant) for op, constant in reversed(steps)]
+            steps = [ScalingStep(opposite[op], constant) for op, constant in reversed(steps)]
         neutral = {"Div": 1, "Mul": 1, "Cast": None}
         needed = [step for step in steps if np.any(step.constant != neutral.get(step.op, 0))]
         # A foreign graph is wired through the steps, so there is always one.

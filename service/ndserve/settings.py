@@ -36,7 +36,7 @@ class _Section(Struct, frozen=True, omit_defaults=True):
     pass
 
 
-class Statistics(_Section, frozen=True):
+class ScalingSettings(_Section, frozen=True):
     mean: _Numbers | None = None
     std: _Numbers | None = None
     min: _Numbers | None = None
@@ -45,7 +45,7 @@ class Statistics(_Section, frozen=True):
 
     @property
     def given(self) -> set[str]:
-        return {key for key in Statistics.__struct_fields__ if getattr(self, key) is not None}
+        return {key for key in ScalingSettings.__struct_fields__ if getattr(self, key) is not None}
 
     def scaling(self) -> Scaling | None:
         if not self.given:
@@ -69,11 +69,11 @@ class Statistics(_Section, frozen=True):
         )
 
 
-class OutputSettings(Statistics, frozen=True):
+class OutputSettings(ScalingSettings, frozen=True):
     activation: Activation | None = None
 
 
-class InputSettings(Statistics, frozen=True):
+class InputSettings(ScalingSettings, frozen=True):
     shape: tuple[int, ...] | None = None
 
     def __post_init__(self) -> None:

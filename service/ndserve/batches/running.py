@@ -100,8 +100,8 @@ def _run(engine: Engine, batch: Batch, task: Task) -> Result:
         result.detections = decode(result.outputs)
     if request.rows > 1 and not engine.batches(request.variant):
         result.unpaired = _find_unpaired(engine, request)
-    is_classifier = any(has_classes(*output, engine.card) for output in result.outputs.items())
-    if task.top and (task.top_is_asked or is_classifier):
+    classifies = (has_classes(*output, engine.card) for output in result.outputs.items())
+    if task.top and (task.top_is_asked or any(classifies)):
         result.top = labelled_classes(result.outputs, task.top, engine.card)
     return result
 

@@ -59,22 +59,16 @@ def try_other_scalings(
     """After a mismatch, name the settings under which the outputs do match."""
     if not any(engine.card.scaling.values()):
         return
-    has_masks = bool(engine.request(result.batch.inputs, None, task.state).variant.masks)
+    inputs = result.batch.inputs
+    has_masks = bool(engine.request(inputs, None, task.state).variant.masks)
     for changes, meaning in _ALTERNATIVES:
         if "scale_padding" in changes and not has_masks:
             continue
         try:
-            other = Model(
-                start(
-                    open_model(options.model, settings_of(options) | changes)[2],
-                    "",
-                    engine.version,
-                    engine.device,
-                )
-            )
-            again = other.predict(
-                result.batch.inputs, outputs=task.outputs, state=_unstamped(task.state)
-            )
+            _, _, blueprint = open_model(options.model, settings_of(options) | changes)
+            # It keeps the first engine's revision, so that it takes the same state.
+            other = start(blueprint, "", engine.version, engine.device, revision=engine.revision)
+            again = Model(other).predict(inputs, outputs=task.outputs, state=task.state)
         except NdserveError:
             continue
         if all(compare(again[name], want, options.atol)[0] for name, want in expected.items()):
@@ -82,8 +76,3 @@ def try_other_scalings(
             print(f"They match with {lines}: {meaning}")
             return
     print("Switching the normalizer off does not help, nor does another way of applying it.")
-
-
-def _unstamped(state: dict[str, Any] | None) -> dict[str, Any] | None:
-    """State names the revision that made it, and other settings make another revision."""
-    return state and state | {"version": state["version"].partition(":")[0]}

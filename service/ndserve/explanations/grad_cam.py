@@ -89,7 +89,7 @@ def spread(
     found = tuple(map(Cells, sizes.values()))
     if layer is not None:
         found = find_cells(
-            survey.outline, shapes, spec.name, sizes, survey.values.get(layer, layer)
+            survey.inference, shapes, spec.name, sizes, survey.values.get(layer, layer)
         )
     for axis, (size, cells) in enumerate(zip(sizes.values(), found, strict=True), 1):
         heat = _interpolate(heat, axis, size, cells.stretch(heat.shape[axis]), fading)

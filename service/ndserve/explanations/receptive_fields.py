@@ -13,7 +13,7 @@ import numpy as np
 from onnx import NodeProto
 
 from ndserve.card import Shape
-from ndserve.explanations.shapes import Outline
+from ndserve.explanations.shapes import ShapeInference
 from ndserve.gradients.graphs import attributes_of
 from ndserve.source import Array
 
@@ -58,13 +58,17 @@ class _Grid:
 
 
 def find_cells(
-    outline: Outline, inputs: Mapping[str, Shape], name: str, axes: Mapping[int, int], value: str
+    inference: ShapeInference,
+    inputs: Mapping[str, Shape],
+    name: str,
+    axes: Mapping[int, int],
+    value: str,
 ) -> tuple[Cells, ...]:
     """The cells of `value` over the input `name`, whose positions have these axes and sizes."""
-    shapes, constants = outline.infer(inputs)
+    shapes, constants = inference.infer(inputs)
     start = _Grid(tuple(map(Cells, axes.values())), tuple(axes))
     grids = {name: start.find_in(inputs[name])}
-    for node in outline.nodes:
+    for node in inference.nodes:
         found = [grids[x] for x in node.input if x in grids]
         if found and node.op_type not in ("Shape", "Size"):
             shape, moved = shapes.get(node.output[0], ()), None

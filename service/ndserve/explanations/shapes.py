@@ -15,8 +15,8 @@ from ndserve.source import Array
 _SMALL = 64
 
 
-class Outline:
-    """A graph's nodes in order, with its integers and small constants, and no other weights."""
+class ShapeInference:
+    """Keeps a graph's nodes in order, its integers and small constants, and no other weights."""
 
     def __init__(
         self, model: ModelProto, nodes: Sequence[NodeProto], weights: Mapping[str, Array]

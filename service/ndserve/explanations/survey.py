@@ -7,7 +7,7 @@ from weakref import WeakKeyDictionary
 
 from ndserve.card import FREE, MASK_SUFFIX, Shape, Signature, TensorSpec
 from ndserve.explanations.probes import Wiring
-from ndserve.explanations.shapes import Outline
+from ndserve.explanations.shapes import ShapeInference
 from ndserve.gradients.graphs import leading_to, operator_of
 from ndserve.source import Array, GraphSource, Variant
 
@@ -35,7 +35,7 @@ class Survey:
     # Each convolution in order, named by the end of its normalization and activation.
     convolutions: tuple[str, ...]
     _reads: Mapping[str, Sequence[str]]
-    outline: Outline
+    inference: ShapeInference
     # The value of the graph behind each layer. In a foreign graph, each stands for itself.
     values: Mapping[str, str]
 
@@ -101,7 +101,7 @@ def _survey(source: GraphSource, alternative: int | None) -> Survey:
         graph.time_axes,
         tuple(_convolutions(steps)),
         reads,
-        Outline(wiring.model, wiring.nodes, graph.weights),
+        ShapeInference(wiring.model, wiring.nodes, graph.weights),
         graph.taps,
     )
 

@@ -34,6 +34,14 @@ def bodies_of(node: NodeProto) -> list[GraphProto]:
     return [item.g for item in node.attribute if item.HasField("g")]
 
 
+def has_operator(nodes: Iterable[NodeProto], operators: Collection[str]) -> bool:
+    """Whether one of these operators is among the nodes, or in their bodies at any depth."""
+    return any(
+        node.op_type in operators or any(has_operator(x.node, operators) for x in bodies_of(node))
+        for node in nodes
+    )
+
+
 def with_nested(graph: GraphProto) -> Iterator[GraphProto]:
     yield graph
     for node in graph.node:

@@ -1,9 +1,8 @@
 """What the time of a foreign graph's run depends on."""
 
-from collections.abc import Iterable
-
 from onnx import ModelProto, NodeProto
 
+from ndserve.gradients.graphs import has_operator
 from ndserve.source import LOOPING_OPERATORS
 
 # For each operator, the first operand whose values set the size of its result.
@@ -26,7 +25,8 @@ def sizing_operands(node: NodeProto) -> list[str]:
 
 
 def has_loops(model: ModelProto) -> bool:
-    return _loops(model.graph.node) or any(_loops(body.node) for body in model.functions)
+    bodies = [model.graph.node, *(function.node for function in model.functions)]
+    return any(has_operator(nodes, LOOPING_OPERATORS) for nodes in bodies)
 
 
 def is_steady(model: ModelProto) -> bool:
@@ -43,10 +43,3 @@ def is_steady(model: ModelProto) -> bool:
         if node.op_type not in ("Shape", "Size") and not valued.isdisjoint(node.input):
             valued.update(filter(None, node.output))
     return not model.functions
-
-
-def _loops(nodes: Iterable[NodeProto]) -> bool:
-    return any(
-        node.op_type in LOOPING_OPERATORS or any(_loops(item.g.node) for item in node.attribute)
-        for node in nodes
-    )

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 
 from onnx import GraphProto, ModelProto, NodeProto
 
-from ndserve.gradients.graphs import bodies_of, find_look_ups, find_origin, reads, stored_shapes
+from ndserve.gradients.graphs import find_look_ups, find_origin, has_operator, reads, stored_shapes
 from ndserve.onnx_files.costs import sizing_operands
 from ndserve.probabilities import MOVES
 
@@ -37,8 +37,8 @@ def find_sized_by_values(model: ModelProto, inputs: Collection[str]) -> frozense
     """The values whose first axis may count something else than rows, though it looks alike."""
     graph = model.graph
     valued = _follow(graph, inputs, lambda x: () if x.op_type in _IGNORING_VALUES else reads(x))
-    finding = _FINDING | {x.name for x in model.functions if _holds(x.node, _FINDING)}
-    found = [y for x in graph.node if _holds([x], finding) for y in x.output if y in valued]
+    finding = _FINDING | {x.name for x in model.functions if has_operator(x.node, _FINDING)}
+    found = [y for x in graph.node if has_operator([x], finding) for y in x.output if y in valued]
     sized = [y for x in graph.node if not valued.isdisjoint(sizing_operands(x)) for y in x.output]
     for loop in (x for x in graph.node if x.op_type == "Loop" and valued.intersection(x.input[:2])):
         # After the values that it carries come those that gain a row in each turn.
@@ -82,10 +82,3 @@ def _follow(
             reached.add(name)
             pending += results.get(name, ())
     return reached
-
-
-def _holds(nodes: Iterable[NodeProto], operators: Collection[str]) -> bool:
-    return any(
-        node.op_type in operators or any(_holds(body.node, operators) for body in bodies_of(node))
-        for node in nodes
-    )

@@ -5,7 +5,7 @@ onnxruntime would map the files, so overwriting one would change or crash a mode
 
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -22,7 +22,10 @@ _LARGE_BYTES = 1 << 16
 
 def find_locations(model: ModelProto) -> tuple[str, ...]:
     """The names of the files that hold any of its tensors."""
-    tensors = (x for x, _ in _tensors(model) if x.data_location == TensorProto.EXTERNAL)
+    return _check_locations(tensor for tensor, _ in _external_tensors(model))
+
+
+def _check_locations(tensors: Iterable[TensorProto]) -> tuple[str, ...]:
     locations = {_entries(tensor).get("location", ""): tensor.name for tensor in tensors}
     for location, name in locations.items():
         if "\0" in location or Path(location).is_absolute() or ".." in Path(location).parts:
@@ -47,12 +50,11 @@ def find_external_files(locations: Sequence[str], path: Path) -> dict[str, Path]
 def read_external_data(model: ModelProto, path: Path) -> dict[str, Array]:
     """The bytes of the large initializers, by their new locations. The rest move into the model."""
     weights: dict[str, Array] = {}
-    files = find_external_files(find_locations(model), path)
+    tensors = list(_external_tensors(model))
+    files = find_external_files(_check_locations(tensor for tensor, _ in tensors), path)
     for location, file in files.items():
         _check_file(file, location, path)
-    for tensor, may_stay_outside in _tensors(model):
-        if tensor.data_location != TensorProto.EXTERNAL:
-            continue
+    for tensor, may_stay_outside in tensors:
         data = _read(tensor, files)
         if may_stay_outside and len(data) >= _LARGE_BYTES:
             location = f"weight{len(weights)}"
@@ -115,12 +117,13 @@ def _fill(tensor: TensorProto, data: bytes) -> None:
     del tensor.external_data[:]
 
 
-def _tensors(message: Message, path: str = "") -> Iterator[tuple[TensorProto, bool]]:
-    """Every tensor at any depth, and whether it is an initializer of the main graph."""
+def _external_tensors(message: Message, path: str = "") -> Iterator[tuple[TensorProto, bool]]:
+    """Each one at any depth, and whether it is an initializer of the main graph."""
     if isinstance(message, TensorProto):
-        yield message, path == ".graph.initializer"
+        if message.data_location == TensorProto.EXTERNAL:
+            yield message, path == ".graph.initializer"
     elif not isinstance(message, ValueInfoProto):
         for field, value in message.ListFields():
             if field.message_type is not None:
                 for item in [value] if isinstance(value, Message) else value:
-                    yield from _tensors(item, f"{path}.{field.name}")
+                    yield from _external_tensors(item, f"{path}.{field.name}")

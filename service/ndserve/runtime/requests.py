@@ -111,7 +111,7 @@ class RequestMaker:
                 if spec.time_axis and len(spec.shape) == 3:
                     array, request.single_step = np.expand_dims(array, spec.time_axis), True
                 request.single_step |= not self._takes_sequences
-            request.feeds[name] = self._shaped(spec, array)
+            request.feeds[name] = self._fit(spec, array)
             is_empty |= not array.size
         if len(inputs) > len(self._specs) or outputs is not None or state is not None:
             request.outputs = self._wanted(outputs)
@@ -131,7 +131,7 @@ class RequestMaker:
             request.variant = request.variant._replace(fused=False)
         return request
 
-    def _shaped(self, spec: TensorSpec, array: Array) -> Array:
+    def _fit(self, spec: TensorSpec, array: Array) -> Array:
         array = _shaped(spec, array, self._takes_empty)
         if not 0 < array.size <= self._always_allowed:
             self._check_sizes(spec, array.shape)
@@ -139,7 +139,7 @@ class RequestMaker:
 
     def _optional_feeds(self, inputs: Mapping[str, Any]) -> dict[str, Array]:
         return {
-            name: self._shaped(
+            name: self._fit(
                 spec, as_numbers(f"input {name!r}", inputs[name], spec.dtype, self._limits, spec)
             )
             for name, spec in self._optional.items()

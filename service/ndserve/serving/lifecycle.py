@@ -14,8 +14,8 @@ from ndserve.folders import Entry, ModelFiles
 from ndserve.serving import memory
 from ndserve.serving.catalog import Snapshot, snapshot
 from ndserve.serving.loader import Loader
-from ndserve.serving.parts import Parts
-from ndserve.serving.reports import ModelReport, Served, VersionReport
+from ndserve.serving.optional_parts import OptionalParts
+from ndserve.serving.reports import ModelReport, ServedParts, VersionReport
 from ndserve.serving.repository import Repository, Version
 
 Action = Literal["load", "unload"]
@@ -45,9 +45,9 @@ class Lifecycle:
         self._updates: dict[str, Future[None]] = {}
         self._scan_problem = ""
         # What served in the worker that this one replaces, until it serves here too.
-        self.inherited: Served = {}
+        self.inherited: ServedParts = {}
         # What was unloaded only because an emptied repository is being filled again.
-        self._awaited: Served = {}
+        self._awaited: ServedParts = {}
         for name, entry in self._entries.items():
             self.repository.put(name, [Version(files.version) for files in entry.versions])
 
@@ -59,7 +59,7 @@ class Lifecycle:
         )
         return *self.repository.report(), *unloaded
 
-    def describe(self) -> tuple[tuple[ModelReport, ...], Served]:
+    def describe(self) -> tuple[tuple[ModelReport, ...], ServedParts]:
         """The report, and what serves or ought to. An inherited model that is gone has failed."""
         inherited, models = self.inherited, self.report()
         ready = [model.name for model in models if model.default.state == "ready"]
@@ -187,7 +187,7 @@ class Lifecycle:
         if self._served(name):
             self._awaited.pop(name, None)
 
-    def _served(self, name: str) -> dict[str, Parts]:
+    def _served(self, name: str) -> dict[str, OptionalParts]:
         """The highest version first."""
         return {n: v.parts for n, v in self.repository.versions(name).items() if v.scheduler}
 

@@ -14,7 +14,7 @@ from ndserve.samples import check_sample
 from ndserve.serving.admission import Admission
 from ndserve.serving.catalog import Catalog, Snapshot, snapshot
 from ndserve.serving.metrics import Metrics
-from ndserve.serving.parts import Parts, find_parts, require_parts
+from ndserve.serving.optional_parts import OptionalParts, find_parts, require_parts
 from ndserve.serving.repository import Version
 from ndserve.serving.scheduler import Scheduler
 from ndserve.settings import Device, Table
@@ -37,7 +37,7 @@ class Loader:
         why = f" (not CUDA: {cuda_problem()})" if (self.device, chosen) == ("auto", "cpu") else ""
         log.info("device: %s%s", chosen, why)
 
-    def load(self, name: str, seen: Snapshot, required: Parts) -> Version:
+    def load(self, name: str, seen: Snapshot, required: OptionalParts) -> Version:
         """It never raises: a version that fails has an error that is fit for callers."""
         number, started = seen[0].version, time.perf_counter()
         label = f"{name!r} version {number}"
@@ -60,7 +60,7 @@ class Loader:
                 log.info("%s ignores %s", label, note)
         return version
 
-    def _start(self, name: str, seen: Snapshot, required: Parts) -> Version:
+    def _start(self, name: str, seen: Snapshot, required: OptionalParts) -> Version:
         files = seen[0]
         blueprint = read_blueprint(files, self.overrides, self.limits)
         parts = find_parts(files, blueprint)

@@ -6,12 +6,12 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
-from ndserve.serving.parts import Parts
+from ndserve.serving.optional_parts import OptionalParts
 from ndserve.serving.statistics import Statistics
 
 State = Literal["loading", "ready", "failed"]
 # For each model and version, its optional parts.
-Served = dict[str, dict[str, Parts]]
+ServedParts = dict[str, dict[str, OptionalParts]]
 
 
 class VersionReport(Struct, frozen=True):
@@ -49,7 +49,7 @@ class Report(Struct, frozen=True):
     started: bool = False
     models: tuple[ModelReport, ...] = ()
     # What it serves, or has to since the worker before it did.
-    served: Served = {}
+    served: ServedParts = {}
     memory: int = 0
     # For each model, the last order that was carried out, and its error.
     obeyed: dict[str, tuple[int, str | None]] = {}

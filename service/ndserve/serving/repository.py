@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from ndserve.errors import NotFound, Unavailable, quoted, unknown
-from ndserve.serving.parts import Parts
+from ndserve.serving.optional_parts import OptionalParts
 from ndserve.serving.reports import ModelReport, State, VersionReport
 from ndserve.serving.scheduler import Scheduler
 
@@ -17,7 +17,7 @@ class Version:
     # Why its newest files did not load. Older ones may still serve.
     error: str | None = None
     # Those of the files that serve.
-    parts: Parts = ()
+    parts: OptionalParts = ()
 
     @property
     def state(self) -> State:

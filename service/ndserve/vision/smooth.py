@@ -5,6 +5,7 @@ from PIL import Image
 
 from ndserve.source import Array
 from ndserve.vision.decoding import Picture
+from ndserve.vision.strips import convert_strip, cut_strips
 
 # A JPEG is decoded at 1/2, 1/4 or 1/8 size only while that is still this many times too large.
 _DRAFT_MARGIN = 3
@@ -29,18 +30,7 @@ def resized(picture: Picture, width: int, height: int, gray: bool, draft: bool) 
 def _narrowed(stored: Image.Image, mode: str, width: int, right: float) -> Image.Image:
     """The filter works across and then down, so strips can be converted and narrowed one by one."""
     narrow = Image.new(mode, (width, stored.height))
-    rows = _STRIP_PIXELS // stored.width
-    for top in range(0, stored.height, rows):
-        strip = _converted(
-            stored.crop((0, top, stored.width, min(top + rows, stored.height))), mode
-        )
-        box = (0, 0, right, strip.height)
-        narrow.paste(strip.resize((width, strip.height), _BILINEAR, box), (0, top))
+    for top, strip in cut_strips(stored, _STRIP_PIXELS):
+        size, box = (width, strip.height), (0, 0, right, strip.height)
+        narrow.paste(convert_strip(strip, mode).resize(size, _BILINEAR, box), (0, top))
     return narrow
-
-
-def _converted(strip: Image.Image, mode: str) -> Image.Image:
-    if strip.mode.startswith("I"):
-        # Pillow would clip 16-bit gray to 255 and not scale it.
-        strip = Image.fromarray(np.rint(np.asarray(strip) / 257).astype(np.uint8))
-    return strip.convert(mode)

@@ -7,6 +7,7 @@ from PIL import Image
 
 from ndserve.card import Colour
 from ndserve.errors import InputError
+from ndserve.vision.strips import convert_strip, cut_strips
 
 _STRIP_PIXELS = 1 << 18
 # In levels of 255. Ink that differs less than this from its ground shows a network nothing.
@@ -56,12 +57,9 @@ def _has_contrast(picture: Image.Image, bands: slice) -> bool:
 
 def _strips(picture: Image.Image) -> Iterator[tuple[int, Image.Image]]:
     """Each strip's first row, and its pixels as RGBA."""
-    rows = max(1, _STRIP_PIXELS // picture.width)
-    for top in range(0, picture.height, rows):
-        strip = picture.crop((0, top, picture.width, min(top + rows, picture.height)))
+    for top, strip in cut_strips(picture, _STRIP_PIXELS):
+        rgba = convert_strip(strip, "RGBA")
         if strip.mode.startswith("I"):
-            # Pillow would clip 16-bit gray to 255 and not scale it.
-            deep = np.asarray(strip)
-            alpha = 255 * (deep != picture.info["transparency"])
-            strip = Image.fromarray(np.dstack([np.rint(deep / 257), alpha]).astype(np.uint8))
-        yield top, strip.convert("RGBA")
+            # The transparent level is one of 16 bits, so it is looked for in the unscaled strip.
+            rgba.putalpha(Image.fromarray(np.asarray(strip) != picture.info["transparency"]))
+        yield top, rgba

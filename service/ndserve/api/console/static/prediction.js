@@ -17,7 +17,8 @@ export function prediction(model, answer, picture) {
     const width = array.values.length / array.shape[0];
     const isLabelled = model.labels?.length === Math.max(width, 2);
     // Without labels, the outputs of a regression must not be passed off as classes.
-    const isRanked = top.has(name) && (isLabelled || (isShare && width > 1 && sumsToRows(array, activation)));
+    const isRanked =
+      top.has(name) && (isLabelled || (isShare && width > 1 && sumsToRows(array, activation)));
     return { name, array, isShare, rankings: isRanked ? top.get(name) : [] };
   });
   const content = outputs.map(({ name, array, isShare, rankings }) => [

@@ -7,18 +7,18 @@ from ndserve.errors import ModelError
 from ndserve.folders import LABELS, SETTINGS, ModelFiles
 from ndserve.settings import read_toml
 
-Parts = tuple[str, ...]
+OptionalParts = tuple[str, ...]
 
 _NORMALIZER, _OWN_NORMALIZER = "the normalizer", "the version's own normalizer"
 _SCALED_INPUTS, _SCALED_OUTPUTS = "the scaling of the inputs", "the scaling of the outputs"
 # What the owner has switched off by `normalize` is not missing.
-_WAIVED: dict[object, Parts] = {
+_WAIVED: dict[object, OptionalParts] = {
     False: (_NORMALIZER, _OWN_NORMALIZER, _SCALED_INPUTS, _SCALED_OUTPUTS),
     "inputs": (_SCALED_OUTPUTS,),
 }
 
 
-def find_parts(files: ModelFiles, blueprint: Blueprint) -> Parts:
+def find_parts(files: ModelFiles, blueprint: Blueprint) -> OptionalParts:
     """The optional parts that a version has, each as a message would name it."""
     tables = sum(bool(read_toml(path)) for path in files.settings)
     has = {
@@ -34,7 +34,7 @@ def find_parts(files: ModelFiles, blueprint: Blueprint) -> Parts:
     return tuple(name for name, is_there in has.items() if is_there)
 
 
-def require_parts(served: Collection[str], parts: Parts, blueprint: Blueprint) -> None:
+def require_parts(served: Collection[str], parts: OptionalParts, blueprint: Blueprint) -> None:
     waived = _WAIVED.get(blueprint.settings.normalize, ())
     if missing := [name for name in served if name not in (*parts, *waived)]:
         raise ModelError(
