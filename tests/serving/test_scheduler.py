@@ -1,5 +1,7 @@
 import asyncio
+import gc
 import threading
+import weakref
 
 import numpy as np
 import pytest
@@ -206,3 +208,20 @@ def test_an_event_loop_that_closes_during_a_run_does_not_block_the_next():
         asyncio.run(send(0.05))
     may_end.set()
     assert asyncio.run(send(10))["output"].tolist() == [[2]]
+
+
+def test_a_request_that_a_closed_event_loop_left_waiting_is_freed():
+    watched, loop = Watched(DOUBLE), asyncio.new_event_loop()
+    x = np.ones((1, 1), "float32")
+    request = watched.engine.request(x)
+    loop.call_soon(lambda sent: watched.scheduler.submit(watched.scheduler.job_for(sent)), request)
+    loop.stop()
+    loop.run_forever()
+    loop.close()
+    left = weakref.ref(x)
+    del x, request, loop
+    gc.collect()
+    assert left() is not None
+    watched.together([[[1.0]]])
+    gc.collect()
+    assert left() is None

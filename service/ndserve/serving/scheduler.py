@@ -7,7 +7,6 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
-from weakref import WeakKeyDictionary
 
 from ndserve.runtime.engine import Engine, Prediction
 from ndserve.runtime.requests import Request
@@ -74,7 +73,7 @@ class Scheduler:
         self.decoders, self.encoder = Share(_DECODERS), Share(1)
         # An embedded app may be called from several loops, as by TestClient. One that closes
         # during a run never hears of its end, so its queue must not hold up the others.
-        self._queues = WeakKeyDictionary[asyncio.AbstractEventLoop, _Queue]()
+        self._queues: dict[asyncio.AbstractEventLoop, _Queue] = {}
         self._costs: dict[Hashable, Cost] = {}
         # Wall time would count waits for the GIL or for a core. On a GPU, waiting is the cost.
         self.clock = time.thread_time if engine.device == "cpu" else time.perf_counter
@@ -137,7 +136,13 @@ class Scheduler:
 
     def _queue(self) -> _Queue:
         loop = asyncio.get_running_loop()
-        return self._queues.get(loop) or self._queues.setdefault(loop, _Queue())
+        if loop not in self._queues:
+            # Waiting jobs refer to their loop, so a weak key would never let a closed one go.
+            for other in list(self._queues):
+                if other.is_closed():
+                    self._queues.pop(other, None)
+            self._queues[loop] = _Queue()
+        return self._queues[loop]
 
     def _start_next(self, queue: _Queue) -> None:
         while queue.waiting and queue.waiting[0].answer.cancelled():
