@@ -9,7 +9,7 @@ import onnx
 from onnx import ModelProto, NodeProto, TensorProto, helper, inliner, version_converter
 
 from ndserve.errors import InputError, quoted
-from ndserve.gradients.graphs import attributes_of, bodies_of, set_nodes, with_nested
+from ndserve.gradients.graphs import attributes_of, bodies_of, has_operator, set_nodes, with_nested
 
 # Later opsets add types, and attributes that a rule refuses, so they need no conversion.
 _OPSET, _IR_VERSION = 21, 10
@@ -118,8 +118,7 @@ def _converted(model: ModelProto, version: int) -> ModelProto:
         model = inliner.inline_local_functions(model, convert_version=True)
     if version >= _OPSET:
         return model
-    nodes = (node for graph in with_nested(model.graph) for node in graph.node)
-    if any(node.op_type == "GroupNormalization" for node in nodes):
+    if has_operator(model.graph.node, {"GroupNormalization"}):
         # The converter leaves its weights as they are, although they changed their meaning.
         raise version_converter.ConvertError(f"GroupNormalization is of before opset {_OPSET}")
     return version_converter.convert_version(model, _OPSET)

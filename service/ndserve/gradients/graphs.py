@@ -34,12 +34,16 @@ def bodies_of(node: NodeProto) -> list[GraphProto]:
     return [item.g for item in node.attribute if item.HasField("g")]
 
 
+def walk_nodes(nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:
+    """These nodes, and those in their bodies at any depth."""
+    for node in nodes:
+        yield node
+        for body in bodies_of(node):
+            yield from walk_nodes(body.node)
+
+
 def has_operator(nodes: Iterable[NodeProto], operators: Collection[str]) -> bool:
-    """Whether one of these operators is among the nodes, or in their bodies at any depth."""
-    return any(
-        node.op_type in operators or any(has_operator(x.node, operators) for x in bodies_of(node))
-        for node in nodes
-    )
+    return any(node.op_type in operators for node in walk_nodes(nodes))
 
 
 def with_nested(graph: GraphProto) -> Iterator[GraphProto]:

@@ -14,7 +14,7 @@ from ndserve.gradients.graphs import (
     pool_first,
     scope_of,
     set_nodes,
-    with_nested,
+    walk_nodes,
 )
 from ndserve.gradients.values import Tape
 
@@ -26,8 +26,7 @@ def rewrite(forward: Forward, tape: Tape, *, batch_statistics: bool) -> None:
         rewriters["Resize"] = _resize_as_in_opset_10
     if batch_statistics:
         rewriters["BatchNormalization"] = _use_batch_statistics
-    present = (node for graph in with_nested(forward.model.graph) for node in graph.node)
-    if not any(operator_of(node) in rewriters for node in present):
+    if not any(operator_of(node) in rewriters for node in walk_nodes(forward.model.graph.node)):
         return
     forward.infer_shapes()
     pending = [(forward.model.graph, scope_of(forward.model.graph, tape, {}))]

@@ -11,7 +11,7 @@ from onnx import ModelProto, NodeProto, TensorProto, ValueInfoProto, helper, num
 
 from ndserve.card import Shape, TensorSpec
 from ndserve.errors import InputError, ModelError, quoted
-from ndserve.gradients.graphs import with_nested
+from ndserve.gradients.graphs import walk_nodes
 from ndserve.onnx_files.dataflow import find_computed
 from ndserve.onnx_files.empty_inputs import guard_against_empty
 from ndserve.onnx_files.external import put_inside, read_external_data
@@ -34,7 +34,7 @@ def read_onnx(path: Path) -> ModelProto:
         raise ModelError(f"{path.name} is a damaged or truncated ONNX file: it has no whole graph")
     graph = model.graph
     # Protobuf hands over text that is not UTF-8 as bytes.
-    nodes = (node for inner in with_nested(graph) for node in inner.node)
+    nodes = walk_nodes(graph.node)
     names: list[object] = [name for node in nodes for name in (node.op_type, *node.output)]
     if bytes in map(type, names + [value.name for value in [*graph.input, *graph.output]]):
         raise ModelError(f"{path.name} is damaged: a name in it is not UTF-8")
