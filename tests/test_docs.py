@@ -17,7 +17,8 @@ from PIL import Image
 from ndserve.cli.main import main, parsers
 from ndserve.limits import Limits, flag_of
 from ndserve.settings import parse_settings
-from tests.examples.test_examples import iou
+from tests.support.boxes import iou
+from tests.support.manual import blocks
 from tests.support.paths import MODELS, ROOT
 from tests.support.server import COMMAND, serving
 from tests.support.zips import layer, nd4j, stack, write_affine, write_zip
@@ -27,12 +28,6 @@ DIRECT = os.environ | {"no_proxy": "*"}
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 # A worked plug-in has a test of its own below, and no test may assume a GPU.
 NOT_RUN = ("--plugin", "--device cuda")
-
-
-def blocks(page, language):
-    found = re.findall(rf"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
-    assert found
-    return found
 
 
 def commands(page):

@@ -8,8 +8,7 @@ import numpy as np
 import pytest
 
 import ndserve
-from tests.runtime.test_external_data import TABLE, saved
-from tests.support.graphs import recurrent_network
+from tests.support.graphs import TABLE, recurrent_network, write_look_up
 from tests.support.server import COMMAND
 from tests.support.zips import stack, write_affine, write_zip
 
@@ -19,8 +18,8 @@ def revision(path, **settings):
 
 
 def test_external_weights_count(tmp_path):
-    first, same = (revision(saved(tmp_path / name)) for name in "ab")
-    assert first == same != revision(saved(tmp_path / "c", 2 * TABLE))
+    first, same = (revision(write_look_up(tmp_path / name)) for name in "ab")
+    assert first == same != revision(write_look_up(tmp_path / "c", 2 * TABLE))
 
 
 def test_settings_count_unless_they_only_say_how_to_serve(tmp_path):

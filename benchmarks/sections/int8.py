@@ -53,7 +53,7 @@ def _speed(bench: Bench) -> dict[str, Any]:
 
 def _accuracy(bench: Bench) -> dict[str, float]:
     # Imported here, since it needs pytest.
-    from tests.examples.test_examples import drawn_scenes, mean_average_precision
+    from tests.support.boxes import drawn_scenes, mean_average_precision
 
     jpegs = [jpeg for jpeg, _ in drawn_scenes(1, _CALIBRATION_SCENES)]
     files = {"float32": _SHAPES, "int8": _exported(bench, _SHAPES, jpegs)}

@@ -13,7 +13,7 @@ import pytest
 from PIL import Image
 
 from ndserve import Network, layers
-from tests.api.test_routes import assert_refused
+from tests.support.checks import assert_refused
 from tests.support.graphs import write_onnx
 from tests.support.paths import MODELS
 from tests.support.server import MSGPACK, pack

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 import ndserve
+from tests.support.checks import assert_refused
 from tests.support.graphs import recurrent_network, write_onnx
 from tests.support.paths import MODELS
 from tests.support.server import pack, unpack
@@ -33,11 +34,6 @@ def server(tmp_path_factory, serving_each_way):
     with serving_each_way(folder, MODELS / "shapes", "--max-body-bytes", 1_000_000) as server:
         yield server
         assert "Traceback" not in server.log.read_text()
-
-
-def assert_refused(response, status, message):
-    assert (response.status_code, list(response.json())) == (status, ["error"])
-    assert re.search(message, response.json()["error"])
 
 
 def test_a_broken_model_does_not_stop_the_others(server):

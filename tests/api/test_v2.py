@@ -7,7 +7,7 @@ import re
 import numpy as np
 import pytest
 
-from tests.api.test_routes import assert_refused
+from tests.support.checks import assert_refused
 from tests.support.graphs import write_onnx, write_spinner
 from tests.support.paths import MODELS
 from tests.support.raw import FOR_EVER

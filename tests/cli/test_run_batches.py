@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from tests.examples.test_examples import iou
+from tests.support.boxes import iou
 from tests.support.graphs import write_onnx
 from tests.support.paths import MODELS
 

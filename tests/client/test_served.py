@@ -12,12 +12,12 @@ import pytest
 import trustme
 
 import ndserve
-from tests.examples.test_examples import iou
+from tests.support.boxes import iou
 from tests.support.graphs import recurrent_network, write_onnx
+from tests.support.manual import blocks
 from tests.support.paths import MODELS, ROOT
 from tests.support.server import serving
 from tests.support.zips import write_affine
-from tests.test_docs import blocks
 
 ODD_NAME = "größe 100% #1?"
 PICTURE = (MODELS / "shapes/sample.png").read_bytes()

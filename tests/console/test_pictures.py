@@ -9,7 +9,7 @@ from PIL import ExifTags, Image
 from playwright.sync_api import expect
 
 from tests.console.actions import card, cells, choose_file, draw, press
-from tests.examples.test_examples import iou
+from tests.support.boxes import iou
 from tests.support.paths import MODELS
 
 SCENE = MODELS / "shapes/sample.png"

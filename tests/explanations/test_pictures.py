@@ -11,10 +11,9 @@ import ndserve
 from ndserve import layers as L
 from ndserve.errors import InputError
 from ndserve.explanations.question import METHODS
-from tests.cli.conftest import ndserve as command  # noqa: F401
-from tests.examples.test_examples import drawn_scenes
+from tests.support.boxes import drawn_scenes
+from tests.support.manual import blocks
 from tests.support.paths import MODELS
-from tests.test_docs import blocks
 
 SAMPLE = (MODELS / "shapes/sample.png").read_bytes()
 
@@ -129,15 +128,15 @@ def test_the_manuals_example_runs(monkeypatch, capsys):
     assert capsys.readouterr().out.startswith("(1, 784) 3 0.00")
 
 
-def test_the_command_writes_a_heat_map_or_arrays(command, tmp_path):  # noqa: F811
+def test_the_command_writes_a_heat_map_or_arrays(ndserve, tmp_path):
     (tmp_path / "in.png").write_bytes(SAMPLE)
-    code, text = command("explain", MODELS / "shapes", "in.png", "--target=circle", "-o", "out.png")
+    code, text = ndserve("explain", MODELS / "shapes", "in.png", "--target=circle", "-o", "out.png")
     assert (code, "circle, box:" in text) == (0, True)
     size, point = hottest((tmp_path / "out.png").read_bytes())
     assert (size, holds((50, 36, 180, 166), point)) == ((480, 360), True)
 
     # The network is 2 * (x - [1, 2]) / [2, 4], and x is [5, 6].
-    assert command("explain net.zip x.npy --target 1 --baseline 2 -o out.npz")[0] == 0
+    assert ndserve("explain net.zip x.npy --target 1 --baseline 2 -o out.npz")[0] == 0
     np.testing.assert_allclose(np.load("out.npz")["input"], [[0, 2]], atol=1e-6)
     for line, message in (
         ("net.zip x.npy -o out.png", "a heat map needs an image"),
@@ -146,5 +145,5 @@ def test_the_command_writes_a_heat_map_or_arrays(command, tmp_path):  # noqa: F8
         ("net.zip rows.csv -o out.npz", "explain takes a picture, a .npy or a .npz"),
         ("net.zip absent.npy -o out.npz", "absent.npy"),
     ):
-        code, text = command(f"explain {line}")
+        code, text = ndserve(f"explain {line}")
         assert (code, message in text) == (1, True), text

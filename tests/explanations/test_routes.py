@@ -13,7 +13,6 @@ from PIL import Image
 
 import ndserve
 from ndserve import layers as L
-from tests.client.conftest import connect  # noqa: F401
 from tests.support import raw
 from tests.support.graphs import random_stack, recurrent_network
 from tests.support.paths import MODELS
@@ -52,7 +51,7 @@ def server(folder):
 
 
 @pytest.fixture
-def client(server, connect):  # noqa: F811
+def client(server, connect):
     return connect(str(server.base_url))
 
 

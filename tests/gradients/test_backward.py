@@ -10,6 +10,7 @@ from ndserve.limits import Limits
 from ndserve.loading import start
 from ndserve.network import blueprint_of
 from tests import reference
+from tests.support.checks import close
 from tests.support.graphs import random_stack, recurrent_network
 from tests.support.paths import MODELS
 
@@ -27,11 +28,6 @@ def linear_pair():
 
 def engine_of(network, settings=None, **limits):
     return start(blueprint_of(network, settings or {}), "m", "1", "cpu", Limits(**limits))
-
-
-def close(got, expected):
-    assert got.shape == expected.shape
-    np.testing.assert_allclose(got, expected, atol=1e-5 * np.abs(expected).max(), rtol=0)
 
 
 def test_gradients_come_by_name_in_the_order_asked():

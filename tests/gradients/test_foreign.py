@@ -7,11 +7,11 @@ import pytest
 import ndserve
 from ndserve import layers as L
 from ndserve.errors import InputError
+from tests.support.checks import close
 from tests.support.graphs import random_stack, write_onnx
 
 from .foreign import load_row
 from .operators import IMAGE, cell, row
-from .test_backward import close
 
 X = np.array([[1.0, -2.0], [3.0, 0.5]])
 

@@ -5,9 +5,10 @@ import os
 import subprocess
 import sys
 
-from tests.runtime import idle_cuda
-from tests.runtime.test_placement import pytestmark  # noqa: F401
+from tests.support import idle_cuda
 from tests.support.paths import ROOT
+
+pytestmark = idle_cuda.SKIPS
 
 
 def test_gradients_stay_on_the_gpu(tmp_path, request):

@@ -10,7 +10,7 @@ import onnxruntime as ort
 import pytest
 
 from ndserve import InputError, layers, load
-from tests.examples.test_examples import drawn_scenes, mean_average_precision
+from tests.support.boxes import drawn_scenes, mean_average_precision
 from tests.support.graphs import optimized_operators, random_stack, recurrent_network, write_onnx
 from tests.support.paths import MODELS
 from tests.support.server import serving

@@ -17,9 +17,8 @@ import pytest
 from PIL import Image
 
 from ndserve import layers
-from tests.runtime.test_limits import grower
 from tests.support import raw
-from tests.support.graphs import random_stack, recurrent_network
+from tests.support.graphs import grower, random_stack, recurrent_network
 from tests.support.paths import MODELS
 from tests.support.server import CAPPED, pack, serving, wait_until
 from tests.support.zips import dense, stack, write_affine, write_zip

@@ -11,9 +11,9 @@ import msgpack
 import numpy as np
 import pytest
 
-from tests.reliability.load import together
 from tests.support import raw
 from tests.support.graphs import write_spinner
+from tests.support.load import together
 from tests.support.server import pack, serving, unpack, wait_until
 from tests.support.zips import write_affine
 

@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 from tests.deploy.support import tool
-from tests.reliability.load import Connection, together
 from tests.support import raw
+from tests.support.load import Connection, together
 from tests.support.paths import MODELS
 from tests.support.server import serving
 

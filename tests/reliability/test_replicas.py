@@ -8,8 +8,8 @@ import httpx
 
 from ndserve import Network, layers
 from tests.deploy.support import DEPLOY, free_ports, tool
-from tests.reliability.load import traffic
 from tests.support import raw
+from tests.support.load import traffic
 from tests.support.server import serving, wait_until
 
 CALLERS = 16

@@ -8,8 +8,8 @@ import time
 import numpy as np
 import pytest
 
-from tests.reliability.load import traffic
 from tests.support import raw
+from tests.support.load import traffic
 from tests.support.server import serving, wait_until
 from tests.support.zips import write_affine
 

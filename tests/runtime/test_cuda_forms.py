@@ -9,7 +9,6 @@ from ndserve.runtime import engine as engines
 from ndserve.runtime.devices import Device
 from ndserve.runtime.session import Session
 from tests import reference
-from tests.layers import test_state
 from tests.layers.cases import CASES
 from tests.layers.harness import assert_close, check
 from tests.oracle import fixtures
@@ -17,6 +16,7 @@ from tests.oracle.case import Case
 from tests.oracle.comparison import Outcome, judge
 from tests.oracle.jvm import LATEST
 from tests.support.graphs import random_stack, recurrent_network, write_onnx
+from tests.support.sequences import CARRY_STATE, check_steps_and_chunks
 
 from .engines import MIB, engine_of, predict
 
@@ -55,9 +55,9 @@ def test_scanned_cells_agree_with_the_reference(case, tmp_path, seen):
     assert "Scan" in seen["operators"]
 
 
-@pytest.mark.parametrize("case", test_state.CARRY_STATE, ids=lambda case: case.name)
+@pytest.mark.parametrize("case", CARRY_STATE, ids=lambda case: case.name)
 def test_state_survives_the_forms_and_the_padding(case, tmp_path):
-    test_state.test_steps_and_chunks_equal_the_whole(case, tmp_path)
+    check_steps_and_chunks(case, tmp_path)
 
 
 def test_the_recordings_of_dl4j_agree(tmp_path, seen):

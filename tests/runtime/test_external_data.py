@@ -5,34 +5,15 @@ import os
 from pathlib import Path
 
 import numpy as np
-import onnx
 import pytest
 
 import ndserve
 from ndserve.loading import open_model
-from tests.support.graphs import write_onnx
-
-# Gather reads its table in place, where MatMul would have made a copy.
-LOOK_UP = """g (int64[N] x) => (float[N] y) <float[1] table = {0}> {
-    found = Gather(table, x)
-    half = Constant<value = float[1] {0}>()
-    y = Add(found, half)
-}"""
-TABLE = np.arange(100_000, dtype="float32")
-
-
-def saved(folder, table=TABLE):
-    path = write_onnx(folder / "model.onnx", LOOK_UP)
-    model = onnx.load(path)
-    model.graph.initializer[0].CopyFrom(onnx.numpy_helper.from_array(table, "table"))
-    model.graph.node[1].attribute[0].t.CopyFrom(onnx.numpy_helper.from_array(np.float32([0.5])))
-    options = {"location": "data", "size_threshold": 0, "convert_attribute": True}
-    onnx.save(model, path, save_as_external_data=True, **options)
-    return path
+from tests.support.graphs import TABLE, write_look_up
 
 
 def test_overwriting_the_files_changes_nothing(tmp_path):
-    model = ndserve.load(saved(tmp_path), device="cpu")
+    model = ndserve.load(write_look_up(tmp_path), device="cpu")
     with (tmp_path / "data").open("r+b") as file:
         file.write(bytes(TABLE.nbytes + 4))
     assert model.predict([7, 99_999])["y"].tolist() == [7.5, 99_999.5]
@@ -41,14 +22,14 @@ def test_overwriting_the_files_changes_nothing(tmp_path):
 
 
 def test_an_export_holds_the_data(tmp_path):
-    _, _, blueprint = open_model(saved(tmp_path / "source"), {})
+    _, _, blueprint = open_model(write_look_up(tmp_path / "source"), {})
     blueprint.export(tmp_path / "export.onnx")
     assert ndserve.load(tmp_path / "export.onnx").predict([70_000])["y"].tolist() == [70_000.5]
 
 
 @pytest.mark.parametrize("length", [None, 0, 200_000])
 def test_missing_or_half_copied_data_is_refused(tmp_path, length):
-    path, data = saved(tmp_path), tmp_path / "data"
+    path, data = write_look_up(tmp_path), tmp_path / "data"
     data.unlink() if length is None else data.write_bytes(data.read_bytes()[:length])
     with pytest.raises(ndserve.ModelError, match="external data") as refusal:
         ndserve.load(path)
@@ -57,7 +38,7 @@ def test_missing_or_half_copied_data_is_refused(tmp_path, length):
 
 def test_nan_is_found_in_external_data(tmp_path):
     with pytest.raises(ndserve.ModelError, match="'table' holds NaN"):
-        ndserve.load(saved(tmp_path, np.where(TABLE == 9, np.float32("nan"), TABLE)))
+        ndserve.load(write_look_up(tmp_path, np.where(TABLE == 9, np.float32("nan"), TABLE)))
 
 
 def answer(path):
@@ -65,7 +46,7 @@ def answer(path):
 
 
 def test_a_linked_model_has_the_weights_beside_the_link(tmp_path):
-    first, second = saved(tmp_path / "1"), saved(tmp_path / "2", 2 * TABLE)
+    first, second = write_look_up(tmp_path / "1"), write_look_up(tmp_path / "2", 2 * TABLE)
     second.unlink()
     second.symlink_to("../1/model.onnx")
     assert (answer(first), answer(second), answer(tmp_path)) == (7.5, 14.5, 14.5)
@@ -75,7 +56,7 @@ def test_a_linked_model_has_the_weights_beside_the_link(tmp_path):
 
 @pytest.mark.parametrize("link", [os.symlink, os.link])
 def test_both_files_may_be_links_to_blobs_of_other_names(tmp_path, link):
-    saved(tmp_path / "blobs")
+    write_look_up(tmp_path / "blobs")
     (tmp_path / "snapshot").mkdir()
     for name, blob in ("model.onnx", "a"), ("data", "b"):
         link(
@@ -86,7 +67,7 @@ def test_both_files_may_be_links_to_blobs_of_other_names(tmp_path, link):
 
 
 def test_data_that_cannot_be_had_is_named_with_the_reason(tmp_path, monkeypatch):
-    path, data = saved(tmp_path / "m"), tmp_path / "m/data"
+    path, data = write_look_up(tmp_path / "m"), tmp_path / "m/data"
     outside = data.rename(tmp_path / "private")
     with pytest.raises(ndserve.ModelError, match="'data' is missing"):
         answer(path)

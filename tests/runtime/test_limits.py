@@ -10,18 +10,9 @@ from ndserve import layers as L
 from ndserve.errors import TooLarge, Unavailable
 from ndserve.runtime import warm_up
 from ndserve.runtime.session import Stop
-from tests.support.graphs import random_stack, recurrent_network, write_onnx
+from tests.support.graphs import GROWERS, grower, random_stack, recurrent_network, write_onnx
 
 from .engines import MIB, engine_of, predict
-
-# Each makes `n` floats, where n is an input's value, and answers with their sum.
-GROWERS = {
-    "ConstantOfShape": "big = ConstantOfShape<value = float[1] {1}>(n)",
-    "Expand": "big = Expand(one, n)",
-    "Tile": "big = Tile(one, n)",
-    "Range": """length = Cast<to = 1>(n) end = Squeeze(length) step = Squeeze(one)
-        start = Sub(step, step) counted = Range(start, end, step) big = Pow(one, counted)""",
-}
 
 # Counts to n, or for ever if n is 0.
 LOOP = """g (float[1] n) => (float[1] y) <float[1] one = {1}, float[1] zero = {0}, bool go = {1}> {
@@ -33,12 +24,6 @@ LOOP = """g (float[1] n) => (float[1] y) <float[1] one = {1}, float[1] zero = {0
         more = Squeeze(not_yet)
     }>
 }"""
-
-
-def grower(folder, op="Expand"):
-    text = f"""g (int64[1] n) => (float y) <float[1] one = {{1}}> {{
-        {GROWERS[op]} y = ReduceSum<keepdims = 0>(big) }}"""
-    return write_onnx(folder / "grower.onnx", text)
 
 
 def test_rows_and_steps():

@@ -8,11 +8,10 @@ import pytest
 
 from ndserve import layers as L
 from ndserve.runtime import arena
-from tests.support.graphs import random_stack
+from tests.support.graphs import grower, random_stack
 from tests.support.server import wait_until
 
 from .engines import MIB, engine_of, predict, resident
-from .test_limits import grower
 
 pytestmark = pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="needs malloc_trim")
 

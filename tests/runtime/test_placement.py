@@ -3,21 +3,16 @@
 import json
 import os
 import re
-import shutil
 import subprocess
 import sys
 
 import pytest
 
 from tests.layers.cases import CASES
+from tests.support import idle_cuda
 from tests.support.paths import ROOT
 
-from . import idle_cuda
-
-pytestmark = [
-    pytest.mark.skipif(not shutil.which("cc"), reason="there is no C compiler"),
-    pytest.mark.skipif(not idle_cuda.PROVIDER.exists(), reason="onnxruntime-gpu is not installed"),
-]
+pytestmark = idle_cuda.SKIPS
 
 
 @pytest.fixture(scope="module")

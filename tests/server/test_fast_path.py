@@ -11,9 +11,10 @@ import numpy as np
 import pytest
 
 from ndserve import Network, layers
-from tests.reliability.load import Connection, together
 from tests.support import raw
+from tests.support.fast_path import ask, is_fast, output, warm
 from tests.support.graphs import write_onnx
+from tests.support.load import Connection, together
 from tests.support.server import pack, serving, unpack, wait_until
 from tests.support.zips import write_affine
 
@@ -44,33 +45,6 @@ def as_v2(x):
     text = json.dumps({"inputs": [tensor], "parameters": {"binary_data_output": True}}).encode()
     length = f"Inference-Header-Content-Length: {len(text)}"
     return raw.post("/v2/models/affine/infer", text + x.tobytes(), length, KEY)
-
-
-def output(answer):
-    assert answer.status == 200, answer.body
-    if b"inference-header-content-length" in answer.head:
-        return np.frombuffer(answer.body.partition(b"}]}")[2], np.float32).reshape(-1, 2)
-    return unpack(msgpack.unpackb(answer.body)["outputs"]["output"])
-
-
-def is_fast(answer):
-    """uvicorn writes the date first."""
-    return answer.head.startswith(b"HTTP/1.1 200 OK\r\ncontent-type")
-
-
-def ask(server, *requests):
-    answers = []
-
-    async def caller(connection, _):
-        answers.extend([await connection.ask(request) for request in requests])
-
-    asyncio.run(together(server.base_url.port, 1, caller))
-    return answers
-
-
-def warm(server, request):
-    """Until the model is known to be quick, and this request's envelope is remembered."""
-    wait_until(lambda: all(map(is_fast, ask(server, request, request))), 30)
 
 
 @pytest.fixture(scope="module")

@@ -10,9 +10,9 @@ import pytest
 import trustme
 
 from ndserve import Network, layers
-from tests.reliability.load import Connection, together
-from tests.server.test_fast_path import ask, is_fast, output, warm
 from tests.support import raw
+from tests.support.fast_path import ask, is_fast, output, warm
+from tests.support.load import Connection, together
 from tests.support.server import pack, serving, wait_until
 
 SIZE = 100_000

@@ -2,6 +2,7 @@
 
 import tempfile
 
+import numpy as np
 import onnx
 import onnxruntime as ort
 
@@ -54,3 +55,39 @@ def write_spinner(path):
             }>
         }""",
     )
+
+
+# Each makes `n` floats, where n is an input's value, and answers with their sum.
+GROWERS = {
+    "ConstantOfShape": "big = ConstantOfShape<value = float[1] {1}>(n)",
+    "Expand": "big = Expand(one, n)",
+    "Tile": "big = Tile(one, n)",
+    "Range": """length = Cast<to = 1>(n) end = Squeeze(length) step = Squeeze(one)
+        start = Sub(step, step) counted = Range(start, end, step) big = Pow(one, counted)""",
+}
+
+
+def grower(folder, op="Expand"):
+    text = f"""g (int64[1] n) => (float y) <float[1] one = {{1}}> {{
+        {GROWERS[op]} y = ReduceSum<keepdims = 0>(big) }}"""
+    return write_onnx(folder / "grower.onnx", text)
+
+
+# Gather reads its table in place, where MatMul would have made a copy.
+LOOK_UP = """g (int64[N] x) => (float[N] y) <float[1] table = {0}> {
+    found = Gather(table, x)
+    half = Constant<value = float[1] {0}>()
+    y = Add(found, half)
+}"""
+TABLE = np.arange(100_000, dtype="float32")
+
+
+def write_look_up(folder, table=TABLE):
+    """Gives table[x] + 0.5, with the table and the constant in the external file `data`."""
+    path = write_onnx(folder / "model.onnx", LOOK_UP)
+    model = onnx.load(path)
+    model.graph.initializer[0].CopyFrom(onnx.numpy_helper.from_array(table, "table"))
+    model.graph.node[1].attribute[0].t.CopyFrom(onnx.numpy_helper.from_array(np.float32([0.5])))
+    options = {"location": "data", "size_threshold": 0, "convert_attribute": True}
+    onnx.save(model, path, save_as_external_data=True, **options)
+    return path

@@ -10,7 +10,7 @@ from ndserve.limits import Limits
 from ndserve.vision.images import Frame
 from ndserve.vision.yolo import decode
 from tests.support.graphs import write_onnx
-from tests.vision.test_images import encoded
+from tests.vision.loader.pictures import encoded
 
 
 def row_of_boxes(*boxes):

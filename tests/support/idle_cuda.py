@@ -5,12 +5,18 @@ They show where each node is placed. They compute nothing, so they say nothing o
 
 import mmap
 import re
+import shutil
 import subprocess
 from pathlib import Path
 
 import onnxruntime
+import pytest
 
 PROVIDER = Path(onnxruntime.__file__).parent / "capi" / "libonnxruntime_providers_cuda.so"
+SKIPS = [
+    pytest.mark.skipif(not shutil.which("cc"), reason="there is no C compiler"),
+    pytest.mark.skipif(not PROVIDER.exists(), reason="onnxruntime-gpu is not installed"),
+]
 
 _SONAMES = (
     "libcuda.so.1",
