@@ -15,16 +15,6 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 pytest.register_assert_rewrite("tests.support.checks", "tests.support.fast_path")
 
-# Together they take as long as half of the others.
-SLOW = (
-    "tests/fuzz/",
-    "tests/gradients/test_placement.py",
-    "tests/reliability/",
-    "tests/runtime/test_cuda_forms.py",
-    "tests/runtime/test_placement.py",
-    "tests/server/test_processes.py",
-)
-
 
 def pytest_addoption(parser):
     summary = "run the long form of each test that has one: more seeds, sizes and seconds"
@@ -36,7 +26,7 @@ def pytest_collection_modifyitems(config, items):
     if config.getoption("--all") or config.getoption("--long"):
         return
     for item in items:
-        if item.nodeid.startswith(SLOW) or item.get_closest_marker("slow"):
+        if item.get_closest_marker("slow"):
             item.add_marker(pytest.mark.skip(reason="slow: run with --all, as CI does"))
 
 

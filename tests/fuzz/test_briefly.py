@@ -7,6 +7,8 @@ import pytest
 from tests.deploy.support import output
 from tests.support.paths import ROOT
 
+pytestmark = pytest.mark.slow
+
 
 def test_no_parser_crashes_or_hangs(tmp_path):
     pytest.importorskip("atheris", reason="atheris has no build for this machine")

@@ -5,10 +5,12 @@ import os
 import subprocess
 import sys
 
+import pytest
+
 from tests.support import idle_cuda
 from tests.support.paths import ROOT
 
-pytestmark = idle_cuda.SKIPS
+pytestmark = [pytest.mark.slow, *idle_cuda.SKIPS]
 
 
 def test_gradients_stay_on_the_gpu(tmp_path, request):

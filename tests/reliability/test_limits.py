@@ -26,7 +26,10 @@ from tests.support.zips import dense, stack, write_affine, write_zip
 MIB = 1 << 20
 AS_MSGPACK = "Content-Type: application/msgpack"
 
-pytestmark = pytest.mark.skipif(not CAPPED, reason="needs prlimit, to cap the server")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(not CAPPED, reason="needs prlimit, to cap the server"),
+]
 
 
 def write_claiming_zip(path, size):

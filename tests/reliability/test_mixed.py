@@ -17,6 +17,8 @@ from tests.support.load import together
 from tests.support.server import pack, serving, unpack, wait_until
 from tests.support.zips import write_affine
 
+pytestmark = pytest.mark.slow
+
 PREDICT = "/models/affine/predict"
 AS_MSGPACK, AS_GZIP = "Content-Type: application/msgpack", "Content-Encoding: gzip"
 MOST_BYTES = 100_000

@@ -14,6 +14,8 @@ from tests.support.load import Connection, together
 from tests.support.paths import MODELS
 from tests.support.server import serving
 
+pytestmark = pytest.mark.slow
+
 DEADLINE = 1.0
 PICTURE = (MODELS / "shapes/sample.png").read_bytes()
 REQUEST = raw.post("/models/shapes/detect", PICTURE, "Content-Type: image/png")

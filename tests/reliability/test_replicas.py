@@ -5,12 +5,15 @@ import subprocess
 from contextlib import ExitStack, contextmanager
 
 import httpx
+import pytest
 
 from ndserve import Network, layers
 from tests.deploy.support import DEPLOY, free_ports, tool
 from tests.support import raw
 from tests.support.load import traffic
 from tests.support.server import serving, wait_until
+
+pytestmark = pytest.mark.slow
 
 CALLERS = 16
 

@@ -13,6 +13,8 @@ from tests.support.load import traffic
 from tests.support.server import serving, wait_until
 from tests.support.zips import write_affine
 
+pytestmark = pytest.mark.slow
+
 
 def cut_short(model, number):
     model.write_bytes(write_affine(model, number).read_bytes()[:200])

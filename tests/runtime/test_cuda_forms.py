@@ -20,6 +20,8 @@ from tests.support.sequences import CARRY_STATE, check_steps_and_chunks
 
 from .engines import MIB, engine_of, predict
 
+pytestmark = pytest.mark.slow
+
 # Where the CPU has a fused operator and the GPU has not.
 PEEPHOLES = {"GravesLSTM", "GravesBidirectionalLSTM"}
 FUSING = ("HardSigmoid", "Identity", "ReLU", "Sigmoid", "SoftSign", "Tanh")

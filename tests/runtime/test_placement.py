@@ -12,7 +12,7 @@ from tests.layers.cases import CASES
 from tests.support import idle_cuda
 from tests.support.paths import ROOT
 
-pytestmark = idle_cuda.SKIPS
+pytestmark = [pytest.mark.slow, *idle_cuda.SKIPS]
 
 
 @pytest.fixture(scope="module")

@@ -13,6 +13,8 @@ from tests.support.raw import FOR_EVER, spin
 from tests.support.server import CAPPED, COMMAND, serving, wait_until
 from tests.support.zips import normalizer, write_affine
 
+pytestmark = pytest.mark.slow
+
 X = {"dtype": "float32", "shape": [1, 2], "data": [1, 0]}
 ONE_USE = {"connection": "close"}
 
