@@ -12,7 +12,7 @@ import pytest
 
 from ndserve import Network, layers
 from tests.support import raw
-from tests.support.fast_path import ask, is_fast, output, warm
+from tests.support.fast_path import answered_fast, ask, ask_ordinary, output, warm
 from tests.support.graphs import write_onnx
 from tests.support.load import Connection, together
 from tests.support.server import pack, serving, unpack, wait_until
@@ -82,17 +82,16 @@ def server(folder):
 @pytest.mark.parametrize("encode", [lambda x: packed("affine", input=x), as_npy, as_json, as_v2])
 def test_each_caller_gets_the_answer_to_its_own_values_and_is_counted_once(server, encode):
     warm(server, encode(ONES))
-    before, answers = server.metric("requests_total", model="affine"), []
+    before, fast_before = server.metric("requests_total", model="affine"), answered_fast(server)
 
     async def caller(connection, number):
         random = np.random.default_rng(number)
         for _ in range(30):
             x = random.integers(-999, 999, (random.integers(1, 3), 2)).astype(np.float32)
-            answers.append(await connection.ask(encode(x)))
-            assert np.array_equal(output(answers[-1]), 2 * x + [10, 20])
+            assert np.array_equal(output(await connection.ask(encode(x))), 2 * x + [10, 20])
 
     asyncio.run(together(server.base_url.port, 8, caller))
-    assert any(map(is_fast, answers))
+    assert 0 < answered_fast(server) - fast_before <= 240
     assert server.metric("requests_total", model="affine") == before + 240
 
 
@@ -113,8 +112,8 @@ def test_no_change_to_one_byte_of_a_body_is_read_otherwise_than_by_the_ordinary_
     for at in range(good.index(b"\r\n\r\n") + 4, len(good)):
         changed = good[:at] + bytes([good[at] ^ 1]) + good[at + 1 :]
         closing = changed.replace(b"Host:", b"Connection: close\r\nHost:")
-        _, fast, ordinary = ask(server, good, changed, closing)
-        assert not is_fast(ordinary)
+        _, fast = ask(server, good, changed)
+        [ordinary] = ask_ordinary(server, closing)
         assert (fast.status, fast.body) == (ordinary.status, ordinary.body)
 
 
@@ -153,8 +152,8 @@ def test_a_new_version_of_the_model_is_not_answered_for_by_the_old(server, folde
 
 
 def test_a_large_answer_takes_the_ordinary_path(server):
-    for answer in ask(server, *[packed("wide", input=ONES)] * 10):
-        assert output(answer).sum() == 80_000 and not is_fast(answer)
+    for answer in ask_ordinary(server, *[packed("wide", input=ONES)] * 10):
+        assert output(answer).sum() == 80_000
 
 
 def stream_of(requests):
@@ -186,13 +185,13 @@ def test_a_head_and_a_body_written_apart_stay_on_the_fast_path(server):
     end = request.index(b"\r\n\r\n") + 4
 
     async def apart():
-        connection = Connection(server.base_url.port)
+        before, connection = answered_fast(server), Connection(server.base_url.port)
         await connection.send(request[:end])
         await asyncio.sleep(0.01)
         answer = await connection.ask(request[end:])
         connection.close()
         assert output(answer).tolist() == [[12, 22]]
-        return is_fast(answer)
+        return answered_fast(server) == before + 1
 
     wait_until(lambda: asyncio.run(apart()), 30)
 
@@ -248,8 +247,8 @@ def test_a_percent_sign_in_a_name_and_several_outputs_stay_as_they_are(server):
 
 def test_it_can_be_switched_off(folder):
     with serving(folder / "affine.zip", "--no-fast-path") as server:
-        answers = ask(server, *[packed("affine", input=ONES)] * 20)
-    assert all(output(one).tolist() == [[12, 22]] and not is_fast(one) for one in answers)
+        answers = ask_ordinary(server, *[packed("affine", input=ONES)] * 20)
+    assert all(output(one).tolist() == [[12, 22]] for one in answers)
 
 
 def test_javas_offer_of_h2c_does_not_close_the_fast_path(server):

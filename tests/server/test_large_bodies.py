@@ -11,7 +11,7 @@ import trustme
 
 from ndserve import Network, layers
 from tests.support import raw
-from tests.support.fast_path import ask, is_fast, output, warm
+from tests.support.fast_path import answered_fast, ask, ask_ordinary, output, warm
 from tests.support.load import Connection, together
 from tests.support.server import pack, serving, wait_until
 
@@ -44,7 +44,7 @@ def server(model):
 
 
 def test_no_caller_sees_the_bytes_of_another_who_stayed_or_left(server):
-    answers = []
+    before = answered_fast(server)
 
     async def caller(connection, number):
         random = np.random.default_rng(number)
@@ -55,11 +55,10 @@ def test_no_caller_sees_the_bytes_of_another_who_stayed_or_left(server):
             if random.random() < 0.25:
                 connection.close()
                 continue
-            answers.append(await connection.ask(request[cut:]))
-            assert output(answers[-1]).item() == value * SIZE
+            assert output(await connection.ask(request[cut:])).item() == value * SIZE
 
     asyncio.run(together(server.base_url.port, 6, caller))
-    assert any(map(is_fast, answers))
+    assert answered_fast(server) > before
 
 
 def test_large_requests_sent_without_waiting_are_answered_in_order(server):
@@ -108,8 +107,8 @@ def test_numbers_in_long_lists_are_not_parsed_on_the_event_loop(server):
     body = msgpack.packb({"inputs": filled(1).tolist()})
     request = raw.post("/models/sum/predict", body, "Content-Type: application/msgpack")
     warm(server, summing(filled(1)))
-    for answer in ask(server, request, request):
-        assert output(answer).item() == SIZE and not is_fast(answer)
+    for answer in ask_ordinary(server, request, request):
+        assert output(answer).item() == SIZE
 
 
 def test_over_tls_and_within_the_queues_bytes(model, tmp_path):
@@ -120,11 +119,11 @@ def test_over_tls_and_within_the_queues_bytes(model, tmp_path):
     with serving(model, *flags, verify=context) as server:
 
         def is_answered_fast(value):
-            body = {"inputs": {"input": pack(filled(value))}}
+            before, body = answered_fast(server), {"inputs": {"input": pack(filled(value))}}
             response = server.send_msgpack("/models/sum/predict", body)
             data = msgpack.unpackb(response.content)["outputs"]["output"]["data"]
             assert np.frombuffer(data, np.float32).item() == value * SIZE
-            return next(iter(response.headers)) == "content-type"
+            return answered_fast(server) == before + 1
 
         wait_until(lambda: all(map(is_answered_fast, range(4))), 30)
         twice = {"inputs": {"input": pack(np.ones((2, 1, SIZE), np.float32))}}

@@ -16,11 +16,6 @@ def output(answer):
     return unpack(msgpack.unpackb(answer.body)["outputs"]["output"])
 
 
-def is_fast(answer):
-    """uvicorn writes the date first."""
-    return answer.head.startswith(b"HTTP/1.1 200 OK\r\ncontent-type")
-
-
 def ask(server, *requests):
     answers = []
 
@@ -31,6 +26,25 @@ def ask(server, *requests):
     return answers
 
 
+def answered_fast(server):
+    """How many requests the fast path has answered so far."""
+    return server.metric("fast_path_requests_total")
+
+
+def ask_ordinary(server, *requests):
+    """As `ask`, and fails if the fast path answers any of them."""
+    before = answered_fast(server)
+    answers = ask(server, *requests)
+    assert answered_fast(server) == before
+    return answers
+
+
 def warm(server, request):
     """Until the model is known to be quick, and this request's envelope is remembered."""
-    wait_until(lambda: all(map(is_fast, ask(server, request, request))), 30)
+
+    def both_are_fast():
+        before = answered_fast(server)
+        ask(server, request, request)
+        return answered_fast(server) == before + 2
+
+    wait_until(both_are_fast, 30)

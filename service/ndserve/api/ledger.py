@@ -57,6 +57,7 @@ class Ledger:
 
     def count_answers(self, route: str, model: str, seconds: list[float]) -> None:
         self._metrics.count_requests(route, model, 200, seconds)
+        self._metrics.fast_path_requests.labels(model).inc(len(seconds))
 
     def log(
         self,

@@ -44,6 +44,9 @@ class Metrics:
         self._requests = self._counter("requests", "Requests ended.", "route", "model", "code")
         self._errors = self._counter("errors", "Requests refused or failed.", "model", "reason")
         self._loads = self._counter("loads", "Loads of a model's version.", "model", "outcome")
+        self.fast_path_requests = self._counter(
+            "fast_path_requests", "Requests that the fast path answered.", "model"
+        )
         self._latency = self._histogram(
             "request_seconds", "From a request's headers to its answer.", _SECONDS, "route"
         )
@@ -69,6 +72,7 @@ class Metrics:
     def count_load(self, model: str, ok: bool, seconds: float) -> None:
         # Each series starts at zero, since `increase` cannot see one that starts at one.
         self._start_errors(model)
+        self.fast_path_requests.labels(model)
         self._loads.labels(model, "ok").inc(ok)
         self._loads.labels(model, "failed").inc(not ok)
         self._loading.labels(model).observe(seconds)
