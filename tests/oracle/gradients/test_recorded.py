@@ -24,15 +24,16 @@ def cases(tmp_path_factory):
 
 
 def test_gradients_agree_with_dl4j(cases, request):
-    """With --long every network, and otherwise those that are the first to have some class."""
-    long, verdicts, seen = request.config.getoption("--long"), [], set()
+    """With --all or --long every network, and otherwise the first to have each class."""
+    every = request.config.getoption("--all") or request.config.getoption("--long")
+    verdicts, seen = [], set()
     for case in cases:
-        if long or not seen.issuperset(case.description.classes):
+        if every or not seen.issuperset(case.description.classes):
             verdicts.append(judge(case))
         seen.update(case.description.classes)
     assert not [str(verdict) for verdict in verdicts if verdict.failed]
     agreed = sum(verdict.outcome is Outcome.AGREED for verdict in verdicts)
-    assert agreed >= (300 if long else len(verdicts) / 2), table(verdicts)
+    assert agreed >= (300 if every else len(verdicts) / 2), table(verdicts)
 
 
 def first_with(cases, dl4j_class, outcome):
