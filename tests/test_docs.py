@@ -8,6 +8,7 @@ import shutil
 import subprocess
 import sys
 import tomllib
+import zipfile
 from dataclasses import fields
 
 import numpy as np
@@ -18,6 +19,7 @@ from ndserve.cli.main import main, parsers
 from ndserve.limits import Limits, flag_of
 from ndserve.settings import parse_settings
 from tests.support.boxes import iou
+from tests.support.checks import close
 from tests.support.manual import blocks
 from tests.support.paths import MODELS, ROOT
 from tests.support.server import COMMAND, serving
@@ -132,29 +134,70 @@ def test_the_readmes_curl_line_gets_the_right_boxes(address):
     assert all(iou(box["box"], drawn[box["label"]]) > 0.85 for box in found)
 
 
+@pytest.fixture(scope="module")
+def blank():
+    """What the example LeNet makes of a black picture, worked out from the weights in its zip.
+
+    Every place in a channel then has the same value, so a convolution is a product with the sums
+    of its kernels, and pooling changes nothing. The gradients are those of the score for a seven.
+    """
+    sizes = [20, 20 * 25, 50, 50 * 20 * 25, 800 * 128, 128, 128 * 10, 10]
+    with zipfile.ZipFile(MODELS / "digits/model.zip") as archive:
+        values = np.frombuffer(archive.read("coefficients.bin")[-4 * sum(sizes) :], ">f4")
+    b1, w1, b2, w2, w3, b3, w4, b4 = np.split(values.astype(float), np.cumsum(sizes[:-1]))
+    w1, w2 = w1.reshape(20, 25).sum(axis=1), w2.reshape(50, 20, 25).sum(axis=2)
+    w3, w4 = w3.reshape(128, 800), w4.reshape(10, 128)
+    conv2 = np.maximum(w2 @ np.maximum(b1, 0) + b2, 0)
+    flat = np.repeat(conv2, 16)
+    dense = np.maximum(w3 @ flat + b3, 0)
+    powers = np.exp(w4 @ dense + b4)
+    scores = powers / powers.sum()
+    at_dense = (scores[7] * (np.eye(10)[7] - scores)) @ w4 * (dense > 0)
+    at_conv2 = (at_dense @ w3).reshape(50, 16).sum(axis=1)
+    at_input = ((at_conv2 * (conv2 > 0)) @ w2 * (b1 > 0)) @ w1
+    gradients = {"input": at_input, "conv2": at_conv2, "dense/W": np.outer(flat, at_dense)}
+    return scores, gradients
+
+
 @pytest.mark.parametrize(
     ("language", "program", "name"),
     [("sh", "sh", "call.sh"), ("java", "java", "Predict.java"), ("js", "node", "call.mjs")],
 )
-def test_the_call_from_each_language_gets_a_label(language, program, name, address, tmp_path):
+def test_the_call_from_each_language_gets_a_label(
+    language, program, name, address, blank, tmp_path
+):
     if not (shutil.which(program) and shutil.which("curl")):
         pytest.skip(f"needs {program} and curl")
     [text] = blocks("http.md", language)
     (tmp_path / name).write_text(text.replace(ADDRESS, address))
     printed = subprocess.check_output([program, tmp_path / name], cwd=ROOT, env=DIRECT)
     [[best]] = json.loads(printed)["top"]["output"]
-    assert best["label"] == ("3" if language == "sh" else str(best["class"]))
+    if language == "sh":
+        assert best["label"] == "3"
+    else:
+        scores, _ = blank
+        assert best["label"] == str(scores.argmax())
+        got = json.loads(printed)["outputs"]["output"]["data"]
+        np.testing.assert_allclose(got, [scores], rtol=1e-5)
 
 
-@pytest.mark.parametrize(
-    ("page", "printed"), [("python.md", "triangle"), ("http.md", "[["), ("gradients.md", "")]
-)
+@pytest.mark.parametrize(("page", "printed"), [("python.md", "triangle"), ("http.md", "[[")])
 def test_python_snippets_run(page, printed, address, tmp_path):
     (tmp_path / "models").symlink_to(MODELS)
     script = "\n".join(blocks(page, "python")).replace(ADDRESS, address)
     assert printed in subprocess.check_output(
         [sys.executable, "-c", script], cwd=tmp_path, text=True
     )
+
+
+def test_the_gradients_snippet_gets_the_right_gradients(blank, monkeypatch):
+    monkeypatch.chdir(ROOT)
+    exec("\n".join(blocks("gradients.md", "python")), names := {})
+    got, (_, want) = names["gradients"], blank
+    # All the places in a pool tie, and the sum over them does not depend on which one wins.
+    sums = {"input": got["input"].sum(), "conv2": got["conv2"][0].sum(axis=(1, 2))}
+    for name, gradient in (got | sums).items():
+        close(gradient, want[name])
 
 
 @pytest.mark.parametrize("page", ["configuration.md", "gpu.md", "pictures.md"])
