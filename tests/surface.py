@@ -23,7 +23,7 @@ PINNED = Path(__file__).with_suffix(".txt")
 PLUG_IN_MEMBERS = {
     layers.Activation: "emit".split(),
     layers.Builder: "parameter require_rank require_shape size_of spans_time".split(),
-    layers.Layer: "arity emit independent_rows".split(),
+    layers.Layer: "arity emit independent_rows __call__".split(),
     layers.Tensor: """apply combine concat expand mask pad rank reduce reshape resized reverse shape
         slice squeeze transpose unsqueeze where with_mask
         __add__ __matmul__ __mul__ __pow__ __sub__ __truediv__""".split(),

@@ -5,6 +5,7 @@ import re
 import ndserve
 from ndserve import layers
 from ndserve.graph.component import BY_DL4J_CLASS
+from tests import observed
 from tests.support.paths import ROOT
 from tests.surface import PINNED, PLUG_IN_MEMBERS, surface
 
@@ -12,6 +13,11 @@ from tests.surface import PINNED, PLUG_IN_MEMBERS, surface
 def test_the_surface_is_the_pinned_one():
     hint = "if the change is meant, run `python -m tests.surface`"
     assert surface().splitlines() == PINNED.read_text().splitlines(), hint
+
+
+def test_the_running_product_shows_what_is_pinned():
+    hint = "if the change is meant, run `python -m tests.observed`"
+    assert observed.observed().splitlines() == observed.PINNED.read_text().splitlines(), hint
 
 
 def test_the_plug_in_members_are_those_of_the_manual():
