@@ -14,7 +14,7 @@ from fastapi.testclient import TestClient
 import ndserve
 from ndserve import layers
 from ndserve.cli.main import parsers
-from ndserve.settings import Settings
+from ndserve.core.settings import Settings
 from tests.support.zips import write_affine
 
 PINNED = Path(__file__).with_suffix(".txt")

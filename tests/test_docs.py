@@ -16,8 +16,8 @@ import pytest
 from PIL import Image
 
 from ndserve.cli.main import main, parsers
-from ndserve.limits import Limits, flag_of
-from ndserve.settings import parse_settings
+from ndserve.core.limits import Limits, flag_of
+from ndserve.core.settings import parse_settings
 from tests.support.boxes import iou
 from tests.support.checks import close
 from tests.support.manual import blocks

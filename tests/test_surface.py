@@ -4,7 +4,7 @@ import re
 
 import ndserve
 from ndserve import layers
-from ndserve.graph.component import BY_DL4J_CLASS
+from ndserve.layers.tracing.component import BY_DL4J_CLASS
 from tests import observed
 from tests.support.paths import ROOT
 from tests.surface import PINNED, PLUG_IN_MEMBERS, surface

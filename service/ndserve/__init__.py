@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 # onnxruntime sends telemetry unless this is set before it is imported.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
-from ndserve.errors import (
+from ndserve.core.errors import (
     DeadlineMissed,
     DeviceError,
     Forbidden,
@@ -21,17 +21,17 @@ from ndserve.errors import (
     Unavailable,
     Unreachable,
 )
-from ndserve.limits import Limits
+from ndserve.core.limits import Limits
 
 if TYPE_CHECKING:
     from ndserve import layers
-    from ndserve.api.app import create_app
     from ndserve.client import AsyncClient, Client
-    from ndserve.loading import load
-    from ndserve.network import Network
-    from ndserve.results import Classification, Explanation, Prediction
-    from ndserve.runtime.model import Model
-    from ndserve.vision.yolo import Detection
+    from ndserve.core.results import Classification, Explanation, Prediction
+    from ndserve.formats.network import Network
+    from ndserve.loading.models import load
+    from ndserve.processing.boxes.yolo_v2 import Detection
+    from ndserve.server.http.app import create_app
+    from ndserve.tasks.model import Model
 
 __version__ = "0.1.0"
 
@@ -66,15 +66,15 @@ __all__ = [
 # Imported on first use, so that a program pays only for the half that it needs.
 _HOMES = {
     "AsyncClient": "ndserve.client",
-    "Classification": "ndserve.results",
+    "Classification": "ndserve.core.results",
     "Client": "ndserve.client",
-    "Detection": "ndserve.vision.yolo",
-    "Explanation": "ndserve.results",
-    "Model": "ndserve.runtime.model",
-    "Network": "ndserve.network",
-    "Prediction": "ndserve.results",
-    "create_app": "ndserve.api.app",
-    "load": "ndserve.loading",
+    "Detection": "ndserve.processing.boxes.yolo_v2",
+    "Explanation": "ndserve.core.results",
+    "Model": "ndserve.tasks.model",
+    "Network": "ndserve.formats.network",
+    "Prediction": "ndserve.core.results",
+    "create_app": "ndserve.server.http.app",
+    "load": "ndserve.loading.models",
 }
 
 

@@ -7,7 +7,7 @@ import onnx
 import pytest
 
 import ndserve
-from ndserve.loading import open_model
+from ndserve.loading.models import open_model
 from tests.support.paths import shared, shared_folders
 from tests.support.server import serving
 

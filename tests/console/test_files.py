@@ -9,7 +9,7 @@ import ndserve
 from tests.support.graphs import write_onnx
 from tests.support.paths import ROOT
 
-STATIC = ROOT / "service/ndserve/api/console/static"
+STATIC = ROOT / "service/ndserve/server/http/console/static"
 
 
 @pytest.fixture(scope="module")

@@ -88,7 +88,7 @@ def run_forked(name, target, options):
 
 
 def fuzz(target, folder, scratch, options):
-    from ndserve.errors import NdserveError
+    from ndserve.core.errors import NdserveError
 
     # The kernel refuses at once what libFuzzer, which looks once a second, would see too late.
     resource.setrlimit(resource.RLIMIT_DATA, (2 * MOST_MEGABYTES << 20,) * 2)

@@ -4,7 +4,7 @@ import io
 
 import numpy as np
 
-from ndserve.array_files import read_arrays
+from ndserve.formats.array_files import read_arrays
 from tests.fuzz.mutations import mutate_bytes, mutate_zip, written, zipped
 from tests.support.zips import nd4j, utf
 

@@ -11,11 +11,11 @@ import msgpack
 import numpy as np
 
 from ndserve import layers
-from ndserve.errors import InputError
-from ndserve.limits import Limits
-from ndserve.loading import start
-from ndserve.network import blueprint_of
-from ndserve.runtime.single_sample import with_batch_axis
+from ndserve.core.errors import InputError
+from ndserve.core.limits import Limits
+from ndserve.formats.network import blueprint_of
+from ndserve.loading.models import start
+from ndserve.tasks.inputs import with_batch_axis
 from ndserve.wire.codecs import JSON, for_accept, for_content_type
 from ndserve.wire.compression import decompress
 from tests.fuzz.mutations import mutate_bytes, mutate_tree, values_by_key

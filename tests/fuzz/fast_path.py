@@ -7,9 +7,9 @@ from random import Random
 import msgpack
 import numpy as np
 
-from ndserve.api.envelopes import Envelope
-from ndserve.server.convoys import planned
-from ndserve.server.heads import read_head
+from ndserve.server.http.fast_path.convoys import planned
+from ndserve.server.http.fast_path.heads import read_head
+from ndserve.server.http.fast_path.templates import Envelope
 from tests.fuzz.bodies import engines
 from tests.fuzz.mutations import mutate_bytes
 from tests.support import raw

@@ -7,8 +7,8 @@ import zipfile
 
 import atheris
 
-from ndserve.dl4j.zips import open_zip
-from ndserve.errors import ModelError
+from ndserve.core.errors import ModelError
+from ndserve.formats.dl4j.zips import open_zip
 
 INTEGERS = [-1, 0, 1, 2, 3, 4, 7, 255, 65_536, 10**6, 2**31 - 1, 2**31, -(2**31), 2**63 - 1]
 FLOATS = [0.0, 0.5, -1.5, 1e-320, 1e39, 1e308, -1e308, math.inf, math.nan]

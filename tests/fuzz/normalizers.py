@@ -4,8 +4,8 @@ import struct
 
 import numpy as np
 
-from ndserve.card import FREE, TensorSpec
-from ndserve.dl4j.normalizers import read_normalizer
+from ndserve.core.card import FREE, TensorSpec
+from ndserve.formats.dl4j.normalizers import read_normalizer
 from tests.fuzz.mutations import mutate_bytes
 from tests.support.zips import nd4j, normalizer, utf
 

@@ -8,12 +8,12 @@ import onnx
 from google.protobuf import json_format
 from google.protobuf.message import DecodeError
 
-from ndserve.errors import ModelError
-from ndserve.folders import ModelFiles
-from ndserve.limits import DEFAULT_LIMITS
-from ndserve.loading import read_blueprint
-from ndserve.onnx_files.exports import fingerprint
-from ndserve.source import Variant
+from ndserve.core.errors import ModelError
+from ndserve.core.limits import DEFAULT_LIMITS
+from ndserve.core.source import Variant
+from ndserve.formats.onnx.exports import fingerprint
+from ndserve.loading.folders import ModelFiles
+from ndserve.loading.models import read_blueprint
 from tests.fuzz import zips
 from tests.fuzz.mutations import mutate_bytes, mutate_tree, values_by_key, written
 from tests.support.graphs import write_onnx

@@ -9,7 +9,7 @@ import msgpack_numpy
 import numpy as np
 from open_inference.grpc.protocol import ModelInferRequest
 
-from ndserve.errors import InputError
+from ndserve.core.errors import InputError
 from ndserve.wire import v2, v2_grpc, v2_rest
 from ndserve.wire.codecs import MSGPACK
 from ndserve.wire.forms import decode_form

@@ -6,9 +6,9 @@ from contextlib import suppress
 from functools import cache
 
 from ndserve import layers
-from ndserve.errors import ModelError
-from ndserve.network import blueprint_of
-from ndserve.settings import merged, parse_overrides, parse_settings, read_labels, read_toml
+from ndserve.core.errors import ModelError
+from ndserve.core.settings import merged, parse_overrides, parse_settings, read_labels, read_toml
+from ndserve.formats.network import blueprint_of
 from tests.fuzz.mutations import mutate_bytes, mutate_tree, values_by_key, written
 from tests.support.graphs import random_stack
 from tests.support.paths import MODELS

@@ -1,9 +1,9 @@
 """A CSV for `ndserve run`. An input's first byte picks the options and the model's shape."""
 
-from ndserve.batches.columns import Choice
-from ndserve.batches.csv_text import CsvText, Dialect
-from ndserve.batches.tables import Table
-from ndserve.card import Card, Signature, TensorSpec
+from ndserve.cli.run.columns import Choice
+from ndserve.cli.run.csv_text import CsvText, Dialect
+from ndserve.cli.run.tables import Table
+from ndserve.core.card import Card, Signature, TensorSpec
 from tests.fuzz.mutations import mutate_bytes, written
 
 CHOICES = [Choice(), Choice(keep=["id"]), Choice(False, ["3-2"]), Choice(True, skip=["1,4-9"])]

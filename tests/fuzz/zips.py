@@ -11,13 +11,13 @@ from itertools import chain, islice, zip_longest
 
 import numpy as np
 
-from ndserve.dl4j.archive import COEFFICIENTS, CONFIGURATION
-from ndserve.dl4j.dialects import WITHOUT_EFFECT
-from ndserve.errors import InputError, ModelError
-from ndserve.folders import ModelFiles
-from ndserve.limits import DEFAULT_LIMITS
-from ndserve.loading import read_blueprint
-from ndserve.source import Variant
+from ndserve.core.errors import InputError, ModelError
+from ndserve.core.limits import DEFAULT_LIMITS
+from ndserve.core.source import Variant
+from ndserve.formats.dl4j.archive import COEFFICIENTS, CONFIGURATION
+from ndserve.formats.dl4j.dialects import WITHOUT_EFFECT
+from ndserve.loading.folders import ModelFiles
+from ndserve.loading.models import read_blueprint
 from tests.fuzz.mutations import (
     mutate_bytes,
     mutate_tree,

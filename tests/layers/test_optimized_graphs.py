@@ -6,8 +6,8 @@ import pytest
 
 import ndserve
 from ndserve import layers
-from ndserve.network import blueprint_of
-from ndserve.source import Variant
+from ndserve.core.source import Variant
+from ndserve.formats.network import blueprint_of
 from tests.layers.harness import assert_close
 from tests.support.graphs import optimized_operators, random_stack
 

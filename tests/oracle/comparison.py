@@ -10,8 +10,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 import ndserve
-from ndserve.loading import open_model, start
-from ndserve.settings import merged
+from ndserve.core.settings import merged
+from ndserve.loading.models import open_model, start
 
 from .case import YOLO_IOU, YOLO_THRESHOLD, Case, thinned
 from .jvm import RELEASES

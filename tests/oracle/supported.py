@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from ndserve import layers
-from ndserve.dl4j.normalizers import READERS
-from ndserve.graph.component import BY_DL4J_CLASS
+from ndserve.formats.dl4j.normalizers import READERS
+from ndserve.layers.tracing.component import BY_DL4J_CLASS
 
 from . import fixtures
 from .jvm import RELEASES

@@ -5,9 +5,9 @@ import gc
 from pathlib import Path
 
 from ndserve import Network
-from ndserve.limits import Limits
-from ndserve.loading import open_model, start
-from ndserve.network import blueprint_of
+from ndserve.core.limits import Limits
+from ndserve.formats.network import blueprint_of
+from ndserve.loading.models import open_model, start
 
 MIB = 1 << 20
 

@@ -10,14 +10,14 @@ import numpy as np
 
 import ndserve
 from ndserve import layers as L
-from ndserve.limits import DEFAULT_LIMITS, OFFLINE_LIMITS
-from ndserve.loading import start
-from ndserve.network import blueprint_of
+from ndserve.core.limits import DEFAULT_LIMITS, OFFLINE_LIMITS
+from ndserve.core.source import Variant
+from ndserve.formats.network import blueprint_of
+from ndserve.loading.models import start
 from ndserve.runtime import devices
 from ndserve.runtime.engine import Engine
 from ndserve.runtime.requests import RequestMaker
 from ndserve.runtime.session import Session
-from ndserve.source import Variant
 from tests.layers.cases import CASES
 from tests.support.graphs import random_stack, write_onnx
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import ndserve
-from ndserve.loading import open_model
+from ndserve.loading.models import open_model
 from tests.support.graphs import TABLE, write_look_up
 
 

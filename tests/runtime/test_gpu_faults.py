@@ -9,11 +9,11 @@ import pytest
 from fastapi.testclient import TestClient
 
 import ndserve
-from ndserve.limits import OFFLINE_LIMITS
-from ndserve.loading import open_model
+from ndserve.core.limits import OFFLINE_LIMITS
+from ndserve.core.source import Variant
+from ndserve.loading.models import open_model
 from ndserve.runtime import devices, session
-from ndserve.runtime.guards import guard_look_ups
-from ndserve.source import Variant
+from ndserve.transforms.guards import guard_look_ups
 from tests.support.graphs import write_onnx
 from tests.support.zips import write_affine
 

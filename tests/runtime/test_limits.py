@@ -7,7 +7,7 @@ import pytest
 
 from ndserve import ModelError
 from ndserve import layers as L
-from ndserve.errors import TooLarge, Unavailable
+from ndserve.core.errors import TooLarge, Unavailable
 from ndserve.runtime import warm_up
 from ndserve.runtime.session import Stop
 from tests.support.graphs import GROWERS, grower, random_stack, recurrent_network, write_onnx

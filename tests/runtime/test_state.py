@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from ndserve.errors import StateConflict
+from ndserve.core.errors import StateConflict
 from tests.support.graphs import recurrent_network
 
 from .engines import engine_of, predict

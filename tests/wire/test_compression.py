@@ -5,8 +5,8 @@ import zlib
 import numpy as np
 import pytest
 
-from ndserve.errors import InputError, TooLarge, UnsupportedMedia
-from ndserve.limits import DEFAULT_LIMITS, Limits
+from ndserve.core.errors import InputError, TooLarge, UnsupportedMedia
+from ndserve.core.limits import DEFAULT_LIMITS, Limits
 from ndserve.wire.compression import decompress
 
 BODY = np.random.default_rng(0).integers(0, 9, 200_000, "uint8").tobytes()

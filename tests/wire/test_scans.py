@@ -8,8 +8,8 @@ import msgpack
 import numpy as np
 import pytest
 
-from ndserve.errors import InputError, TooLarge
-from ndserve.limits import Limits
+from ndserve.core.errors import InputError, TooLarge
+from ndserve.core.limits import Limits
 from ndserve.wire.codecs import JSON, MSGPACK
 from ndserve.wire.scans import scan_json, scan_msgpack
 from tests.support.server import pack

@@ -11,8 +11,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
 
-from ndserve.atomic import replacing
-from ndserve.errors import InputError, NdserveError
+from ndserve.core.atomic import replacing
+from ndserve.core.errors import InputError, NdserveError
 
 Recogniser = Callable[[Path], bool]
 
@@ -54,8 +54,8 @@ def starts_like(pattern: bytes) -> Recogniser:
 
 
 def is_export(path: Path) -> bool:
-    from ndserve.onnx_files.exports import read_record
-    from ndserve.onnx_files.foreign import read_onnx
+    from ndserve.formats.onnx.exports import read_record
+    from ndserve.formats.onnx.source import read_onnx
 
     try:
         return read_record(read_onnx(path)) is not None
@@ -65,7 +65,7 @@ def is_export(path: Path) -> bool:
 
 def is_npz_of_results(outputs: Collection[str], path: Path) -> bool:
     """Ours are marked. Another will do if it holds nothing but these outputs."""
-    from ndserve.array_files import RESULTS_MARK
+    from ndserve.formats.array_files import RESULTS_MARK
 
     try:
         with zipfile.ZipFile(path) as archive:

@@ -7,8 +7,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from ndserve.array_files import RESULTS_MARK, read_named, write_arrays
-from ndserve.atomic import replacing
 from ndserve.cli.destination import (
     is_npz_of_results,
     refuse_other_kinds,
@@ -16,16 +14,18 @@ from ndserve.cli.destination import (
     starts_like,
 )
 from ndserve.cli.options import open_as_asked, printable, warn
-from ndserve.errors import InputError
-from ndserve.explanations.explainer import Explainer
-from ndserve.explanations.heat_maps import painter
-from ndserve.explanations.question import Question
-from ndserve.loading import start
-from ndserve.results import Explanation
+from ndserve.core.atomic import replacing
+from ndserve.core.errors import InputError
+from ndserve.core.explain_options import ExplainOptions
+from ndserve.core.results import Explanation
+from ndserve.formats.array_files import RESULTS_MARK, read_named, write_arrays
+from ndserve.loading.models import start
+from ndserve.loading.samples import holds_picture
+from ndserve.processing.pictures.preparation import Frame
 from ndserve.runtime.engine import Engine
-from ndserve.runtime.single_sample import with_batch_axis
-from ndserve.samples import holds_picture
-from ndserve.vision.images import Frame
+from ndserve.tasks.explain.explainer import Explainer
+from ndserve.tasks.explain.heat_maps import painter
+from ndserve.tasks.inputs import with_batch_axis
 
 _ROWS_SHOWN = 20
 _PROMISED_ERROR = 0.02
@@ -46,8 +46,10 @@ def main(options: Namespace) -> int:
     engine = start(blueprint, name, files.version, "auto")
 
     inputs, pictures, frames = _read(options.inputs, engine)
-    asked = {key: getattr(options, key) for key in Question.__dataclass_fields__}
-    question = Question(**asked | {"output": options.of, "baseline": _baseline(options, engine)})
+    asked = {key: getattr(options, key) for key in ExplainOptions.__dataclass_fields__}
+    question = ExplainOptions(
+        **asked | {"output": options.of, "baseline": _baseline(options, engine)}
+    )
     explainer = Explainer(engine, inputs, question, frames)
     paint = (
         painter(engine.card, inputs, pictures, frames, engine.limits) if kind == ".png" else None

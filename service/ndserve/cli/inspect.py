@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from ndserve.cli.options import printable, settings_of
-from ndserve.errors import listed
-from ndserve.loading import open_model, start
-from ndserve.plugins import import_plugins
+from ndserve.core.errors import listed
+from ndserve.loading.models import open_model, start
+from ndserve.loading.plugins import import_plugins
 
 _ACTIVATIONS: dict[str | None, str] = {
     "none": "probabilities",

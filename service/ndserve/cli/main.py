@@ -9,12 +9,13 @@ from pathlib import Path
 from typing import NoReturn
 
 from ndserve import __version__
-from ndserve.cli.explain_flags import add_explain_flags
-from ndserve.cli.export_flags import add_export_flags
-from ndserve.cli.load_flags import add_load_flags
-from ndserve.cli.run_flags import add_run_flags
-from ndserve.cli.serve_flags import add_flags, from_environment
-from ndserve.errors import NdserveError
+from ndserve.cli.flags.load import add_load_flags
+from ndserve.cli.flags.models import add_explain_flags, add_export_flags, add_run_flags
+from ndserve.cli.flags.serve import add_flags, from_environment
+from ndserve.core.errors import NdserveError
+
+# The commands that have a folder of their own.
+_FOLDERS = ("export", "load", "run")
 
 
 class _Parser(argparse.ArgumentParser):
@@ -31,7 +32,8 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
         command, *rest = given
         defaults = from_environment(commands[command], rest) if command == "serve" else ()
         options = commands[command].parse_intermixed_args([*defaults, *rest])
-        sys.exit(importlib.import_module(f"ndserve.cli.{command}").main(options))
+        module = f"{command}.command" if command in _FOLDERS else command
+        sys.exit(importlib.import_module(f"ndserve.cli.{module}").main(options))
     except NdserveError as error:
         sys.exit(f"ndserve: error: {error}")
     except BrokenPipeError:

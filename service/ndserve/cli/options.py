@@ -5,11 +5,11 @@ from argparse import Namespace
 
 from tqdm import tqdm
 
-from ndserve.blueprint import Blueprint
-from ndserve.folders import ModelFiles
-from ndserve.loading import open_model
-from ndserve.plugins import import_plugins
-from ndserve.settings import Table, parse_overrides
+from ndserve.core.settings import Table, parse_overrides
+from ndserve.formats.blueprint import Blueprint
+from ndserve.loading.folders import ModelFiles
+from ndserve.loading.models import open_model
+from ndserve.loading.plugins import import_plugins
 
 
 def settings_of(options: Namespace) -> Table:

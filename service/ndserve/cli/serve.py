@@ -10,10 +10,10 @@ from dataclasses import fields
 from importlib.util import find_spec
 
 from ndserve.cli.open_files import allow_many_files
-from ndserve.errors import NdserveError
-from ndserve.limits import Limits
-from ndserve.server import logs
-from ndserve.server.supervisor import supervise
+from ndserve.core.errors import NdserveError
+from ndserve.core.limits import Limits
+from ndserve.server.workers import logs
+from ndserve.server.workers.supervisor import supervise
 
 
 def main(options: Namespace) -> int:
@@ -41,7 +41,7 @@ def main(options: Namespace) -> int:
         else:
             # Imports make little garbage, and looking for it is a tenth of their time.
             gc.disable()
-            from ndserve.server.worker import Worker
+            from ndserve.server.workers.worker import Worker
 
             worker = Worker(options, limits, listener)
             announce()

@@ -10,9 +10,9 @@ from typing import Generic
 import httpx
 import msgspec
 
-from ndserve import errors
 from ndserve.client._calls import MSGPACK, Call, T
-from ndserve.errors import DeadlineMissed, InputError, NdserveError, Unreachable, quoted
+from ndserve.core import errors
+from ndserve.core.errors import DeadlineMissed, InputError, NdserveError, Unreachable, quoted
 
 _BY_STATUS: dict[int, type[NdserveError]] = {
     401: errors.Unauthorized,

@@ -8,11 +8,11 @@ from urllib.parse import quote
 import msgspec
 import numpy as np
 
-from ndserve.errors import InputError, NotFound, listed, quoted, unknown
-from ndserve.explanations.question import Question
-from ndserve.results import Classification, Explanation, Prediction
-from ndserve.source import Array
-from ndserve.vision.yolo import Detection
+from ndserve.core.errors import InputError, NotFound, listed, quoted, unknown
+from ndserve.core.explain_options import ExplainOptions
+from ndserve.core.results import Classification, Explanation, Prediction
+from ndserve.core.source import Array
+from ndserve.processing.boxes.yolo_v2 import Detection
 
 T = TypeVar("T")
 Version = str | int | None
@@ -99,7 +99,9 @@ def detect(
     return Call(f"{_path(name)}/detect", read, query, *_body(inputs))
 
 
-def explain(name: str, inputs: Any, question: Question, version: Version) -> Call[Explanation]:
+def explain(
+    name: str, inputs: Any, question: ExplainOptions, version: Version
+) -> Call[Explanation]:
     def read(answer: Any) -> Explanation:
         found = Explanation(_arrays(answer["attributions"]))
         found.method, found.targets, found.score = (

@@ -14,11 +14,11 @@ from ndserve import __version__
 from ndserve.client import _calls
 from ndserve.client._attempts import Attempts
 from ndserve.client._calls import Call, T
-from ndserve.errors import DeadlineMissed, InputError, Unavailable, quoted
-from ndserve.explanations.question import Question
-from ndserve.results import Classification, Explanation, Prediction
-from ndserve.source import Array
-from ndserve.vision.yolo import Detection
+from ndserve.core.errors import DeadlineMissed, InputError, Unavailable, quoted
+from ndserve.core.explain_options import ExplainOptions
+from ndserve.core.results import Classification, Explanation, Prediction
+from ndserve.core.source import Array
+from ndserve.processing.boxes.yolo_v2 import Detection
 
 _Http = TypeVar("_Http", httpx.Client, httpx.AsyncClient)
 _Verify = bool | str | PathLike[str] | ssl.SSLContext
@@ -115,7 +115,7 @@ class Client(_Connected[httpx.Client]):
         version: str | int | None = None,
     ) -> Explanation:
         """What each input value did for a target, as `Model.explain` gives it."""
-        question = Question(method, target, output, layer, baseline, steps, threshold, iou)
+        question = ExplainOptions(method, target, output, layer, baseline, steps, threshold, iou)
         return self._send(_calls.explain(name, inputs, question, version))
 
     def backward(
@@ -218,7 +218,7 @@ class AsyncClient(_Connected[httpx.AsyncClient]):
         iou: float = 0.4,
         version: str | int | None = None,
     ) -> Explanation:
-        question = Question(method, target, output, layer, baseline, steps, threshold, iou)
+        question = ExplainOptions(method, target, output, layer, baseline, steps, threshold, iou)
         return await self._send(_calls.explain(name, inputs, question, version))
 
     async def backward(

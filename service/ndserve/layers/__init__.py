@@ -1,9 +1,5 @@
 """The layers that networks are written with, and the classes that a plug-in builds on."""
 
-from ndserve.graph.builder import Builder
-from ndserve.graph.component import Activation, activate
-from ndserve.graph.layer import Input, Layer
-from ndserve.graph.tensor import Tensor
 from ndserve.layers import activations
 from ndserve.layers._attention import (
     Attention,
@@ -85,6 +81,10 @@ from ndserve.layers._vertices import (
 )
 from ndserve.layers._wrappers import Bidirectional, Chain, LastTimeStep, MaskZero, TimeDistributed
 from ndserve.layers._yolo import Yolo2Output
+from ndserve.layers.tracing.builder import Builder
+from ndserve.layers.tracing.component import Activation, activate
+from ndserve.layers.tracing.layer import Input, Layer
+from ndserve.layers.tracing.tensor import Tensor
 
 __all__ = [
     "Activation",

@@ -4,12 +4,12 @@ import math
 from collections.abc import Callable
 from dataclasses import field
 
-from ndserve.graph.builder import Builder
-from ndserve.graph.component import Activation, activate
-from ndserve.graph.layer import Amount, Count, Layer
-from ndserve.graph.sizes import Size
-from ndserve.graph.tensor import Tensor
 from ndserve.layers._layout import step_mask
+from ndserve.layers.tracing.builder import Builder
+from ndserve.layers.tracing.component import Activation, activate
+from ndserve.layers.tracing.layer import Amount, Count, Layer
+from ndserve.layers.tracing.sizes import Size
+from ndserve.layers.tracing.tensor import Tensor
 
 
 class _Attention(Layer):

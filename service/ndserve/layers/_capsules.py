@@ -4,12 +4,12 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from ndserve.graph.builder import Builder
-from ndserve.graph.layer import Amount, Amounts, Count, Counts, Layer
-from ndserve.graph.sizes import equal, product
-from ndserve.graph.tensor import Tensor
+from ndserve.core.release import Release
 from ndserve.layers._window import Mode, Window
-from ndserve.release import Release
+from ndserve.layers.tracing.builder import Builder
+from ndserve.layers.tracing.layer import Amount, Amounts, Count, Counts, Layer
+from ndserve.layers.tracing.sizes import equal, product
+from ndserve.layers.tracing.tensor import Tensor
 
 
 def _squash(x: Tensor) -> Tensor:

@@ -3,14 +3,14 @@
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
-from ndserve.graph.builder import Builder
-from ndserve.graph.component import Activation
-from ndserve.graph.layer import Amounts, Count, Counts, Layer
-from ndserve.graph.sizes import Dim, at_least
-from ndserve.graph.tensor import Tensor
 from ndserve.layers._dense import with_bias
 from ndserve.layers._layout import activate_and_restore, mask_steps, to_channels_first
 from ndserve.layers._window import Mode, Window, first_elements
+from ndserve.layers.tracing.builder import Builder
+from ndserve.layers.tracing.component import Activation
+from ndserve.layers.tracing.layer import Amounts, Count, Counts, Layer
+from ndserve.layers.tracing.sizes import Dim, at_least
+from ndserve.layers.tracing.tensor import Tensor
 
 
 class _Convolution(Layer):

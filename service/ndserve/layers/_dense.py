@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 from typing import Any
 
-from ndserve.graph.builder import Builder
-from ndserve.graph.component import Activation, activate, class_and_fields
-from ndserve.graph.layer import Count, Layer
-from ndserve.graph.tensor import Tensor
 from ndserve.layers._layout import from_time_major, mask_rows, to_time_major
+from ndserve.layers.tracing.builder import Builder
+from ndserve.layers.tracing.component import Activation, activate, class_and_fields
+from ndserve.layers.tracing.layer import Count, Layer
+from ndserve.layers.tracing.tensor import Tensor
 
 
 def with_bias(weights: Tensor, bias: Tensor | None) -> list[Tensor]:

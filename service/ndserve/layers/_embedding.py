@@ -3,12 +3,12 @@
 from collections.abc import Mapping
 from typing import Any
 
-from ndserve.card import FREE, Shape
-from ndserve.graph.builder import Builder
-from ndserve.graph.component import Activation, activate
-from ndserve.graph.layer import Count, Layer
-from ndserve.graph.tensor import Tensor
+from ndserve.core.card import FREE, Shape
 from ndserve.layers._layout import mask_rows, mask_steps
+from ndserve.layers.tracing.builder import Builder
+from ndserve.layers.tracing.component import Activation, activate
+from ndserve.layers.tracing.layer import Count, Layer
+from ndserve.layers.tracing.tensor import Tensor
 
 
 class _Table(Layer):

@@ -2,11 +2,11 @@
 
 import sys
 
-from ndserve.errors import ModelError
-from ndserve.graph.builder import Builder
-from ndserve.graph.component import Activation, activate, as_activation
-from ndserve.graph.sizes import at_least
-from ndserve.graph.tensor import Tensor
+from ndserve.core.errors import ModelError
+from ndserve.layers.tracing.builder import Builder
+from ndserve.layers.tracing.component import Activation, activate, as_activation
+from ndserve.layers.tracing.sizes import at_least
+from ndserve.layers.tracing.tensor import Tensor
 
 
 def per_axis(value: int | tuple[int, ...], count: int, name: str) -> tuple[int, ...]:

@@ -6,15 +6,15 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from ndserve.graph.builder import Builder
-from ndserve.graph.component import Activation
-from ndserve.graph.layer import Amounts, Count, Counts, Layer
-from ndserve.graph.sizes import pattern
-from ndserve.graph.tensor import Tensor
+from ndserve.core.release import Release
+from ndserve.core.source import Array
 from ndserve.layers._layout import activate_and_restore, per_axis, to_channels_first
 from ndserve.layers._window import Mode, Window
-from ndserve.release import Release
-from ndserve.source import Array
+from ndserve.layers.tracing.builder import Builder
+from ndserve.layers.tracing.component import Activation
+from ndserve.layers.tracing.layer import Amounts, Count, Counts, Layer
+from ndserve.layers.tracing.sizes import pattern
+from ndserve.layers.tracing.tensor import Tensor
 
 # Each has an index in the graph, which protobuf holds to 2 GB.
 _MOST_CELLS = 1 << 27

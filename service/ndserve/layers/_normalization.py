@@ -5,11 +5,11 @@ from typing import Annotated, Any
 
 from msgspec import Meta
 
-from ndserve.graph.builder import Builder
-from ndserve.graph.layer import Count, Layer
-from ndserve.graph.tensor import Tensor
+from ndserve.core.release import Release
 from ndserve.layers._layout import from_channels_first, to_channels_first
-from ndserve.release import Release
+from ndserve.layers.tracing.builder import Builder
+from ndserve.layers.tracing.layer import Count, Layer
+from ndserve.layers.tracing.tensor import Tensor
 
 
 class BatchNormalization(Layer, dl4j="BatchNormalization"):

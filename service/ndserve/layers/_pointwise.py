@@ -1,10 +1,10 @@
 """Layers without weights that keep the shape: activations, dropout, losses and masking."""
 
-from ndserve.graph.builder import Builder
-from ndserve.graph.component import Activation, activate, as_activation
-from ndserve.graph.layer import Layer
-from ndserve.graph.tensor import Tensor
 from ndserve.layers._layout import image_mask, mask_rows, mask_steps
+from ndserve.layers.tracing.builder import Builder
+from ndserve.layers.tracing.component import Activation, activate, as_activation
+from ndserve.layers.tracing.layer import Layer
+from ndserve.layers.tracing.tensor import Tensor
 
 
 class ActivationLayer(Layer, dl4j="ActivationLayer"):

@@ -7,9 +7,7 @@ from typing import Any, ClassVar, Literal
 
 import numpy as np
 
-from ndserve.graph.builder import Builder
-from ndserve.graph.layer import Amount, Amounts, Counts, Layer
-from ndserve.graph.tensor import Tensor
+from ndserve.core.release import Release
 from ndserve.layers._layout import (
     from_channels_first,
     image_mask,
@@ -19,7 +17,9 @@ from ndserve.layers._layout import (
     to_channels_first,
 )
 from ndserve.layers._window import Mode, Window, first_elements
-from ndserve.release import Release
+from ndserve.layers.tracing.builder import Builder
+from ndserve.layers.tracing.layer import Amount, Amounts, Counts, Layer
+from ndserve.layers.tracing.tensor import Tensor
 
 PoolingType = Literal["max", "avg", "sum", "pnorm"]
 

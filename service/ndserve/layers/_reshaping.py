@@ -4,12 +4,12 @@ import math
 from collections.abc import Mapping
 from typing import Any, Literal
 
-from ndserve.card import FREE, Shape
-from ndserve.graph.builder import Builder
-from ndserve.graph.layer import Amount, Count, Layer
-from ndserve.graph.sizes import Dim, Dims, Size, equal, product
-from ndserve.graph.tensor import Tensor
+from ndserve.core.card import FREE, Shape
 from ndserve.layers._layout import from_time_major, step_mask, time_axis, to_time_major
+from ndserve.layers.tracing.builder import Builder
+from ndserve.layers.tracing.layer import Amount, Count, Layer
+from ndserve.layers.tracing.sizes import Dim, Dims, Size, equal, product
+from ndserve.layers.tracing.tensor import Tensor
 
 
 def _row_shape(config: Mapping[str, Any], channels_last: bool = False) -> list[int]:

@@ -5,11 +5,11 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from ndserve.graph.builder import Builder
-from ndserve.graph.layer import Amount, Amounts, Count, Counts, Layer
-from ndserve.graph.sizes import at_least, equal
-from ndserve.graph.tensor import Tensor
 from ndserve.layers._layout import cropped, from_channels_first, per_axis, to_channels_first
+from ndserve.layers.tracing.builder import Builder
+from ndserve.layers.tracing.layer import Amount, Amounts, Count, Counts, Layer
+from ndserve.layers.tracing.sizes import at_least, equal
+from ndserve.layers.tracing.tensor import Tensor
 
 
 class _Spatial(Layer):

@@ -4,11 +4,11 @@ from collections.abc import Mapping, Sequence
 from functools import reduce
 from typing import Any, Literal
 
-from ndserve.graph.builder import Builder
-from ndserve.graph.layer import Amount, Count, Layer
-from ndserve.graph.sizes import Dim, Size, at_least, either, equal, maximum
-from ndserve.graph.tensor import Tensor
 from ndserve.layers._layout import cropped
+from ndserve.layers.tracing.builder import Builder
+from ndserve.layers.tracing.layer import Amount, Count, Layer
+from ndserve.layers.tracing.sizes import Dim, Size, at_least, either, equal, maximum
+from ndserve.layers.tracing.tensor import Tensor
 
 
 def _union_of_masks(g: Builder, inputs: Sequence[Tensor]) -> Tensor | None:

@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-from ndserve.graph.builder import Builder
-from ndserve.graph.sizes import Dim, Dims, at_least, equal, maximum
-from ndserve.graph.tensor import Tensor
+from ndserve.core.release import Release
 from ndserve.layers._layout import per_axis
-from ndserve.release import Release
+from ndserve.layers.tracing.builder import Builder
+from ndserve.layers.tracing.sizes import Dim, Dims, at_least, equal, maximum
+from ndserve.layers.tracing.tensor import Tensor
 
 Mode = Literal["truncate", "strict", "same", "causal"]
 Sizes = int | tuple[int, ...]

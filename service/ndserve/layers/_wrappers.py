@@ -5,14 +5,14 @@ from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any, Literal
 
-from ndserve.card import Shape
-from ndserve.graph.builder import Builder
-from ndserve.graph.layer import Layer
-from ndserve.graph.tensor import Tensor
+from ndserve.core.card import Shape
+from ndserve.core.release import Release
 from ndserve.layers._layout import from_time_major, leading_step_mask, time_axis
 from ndserve.layers._recurrent import LSTM, GravesLSTM, Recurrent, SimpleRnn
 from ndserve.layers._time import last_step, require_a_step
-from ndserve.release import Release
+from ndserve.layers.tracing.builder import Builder
+from ndserve.layers.tracing.layer import Layer
+from ndserve.layers.tracing.tensor import Tensor
 
 _CHAINS = [
     "ComposableInputPreProcessor",

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from ndserve.graph.builder import Builder
-from ndserve.graph.layer import Layer
-from ndserve.graph.sizes import at_least, equal
-from ndserve.graph.tensor import Tensor
 from ndserve.layers._layout import from_channels_first, to_channels_first
+from ndserve.layers.tracing.builder import Builder
+from ndserve.layers.tracing.layer import Layer
+from ndserve.layers.tracing.sizes import at_least, equal
+from ndserve.layers.tracing.tensor import Tensor
 
 
 class Yolo2Output(Layer, dl4j="Yolo2OutputLayer"):

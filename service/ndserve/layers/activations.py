@@ -2,9 +2,9 @@
 
 import math
 
-from ndserve.graph.component import Activation
-from ndserve.graph.sizes import Size
-from ndserve.graph.tensor import Tensor
+from ndserve.layers.tracing.component import Activation
+from ndserve.layers.tracing.sizes import Size
+from ndserve.layers.tracing.tensor import Tensor
 
 __all__ = [
     "ELU", "GELU", "SELU", "Cube", "HardSigmoid", "HardTanh", "Identity", "LeakyReLU", "Mish",

@@ -15,8 +15,8 @@ import numpy as np
 import onnxruntime as ort
 from numpy.typing import DTypeLike
 
+from ndserve.core.source import Array
 from ndserve.runtime.devices import CPU, Device, graph_from_text, quiet_options
-from ndserve.source import Array
 
 # A run cannot touch much new memory in less time than this.
 LONG_RUN_SECONDS = 0.005

@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from ndserve.card import Signature, TensorSpec
-from ndserve.errors import InputError, ModelError, listed, quoted, unknown
-from ndserve.limits import Limits
+from ndserve.core.card import Signature, TensorSpec
+from ndserve.core.errors import InputError, ModelError, listed, quoted, unknown
+from ndserve.core.limits import Limits
+from ndserve.core.source import EPSILON, SHAPE_OF, Array, Backward, Graph
 from ndserve.runtime.devices import Device
-from ndserve.runtime.requests import Request, as_numbers
+from ndserve.runtime.requests import RunRequest, as_numbers
 from ndserve.runtime.session import Session, Stop
-from ndserve.source import EPSILON, SHAPE_OF, Array, Backward, Graph
 
 
 class BackwardRequestMaker:
@@ -25,12 +25,12 @@ class BackwardRequestMaker:
 
     def make(
         self,
-        forward: Request,
+        forward: RunRequest,
         inputs: Any,
         epsilons: Any,
         wrt: Sequence[str] | None,
         batch_statistics: bool,
-    ) -> Request:
+    ) -> RunRequest:
         """`forward` is the request that `inputs` made. Parameters' names wait for the graph."""
         arrays, wanted = self._epsilons(epsilons), self._wanted(wrt)
         inner = {name for name in arrays if name not in self._outputs}
@@ -42,7 +42,7 @@ class BackwardRequestMaker:
             backward=Backward(dtypes, tuple(sorted(wanted)), batch_statistics),
         )
         sent = inputs if isinstance(inputs, Mapping) else dict.fromkeys(self._inputs, inputs)
-        return Request(
+        return RunRequest(
             variant,
             forward.feeds | {EPSILON + name: arrays[name] for name, _ in dtypes},
             wanted,

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from ndserve.source import Array
+from ndserve.core.source import Array
 
 
 def bucket_sizes(largest: int) -> list[int]:

@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import onnxruntime as ort
 
-from ndserve.errors import DeviceError
-from ndserve.settings import check_device
+from ndserve.core.errors import DeviceError
+from ndserve.core.settings import check_device
 
 CUDA = "CUDAExecutionProvider"
 CPU = "CPUExecutionProvider"

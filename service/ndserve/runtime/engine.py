@@ -8,19 +8,20 @@ from typing import Any
 
 import numpy as np
 
-from ndserve.card import FREE, Card, Shape
-from ndserve.errors import InputError, ModelError, TooLarge, quoted
-from ndserve.limits import OFFLINE_LIMITS, Limits
-from ndserve.results import Prediction as Prediction
+from ndserve.core.card import FREE, Card, Shape
+from ndserve.core.errors import InputError, ModelError, TooLarge, quoted
+from ndserve.core.limits import OFFLINE_LIMITS, Limits
+from ndserve.core.results import Prediction as Prediction
+from ndserve.core.source import STATE_OUT, Array, GraphSource, Variant
+from ndserve.processing.boxes import yolo_v2
+from ndserve.processing.pictures import preparation
 from ndserve.runtime import buckets, placement, warm_up
 from ndserve.runtime.backward import BackwardRequestMaker, BackwardSession
 from ndserve.runtime.devices import Device, choose_device, gpu_of
-from ndserve.runtime.metadata import describe
-from ndserve.runtime.requests import Request, RequestMaker, refuse_raw_pixels
+from ndserve.runtime.requests import RequestMaker, RunRequest, refuse_raw_pixels
 from ndserve.runtime.session import Session, Stop
 from ndserve.runtime.state import States, state_feeds
-from ndserve.source import STATE_OUT, Array, GraphSource, Variant
-from ndserve.vision import images, yolo
+from ndserve.tasks.metadata import describe
 
 # A variant holds its own copy of the weights, so only so many are kept beside the plain one.
 _MOST_VARIANTS = 6
@@ -91,7 +92,7 @@ class Engine:
         inputs: Any,
         outputs: Sequence[str] | None = None,
         state: Mapping[str, Any] | None = None,
-    ) -> Request:
+    ) -> RunRequest:
         """Check names, types and shapes against the card. It is quick, and builds nothing."""
         arrays = None if state is None else self._states.arrays(state)
         request = self._requests.make(inputs, outputs, arrays)
@@ -106,23 +107,23 @@ class Engine:
         epsilons: Any,
         wrt: Sequence[str] | None = None,
         batch_statistics: bool = False,
-    ) -> Request:
+    ) -> RunRequest:
         """As `request`, for an answer that holds gradients. Its run checks the epsilons' shapes."""
         forward = self.request(inputs)
         forward.refuse_optional_feeds()
         return self._backward_requests.make(forward, inputs, epsilons, wrt, batch_statistics)
 
-    def picture(self, data: bytes) -> tuple[Array, images.Frame]:
+    def picture(self, data: bytes) -> tuple[Array, preparation.Frame]:
         if self.card.image is None:
             raise InputError(self.card.image_refusal)
-        array, frame = images.prepare(data, self.card.image, self.limits)
+        array, frame = preparation.prepare(data, self.card.image, self.limits)
         [spec] = self.card.signature.required_inputs
         array = array if np.dtype(spec.dtype).kind == "f" else np.rint(array)
         return array.reshape(1, -1) if len(spec.shape) == 2 else array, frame
 
     def detection(
-        self, inputs: Any, threshold: float, iou: float, frames: Sequence[images.Frame] = ()
-    ) -> tuple[Request, Callable[[Prediction], list[list[yolo.Detection]]]]:
+        self, inputs: Any, threshold: float, iou: float, frames: Sequence[preparation.Frame] = ()
+    ) -> tuple[RunRequest, Callable[[Prediction], list[list[yolo_v2.Detection]]]]:
         """The request for a picture or for arrays, and what turns its answer into boxes.
 
         `frames` are those of an array that was made from pictures, one for each row.
@@ -133,17 +134,17 @@ class Engine:
                 f"{quoted(self.name)} is not a YOLO detector, so use predict; "
                 "an ONNX detector needs a [yolo] section in model.toml"
             )
-        yolo.check_thresholds(threshold, iou)
+        yolo_v2.check_thresholds(threshold, iou)
         if isinstance(inputs, bytes):
             inputs, frame = self.picture(inputs)
             frames = [frame]
         request = self.request(inputs, [spec.output])
         known = frames or [self.frame_of(request, spec.channels_last)]
-        return request, lambda answer: yolo.decode(
+        return request, lambda answer: yolo_v2.decode(
             answer[spec.output], spec, known, self.card.labels, threshold, iou, self.limits
         )
 
-    def run(self, requests: Sequence[Request], stop: Stop | None = None) -> list[Prediction]:
+    def run(self, requests: Sequence[RunRequest], stop: Stop | None = None) -> list[Prediction]:
         """Run requests that differ only in their rows. A variant is built on its first use."""
         first = requests[0]
         session = self._sessions.get(first.variant) or self._build(first.variant)
@@ -204,7 +205,7 @@ class Engine:
         return run(feeds)
 
     def _prediction(
-        self, session: Session, request: Request, results: list[Array], states: list[str]
+        self, session: Session, request: RunRequest, results: list[Array], states: list[str]
     ) -> Prediction:
         prediction = Prediction(zip(request.outputs, results, strict=False))
         if request.state is not None:
@@ -230,11 +231,11 @@ class Engine:
         variant = variant._replace(cuda=self._device.gpu is not None)
         source = self.source
         if variant.probe is not None:
-            from ndserve.explanations.probes import Probed
+            from ndserve.transforms.probes import Probed
 
             source = Probed(source)
         if variant.backward:
-            from ndserve.gradients.backward import backward_graph
+            from ndserve.transforms.gradients.backward import backward_graph
 
             graph = backward_graph(source, variant, variant.backward)
             return BackwardSession(graph, self._device, self.limits)
@@ -243,7 +244,7 @@ class Engine:
         self._cpu_layers = self._cpu_layers | placement.owners(session.cpu_nodes, layers)
         return session
 
-    def frame_of(self, request: Request, channels_last: bool) -> images.Frame:
+    def frame_of(self, request: RunRequest, channels_last: bool) -> preparation.Frame:
         spec = self.card.signature.inputs[0]
         shape: Shape | None = next(
             (form for form in (request.feeds[spec.name].shape, *spec.forms) if len(form) == 4), None
@@ -255,7 +256,7 @@ class Engine:
         if shape is None:
             raise InputError("the input is not an image, so boxes have no pixels; set [image]")
         height, width = shape[1:3] if channels_last else shape[2:]
-        return images.Frame(width, height)
+        return preparation.Frame(width, height)
 
     def _warm_up(self) -> None:
         # An example is the model's own, so the limits on a caller's rows and steps do not bind it.

@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from ndserve.card import FREE, MASK_SUFFIX, PixelLimit, Shape, Signature, TensorSpec, fits
-from ndserve.errors import InputError, listed, quoted, unknown
-from ndserve.limits import Limits
-from ndserve.source import Array, Variant
+from ndserve.core.card import FREE, MASK_SUFFIX, PixelLimit, Shape, Signature, TensorSpec, fits
+from ndserve.core.errors import InputError, listed, quoted, unknown
+from ndserve.core.limits import Limits
+from ndserve.core.source import Array, Variant
 
 
 @dataclass(slots=True)
-class Request:
+class RunRequest:
     variant: Variant
     feeds: dict[str, Array]
     outputs: tuple[str, ...]
@@ -89,7 +89,7 @@ class RequestMaker:
 
     def make(
         self, inputs: Any, outputs: Sequence[str] | None, state: dict[str, Array] | None
-    ) -> Request:
+    ) -> RunRequest:
         if not isinstance(inputs, Mapping):
             if len(self._specs) > 1:
                 raise InputError(f"got one unnamed array, but the inputs are {listed(self._specs)}")
@@ -103,7 +103,7 @@ class RequestMaker:
                 return self._others[ranks].make(inputs, outputs, state)
 
         reads_values = self._reads_values or len(inputs) > len(self._specs)
-        request = Request(self._plain, {}, self._outputs, state, depends_on_values=reads_values)
+        request = RunRequest(self._plain, {}, self._outputs, state, depends_on_values=reads_values)
         is_empty = False
         for name, spec in self._specs.items():
             array = as_numbers(f"input {name!r}", inputs[name], spec.dtype, self._limits, spec)

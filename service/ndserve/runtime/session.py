@@ -11,15 +11,22 @@ import numpy as np
 import onnx
 import onnxruntime as ort
 
-from ndserve.card import Shape
-from ndserve.errors import DeviceError, InputError, ModelError, NdserveError, TooLarge, Unavailable
-from ndserve.limits import OFFLINE_LIMITS, Limits
+from ndserve.core.card import Shape
+from ndserve.core.errors import (
+    DeviceError,
+    InputError,
+    ModelError,
+    NdserveError,
+    TooLarge,
+    Unavailable,
+)
+from ndserve.core.limits import OFFLINE_LIMITS, Limits
+from ndserve.core.source import Array, Graph, Needs
 from ndserve.runtime import arena
 from ndserve.runtime.cores import thread_count
 from ndserve.runtime.devices import CUDA, Device, check_gpu, is_out_of_memory, quiet_options
-from ndserve.runtime.guards import guard_look_ups
 from ndserve.runtime.placement import Placement
-from ndserve.source import Array, Graph, Needs
+from ndserve.transforms.guards import guard_look_ups
 
 # An arena also holds the weights, as given and as rearranged, and grows by whole regions.
 _WEIGHT_COPIES, _SPARE_BYTES = 3, 4 << 20

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from ndserve.card import Shape
-from ndserve.errors import InputError, StateConflict, listed, quoted
-from ndserve.limits import Limits
+from ndserve.core.card import Shape
+from ndserve.core.errors import InputError, StateConflict, listed, quoted
+from ndserve.core.limits import Limits
+from ndserve.core.source import STATE_IN, Array
 from ndserve.runtime.requests import as_numbers
-from ndserve.source import STATE_IN, Array
 
 
 class States:

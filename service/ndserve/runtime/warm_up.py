@@ -8,11 +8,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from ndserve.card import FREE, Card, Shape, Signature, TensorSpec
-from ndserve.errors import InputError, ModelError, TooLarge, Unavailable
+from ndserve.core.card import FREE, Card, Shape, Signature, TensorSpec
+from ndserve.core.errors import InputError, ModelError, TooLarge, Unavailable
+from ndserve.core.source import Array
 from ndserve.runtime.buckets import bucket_sizes, padded
 from ndserve.runtime.session import Stop
-from ndserve.source import Array
 
 Predict = Callable[[dict[str, Array], Stop], Mapping[str, Array]]
 

@@ -1,1 +1,1 @@
-"""The process around the app: connections, logs, signals and workers."""
+"""Serves many models. `pipeline.py` shows a request's whole way."""

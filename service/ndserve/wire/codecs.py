@@ -13,9 +13,9 @@ import numpy as np
 import orjson
 from msgspec import Raw, Struct
 
-from ndserve.errors import InputError, quoted
-from ndserve.limits import DEFAULT_LIMITS, Limits
-from ndserve.source import Array
+from ndserve.core.errors import InputError, quoted
+from ndserve.core.limits import DEFAULT_LIMITS, Limits
+from ndserve.core.source import Array
 from ndserve.wire.ndarray import MOST_AXES, NAMES, Lists, Name, NDArray, from_plain_lists, to_array
 from ndserve.wire.numpy_formats import MSGPACK_NUMPY, from_msgpack_numpy
 from ndserve.wire.scans import scan_json, scan_msgpack

@@ -3,8 +3,8 @@
 import io
 import zlib
 
-from ndserve.errors import InputError, UnsupportedMedia, quoted
-from ndserve.limits import Limits
+from ndserve.core.errors import InputError, UnsupportedMedia, quoted
+from ndserve.core.limits import Limits
 
 # zlib's `wbits`, which also selects the wrapper around the compressed stream.
 _GZIP, _ZLIB = 16 + zlib.MAX_WBITS, zlib.MAX_WBITS

@@ -7,9 +7,9 @@ from collections.abc import Container
 from python_multipart import create_form_parser
 from python_multipart.multipart import Field, File
 
-from ndserve.errors import InputError, TooLarge, quoted
-from ndserve.limits import Limits
-from ndserve.source import Array
+from ndserve.core.errors import InputError, TooLarge, quoted
+from ndserve.core.limits import Limits
+from ndserve.core.source import Array
 from ndserve.wire.codecs import Call
 from ndserve.wire.numpy_formats import NPY_MAGIC, from_npy
 

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 import numpy as np
 from msgspec import Meta, Struct
 
-from ndserve.errors import InputError, quoted
-from ndserve.source import Array
+from ndserve.core.errors import InputError, quoted
+from ndserve.core.source import Array
 
 MOST_AXES = 16
 _LARGEST_SIZE = 2**63 - 1

@@ -9,8 +9,8 @@ import msgspec
 import numpy as np
 from msgspec import Raw
 
-from ndserve.errors import NPY_ERRORS, InputError, quoted
-from ndserve.source import Array
+from ndserve.core.errors import NPY_ERRORS, InputError, quoted
+from ndserve.core.source import Array
 from ndserve.wire.ndarray import from_buffer
 
 NPY_MAGIC = b"\x93NUMPY"

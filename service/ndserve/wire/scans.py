@@ -8,8 +8,8 @@ import re
 
 import numpy as np
 
-from ndserve.errors import InputError
-from ndserve.limits import Limits
+from ndserve.core.errors import InputError
+from ndserve.core.limits import Limits
 
 # Strings are names, which cost far more than numbers to parse and to look up.
 _MOST_STRINGS = 100_000

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from ndserve.card import FREE, Card, Shape
-from ndserve.classes import labels_of, top_classes
-from ndserve.errors import InputError, quoted
-from ndserve.source import Array
+from ndserve.core.card import FREE, Card, Shape
+from ndserve.core.errors import InputError, quoted
+from ndserve.core.source import Array
+from ndserve.processing.classes import labels_of, top_classes
 from ndserve.wire.codecs import Call
 from ndserve.wire.ndarray import NAMES, NDArray, from_buffer, to_array
 

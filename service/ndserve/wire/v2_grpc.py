@@ -6,9 +6,9 @@ from typing import Any, TypeVar
 from google.protobuf.message import DecodeError, Message
 from open_inference.grpc.protocol import InferParameter, ModelInferRequest, ModelInferResponse
 
-from ndserve.card import Card
-from ndserve.errors import InputError, quoted
-from ndserve.limits import Limits
+from ndserve.core.card import Card
+from ndserve.core.errors import InputError, quoted
+from ndserve.core.limits import Limits
 from ndserve.wire import v2
 from ndserve.wire.scans import scan_protobuf
 

@@ -11,9 +11,9 @@ import msgspec
 import numpy as np
 from msgspec import Raw, Struct
 
-from ndserve.card import FREE, Card
-from ndserve.errors import InputError, quoted
-from ndserve.limits import Limits
+from ndserve.core.card import FREE, Card
+from ndserve.core.errors import InputError, quoted
+from ndserve.core.limits import Limits
 from ndserve.wire import v2
 from ndserve.wire.codecs import JSON
 from ndserve.wire.ndarray import Lists, Name

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import pytest
 
-from ndserve.gradients.rules.registry import RULES
+from ndserve.transforms.gradients.rules.registry import RULES
 
 from .. import fixtures
 from ..case import Case

@@ -1,1 +1,0 @@
-"""Runs a model over files, a batch at a time."""

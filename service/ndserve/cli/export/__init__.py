@@ -1,0 +1,1 @@
+"""`ndserve export`, with the calibration and the report of an int8 export."""

@@ -1,0 +1,44 @@
+"""`ndserve export`."""
+
+from argparse import Namespace
+
+from ndserve.cli.destination import is_export, refuse_other_kinds, refuse_overwriting
+from ndserve.cli.flags.models import READING_FLAGS
+from ndserve.cli.options import open_as_asked
+from ndserve.core.errors import NdserveError
+
+
+def main(options: Namespace) -> int:
+    _check_flags(options)
+    name, files, blueprint = open_as_asked(options)
+    assert files.model is not None
+    if blueprint.card.precision == "int8":
+        raise NdserveError(
+            f"{options.model} is an int8 export, which no longer holds the float32 weights; "
+            "export its source instead"
+        )
+    output = options.output.resolve()
+    refuse_overwriting(
+        options.output, [*blueprint.sources, *files.companions, *(options.inputs or ())]
+    )
+    if output.stem == files.model.stem == "model" and output.parent == files.model.parent.resolve():
+        raise NdserveError(f"{options.output} would be a second model in its source's folder")
+    refuse_other_kinds(options.output, "an ndserve export", is_export)
+    if options.precision == "int8":
+        from ndserve.cli.export.int8 import export_int8
+
+        export_int8(options, name, blueprint)
+    else:
+        blueprint.export(output)
+    print(f"wrote {options.output} ({options.output.stat().st_size:,} bytes)")
+    return 0
+
+
+def _check_flags(options: Namespace) -> None:
+    if options.precision == "int8" and not options.inputs:
+        raise NdserveError("--precision int8 needs --calibrate DATA, with inputs like real ones")
+    if options.precision != "int8" and options.inputs:
+        raise NdserveError("--calibrate is for --precision int8")
+    given = [flag for flag in READING_FLAGS if getattr(options, flag) is not None]
+    if given and not options.inputs:
+        raise NdserveError(f"--{given[0].replace('_', '-')} is for the data of --calibrate")

@@ -1,0 +1,1 @@
+"""The commands' arguments. They import little, so that `--help` is quick."""

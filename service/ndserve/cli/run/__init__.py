@@ -1,0 +1,1 @@
+"""`ndserve run`, which runs a model on files of many rows."""

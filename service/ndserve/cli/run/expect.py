@@ -1,0 +1,78 @@
+"""`ndserve run --expect`: compares the outputs with saved ones."""
+
+import json
+from argparse import Namespace
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from ndserve.cli.options import printable, settings_of
+from ndserve.cli.run.running import Result, Task
+from ndserve.core.errors import InputError, NdserveError
+from ndserve.core.source import Array
+from ndserve.formats.array_files import read_named
+from ndserve.loading.models import open_model, start
+from ndserve.loading.samples import compare
+from ndserve.runtime.engine import Engine
+from ndserve.tasks.model import Model
+
+_NO_REVERT = "the outputs were saved without revertLabels"
+_SCALED_PADDING = "the padding was scaled too, as normalizer.transform(features) does"
+_ALTERNATIVES: list[tuple[dict[str, Any], str]] = [
+    ({"scale_padding": True}, f"{_SCALED_PADDING}."),
+    ({"scale_padding": False}, "the padding was zero, as normalizer.transform(dataSet) leaves it."),
+    ({"normalize": "inputs"}, f"{_NO_REVERT}."),
+    ({"normalize": "inputs", "scale_padding": True}, f"{_NO_REVERT}, and {_SCALED_PADDING}."),
+    (
+        {"normalize": False},
+        "these outputs were saved without the normalizer, as DL4J's output() gives them. If "
+        "callers will scale their own inputs, pass --set normalize=false; if not, save the input "
+        "from before the normalizer.",
+    ),
+]
+
+
+def read_expected(options: Namespace, names: Sequence[str]) -> dict[str, Array]:
+    if options.atol is not None and not options.expect:
+        raise InputError("--atol is for --expect")
+    saved = read_named(options.expect or (), names, "output")
+    # An earlier run's .npz also holds file names and kept columns.
+    expected = {key: x for key, x in saved.items() if key in names or x.dtype.kind != "U"}
+    if saved and not expected:
+        raise InputError("the files of --expect hold text and no output")
+    return expected
+
+
+def matches(outputs: Mapping[str, Array], expected: Mapping[str, Array], atol: float) -> bool:
+    verdicts = {name: compare(outputs[name], want, atol) for name, want in expected.items()}
+    for name, (_, report) in verdicts.items():
+        print(f"{printable(name)}: {report}")
+    return all(agrees for agrees, _ in verdicts.values())
+
+
+def try_other_scalings(
+    options: Namespace,
+    engine: Engine,
+    result: Result,
+    task: Task,
+    expected: Mapping[str, Array],
+) -> None:
+    """After a mismatch, name the settings under which the outputs do match."""
+    if not any(engine.card.scaling.values()):
+        return
+    inputs = result.batch.inputs
+    has_masks = bool(engine.request(inputs, None, task.state).variant.masks)
+    for changes, meaning in _ALTERNATIVES:
+        if "scale_padding" in changes and not has_masks:
+            continue
+        try:
+            _, _, blueprint = open_model(options.model, settings_of(options) | changes)
+            # It keeps the first engine's revision, so that it takes the same state.
+            other = start(blueprint, "", engine.version, engine.device, revision=engine.revision)
+            again = Model(other).predict(inputs, outputs=task.outputs, state=task.state)
+        except NdserveError:
+            continue
+        if all(compare(again[name], want, options.atol)[0] for name, want in expected.items()):
+            lines = " and ".join(f"{key} = {json.dumps(value)}" for key, value in changes.items())
+            print(f"They match with {lines}: {meaning}")
+            return
+    print("Switching the normalizer off does not help, nor does another way of applying it.")

@@ -1,0 +1,125 @@
+"""Runs a source's batches, cut only where that cannot change the result."""
+
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from ndserve.cli.run.sources import Arrays, Batch, Source
+from ndserve.core.card import FREE
+from ndserve.core.errors import InputError
+from ndserve.core.results import Prediction
+from ndserve.processing.boxes.yolo_v2 import Detection
+from ndserve.processing.classes import has_classes, labelled_classes
+from ndserve.runtime.engine import Engine
+from ndserve.runtime.requests import RunRequest
+
+_BATCH_BYTES = 16 << 20
+
+
+@dataclass(frozen=True)
+class Task:
+    outputs: Sequence[str]
+    state: dict[str, Any] | None = None
+    # The threshold and iou, if boxes are wanted.
+    boxes: tuple[float, float] | None = None
+    top: int = 0
+    # If nobody asked for classes, an output that has none is no error.
+    top_is_asked: bool = True
+
+
+@dataclass
+class Result:
+    batch: Batch
+    # 0 if the inputs share no first axis.
+    rows: int
+    outputs: Prediction
+    detections: list[list[Detection]] | None = None
+    top: dict[str, list[list[dict[str, Any]]]] = field(default_factory=dict)
+    # The outputs that may have as many rows as the input only by chance.
+    unpaired: Collection[str] = ()
+
+    def pair_rows(self) -> None:
+        """Make sure that each output has one row for each row of the input."""
+        for name, array in self.outputs.items():
+            if self.rows == 1 and not array.ndim:
+                array = self.outputs[name] = array[None]
+            if array.shape[:1] != (self.rows,):
+                raise InputError(
+                    f"the output {name!r} has shape {list(array.shape)}, so not one row for each "
+                    "row of the input; write a .npz, with no --batch-size"
+                )
+            if name in self.unpaired:
+                raise InputError(
+                    f"the first axis of the output {name!r} may count something else, so it is "
+                    "not one row for each row of the input; write a .npz with no --batch-size, "
+                    "or pass --batch-size 1 if each row alone gives one"
+                )
+
+
+def safe_batch_size(engine: Engine, source: Source, task: Task) -> int | None:
+    """None if all rows have to run together."""
+    if not source.row_bytes or (
+        isinstance(source, Arrays) and not source.has_rows_for(engine.card)
+    ):
+        return None
+    if not engine.metadata()["batching"]:
+        # Such a model has no other way to take several rows.
+        single = all(spec.shape[:1] == (1,) for spec in engine.card.signature.required_inputs)
+        return 1 if single else None
+    size = max(1, min(engine.card.max_batch_size, _BATCH_BYTES // source.row_bytes))
+    # Masks and inner layers have a graph of their own, which is judged only once it is built.
+    batch = next(source.batches(size))
+    request = engine.request(batch.inputs, task.outputs)
+    if request.optional_feeds:
+        return None
+    if not engine.is_built(request.variant):
+        [outputs] = engine.run([request])
+        if any(array.shape[:1] != (request.rows,) for array in outputs.values()):
+            return None
+    return size if engine.batches(request.variant) else None
+
+
+def results(engine: Engine, source: Source, task: Task, size: int | None) -> Iterator[Result]:
+    for batch in source.batches(size):
+        try:
+            result = _run(engine, batch, task)
+        except InputError as error:
+            place = f"{batch.place}: " if batch.place else ""
+            raise InputError(f"{place}{error}{_fixed_size_hint(engine)}") from None
+        if size is not None and batch.place:
+            result.pair_rows()
+        yield result
+
+
+def _run(engine: Engine, batch: Batch, task: Task) -> Result:
+    request = engine.request(batch.inputs, task.outputs, task.state)
+    result = Result(batch, request.rows, engine.run([request])[0])
+    if task.boxes:
+        _, decode = engine.detection(batch.inputs, *task.boxes, batch.frames)
+        result.detections = decode(result.outputs)
+    if request.rows > 1 and not engine.batches(request.variant):
+        result.unpaired = _find_unpaired(engine, request)
+    classifies = (has_classes(*output, engine.card) for output in result.outputs.items())
+    if task.top and (task.top_is_asked or any(classifies)):
+        result.top = labelled_classes(result.outputs, task.top, engine.card)
+    return result
+
+
+def _find_unpaired(engine: Engine, request: RunRequest) -> set[str]:
+    """Our layers' outputs have rows. In an ONNX file, one may count findings, or be transposed."""
+    signature = engine.card.signature
+    unpaired = set(signature.sized_by_values)
+    if not signature.layers and all(x.shape[:1] == (FREE,) for x in signature.required_inputs):
+        first = replace(request, feeds={name: x[:1] for name, x in request.feeds.items()})
+        with suppress(InputError):
+            [alone] = engine.run([first])
+            unpaired.update(name for name, y in alone.items() if y.shape[:1] != (1,))
+    return unpaired
+
+
+def _fixed_size_hint(engine: Engine) -> str:
+    shape = engine.card.signature.required_inputs[0].shape
+    if len(shape) < 2 or shape[0] in (FREE, 1):
+        return ""
+    return f". For a multiple of {shape[0]} rows, pass --batch-size {shape[0]}"

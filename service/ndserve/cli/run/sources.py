@@ -1,0 +1,129 @@
+"""Inputs cut into batches: what every source gives, and the one for array files."""
+
+import os
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import islice
+from pathlib import Path
+from typing import Protocol
+
+import numpy as np
+
+from ndserve.core.card import Card
+from ndserve.core.errors import InputError, listed
+from ndserve.core.source import Array
+from ndserve.formats.array_files import rows_of
+from ndserve.loading.samples import holds_picture
+from ndserve.processing.pictures.preparation import Frame
+from ndserve.runtime.engine import Engine
+
+
+@dataclass
+class Batch:
+    inputs: Array | Mapping[str, Array]
+    # The source's progress once this batch is done, in its unit.
+    progress: int
+    # Where it lies in the source, for messages. Empty if it is all of it.
+    place: str = ""
+    # The columns that name each row in the output.
+    keys: dict[str, list[str]] = field(default_factory=dict)
+    frames: Sequence[Frame] = ()
+
+
+class Source(Protocol):
+    unit: str
+    total: int
+    # Of one row, or 0 if the source cannot be cut into rows.
+    row_bytes: int
+
+    def batches(self, size: int | None) -> Iterator[Batch]:
+        """Of at most `size` rows each, or one with all."""
+
+
+class Arrays:
+    unit = "row"
+
+    def __init__(self, arrays: Mapping[str, Array]) -> None:
+        self._arrays = arrays
+        counts = {len(array) if array.ndim else 0 for array in arrays.values()}
+        self.total = counts.pop() if len(counts) == 1 else 0
+        self.row_bytes = self.total and sum(x.nbytes for x in arrays.values()) // self.total
+
+    def has_rows_for(self, card: Card) -> bool:
+        """If not, cutting would only garble the shape that the refusal shows."""
+        ranks = {len(form) for spec in card.signature.inputs for form in spec.forms}
+        return 1 in ranks or all(array.ndim > 1 for array in self._arrays.values())
+
+    def batches(self, size: int | None) -> Iterator[Batch]:
+        if size is None or size >= self.total:
+            yield Batch({name: np.asarray(x) for name, x in self._arrays.items()}, self.total)
+            return
+        for start in range(0, self.total, size):
+            stop = min(start + size, self.total)
+            inputs = {name: rows_of(array, start, stop) for name, array in self._arrays.items()}
+            yield Batch(inputs, stop, f"rows {start + 1} to {stop} of {self.total}")
+
+
+# A file that is named as a picture and is not one is damaged, and not just some other file.
+_SUFFIXES = set(".jpg .jpeg .png .webp .bmp .gif .tif .tiff .heic .heif .avif".split())
+
+
+class Pictures:
+    unit = "picture"
+
+    def __init__(self, paths: Sequence[Path], engine: Engine, warn: Callable[[str], None]) -> None:
+        if engine.card.image is None:
+            raise InputError(engine.card.image_refusal)
+        self._engine, self._warn = engine, warn
+        self._others: list[str] = []
+        self.skipped: set[str] = set()
+        self.files = [file for path in paths for file in self._within(path)]
+        if not self.files:
+            raise InputError(f"there are no pictures in {listed(map(str, paths))}")
+        if self._others:
+            warn(f"not pictures, or links to folders: {listed(self._others, 3)}")
+        self.total = len(self.files)
+        self.row_bytes = 4 * int(np.prod(engine.card.image.shape))
+
+    def batches(self, size: int | None) -> Iterator[Batch]:
+        prepared = self._prepared()
+        while chunk := list(islice(prepared, size)):
+            numbers, names, arrays, frames = zip(*chunk, strict=True)
+            yield Batch(np.concatenate(arrays), numbers[-1], names[0], {"file": [*names]}, frames)
+        if len(self.skipped) == len(set(self.files)):
+            raise InputError("none of the pictures can be read")
+
+    def _prepared(self) -> Iterator[tuple[int, str, Array, Frame]]:
+        for number, file in enumerate(self.files, 1):
+            name = os.fsencode(file).decode(errors="backslashreplace")
+            try:
+                array, frame = self._engine.picture(Path(file).read_bytes())
+            except (InputError, OSError) as error:
+                if self.total == 1:
+                    raise
+                if file not in self.skipped:
+                    self.skipped.add(file)
+                    self._warn(f"skipped {name}: {getattr(error, 'strerror', error)}")
+            else:
+                yield number, name, array, frame
+
+    def _within(self, path: Path) -> Iterator[str]:
+        if not path.is_dir():
+            yield str(path)
+            return
+        for entry in sorted(path.iterdir(), key=_natural_order):
+            if entry.name.startswith("."):
+                continue
+            if entry.is_dir() and not entry.is_symlink():
+                yield from self._within(entry)
+            elif entry.suffix.lower() in _SUFFIXES or holds_picture(entry):
+                yield str(entry)
+            else:
+                self._others.append(str(entry))
+
+
+def _natural_order(path: Path) -> tuple[list[str | int], str]:
+    """So that frame2 comes before frame10."""
+    parts = re.split(r"(\d+)", path.name)
+    return [int(part) if n % 2 else part for n, part in enumerate(parts)], path.name

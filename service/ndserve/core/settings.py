@@ -1,0 +1,259 @@
+"""model.toml and labels.txt: what a model's owner knows and its file does not say."""
+
+import json
+import re
+import tomllib
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated, Any, Literal, get_args, get_origin
+
+import msgspec
+import numpy as np
+from msgspec import Meta, Struct
+
+from ndserve.core.card import FREE, Activation, Channels, Colour, Filter, Resize
+from ndserve.core.errors import DeviceError, ModelError, quoted, unknown
+from ndserve.core.release import parse_release
+from ndserve.core.scaling import Scaling
+from ndserve.formats.file_kinds import refuse_pointer
+
+# "auto", "cpu", "cuda", or one GPU such as "cuda:1".
+Device = str
+Table = dict[str, Any]
+
+_Positive = Annotated[int, Meta(gt=0)]
+_Side = Annotated[int, Meta(gt=0, le=1 << 14)]
+_Level = Annotated[int, Meta(ge=0, le=255)]
+_Numbers = float | tuple[float, ...]
+_Layout = Literal["nchw", "nhwc"]
+
+_LARGEST_TEXT_FILE = 16 << 20
+_COLOURS = {"black": (0, 0, 0), "white": (255, 255, 255)}
+
+
+class _Section(Struct, frozen=True, omit_defaults=True):
+    pass
+
+
+class ScalingSettings(_Section, frozen=True):
+    mean: _Numbers | None = None
+    std: _Numbers | None = None
+    min: _Numbers | None = None
+    max: _Numbers | None = None
+    range: tuple[float, float] | None = None
+
+    @property
+    def given(self) -> set[str]:
+        return {key for key in ScalingSettings.__struct_fields__ if getattr(self, key) is not None}
+
+    def scaling(self) -> Scaling | None:
+        if not self.given:
+            return None
+        scaling = self._scaling(self.given)
+        return replace(scaling, dtype="float64") if scaling.has_large_shift else scaling
+
+    def _scaling(self, given: set[str]) -> Scaling:
+        if given == {"mean", "std"} and self.mean is not None and self.std is not None:
+            if np.min(self.std, initial=0) < 0:
+                raise ModelError("its std is negative")
+            return Scaling.standardize(self.mean, self.std)
+        if given - {"range"} == {"min", "max"} and self.min is not None and self.max is not None:
+            scaling = Scaling.min_max(self.min, self.max, *(self.range or (0.0, 1.0)))
+            if np.greater(self.min, self.max).any():
+                raise ModelError("its min is above its max")
+            return scaling
+        raise ModelError(
+            f"it has {', '.join(sorted(given))}; expected mean and std, or min and max "
+            "with an optional range"
+        )
+
+
+class OutputSettings(ScalingSettings, frozen=True):
+    activation: Activation | None = None
+
+
+class InputSettings(ScalingSettings, frozen=True):
+    shape: tuple[int, ...] | None = None
+
+    def __post_init__(self) -> None:
+        if self.shape is not None and not (
+            self.shape and all(n > 0 or n == FREE for n in self.shape)
+        ):
+            raise ValueError("shape needs positive sizes or -1, with the batch axis first")
+
+
+class ImageSettings(_Section, frozen=True):
+    height: _Side | None = None
+    width: _Side | None = None
+    channels: Channels | None = None
+    # What the pixel values 0 and 255 become; then (x - mean) / std, by channel.
+    range: tuple[float, float] | None = None
+    mean: _Numbers | None = None
+    std: _Numbers | None = None
+    resize: Resize = "stretch"
+    filter: Filter = "opencv"
+    layout: _Layout | None = None
+    scale_twice: bool = False
+    background: Literal["black", "white"] | tuple[_Level, _Level, _Level] | None = None
+
+    @property
+    def background_colour(self) -> Colour | None:
+        return _COLOURS[self.background] if isinstance(self.background, str) else self.background
+
+
+class TableSettings(_Section, frozen=True):
+    # The name of the DataVec process that made the network's inputs, or false for none.
+    transform: str | bool | None = None
+
+    def __post_init__(self) -> None:
+        if self.transform is True or self.transform == "":
+            raise ValueError("transform needs the name of a DataVec process, or false")
+
+
+class YoloSettings(_Section, frozen=True):
+    priors: Annotated[tuple[tuple[float, float], ...], Meta(min_length=1)]
+    activated: bool
+    output: str | None = None
+    layout: _Layout = "nchw"
+
+
+class Settings(_Section, frozen=True):
+    # None applies a normalizer that is plainly the model's own, and asks about any other.
+    normalize: bool | Literal["inputs"] | None = None
+    normalizer: str | None = None
+    scale_padding: bool = False
+    conv1d_layout: str | None = None
+    dl4j_release: str | None = None
+    dl4j_encoding: str | None = None
+    device: Device | None = None
+    tf32: bool = False
+    batching: bool | None = None
+    max_batch_size: _Positive = 64
+    sample_atol: Annotated[float, Meta(ge=0)] | None = None
+    labels: tuple[str, ...] | None = None
+    inputs: dict[str, InputSettings] = {}
+    outputs: dict[str, OutputSettings] = {}
+    image: ImageSettings = ImageSettings()
+    table: TableSettings = TableSettings()
+    yolo: YoloSettings | None = None
+
+    def __post_init__(self) -> None:
+        try:
+            check_device("auto" if self.device is None else self.device)
+        except DeviceError as error:
+            raise ValueError(str(error)) from None
+        for key in ("conv1d_layout", "dl4j_release"):
+            if (value := getattr(self, key)) is not None and parse_release(value) is None:
+                raise ValueError(f'{key} is {quoted(value)}; expected one such as "beta7" or "M1"')
+        try:
+            "a".encode(self.dl4j_encoding or "utf-8")
+        except LookupError:
+            raise ValueError(
+                f'dl4j_encoding is {quoted(self.dl4j_encoding)}; expected one such as "cp1251"'
+            ) from None
+
+    @property
+    def scales_inputs(self) -> bool:
+        return any(entry.given for entry in self.inputs.values())
+
+    @property
+    def input_shapes(self) -> dict[str, tuple[int, ...]]:
+        return {name: entry.shape for name, entry in self.inputs.items() if entry.shape}
+
+
+def check_device(name: str) -> Device:
+    if not re.fullmatch(r"auto|cpu|cuda(:(0|[1-9][0-9]{0,2}))?", name):
+        raise DeviceError(f"unknown device {quoted(name)}; expected auto, cpu, cuda or cuda:N")
+    return name
+
+
+def parse_settings(*tables: Mapping[str, Any]) -> Settings:
+    """Settings from several tables, of which the later win key by key."""
+    table = merged(*tables)
+    check_keys(table)
+    try:
+        return msgspec.convert(table, Settings)
+    except msgspec.ValidationError as error:
+        raise ModelError(f"model.toml: {str(error).replace('`$.', '`')}") from None
+
+
+def check_keys(table: Mapping[str, Any]) -> None:
+    _refuse_unknown_keys(table, Settings, "")
+
+
+def merged(*tables: Mapping[str, Any]) -> Table:
+    result: Table = {}
+    for table in tables:
+        for key, value in table.items():
+            value = value.tolist() if isinstance(value, np.ndarray | np.generic) else value
+            both = isinstance(value, Mapping) and isinstance(result.get(key), Mapping)
+            result[key] = merged(result[key], value) if both else value
+    return result
+
+
+def read_toml(path: Path) -> Table:
+    try:
+        return tomllib.loads(_read_text(path))
+    except (ValueError, RecursionError) as error:
+        raise ModelError(f"{path.name} is not valid TOML: {error}") from None
+
+
+def read_labels(path: Path) -> Table:
+    """One label a line, also as a spreadsheet saves one column: padded, and quoted."""
+    lines = [text for line in _read_text(path).split("\n") if (text := line.strip())]
+    for delimiter in ",;":
+        if all(line.endswith(delimiter) for line in lines):
+            lines = [text for line in lines if (text := line.rstrip(f"{delimiter} "))]
+    cells = [re.fullmatch(r'"((?:[^"]|"")++)"', line) or line for line in lines]
+    return {"labels": [x if isinstance(x, str) else x[1].replace('""', '"') for x in cells]}
+
+
+def parse_overrides(assignments: Iterable[str]) -> Table:
+    """`--set KEY=VALUE` as a table. The value is TOML, or else plain text."""
+    tables = []
+    for assignment in assignments:
+        key, equals, text = assignment.partition("=")
+        if not equals or not key.strip():
+            raise ModelError(f"--set {quoted(assignment)}: expected KEY=VALUE")
+        if re.search("[\ud800-\udfff]", assignment):
+            raise ModelError(f"--set {quoted(assignment)}: expected text in UTF-8")
+        text = text.strip()
+        value = text.lower() if text.lower() in ("true", "false") else text
+        for spelling in (value, json.dumps(text, ensure_ascii=False)):
+            try:
+                tables.append(tomllib.loads(f"{key} = {spelling}"))
+                break
+            except (ValueError, RecursionError):
+                continue
+        else:
+            raise ModelError(f"--set {quoted(assignment)}: {quoted(key)} is not a TOML key")
+    return merged(*tables)
+
+
+def _read_text(path: Path) -> str:
+    if path.stat().st_size > _LARGEST_TEXT_FILE:
+        raise ModelError(f"{path.name} is over the limit of {_LARGEST_TEXT_FILE} bytes")
+    try:
+        text = path.read_text("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise ModelError(f"{path.name} is not UTF-8 text ({error}); save it as UTF-8") from None
+    refuse_pointer(text[:64].encode(), path.name)
+    if "\0" in text:
+        raise ModelError(f"{path.name} holds zero bytes, as UTF-16 does; save it as UTF-8")
+    return text
+
+
+def _refuse_unknown_keys(table: Any, section: type[Struct], prefix: str) -> None:
+    if not isinstance(table, Mapping):
+        return
+    types = {field.name: field.type for field in msgspec.structs.fields(section)}
+    for key, value in table.items():
+        if key not in types:
+            known = [prefix + name for name in types]
+            raise ModelError(f"model.toml: {unknown('key', prefix + str(key), known)}")
+        for inner in (types[key], *get_args(types[key])):
+            if isinstance(inner, type) and issubclass(inner, Struct):
+                by_name = get_origin(types[key]) is dict and isinstance(value, Mapping)
+                for name, entry in value.items() if by_name else [("", value)]:
+                    _refuse_unknown_keys(entry, inner, f"{prefix}{key}.{name}{'.' * by_name}")

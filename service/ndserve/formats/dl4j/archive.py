@@ -1,0 +1,166 @@
+"""Reads the zip that DL4J's ModelSerializer writes."""
+
+import json
+import math
+import zipfile
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from ndserve.core.card import Shape
+from ndserve.core.errors import ModelError, listed, quoted
+from ndserve.core.limits import Limits
+from ndserve.core.release import Release
+from ndserve.core.source import Array
+from ndserve.formats.dl4j import releases
+from ndserve.formats.dl4j.arrays import Header, Stream, read_float32, read_header
+from ndserve.formats.dl4j.networks import NetworkReader
+from ndserve.formats.dl4j.zips import open_zip
+from ndserve.formats.file_kinds import Kind, kind_of_companion
+from ndserve.layers.tracing.builder import Parameter
+from ndserve.layers.tracing.shapes import resolve_inputs
+from ndserve.layers.tracing.topology import Topology, trace
+
+CONFIGURATION, COEFFICIENTS = "configuration.json", "coefficients.bin"
+
+_EXPECTED = (
+    CONFIGURATION,
+    COEFFICIENTS,
+    "noParams.marker",
+    "updaterState.bin",
+    "updater.bin",
+)
+# These two become Python objects, at many times their size. A layer takes 2 KB and 70 values.
+_LARGEST_CONFIGURATION, _LARGEST_NORMALIZERS = 32 << 20, 64 << 20
+_MOST_JSON_VALUES = 2_000_000
+_DTYPE_NAMES = {"FLOAT": "float32", "DOUBLE": "float64", "HALF": "float16"}
+_LATIN_1 = {0xDC00 + byte: byte for byte in range(0x80, 0x100)}
+
+
+@dataclass(frozen=True)
+class SavedNetwork:
+    topology: Topology
+    weights: dict[str, Array]
+    weights_dtype: str | None
+    # Still as bytes, because a damaged one must not matter under `normalize = false`.
+    normalizers: dict[str, bytes]
+    # What each entry holds that is not the network itself.
+    others: dict[str, Kind]
+    ignored: tuple[str, ...]
+
+
+def read_zip(
+    path: Path,
+    input_shapes: Mapping[str, Shape],
+    release: Release | None = None,
+    conv1d_layout: Release | None = None,
+    *,
+    encoding: str | None = None,
+    limits: Limits,
+) -> SavedNetwork:
+    with open_zip(path) as archive:
+        names = archive.namelist()
+        for required in (CONFIGURATION, COEFFICIENTS):
+            if required not in names:
+                raise ModelError(
+                    f"{path.name} is not a DL4J model: it has no {required}, only {listed(names)}"
+                )
+        text, notes = _decode(
+            _entry(archive, CONFIGURATION, limits, _LARGEST_CONFIGURATION), encoding
+        )
+        entry = archive.getinfo(COEFFICIENTS)
+        _check_size(COEFFICIENTS, entry.file_size, limits)
+        with archive.open(entry) as file:
+            stream = Stream(file, entry.file_size, COEFFICIENTS)
+            header = read_header(stream) if entry.file_size else None
+            if header:
+                _check_size(f"{COEFFICIENTS}, as float32,", 4 * header.count, limits)
+            found = releases.detect(text, header, entry.date_time, conv1d_layout)
+            reader = NetworkReader(releases.SavedBy(release) if release else found, conv1d_layout)
+            topology = resolve_inputs(reader.read(_parsed(text)), input_shapes)
+            weights = _weights(stream, header, trace(topology).builder.parameters)
+        others = _kinds(archive, [name for name in names if name not in _EXPECTED])
+        normalizers = [name for name, kind in others.items() if kind == "normalizer"]
+        notes += [f"the zip entry {quoted(name)}" for name in others if name not in normalizers]
+        return SavedNetwork(
+            topology,
+            weights,
+            _DTYPE_NAMES.get(header.dtype, header.dtype.lower()) if header else None,
+            {
+                name: _entry(archive, name, limits, _LARGEST_NORMALIZERS // len(normalizers))
+                for name in normalizers
+            },
+            others,
+            (*notes, *reader.ignored),
+        )
+
+
+def _decode(raw: bytes, encoding: str | None) -> tuple[str, list[str]]:
+    """The JSON is in the saving JVM's charset, which the zip does not name. Only names can tell."""
+    try:
+        return raw.decode(encoding or "utf-8-sig"), []
+    except UnicodeDecodeError as error:
+        if encoding:
+            raise ModelError(f"{CONFIGURATION} is not in that dl4j_encoding: {error}") from None
+    note = (
+        f"the encoding of {CONFIGURATION}, which is not UTF-8, and reads it as Latin-1; if a "
+        'name looks wrong, set dl4j_encoding to that of the JVM that saved it, such as "cp1251"'
+    )
+    return raw.decode("utf-8-sig", "surrogateescape").translate(_LATIN_1), [note]
+
+
+def _kinds(archive: zipfile.ZipFile, names: list[str]) -> dict[str, Kind]:
+    kinds: dict[str, Kind] = {}
+    for name in names:
+        with archive.open(name) as file:
+            kinds[name] = kind_of_companion(name, file)
+    return kinds
+
+
+def _check_size(name: str, size: int, limits: Limits, largest: float = math.inf) -> None:
+    found = f"{name} unpacks to {size} bytes"
+    if size > limits.max_entry_bytes:
+        raise ModelError(str(limits.exceeded("max_entry_bytes", found)))
+    if size > largest:
+        raise ModelError(f"{found}; the limit is {largest}")
+
+
+def _entry(archive: zipfile.ZipFile, name: str, limits: Limits, largest: int) -> bytes:
+    size = archive.getinfo(name).file_size
+    _check_size(name, size, limits, largest)
+    with archive.open(name) as file:
+        return file.read(size + 1)
+
+
+def _parsed(text: str) -> object:
+    if sum(map(text.count, ",[{")) > _MOST_JSON_VALUES:
+        raise ModelError(f"{CONFIGURATION} has over {_MOST_JSON_VALUES} values, which is the limit")
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise ModelError(f"{CONFIGURATION} is not valid JSON: {error}") from None
+
+
+def _weights(
+    stream: Stream, header: Header | None, parameters: Mapping[str, Parameter]
+) -> dict[str, Array]:
+    needed = sum(math.prod(parameter.shape) for parameter in parameters.values())
+    stored = header.count if header else 0
+    if stored != needed:
+        raise ModelError(
+            f"{COEFFICIENTS} holds {stored} parameters, but the layers in {CONFIGURATION} "
+            f"need {needed}"
+        )
+    if header is None:
+        return {}
+    if math.prod(header.shape) != stored or max(header.shape, default=1) != stored:
+        raise stream.damaged(f"expected a vector of {stored} values, found {list(header.shape)}")
+    weights = {}
+    for name, parameter in parameters.items():
+        values = read_float32(stream, header.dtype, parameter.shape, parameter.order)
+        if parameter.used:
+            weights[name] = values
+    # The zip's checksum is verified only when an entry is read to its end.
+    while stream.remaining:
+        stream.bytes(min(stream.remaining, 1 << 20))
+    return weights

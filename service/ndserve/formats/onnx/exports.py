@@ -1,0 +1,107 @@
+"""Our one saved format: a plain ONNX graph whose metadata holds the rest of the model."""
+
+import hashlib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from onnx import ModelProto, TensorProto, helper, numpy_helper
+
+from ndserve.core.atomic import replacing
+from ndserve.core.card import Precision
+from ndserve.core.errors import ModelError, quoted
+from ndserve.core.probabilities import find_activation
+from ndserve.core.scaling import Scalings
+from ndserve.core.source import Array
+from ndserve.formats.onnx.external import put_inside, read_external_data
+from ndserve.transforms.graphs import find_origin
+
+FORMAT_VERSION = 1
+
+_KEY = "ndserve"
+_LARGEST_FILE = 2**31 - 1
+
+
+class Record(msgspec.Struct, kw_only=True):
+    format: int = FORMAT_VERSION
+    # The settings and labels that were in force, as model.toml would give them.
+    settings: dict[str, Any]
+    normalizer: Scalings
+    # The scaling that the graph's own nodes do.
+    scaled: Scalings
+    # The layers, unless the source was itself a foreign graph.
+    network: dict[str, Any] | None
+    weights_dtype: str | None
+    precision: Precision = "float32"
+    fingerprint: str = ""
+
+
+def write_export(model: ModelProto, record: Record, path: Path) -> None:
+    record = msgspec.structs.replace(record, fingerprint=fingerprint(model))
+    others = [entry for entry in model.metadata_props if entry.key != _KEY]
+    del model.metadata_props[:]
+    model.metadata_props.extend(others)
+    model.metadata_props.add(key=_KEY, value=msgspec.json.encode(record).decode())
+    if sum(len(tensor.raw_data) for tensor in model.graph.initializer) > _LARGEST_FILE:
+        raise ModelError("the export would pass 2 GB, which is the limit of an ONNX file")
+    if path.is_dir() or not path.parent.is_dir():
+        raise ModelError(f"cannot write {path}: expected a file name in a folder that exists")
+    with replacing(path) as file:
+        file.write(model.SerializeToString())
+
+
+def read_record(model: ModelProto) -> Record | None:
+    text = next((entry.value for entry in model.metadata_props if entry.key == _KEY), None)
+    if text is None:
+        return None
+    try:
+        version = msgspec.json.decode(text, type=dict).get("format")
+        if version != FORMAT_VERSION:
+            raise ModelError(
+                f"the export has format {quoted(version)}, "
+                f"and this ndserve reads format {FORMAT_VERSION}"
+            )
+        return msgspec.json.decode(text, type=Record)
+    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+        raise ModelError(f"the export's ndserve metadata is damaged: {error}") from None
+
+
+def remove_softmax_scaling(model: ModelProto, record: Record) -> Scalings:
+    """Version 0.1.0 undid label statistics on a softmax too. Gives the scaling that is left."""
+    makers = {name: node for node in model.graph.node for name in node.output}
+    operators = {name: (node.op_type, node.input) for name, node in makers.items()}
+    outputs = dict(record.scaled.outputs)
+    for name, scaling in record.scaled.outputs.items():
+        unscaled = find_origin(name, makers, ("Add", "Identity", "Mul", "Sub"))
+        is_fitted = unscaled != name and scaling == record.normalizer.outputs.get(name)
+        if is_fitted and find_activation(unscaled, operators) == "softmax":
+            makers[name].CopyFrom(helper.make_node("Identity", [unscaled], [name]))
+            del outputs[name]
+    return Scalings(record.scaled.inputs, outputs)
+
+
+def read_weights(
+    model: ModelProto, shapes: Mapping[str, tuple[int, ...]], path: Path
+) -> dict[str, Array]:
+    """An export's weights, which another tool may have moved to files beside `path`."""
+    put_inside(model, read_external_data(model, path))
+    tensors = {t.name: t for t in model.graph.initializer if t.data_type == TensorProto.FLOAT}
+    weights = {}
+    for name, shape in shapes.items():
+        if name not in tensors or tuple(tensors[name].dims) != shape:
+            raise ModelError(f"the export lacks the float32 weight {quoted(name)} {list(shape)}")
+        try:
+            weights[name] = numpy_helper.to_array(tensors[name])
+        except (ValueError, NotImplementedError) as error:
+            raise ModelError(f"the export's weight {quoted(name)} is damaged: {error}") from None
+    return weights
+
+
+def fingerprint(model: ModelProto) -> str:
+    """Tells whether another tool has rewritten the graph, and so outdated the stored layers."""
+    graph = model.graph
+    digest = hashlib.sha256()
+    for item in (*graph.input, *graph.output, *graph.node):
+        digest.update(item.SerializeToString(deterministic=True))
+    return digest.hexdigest()

@@ -1,0 +1,292 @@
+"""Collects what layers emit: operators, parameters, states and the rules that sizes must obey."""
+
+import math
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import count
+from typing import Any, Literal, NoReturn
+
+import numpy as np
+
+from ndserve.core.errors import ModelError
+from ndserve.core.release import Release
+from ndserve.core.source import STATE_IN, Array, Variant
+from ndserve.layers.tracing.sizes import Dim, Dims, Size, equal, evaluate
+from ndserve.layers.tracing.tensor import Operand, Tensor
+
+_LARGEST_PARAMETER = 2**31
+
+
+class LayerError(ModelError):
+    """A layer cannot take what it was given."""
+
+    # One that the rules about sizes raise comes after every layer has been emitted.
+    layers_passed = sys.maxsize
+
+
+@dataclass(frozen=True)
+class Operator:
+    op: str
+    inputs: list[str]
+    outputs: list[str]
+    attributes: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Body:
+    """The graph that a Scan runs at each step."""
+
+    operators: list[Operator]
+    inputs: list[Tensor]
+    outputs: list[Tensor]
+
+
+@dataclass(frozen=True)
+class Parameter:
+    layer: str
+    shape: tuple[int, ...]
+    # How DL4J lays the values out in its flat vector.
+    order: Literal["C", "F"]
+    used: bool
+
+
+@dataclass(frozen=True)
+class Rule:
+    """A condition on sizes that only the request can settle."""
+
+    condition: Size
+    message: str
+    details: tuple[Dim | Dims, ...]
+
+    def explain(self, known: dict[Size, Any]) -> str:
+        def value(detail: Dim | Dims) -> Any:
+            if isinstance(detail, tuple):
+                return [value(dim) for dim in detail]
+            settled = not isinstance(detail, Size) or detail.axes <= known.keys()
+            return int(evaluate(detail, known)) if settled else -1
+
+        return self.message.format(*map(value, self.details))
+
+
+class Builder:
+    """What a layer's `emit` is given, by convention as `g`."""
+
+    def __init__(self, variant: Variant, batch: Size, dl4j: Release | None) -> None:
+        self.variant = variant
+        self.batch = batch
+        # Set for a network that DL4J saved, whose layers keep that release's oddities.
+        self.dl4j = dl4j
+        self.inputs: dict[str, Tensor] = {}
+        self.operators: list[Operator] = []
+        self.constants: dict[str, Array] = {}
+        self.parameters: dict[str, Parameter] = {}
+        self.states: dict[str, Dims] = {}
+        self.next_states: dict[str, Tensor] = {}
+        self.rules: dict[Size, Rule] = {}
+        # Each value's shape as it was last stated, and the layer that made the value.
+        self.shapes: dict[str, Dims] = {}
+        self.makers: dict[str, str] = {}
+        self.independent_rows = True
+        # Tensors of shape [N], each with the refusal for a row in which it is positive.
+        self.checks: list[tuple[Tensor, str]] = []
+        # Values are float32, but for these inputs and outputs.
+        self.float64: set[str] = set()
+        # How many preprocessors found their work already done, and passed their input through.
+        self.idle_preprocessors = 0
+        # In a DL4J network, LSTMs and 1D layers only pass a mask on, unless a wrapper imposes it.
+        self.mask_is_imposed = dl4j is None
+        self._layer = ""
+        self._title = ""
+        self._prefix = ""
+        self._scope = self.operators
+        self._numbers = count()
+        self._transposes: dict[str, tuple[str, tuple[int, ...]]] = {}
+        self._sizes: dict[Size, Tensor] = {}
+
+    def enter(self, layer: str, title: str) -> None:
+        """Name the layer that the next operators, parameters and errors belong to."""
+        self._layer, self._title = layer, title
+
+    @contextmanager
+    def prefixed(self, prefix: str) -> Iterator[None]:
+        """Put a prefix on parameter names, for a wrapper that holds two layers."""
+        outer, self._prefix = self._prefix, self._prefix + prefix
+        yield
+        self._prefix = outer
+
+    @contextmanager
+    def imposing_mask(self) -> Iterator[None]:
+        outer, self.mask_is_imposed = self.mask_is_imposed, True
+        yield
+        self.mask_is_imposed = outer
+
+    # Checks
+
+    def fail(self, message: str) -> NoReturn:
+        raise LayerError(f"{self._title} {message}")
+
+    def require(self, condition: Dim, message: str, *details: Dim | Dims) -> None:
+        """Fail now, or at each request whose sizes break the condition. Details fill the `{}`s."""
+        if isinstance(condition, Size):
+            title = self._title.replace("{", "{{").replace("}", "}}")
+            self.rules.setdefault(condition, Rule(condition, f"{title} {message}", details))
+        elif not condition:
+            self.fail(message.format(*(list(d) if isinstance(d, tuple) else d for d in details)))
+
+    def require_rank(self, x: Tensor, *ranks: int) -> None:
+        wanted = " or ".join(map(str, ranks))
+        self.require(x.rank in ranks, f"needs rank {wanted}, got shape {{}}", x.shape)
+
+    def require_shape(self, x: Tensor, shape: Dims, what: str = "shape") -> None:
+        message = f"needs {what} {{}}, got {{}}"
+        self.require(x.rank == len(shape), message, shape, x.shape)
+        for size, wanted in zip(x.shape, shape, strict=True):
+            self.require(equal(size, wanted), message, shape, x.shape)
+
+    def size_of(self, x: Tensor, axis: int, declared: int | None) -> int:
+        """The size of an axis that weights depend on: checked if declared, else inferred."""
+        size = x.shape[axis]
+        if declared is None:
+            if isinstance(size, Size):
+                self.fail(f"has weights, so axis {axis % x.rank} of {list(x.shape)} must be fixed")
+            return size
+        self.require_shape(x, x.resized(axis, declared))
+        return declared
+
+    def refuse_rows(self, wrong: Tensor, message: str) -> None:
+        """Refuse each request with a row in which `wrong` is positive. It fills the `{row}`."""
+        self.checks.append((wrong, f"{self._title} {message}"))
+
+    def mixes_rows(self) -> None:
+        """Declare that a row of the result depends on other rows, which rules out batching."""
+        self.independent_rows = False
+
+    def spans_time(self) -> None:
+        """Declare that a step of the result needs other steps, which rules out state."""
+        if self.variant.stateful:
+            self.fail("looks at other time steps, so it cannot be fed in pieces")
+
+    # Values
+
+    def note_shape(self, x: Tensor) -> None:
+        self.shapes[x.value] = x.shape
+        self.makers.setdefault(x.value, self._title)
+
+    def parameter(
+        self, name: str, *shape: int, order: Literal["C", "F"] = "C", used: bool = True
+    ) -> Tensor:
+        """A weight named `<layer>/<name>`. Declare them in the order that DL4J stores them."""
+        key = self._qualified(name)
+        if key in self.parameters:
+            self.fail(f"has two parameters named {key!r}")
+        # A damaged size is caught here, before anything is built in proportion to it.
+        if math.prod(shape) > _LARGEST_PARAMETER:
+            self.fail(f"would have a weight of shape {list(shape)}, with over 2^31 values")
+        self.parameters[key] = Parameter(self._layer, shape, order, used)
+        return Tensor(self, key, shape)
+
+    def operand(self, value: Operand) -> Tensor:
+        """A constant as a tensor. Python numbers and float arrays become float32."""
+        if isinstance(value, Tensor):
+            return value
+        integral = isinstance(value, np.ndarray) and value.dtype.kind in "iub"
+        with np.errstate(over="ignore"):
+            array = np.asarray(value) if integral else np.asarray(value, np.float32)
+        return self.constant(array)
+
+    def constant(self, array: Array) -> Tensor:
+        """A constant that keeps its dtype."""
+        name = self._fresh("constant")
+        self.constants[name] = array
+        return Tensor(self, name, array.shape)
+
+    def integers(self, dims: Sequence[Dim]) -> Tensor:
+        """A list of sizes as an int64 vector, computed from the inputs' shapes where need be."""
+        if not any(isinstance(dim, Size) for dim in dims):
+            return self.operand(np.array(dims, np.int64))
+        first, *rest = (self._integer(dim) for dim in dims)
+        return first.concat(rest, axis=0) if rest else first
+
+    def full(self, shape: Dims, fill: float) -> Tensor:
+        return self.operand(fill).expand(*shape)
+
+    def state(self, name: str, *shape: Dim) -> Tensor | None:
+        """The value that a recurrent layer starts from, or None where it starts from zero."""
+        if not self.variant.stateful:
+            return None
+        self.states[self._qualified(name)] = shape
+        return Tensor(self, STATE_IN + self._qualified(name), shape)
+
+    def keep_state(self, name: str, final: Tensor) -> None:
+        if self.variant.stateful:
+            self.next_states[self._qualified(name)] = final
+
+    # Operators
+
+    def node(
+        self, op: str, inputs: Sequence[Operand | None], outputs: int = 1, **attributes: Any
+    ) -> list[str]:
+        names = ["" if item is None else self.operand(item).value for item in inputs]
+        results = [self._fresh(op) for _ in range(outputs)]
+        self._scope.append(Operator(op, names, results, attributes))
+        return results
+
+    def transposed(self, value: str, order: tuple[int, ...]) -> str:
+        """Transposes in a row merge, so that layers can each work in the layout that suits them."""
+        if value in self._transposes:
+            value, earlier = self._transposes[value]
+            order = tuple(earlier[axis] for axis in order)
+        if order == tuple(range(len(order))):
+            return value
+        result = self._fresh("Transpose")
+        self._scope.append(Operator("Transpose", [value], [result], {"perm": list(order)}))
+        self._transposes[result] = (value, order)
+        return result
+
+    def scan(
+        self,
+        step: Callable[[list[Tensor], list[Tensor]], list[Tensor]],
+        start: list[Tensor],
+        sequences: list[Tensor],
+    ) -> tuple[Tensor, list[Tensor]]:
+        """Run `step(states, slices) -> states` along axis 0 of the sequences.
+
+        Returns the first state at every step, and all the final states.
+        """
+        states = [Tensor(self, self._fresh("state"), item.shape) for item in start]
+        slices = [Tensor(self, self._fresh("step"), item.shape[1:]) for item in sequences]
+        outer, self._scope = self._scope, []
+        updated = step(states, slices)
+        results = [item.apply("Identity") for item in (*updated, updated[0])]
+        body, self._scope = Body(self._scope, [*states, *slices], results), outer
+        *finals, history = self.node(
+            "Scan", [*start, *sequences], len(results), body=body, num_scan_inputs=len(sequences)
+        )
+        return (
+            Tensor(self, history, (sequences[0].shape[0], *start[0].shape)),
+            [Tensor(self, name, item.shape) for name, item in zip(finals, start, strict=True)],
+        )
+
+    def _integer(self, dim: Dim) -> Tensor:
+        if not isinstance(dim, Size):
+            return self.integers([dim])
+        if dim not in self._sizes:
+            # Sizes are shared, so they go in the outermost graph even when a Scan body asks.
+            inner, self._scope = self._scope, self.operators
+            a, b = dim.arguments
+            if dim.op == "axis":
+                self._sizes[dim] = Tensor(self, a, ()).apply(
+                    "Shape", start=b, end=b + 1, shape=(1,)
+                )
+            else:
+                self._sizes[dim] = self._integer(a).apply(dim.op, self._integer(b))
+            self._scope = inner
+        return self._sizes[dim]
+
+    def _qualified(self, name: str) -> str:
+        return f"{self._layer}/{self._prefix}{name}"
+
+    def _fresh(self, hint: str) -> str:
+        return f"{self._layer}/{hint}:{next(self._numbers)}"

@@ -1,0 +1,102 @@
+"""A topology as plain data, which an export stores so that the network can be rebuilt."""
+
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Meta, Struct
+
+from ndserve.core.errors import ModelError
+from ndserve.core.release import Release
+from ndserve.layers.tracing.component import BY_TYPE, Component, field_types
+from ndserve.layers.tracing.layer import Layer
+from ndserve.layers.tracing.topology import Node, Topology
+
+_TYPE = "@type"
+_Size = Annotated[int, Meta(ge=-1, lt=2**31)]
+_Shapes = Annotated[
+    dict[str, Annotated[tuple[_Size, ...], Meta(min_length=2, max_length=16)]], Meta(min_length=1)
+]
+
+
+class _Node(Struct):
+    name: str
+    inputs: Annotated[tuple[str, ...], Meta(min_length=1)]
+    layer: dict[str, Any]
+
+
+class _Description(Struct):
+    inputs: _Shapes
+    nodes: tuple[_Node, ...]
+    alternatives: tuple[_Shapes, ...]
+    outputs: Annotated[dict[str, str], Meta(min_length=1)]
+    dl4j: str | None
+
+
+class MissingType(ModelError):
+    """The description names a class that is not loaded, such as a plug-in's."""
+
+
+def describe(topology: Topology) -> dict[str, Any]:
+    return {
+        "inputs": topology.inputs,
+        "nodes": [
+            {"name": node.name, "inputs": node.inputs, "layer": _plain(node.layer)}
+            for node in topology.nodes
+        ],
+        "alternatives": topology.alternatives,
+        "outputs": topology.outputs,
+        "dl4j": topology.dl4j.name if topology.dl4j else None,
+    }
+
+
+def rebuild(description: dict[str, Any]) -> Topology:
+    """Raises ValueError, KeyError or TypeError for one that `describe` cannot have written."""
+    stored = msgspec.convert(description, _Description)
+    nodes, known = [], set(stored.inputs)
+    for node in stored.nodes:
+        layer = _component(node.layer)
+        if not (isinstance(layer, Layer) and known.issuperset(node.inputs)):
+            raise ValueError(f"{node.name!r} is no layer, or reads what does not come before it")
+        nodes.append(Node(node.name, layer, node.inputs))
+        known.add(node.name)
+    if not {node.name for node in nodes}.issuperset(stored.outputs.values()):
+        raise ValueError("an output is no layer's")
+    if any(other.keys() != stored.inputs.keys() for other in stored.alternatives):
+        raise ValueError("an alternative has other inputs")
+    release = Release[stored.dl4j] if stored.dl4j else None
+    return Topology(stored.inputs, tuple(nodes), stored.outputs, release, stored.alternatives)
+
+
+def plugin_files(topology: Topology) -> list[Path]:
+    """The source files of the classes in it that are not ours."""
+    classes = {type(x) for x in _components(tuple(node.layer for node in topology.nodes))}
+    modules = (sys.modules.get(cls.__module__) for cls in classes if not cls.builtin)
+    paths = {Path(getattr(module, "__file__", None) or "") for module in modules}
+    return sorted(filter(Path.is_file, paths), key=lambda path: path.name)
+
+
+def _components(value: Any) -> Iterator[Component]:
+    if isinstance(value, Component):
+        yield value
+        value = tuple(getattr(value, name) for name in field_types(type(value)))
+    for item in value if isinstance(value, tuple) else ():
+        yield from _components(item)
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Component):
+        fields = {name: _plain(getattr(value, name)) for name in field_types(type(value))}
+        return {_TYPE: value.type_name, **fields}
+    return [_plain(item) for item in value] if isinstance(value, tuple) else value
+
+
+def _component(value: Any) -> Any:
+    if isinstance(value, dict) and _TYPE in value:
+        if value[_TYPE] not in BY_TYPE:
+            raise MissingType(f"the class {value[_TYPE]!r} is not loaded")
+        fields = {name: _component(item) for name, item in value.items() if name != _TYPE}
+        return BY_TYPE[value[_TYPE]](**fields)
+    return [_component(item) for item in value] if isinstance(value, list) else value

@@ -1,0 +1,161 @@
+"""A network of layers as a graph source."""
+
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from onnx import ModelProto
+
+from ndserve.core.card import FREE, Shape, Signature
+from ndserve.core.errors import InputError, ModelError
+from ndserve.core.scaling import Scalings
+from ndserve.core.source import STATE_IN, STATE_OUT, Array, Graph, Needs, Variant
+from ndserve.layers.tracing.builder import Rule
+from ndserve.layers.tracing.folding import fold_scaling
+from ndserve.layers.tracing.memory import Footprint
+from ndserve.layers.tracing.protobuf import to_model
+from ndserve.layers.tracing.shapes import resolve_inputs
+from ndserve.layers.tracing.signature import read_signature
+from ndserve.layers.tracing.sizes import Dims, Size, evaluate
+from ndserve.layers.tracing.tensor import Tensor
+from ndserve.layers.tracing.time_axes import of_sequences, of_single_steps
+from ndserve.layers.tracing.topology import Topology, Trace, scaled, trace
+
+
+class LayerSource:
+    def __init__(self, topology: Topology, weights: Mapping[str, Array]) -> None:
+        self.topology = topology
+        self.weights = weights
+        self.signature = read_signature(topology)
+        self.activations: Collection[str] = dict.fromkeys(node.name for node in topology.nodes)
+        self.private: Collection[str] = ()
+        self._scalings, self._scale_padding = Scalings(), False
+
+    def scale(self, scalings: Scalings, *, padding: bool = False) -> None:
+        """Put the scalings into every graph from now on."""
+        self._scalings, self._scale_padding = scalings, padding
+        fixed = {}
+        for spec in self.signature.required_inputs:
+            # Statistics for each entry of axis 1 fix its size, where the layers leave it free.
+            count = len(scalings.inputs[spec.name].shift) if spec.name in scalings.inputs else 1
+            if count > 1 and spec.shape[1] == FREE:
+                fixed[spec.name] = (FREE, count, *spec.shape[2:])
+        if fixed:
+            self.topology = resolve_inputs(self.topology, fixed)
+            self.signature = read_signature(self.topology)
+        self.signature = scalings.apply_to(self.signature)
+        self._trace(Variant())
+
+    def misfit(self, shapes: Mapping[str, Shape]) -> str | None:
+        """Why the plain graph cannot run these shapes."""
+        return _broken_rule(self._trace(Variant()).builder.rules.values(), _axis_sizes(shapes))
+
+    def plain_model(self) -> ModelProto:
+        """The plain graph with its weights inside, which any ONNX runtime can run."""
+        traced = self._trace(Variant())
+        inputs = list(traced.feeds.values())
+        model, _ = to_model(
+            traced.builder, inputs, traced.outputs, self.weights, embed_weights=True
+        )
+        return model
+
+    def graph(self, variant: Variant) -> Graph:
+        try:
+            traced = self._trace(variant)
+        except ModelError as error:
+            what = "state" if variant.stateful else "this mask" if variant.masks else "this input"
+            raise InputError(f"this network cannot take {what}: {error}") from None
+        g = traced.builder
+        if variant.fused:
+            fold_scaling(g)
+        if variant.stateful and not g.states:
+            raise InputError("this network cannot take state: it has no recurrent layer")
+
+        inner = {name: traced.activations[name] for name in variant.activations}
+        values = {name: f"activation/{name}" for name in inner}
+        outputs = traced.outputs | {values[name]: x for name, x in inner.items()}
+        values |= {name: name for name in traced.outputs}
+        answers, signature = inner | traced.outputs, self._signature(variant)
+        outputs |= {STATE_OUT + name: x for name, x in g.next_states.items()}
+        checks = {f"check/{n}": refusal for n, (_, refusal) in enumerate(g.checks)}
+        checked = dict(zip(checks, (wrong for wrong, _ in g.checks), strict=True))
+        states = [Tensor(g, STATE_IN + name, shape) for name, shape in g.states.items()]
+        inputs = [*traced.feeds.values(), *states]
+        model, referred = to_model(g, inputs, outputs | checked, self.weights, embed_weights=False)
+        footprint = Footprint(g, (name for node in model.graph.node for name in node.output))
+        return Graph(
+            model.SerializeToString(),
+            values,
+            independent_rows=g.independent_rows
+            and all(x.shape[:1] == (g.batch,) for x in outputs.values()),
+            check=partial(self._needs, list(g.rules.values()), g.states, footprint),
+            weights=referred,
+            time_axes=of_single_steps(signature, traced, answers)
+            if variant.stateful
+            else of_sequences(self.topology, signature, traced),
+            checks=checks,
+            taps={name: x.value for name, x in traced.activations.items()},
+            parameters={name: parameter.shape for name, parameter in g.parameters.items()},
+        )
+
+    def _signature(self, variant: Variant) -> Signature:
+        chosen = variant.alternative
+        return self.signature if chosen is None else self.signature.alternatives[chosen]
+
+    def _trace(self, variant: Variant) -> Trace:
+        topology, signature = self.topology, self._signature(variant)
+        if variant.alternative is not None:
+            topology = replace(topology, inputs=topology.alternatives[variant.alternative])
+        specs = {spec.name: spec for spec in signature.required_inputs}
+        traced = trace(
+            topology, variant, specs, self._scalings.inputs, scale_padding=self._scale_padding
+        )
+        outputs = dict(traced.outputs)
+        for spec in signature.outputs:
+            if scaling := self._scalings.outputs.get(spec.name):
+                traced.builder.enter(spec.name, f"the scaling of output {spec.name!r}")
+                outputs[spec.name] = scaled(outputs[spec.name], scaling, spec, revert=True)
+        return replace(traced, outputs=outputs)
+
+    def _needs(
+        self,
+        rules: list[Rule],
+        states: Mapping[str, Dims],
+        footprint: Footprint,
+        shapes: Mapping[str, Shape],
+    ) -> Needs:
+        known = self._sizes(rules, shapes)
+        state_shapes = {
+            name: tuple(int(evaluate(size, known)) for size in shape)
+            for name, shape in states.items()
+        }
+        return Needs(state_shapes, *footprint.largest(known))
+
+    def _sizes(self, rules: list[Rule], shapes: Mapping[str, Shape]) -> dict[Size, Any]:
+        """The size of each input axis, once they are known to obey the rules."""
+        specs = self.signature.required_inputs
+        given = {spec.name: shapes[spec.name] for spec in specs}
+        came = ", ".join(f"{name!r} has shape {list(shape)}" for name, shape in given.items())
+        if len({shape[0] for shape in given.values()}) > 1:
+            raise InputError(f"the inputs must have the same number of rows, but {came}")
+        known = _axis_sizes(given)
+        if problem := _broken_rule(rules, known):
+            examples = " and ".join(str(list(spec.example_shape or ())) for spec in specs)
+            raise InputError(
+                f"input {came}, which does not run: {problem}. For example, {examples} runs"
+            )
+        return known
+
+
+def _axis_sizes(shapes: Mapping[str, Shape]) -> dict[Size, Any]:
+    return {
+        Size.axis(name, axis): size
+        for name, shape in shapes.items()
+        for axis, size in enumerate(shape)
+    }
+
+
+def _broken_rule(rules: Iterable[Rule], known: dict[Size, Any]) -> str | None:
+    broken = (rule for rule in rules if not evaluate(rule.condition, known))
+    return next((rule.explain(known) for rule in broken), None)

@@ -1,0 +1,1 @@
+"""Turns a path into a loaded model."""

@@ -1,0 +1,1 @@
+"""Turns users' data into tensors, and tensors into answers."""

@@ -1,0 +1,1 @@
+"""The decoders that turn a detector's output into boxes."""

@@ -1,0 +1,1 @@
+"""Decodes, resizes and draws on pictures."""

@@ -1,0 +1,116 @@
+"""Draws detections on the picture that they were found in."""
+
+import colorsys
+import io
+import re
+import unicodedata
+from collections.abc import Sequence
+
+import numpy as np
+from PIL import Image, ImageDraw, ImageFont
+
+from ndserve.core.card import Colour, ImageSpec
+from ndserve.core.errors import InputError
+from ndserve.core.limits import Limits
+from ndserve.core.source import Array
+from ndserve.processing.boxes.yolo_v2 import Detection
+from ndserve.processing.pictures import pillow
+from ndserve.processing.pictures.decoding import opened
+
+_LONGEST_SIDE = 2048
+_LONGEST_LABEL = 32
+# Text is the slow part, and more captions than this only cover each other.
+_MOST_CAPTIONS = 300
+_SMALLEST_TEXT = 10
+# Steps of the golden ratio keep the hues of any few classes far apart.
+_HUE_STEP = 0.618034
+
+_Colour = tuple[int, ...]
+
+
+def draw_boxes(
+    picture: bytes,
+    detections: Sequence[Detection],
+    limits: Limits,
+    background: Colour | None = None,
+) -> bytes:
+    """A PNG of the upright picture with its boxes, at most 2048 pixels a side."""
+    with opened(picture, limits, background) as source:
+        planes = pillow.resized(source, *_reduced(source.size), gray=False, draft=True)
+    return _drawn(Image.fromarray(planes.transpose(1, 2, 0)), source.size, detections)
+
+
+def draw_boxes_on_array(array: Array, spec: ImageSpec, detections: Sequence[Detection]) -> bytes:
+    """The same for an input of one picture, which may be of another size than `spec` gives."""
+    planes = _planes_of(array, spec)
+    bands = []
+    for plane, scale, offset in zip(planes, spec.scale, spec.offset, strict=True):
+        with np.errstate(all="ignore"):
+            levels = np.nan_to_num((plane.astype(np.float32) - offset) / scale, copy=False)
+        bands.append(Image.fromarray(np.rint(levels.clip(0, 255)).astype(np.uint8)))
+    ordered = {"rgb": bands, "bgr": bands[::-1], "gray": bands * 3}[spec.channels]
+    whole = Image.merge("RGB", ordered)
+    canvas = whole.resize(_reduced(whole.size), Image.Resampling.BILINEAR)
+    return _drawn(canvas, whole.size, detections)
+
+
+def _planes_of(array: Array, spec: ImageSpec) -> Array:
+    if array.shape == (1, np.prod(spec.shape)):
+        array = array.reshape(spec.shape)
+    depth = len(spec.scale)
+    if array.ndim == 4 and len(array) == 1 and array.size:
+        planes: Array = array[0].transpose(2, 0, 1) if spec.channels_last else array[0]
+        if len(planes) == depth:
+            return planes
+    raise InputError(
+        f"boxes are drawn on one picture at a time, such as {list(spec.shape)}; "
+        f"got an array of shape {list(array.shape)}"
+    )
+
+
+def _reduced(size: tuple[int, int]) -> tuple[int, int]:
+    ratio = min(1, _LONGEST_SIDE / max(size))
+    return max(1, round(size[0] * ratio)), max(1, round(size[1] * ratio))
+
+
+def _drawn(canvas: Image.Image, size: tuple[int, int], detections: Sequence[Detection]) -> bytes:
+    """The boxes are in pixels of a picture of `size`, which the canvas may be a reduction of."""
+    pen = ImageDraw.Draw(canvas)
+    font = ImageFont.load_default(max(_SMALLEST_TEXT, max(canvas.size) // 50))
+    thickness = max(1, round(max(canvas.size) / 350))
+    # The best come last, and so lie on top.
+    ranked = sorted(detections, key=lambda found: found.confidence)
+    corners = np.nan_to_num([found.box for found in ranked]).reshape(-1, 2, 2).clip(0, size)
+    corners = np.rint(np.sort(corners, axis=1) * np.divide(canvas.size, size))
+    boxes = np.minimum(corners, np.subtract(canvas.size, 1)).reshape(-1, 4).astype(int).tolist()
+    placed = list(zip(ranked, boxes, strict=True))
+    for found, box in placed:
+        pen.rectangle(box, outline=_colour(found), width=thickness)
+    for found, (x, y, _, _) in placed[-_MOST_CAPTIONS:]:
+        text = caption(found)
+        _, top, right, bottom = font.getbbox(text)
+        width, height = right + 2 * thickness, bottom - top + 2 * thickness
+        # Above the box where there is room, and else inside it.
+        x, y = max(0, min(x, canvas.width - width)), y - height if y >= height else y
+        pen.rectangle((x, y, x + width - 1, y + height - 1), fill=_colour(found))
+        pen.text((x + thickness, y + thickness - top), text, fill="black", font=font)
+    canvas.save(file := io.BytesIO(), "PNG", compress_level=1)
+    return file.getvalue()
+
+
+def caption(found: Detection) -> str:
+    """Pillow's built-in font covers ASCII, so a label that needs more gains its class's number."""
+    letters = unicodedata.normalize("NFKD", found.label[:_LONGEST_LABEL])
+    plain = " ".join("".join(c for c in letters if not unicodedata.combining(c)).split())
+    shown, missing = re.subn("[^ -~]", "?", plain[:_LONGEST_LABEL])
+    if len(found.label) > _LONGEST_LABEL:
+        shown += "..."
+    if missing or not shown:
+        shown = f"{shown if shown.strip('?. ') else 'class'} #{found.class_index}"
+    return f"{shown} {found.confidence:.2f}"
+
+
+def _colour(found: Detection) -> _Colour:
+    """Light enough for black text."""
+    shares = colorsys.hsv_to_rgb(found.class_index * _HUE_STEP % 1, 0.65, 1)
+    return tuple(round(255 * share) for share in shares)

@@ -1,0 +1,142 @@
+"""The arithmetic of DL4J's NativeImageLoader, which is OpenCV's, down to its rounding.
+
+Its bilinear resize reads the four pixels around each new one and no others, however far it
+shrinks. So only those are taken out of the decoded picture.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image
+from PIL.BmpImagePlugin import BmpImageFile
+
+from ndserve.core.source import Array
+from ndserve.processing.pictures.decoding import Picture
+
+_WEIGHT_ONE = 1 << 11
+# Of red, green and blue, in 15 bits.
+_GRAY_WEIGHTS = np.array([9798, 19235, 3735], np.int32)
+_STRIP_PIXELS = 1 << 17
+# Few enough that the work on them stays in the cache.
+_BAND_VALUES = 1 << 15
+# By Pillow's name for a BMP's packing: the bits of red, green and blue.
+_HIGH_COLOUR_MASKS = {"BGR;15": (0xF8, 0xF8, 0xF8), "BGR;16": (0xF8, 0xFC, 0xF8)}
+
+
+class _Taps(NamedTuple):
+    """Along one axis: the places that are read, and which two of them make each new pixel."""
+
+    read: Array
+    pairs: Array
+    weights: Array
+
+
+def resized(picture: Picture, width: int, height: int, gray: bool) -> Array:
+    """Upright RGB or gray, as [channels, height, width] from 0 to 255."""
+    across = _taps(picture.size[0], width, hold_edges=True)
+    down = _taps(picture.size[1], height, hold_edges=False)
+    pixels = _upright(picture, down.read, across.read[across.pairs.ravel()])
+    colours = min(3, pixels.shape[2])
+    if gray and colours == 3:
+        pixels = (
+            np.einsum("yxc,c->yx", pixels[..., :3], _GRAY_WEIGHTS)[..., None] + (1 << 14)
+        ) >> 15
+    if picture.stored.mode.startswith("I"):
+        pixels = _blended_deep(pixels, across, down)
+    elif picture.size != (width, height):
+        pixels = _blended(pixels, across, down)
+    planes = pixels[:, :width, :colours].transpose(2, 0, 1)
+    return np.broadcast_to(planes, (1 if gray else 3, height, width))
+
+
+def _upright(picture: Picture, rows: Array, columns: Array) -> Array:
+    """[rows, columns, channels] at these places of the upright picture."""
+    stored = picture.stored
+    rows, columns = (columns, rows) if picture.sideways else (rows, columns)
+    rows = rows if picture.row_step == 1 else stored.height - 1 - rows
+    columns = columns if picture.column_step == 1 else stored.width - 1 - columns
+    read, order = np.unique(rows, return_inverse=True)
+    pixels = _gathered(stored, read, columns)
+    pixels = pixels if np.array_equal(read, rows) else pixels[order]
+    return np.ascontiguousarray(pixels.swapaxes(0, 1)) if picture.sideways else pixels
+
+
+def _taps(old: int, new: int, hold_edges: bool) -> _Taps:
+    """Past an edge, OpenCV gives one column all the weight, but blends a row with itself."""
+    centres = ((np.arange(new) + 0.5) * (1 / (new / old)) - 0.5).astype(np.float32)
+    if hold_edges:
+        centres = centres.clip(0, old - 1)
+    before = np.floor(centres)
+    places = np.clip([before, before + 1], 0, old - 1).astype(np.intp)
+    read, pairs = np.unique(places, return_inverse=True)
+    share = centres - before
+    return _Taps(read, pairs.reshape(2, new), np.stack([1 - share, share]))
+
+
+def _gathered(stored: Image.Image, rows: Array, columns: Array) -> Array:
+    """Strip by strip, since a second copy of a large picture would double its memory."""
+    # Loading forgets the tiles.
+    tile = stored.tile[0].args if isinstance(stored, BmpImageFile) and stored.tile else None
+    packing = tile[0] if tile else None
+    strips = rows // max(1, _STRIP_PIXELS // stored.width)
+    pixels: Array = np.empty(0)
+    for at in np.split(np.arange(len(rows)), np.flatnonzero(np.diff(strips)) + 1):
+        top, bottom = rows[at[0]], rows[at[-1]] + 1
+        strip = _pixels(stored.crop((0, top, stored.width, bottom)))
+        if not pixels.size:
+            pixels = np.empty((len(rows), len(columns), strip.shape[2]), strip.dtype)
+        wanted = strip if len(strip) == len(at) else strip[rows[at] - top]
+        # With any other mode, `take` would copy twice.
+        wanted.take(columns, axis=1, out=pixels[at[0] : at[-1] + 1], mode="wrap")
+    if stored.mode == "CMYK":
+        light = 255 - pixels[..., 3:].astype(np.int32)
+        pixels = light - (pixels[..., :3] * light >> 8)
+    elif packing in _HIGH_COLOUR_MASKS:
+        # OpenCV leaves the missing low bits at zero, where Pillow stretches to 255.
+        pixels[..., :3] &= np.array(_HIGH_COLOUR_MASKS[packing], np.uint8)
+    return pixels
+
+
+def _pixels(strip: Image.Image) -> Array:
+    if strip.mode in ("1", "LA", "P", "RGBA"):
+        strip = strip.convert("L" if strip.mode in ("1", "LA") else "RGB")
+    if strip.mode == "RGB":
+        # Pillow holds four bytes for a pixel, and NumPy moves four much faster than three.
+        return np.ndarray((strip.height, strip.width, 4), np.uint8, strip.tobytes("raw", "RGBX"))
+    return np.atleast_3d(np.asarray(strip))
+
+
+def _blended(pixels: Array, across: _Taps, down: _Taps) -> Array:
+    """A row has each new pixel's left neighbour, and then each one's right.
+
+    Each shift drops the bits that OpenCV's fixed-point code drops.
+    """
+    channels, (height, width) = pixels.shape[2], (down.pairs.shape[1], across.pairs.shape[1])
+    sideways = np.rint(across.weights * _WEIGHT_ONE).astype(np.int32).repeat(channels)
+    upper, lower = np.rint(down.weights * _WEIGHT_ONE).astype(np.int32)[..., None]
+    rows, half = pixels.reshape(len(pixels), -1), width * channels
+    blended = np.empty((height, half), np.uint8)
+    step = max(1, _BAND_VALUES // half)
+    for band in (slice(top, top + step) for top in range(0, height, step)):
+        first, second = down.pairs[:, band]
+        both = rows[first[0] : second[-1] + 1].astype(np.int32)
+        both *= sideways
+        narrow = both[:, :half] + both[:, half:]
+        narrow >>= 4
+        above, below = narrow[first - first[0]], narrow[second - first[0]]
+        above *= upper[band]
+        below *= lower[band]
+        above >>= 16
+        below >>= 16
+        above += below
+        above += 2
+        above >>= 2
+        blended[band] = above
+    return blended.reshape(height, width, channels)
+
+
+def _blended_deep(pixels: Array, across: _Taps, down: _Taps) -> Array:
+    """16-bit gray keeps its precision, as fractions of a level of 255."""
+    narrow = (pixels.reshape(len(pixels), 2, -1) * across.weights).sum(axis=1)
+    blended: Array = (narrow[down.pairs] * down.weights[..., None]).sum(axis=0)[..., None]
+    return np.rint(blended) / 257

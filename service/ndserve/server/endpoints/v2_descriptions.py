@@ -1,0 +1,115 @@
+"""The server and its models, in the words of the Open Inference Protocol and of Triton."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from ndserve import __version__
+from ndserve.core.card import FREE, TensorSpec
+from ndserve.server.repository.host import Service
+from ndserve.server.repository.versions import Repository
+from ndserve.server.scheduling.statistics import Statistics
+from ndserve.wire.v2 import DATATYPES
+
+Description = dict[str, Any]
+
+_PLATFORM = "onnxruntime_onnx"
+_STAGES = {
+    "queue": "queue",
+    "compute_input": "decode",
+    "compute_infer": "run",
+    "compute_output": "encode",
+}
+
+
+def server(*extensions: str) -> Description:
+    return {"name": "ndserve", "version": __version__, "extensions": extensions}
+
+
+def metadata(repository: Repository, name: str, version: str | None) -> Description:
+    """Masks and state are left out, since tools fill every input that is listed."""
+    signature = repository.scheduler(name, version).engine.card.signature
+
+    def tensors(specs: Sequence[TensorSpec]) -> list[Description]:
+        return [{"name": x.name, "datatype": DATATYPES[x.dtype], "shape": x.shape} for x in specs]
+
+    served = [number for number, item in repository.versions(name).items() if item.scheduler]
+    return {
+        "name": name,
+        "versions": [version] if version else served[::-1],
+        "platform": _PLATFORM,
+        "inputs": tensors(signature.required_inputs),
+        "outputs": tensors(signature.outputs),
+    }
+
+
+def config(repository: Repository, name: str, version: str | None) -> Description:
+    """Where `max_batch_size` is not 0, `dims` leave out the batch axis."""
+    engine = repository.scheduler(name, version).engine
+    inputs, outputs = engine.card.signature.required_inputs, engine.card.signature.outputs
+    has_rows = all(len(x.shape) > 1 and x.shape[0] == FREE for x in (*inputs, *outputs))
+
+    def tensors(specs: Sequence[TensorSpec]) -> list[Description]:
+        return [
+            {"name": x.name, "data_type": f"TYPE_{DATATYPES[x.dtype]}", "dims": x.shape[has_rows:]}
+            for x in specs
+        ]
+
+    def format_of(tensor: Description) -> str:
+        image = engine.card.image
+        if image is None or len(tensor["dims"]) != len(image.shape[1:]):
+            return "FORMAT_NONE"
+        return "FORMAT_NHWC" if image.channels_last else "FORMAT_NCHW"
+
+    return {
+        "name": name,
+        "platform": _PLATFORM,
+        "backend": "onnxruntime",
+        "max_batch_size": min(engine.limits.max_rows, 2**31 - 1) if has_rows else 0,
+        "input": [tensor | {"format": format_of(tensor)} for tensor in tensors(inputs)],
+        "output": tensors(outputs),
+        "instance_group": [
+            {"count": 1, "kind": "KIND_CPU" if engine.device == "cpu" else "KIND_GPU"}
+        ],
+    } | ({"dynamic_batching": {}} if has_rows and engine.metadata()["batching"] else {})
+
+
+def statistics(service: Service, name: str | None, version: str | None) -> Description:
+    """Summed over the workers."""
+    if name is not None:
+        service.repository.scheduler(name, version)
+    found: dict[tuple[str, str], list[Statistics]] = {}
+    for model in (model for report in service.reports() for model in report.models):
+        for number, counts in model.statistics.items():
+            if name in (None, model.name) and version in (None, number):
+                found.setdefault((model.name, number), []).append(counts)
+    return {"model_stats": [_statistics(*key, parts) for key, parts in sorted(found.items())]}
+
+
+def _statistics(name: str, version: str, parts: list[Statistics]) -> Description:
+    def total(field: str) -> Any:
+        return sum(getattr(part, field) for part in parts)
+
+    def of_batch(rows: int) -> Description:
+        counts, times = zip(*(part.batches.get(rows, (0, 0.0)) for part in parts), strict=True)
+        untimed = dict.fromkeys(("compute_input", "compute_output"), _duration(sum(counts), 0))
+        return {"batch_size": rows, "compute_infer": _duration(sum(counts), sum(times)), **untimed}
+
+    successes = total("successes")
+    return {
+        "name": name,
+        "version": version,
+        "last_inference": int(max(part.last for part in parts) * 1e3),
+        "inference_count": total("rows"),
+        "execution_count": total("runs"),
+        "inference_stats": {
+            "success": _duration(successes, total("success")),
+            "fail": _duration(total("failures"), total("failure")),
+            **{stage: _duration(successes, total(field)) for stage, field in _STAGES.items()},
+            **dict.fromkeys(("cache_hit", "cache_miss"), _duration(0, 0)),
+        },
+        "batch_stats": [of_batch(n) for n in sorted(set().union(*(x.batches for x in parts)))],
+    }
+
+
+def _duration(count: int, seconds: float) -> Description:
+    return {"count": count, "ns": int(seconds * 1e9)}

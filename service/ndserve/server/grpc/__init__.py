@@ -1,0 +1,1 @@
+"""The gRPC transport. It needs the `grpc` extra."""

@@ -1,0 +1,1 @@
+"""The HTTP transport: connections, the FastAPI app and its routes."""

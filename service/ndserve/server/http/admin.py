@@ -1,0 +1,103 @@
+"""The admin routes: the model repository extension of the Open Inference Protocol."""
+
+import asyncio
+from dataclasses import replace
+from typing import Any
+
+import msgspec
+from fastapi import APIRouter, Depends, Request, Response
+
+from ndserve.core.errors import InputError, ModelError, listed, quoted
+from ndserve.server.access import Access
+from ndserve.server.endpoints import schemas
+from ndserve.server.pipeline import read_body
+from ndserve.server.repository.host import Service
+from ndserve.server.repository.lifecycle import Action
+from ndserve.server.repository.reports import ModelReport, merged
+from ndserve.wire.codecs import JSON
+
+_LARGEST_BODY = 1 << 16
+_STATES = {"ready": "READY", "loading": "LOADING", "failed": "UNAVAILABLE"}
+
+
+class _Body(msgspec.Struct, forbid_unknown_fields=True):
+    ready: bool = False
+    parameters: dict[str, msgspec.Raw] = {}
+
+
+def admin_routes(service: Service, access: Access) -> APIRouter:
+    async def admit(request: Request) -> None:
+        access.check_admin(dict(request.scope["headers"]))
+
+    router = APIRouter(prefix="/v2/repository", tags=["admin"], dependencies=[Depends(admit)])
+    limits = replace(service.limits, max_body_bytes=_LARGEST_BODY)
+
+    async def read(request: Request) -> _Body:
+        declared = request.headers.get("content-length", "0").encode("latin-1")
+        try:
+            text = await read_body(request.receive, declared, limits)
+            body = msgspec.json.decode(text.strip() or b"{}", type=_Body)
+        except (ValueError, RecursionError) as error:
+            raise InputError(f"the body: {str(error)[:300]}; expected none, or {{}}") from None
+        # No model has dependents here, so that flag, which Triton's client always sends, is moot.
+        if others := body.parameters.keys() - {"unload_dependents"}:
+            raise InputError(
+                f"got the parameters {listed(sorted(others))}; models and their settings cannot "
+                "be uploaded, so put them in the repository's folder"
+            )
+        return body
+
+    async def order(request: Request, name: str, action: Action) -> Response:
+        await read(request)
+        try:
+            problem = await service.order(name, action)
+        except ModelError as error:
+            problem = str(error)
+        if problem:
+            raise InputError(f"cannot {action} {quoted(name)}: {problem}")
+        return Response(b"{}", media_type=JSON.media_type)
+
+    @router.post(
+        "/index",
+        name="repository",
+        summary="Index",
+        **schemas.admin(schemas.REPOSITORY, {"ready": {"type": "boolean"}}),
+    )
+    async def index(request: Request) -> Response:
+        """Every version, loaded or only on disk. `{"ready": true}` lists those that serve."""
+        only_ready = (await read(request)).ready
+        rows = {
+            (row["name"], row["version"]): row
+            for model in merged(service.reports())
+            for row in _rows(model)
+        }
+        try:
+            on_disk = await asyncio.to_thread(service.lifecycle.on_disk)
+        except ModelError:
+            on_disk = {}
+        for name, entry in on_disk.items():
+            for files in entry.versions:
+                unseen = _row(name, files.version, "UNAVAILABLE", "not loaded")
+                rows.setdefault((name, files.version), unseen)
+        kept = [row for row in rows.values() if row["state"] == "READY" or not only_ready]
+        return Response(JSON.dumps(kept), media_type=JSON.media_type)
+
+    @router.post("/models/{name}/load", name="repository", summary="Load", **schemas.admin())
+    async def load(name: schemas.ModelName, request: Request) -> Response:
+        """Load what is new or changed on disk. If that fails, what served before still does."""
+        return await order(request, name, "load")
+
+    @router.post("/models/{name}/unload", name="repository", summary="Unload", **schemas.admin())
+    async def unload(name: str, request: Request) -> Response:
+        """Unload every version until the next load. Requests that were let in still finish."""
+        return await order(request, name, "unload")
+
+    return router
+
+
+def _rows(model: ModelReport) -> list[dict[str, Any]]:
+    return [_row(model.name, v.version, _STATES[v.state], v.error or "") for v in model.versions]
+
+
+def _row(name: str, version: str, state: str, reason: str) -> dict[str, Any]:
+    return {"name": name, "version": version, "state": state, "reason": reason}

@@ -1,0 +1,1 @@
+"""Answers quick HTTP requests below ASGI."""

@@ -1,0 +1,100 @@
+"""Recognises the head of a request that the fast path can take."""
+
+import re
+from dataclasses import dataclass
+from functools import lru_cache
+
+import httptools
+
+from ndserve.core.errors import InputError
+from ndserve.server.access import Headers
+from ndserve.server.context import INLINE_BINARY
+from ndserve.server.endpoints.queries import Query, parse_query
+from ndserve.server.http.middleware import hot_route
+from ndserve.server.pipeline import ROUTES, Planner
+
+LONGEST_HEAD = 4096
+_UNUSUAL = frozenset([b"expect", b"transfer-encoding", b"content-encoding"])
+# Java's HttpClient makes this offer in every request, and a server is free to pass over it.
+_H2C_OFFER = re.compile(rb"(?i)\r\nupgrade:[ \t]*h2c[ \t]*(?=\r\n)")
+# A planner is shown only these, so no other can bear on how a body is read or answered.
+_TELLING = frozenset(
+    b"accept accept-encoding content-length content-type inference-header-content-length".split()
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Head:
+    path: str
+    route: str
+    planner: Planner
+    model: str
+    version: str | None
+    query: Query
+    headers: Headers
+    telling: Headers
+    body_bytes: int
+    # Equal for heads under which one body means the same.
+    likeness: bytes
+
+
+class _Reader:
+    """httptools' callbacks."""
+
+    def __init__(self) -> None:
+        self.url = b""
+        self.headers: dict[bytes, bytes] = {}
+        self.hosts = 0
+        self.is_complete = False
+
+    def on_url(self, url: bytes) -> None:
+        self.url += url
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        self.headers[name.lower()] = value.rstrip(b" \t")
+        self.hosts += name.lower() == b"host"
+
+    def on_headers_complete(self) -> None:
+        self.is_complete = True
+
+    def on_body(self, _: bytes) -> None:
+        self.is_complete = False
+
+
+# A client sends the same head over and over.
+@lru_cache(256)
+def read_head(text: bytes) -> Head | None:
+    """`text` ends with the empty line."""
+    if not text.startswith(b"POST /"):
+        return None
+    reader = _Reader()
+    parser, headers = httptools.HttpRequestParser(reader), reader.headers
+    try:
+        parser.feed_data(_H2C_OFFER.sub(b"", text))
+        url = httptools.parse_url(reader.url)
+        path, size = url.path.decode("ascii"), int(headers.get(b"content-length", 0))
+    except (httptools.HttpParserError, httptools.HttpParserUpgrade, ValueError):
+        return None
+    is_usual = (
+        reader.is_complete
+        and reader.hosts == 1
+        and parser.get_http_version() == "1.1"
+        and parser.should_keep_alive()
+        and not parser.should_upgrade()
+        and _UNUSUAL.isdisjoint(headers)
+        and 0 < size <= INLINE_BINARY
+        and "%" not in path
+    )
+    # Boxes are never decoded on the event loop.
+    if not (is_usual and (hot := hot_route(path))) or hot[0] == "detect":
+        return None
+    route, model, version = hot
+    kind, planner = ROUTES[route]
+    try:
+        query = parse_query(url.query or b"", kind)
+    except InputError:
+        return None
+    telling = {name: value for name, value in headers.items() if name in _TELLING}
+    likeness = b"\n".join([reader.url, *(b"%b:%b" % header for header in telling.items())])
+    version = version or query.version
+    return Head(path, route, planner, model, version, query, headers, telling, size, likeness)

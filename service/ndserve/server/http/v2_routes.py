@@ -1,0 +1,89 @@
+"""The Open Inference Protocol over REST, with Triton's extensions. The probes and the repository
+routes are with the others of their kind."""
+
+from collections.abc import Callable
+from typing import Any
+
+from fastapi import APIRouter, Request, Response
+
+from ndserve.server.endpoints import v2_descriptions, v2_schemas
+from ndserve.server.endpoints.schemas import ModelName, as_json, operation
+from ndserve.server.http.routes import Delegated
+from ndserve.server.pipeline import Inference
+from ndserve.server.repository.host import Service
+from ndserve.wire.codecs import JSON
+
+_EXTENSIONS = """binary_tensor_data classification model_configuration model_repository
+    statistics""".split()
+_VERSION = {
+    "name": "version",
+    "in": "path",
+    "required": True,
+    "schema": {"type": "string"},
+    "example": "1",
+}
+
+
+def v2_routes(service: Service, inference: Inference) -> APIRouter:
+    router, repository = APIRouter(tags=["Open Inference Protocol"]), service.repository
+
+    @router.get("/v2", name="metadata", summary="Server", **operation(as_json(v2_schemas.SERVER)))
+    async def server() -> Response:
+        return _json(v2_descriptions.server(*_EXTENSIONS))
+
+    # Ahead of the route for a model, which would take "stats" for a name.
+    @router.get("/v2/models/stats", name="stats", **operation(as_json(v2_schemas.STATISTICS)))
+    async def all_statistics() -> Response:
+        """For every version that serves, since it was loaded."""
+        return _json(v2_descriptions.statistics(service, None, None))
+
+    def route(
+        method: str, suffix: str, label: str, described: dict[str, Any]
+    ) -> Callable[[Callable[[str, str | None], Response]], None]:
+        """Adds a model's route twice: for its default version, and for one that is named."""
+
+        def add(handler: Callable[[str, str | None], Response]) -> None:
+            async def endpoint(name: ModelName, request: Request) -> Response:
+                return handler(name, request.path_params.get("version"))
+
+            for infix, parameters in ("", []), ("/versions/{version}", [_VERSION]):
+                router.add_api_route(
+                    f"/v2/models/{{name}}{infix}{suffix}",
+                    endpoint,
+                    methods=[method],
+                    name=label,
+                    summary=handler.__name__.capitalize(),
+                    description=handler.__doc__,
+                    responses=described["responses"],
+                    openapi_extra=described["openapi_extra"] | {"parameters": parameters},
+                )
+
+        return add
+
+    @route("GET", "", "metadata", operation(as_json(v2_schemas.METADATA)))
+    def metadata(name: str, version: str | None) -> Response:
+        return _json(v2_descriptions.metadata(repository, name, version))
+
+    @route("GET", "/ready", "metadata", operation(as_json(v2_schemas.MODEL_READY)))
+    def ready(name: str, version: str | None) -> Response:
+        repository.scheduler(name, version)
+        return _json({"name": name, "ready": True})
+
+    @route("GET", "/config", "metadata", operation(as_json(v2_schemas.CONFIG)))
+    def configuration(name: str, version: str | None) -> Response:
+        return _json(v2_descriptions.config(repository, name, version))
+
+    @route("GET", "/stats", "stats", operation(as_json(v2_schemas.STATISTICS)))
+    def statistics(name: str, version: str | None) -> Response:
+        return _json(v2_descriptions.statistics(service, name, version))
+
+    @route("POST", "/infer", "infer", operation(v2_schemas.ANSWERS, None, v2_schemas.BODIES))
+    def infer(name: str, version: str | None) -> Response:
+        """With `Inference-Header-Content-Length`, binary tensors follow that much JSON."""
+        return Delegated(inference, "infer", name, version)
+
+    return router
+
+
+def _json(content: Any) -> Response:
+    return Response(JSON.dumps(content), media_type=JSON.media_type)

@@ -1,0 +1,1 @@
+"""The models that a worker holds, and how they follow the files on disk."""

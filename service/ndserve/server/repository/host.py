@@ -1,0 +1,79 @@
+"""All that a protocol needs from one worker: its models, their state, and orders for them."""
+
+import asyncio
+import logging
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+from prometheus_client.registry import Collector
+
+from ndserve.runtime.devices import GPU_LOST
+from ndserve.server.repository.lifecycle import Action, Lifecycle
+from ndserve.server.repository.loader import Loader
+from ndserve.server.repository.reports import Report, is_ready
+from ndserve.server.scheduling.metrics import Scrape, resident_bytes
+
+log = logging.getLogger("ndserve")
+
+
+class Service:
+    """A server's only worker. `Crew` is one of several."""
+
+    def __init__(self, loader: Loader, *, watch_seconds: float | None, strict_ready: bool) -> None:
+        self.lifecycle = Lifecycle(loader, allow_none=watch_seconds is not None)
+        self.repository = self.lifecycle.repository
+        self.limits, self.metrics = loader.limits, loader.metrics
+        self.started = threading.Event()
+        self.stopping = threading.Event()
+        self._loader = loader
+        self._watch_seconds = watch_seconds
+        self._strict_ready = strict_ready
+        # An order waits for its load, and so must not take a thread that anything else needs.
+        self._orders = ThreadPoolExecutor(32, "ndserve-order")
+
+    def start(self) -> None:
+        """Load in the background, and then watch."""
+        self._loader.log_device()
+        threading.Thread(target=self._keep, name="ndserve-watch", daemon=True).start()
+
+    def is_live(self) -> bool:
+        return not GPU_LOST.is_set()
+
+    def is_ready(self) -> bool:
+        is_running = self.is_live() and not self.stopping.is_set()
+        return is_running and is_ready(self.reports(), strict=self._strict_ready)
+
+    def reports(self) -> list[Report]:
+        """One for each worker."""
+        return [self._report()]
+
+    def scrape(self) -> Collector:
+        return Scrape(self.metrics, None, self.reports(), 0)
+
+    async def order(self, name: str, action: Action) -> str | None:
+        """Returns when every worker has carried it out, with the reason if it failed."""
+        loop = asyncio.get_running_loop()
+        await loop.run_in_executor(self._orders, self.lifecycle.find, name, action)
+        return await self._carry_out(name, action)
+
+    async def _carry_out(self, name: str, action: Action) -> str | None:
+        loop = asyncio.get_running_loop()
+        return await loop.run_in_executor(self._orders, self.lifecycle.obey, name, action)
+
+    def _report(self) -> Report:
+        started, (models, served) = self.started.is_set(), self.lifecycle.describe()
+        return Report(started=started, models=models, served=served, memory=resident_bytes())
+
+    def _keep(self) -> None:
+        try:
+            self._load_first()
+        finally:
+            self.started.set()
+        while self._watch_seconds and not self.stopping.wait(self._watch_seconds):
+            try:
+                self.lifecycle.look()
+            except Exception:
+                log.exception("looking for changed models failed")
+
+    def _load_first(self) -> None:
+        self.lifecycle.load_all()

@@ -1,0 +1,73 @@
+"""Turns a version's files into a scheduler that is warm and has passed its sample."""
+
+import logging
+import time
+from dataclasses import dataclass, field
+from weakref import WeakValueDictionary
+
+from ndserve.core.errors import ModelError, NdserveError
+from ndserve.core.limits import Limits
+from ndserve.core.settings import Device, Table
+from ndserve.loading.models import read_blueprint, start
+from ndserve.loading.samples import check_sample
+from ndserve.runtime.devices import choose_device, cuda_problem
+from ndserve.server.repository.catalog import Catalog, Snapshot, snapshot
+from ndserve.server.repository.optional_parts import OptionalParts, find_parts, require_parts
+from ndserve.server.repository.versions import Version
+from ndserve.server.scheduling.admission import Admission
+from ndserve.server.scheduling.metrics import Metrics
+from ndserve.server.scheduling.queue import Scheduler
+from ndserve.tasks.model import Model
+
+log = logging.getLogger("ndserve")
+
+
+@dataclass(frozen=True)
+class Loader:
+    catalog: Catalog
+    device: Device
+    overrides: Table
+    limits: Limits
+    metrics: Metrics
+    # One for all of a model's versions, and so also for old and new during a swap.
+    admissions: WeakValueDictionary[str, Admission] = field(default_factory=WeakValueDictionary)
+
+    def log_device(self) -> None:
+        chosen = choose_device(self.device)
+        why = f" (not CUDA: {cuda_problem()})" if (self.device, chosen) == ("auto", "cpu") else ""
+        log.info("device: %s%s", chosen, why)
+
+    def load(self, name: str, seen: Snapshot, required: OptionalParts) -> Version:
+        """It never raises: a version that fails has an error that is fit for callers."""
+        number, started = seen[0].version, time.perf_counter()
+        label = f"{name!r} version {number}"
+        try:
+            version = self._start(name, seen, required)
+        except (NdserveError, OSError) as error:
+            log.error("%s failed: %s", label, error)
+            version = Version(number, error=self.catalog.without_paths(str(error)))
+        except Exception as error:
+            # A plug-in's bug, or ours, must not stop the other models.
+            log.exception("%s failed", label)
+            problem = f"an unexpected {type(error).__name__}; the server's log has the details"
+            version = Version(number, error=problem)
+        seconds = time.perf_counter() - started
+        self.metrics.count_load(name, version.error is None, seconds)
+        if version.scheduler is not None:
+            engine = version.scheduler.engine
+            log.info("%s is ready on %s (%.2f s)", label, engine.device, seconds)
+            for note in engine.card.ignored:
+                log.info("%s ignores %s", label, note)
+        return version
+
+    def _start(self, name: str, seen: Snapshot, required: OptionalParts) -> Version:
+        files = seen[0]
+        blueprint = read_blueprint(files, self.overrides, self.limits)
+        parts = find_parts(files, blueprint)
+        require_parts(required, parts, blueprint)
+        engine = start(blueprint, name, files.version, self.device, self.limits)
+        check_sample(Model(engine), files, blueprint.settings.sample_atol)
+        if snapshot(files) != seen:
+            raise ModelError("its files changed while they were read")
+        admission = self.admissions.setdefault(name, Admission(self.limits))
+        return Version(files.version, Scheduler(engine, self.metrics, admission), parts=parts)

@@ -1,0 +1,1 @@
+"""Admits a model's requests, batches them and counts them."""

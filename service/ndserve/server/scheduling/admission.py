@@ -1,0 +1,73 @@
+"""Decides whether a model can take one more request, before any work is spent on it."""
+
+import math
+import time
+
+from ndserve.core.errors import Overloaded
+from ndserve.core.limits import Limits, flag_of
+
+# The rest of a deadline is kept for the estimate's error.
+_DEADLINE_SHARE = 0.4
+# A burst's first answer is slow and says little, so a pace counts once it has lasted a while.
+_EVIDENCE_SHARE = 0.05
+_MEMORY_SECONDS = 2.0
+
+
+class Admission:
+    """Counts what a model holds, and how fast it gets rid of it. For the event loop only."""
+
+    def __init__(self, limits: Limits) -> None:
+        self.requests = 0
+        self.bytes = 0
+        self._limits = limits
+        # Recent busy time, and the requests answered in it. Both fade as more busy time passes.
+        self._busy_seconds = 0.0
+        self._answered = 0.0
+        self._unanswered_seconds = 0.0
+        self._counted_until = 0.0
+
+    @property
+    def backlog_seconds(self) -> float:
+        """How long the requests now held will take. 0 until one has been answered."""
+        seconds = self._busy_seconds + self._unanswered_seconds
+        return self.requests * seconds / self._answered if self._answered else 0.0
+
+    def enter(self, timeout: float) -> None:
+        if not self.requests:
+            self._counted_until = time.monotonic()
+        elif self.requests >= self._limits.max_queue:
+            raise _overloaded(f"it holds {self.requests} requests ({flag_of('max_queue')})")
+        elif self._busy_seconds >= min(timeout * _EVIDENCE_SHARE, _MEMORY_SECONDS / 2):
+            wait = self.backlog_seconds * (1 + 1 / self.requests)
+            if wait > timeout * _DEADLINE_SHARE:
+                raise _overloaded(
+                    f"an answer would take about {wait:.3g} s, "
+                    f"too near the deadline of {timeout:g} s"
+                )
+        self.requests += 1
+
+    def leave(self, *, answered: bool, requests: int = 1) -> None:
+        now = time.monotonic()
+        elapsed, self._counted_until = now - self._counted_until, now
+        self.requests -= requests
+        self._unanswered_seconds += elapsed
+        if answered:
+            kept = math.exp(-self._unanswered_seconds / _MEMORY_SECONDS)
+            self._busy_seconds = self._busy_seconds * kept + self._unanswered_seconds
+            self._answered = self._answered * kept + requests
+        # A lone request that missed its deadline says nothing of those that come later.
+        if answered or not self.requests:
+            self._unanswered_seconds = 0.0
+
+    def resize(self, held: int, wanted: int) -> None:
+        """Change the bytes of one request from `held` to `wanted`."""
+        limit = self._limits.max_queue_bytes
+        if wanted > held and self.bytes - held + wanted > limit:
+            if wanted > limit:
+                raise self._limits.exceeded("max_queue_bytes", f"the request needs {wanted} bytes")
+            raise _overloaded(f"it holds {self.bytes} bytes ({flag_of('max_queue_bytes')})")
+        self.bytes += wanted - held
+
+
+def _overloaded(why: str) -> Overloaded:
+    return Overloaded(f"the model is overloaded: {why}")

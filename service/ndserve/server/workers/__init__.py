@@ -1,0 +1,1 @@
+"""The processes around the app: workers, their supervisor, logs and traces."""

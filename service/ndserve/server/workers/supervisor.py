@@ -1,0 +1,135 @@
+"""Runs several workers on one socket, and replaces any that dies. It loads no model itself."""
+
+import logging
+import multiprocessing
+import os
+import signal
+import socket
+import tempfile
+import threading
+import time
+from argparse import Namespace
+from collections.abc import Callable
+from contextlib import suppress
+from multiprocessing.connection import wait
+from multiprocessing.process import BaseProcess
+from pathlib import Path
+
+from ndserve.core.errors import NdserveError
+from ndserve.core.limits import Limits
+from ndserve.server.shared_folder import Board
+
+_WAKE_SECONDS = 0.1
+# A worker that dies younger than this is started again ever more slowly.
+_YOUNG_SECONDS, _LONGEST_PAUSE = 10.0, 10.0
+_EXIT_SECONDS = 2.0
+_SIGNALS = (signal.SIGTERM, signal.SIGINT)
+
+log = logging.getLogger("ndserve")
+
+
+def supervise(
+    options: Namespace, limits: Limits, listener: socket.socket, announce: Callable[[], None]
+) -> None:
+    if not hasattr(os, "fork"):
+        raise NdserveError("--workers needs Linux or macOS")
+    try:
+        folder = tempfile.TemporaryDirectory(prefix="ndserve-")
+    except OSError:
+        raise NdserveError("--workers needs a writable temporary folder; set TMPDIR") from None
+    with folder:
+        # prometheus_client reads this when a worker imports it.
+        os.environ["PROMETHEUS_MULTIPROC_DIR"] = folder.name
+        board = Board(Path(folder.name), options.workers)
+        _Supervisor(options, limits, listener, board).run(announce)
+
+
+class _Supervisor:
+    def __init__(
+        self, options: Namespace, limits: Limits, listener: socket.socket, board: Board
+    ) -> None:
+        self._options, self._limits, self._listener, self._board = options, limits, listener, board
+        self._workers: dict[int, tuple[BaseProcess, float]] = {}
+        self._due = dict.fromkeys(range(board.workers), 0.0)
+        self._pauses = dict.fromkeys(range(board.workers), 0.0)
+        self._pid = os.getpid()
+        self._restarts = 0
+        self._signalled = False
+
+    def run(self, announce: Callable[[], None]) -> None:
+        for number in _SIGNALS:
+            signal.signal(number, self._on_signal)
+        announced = False
+        try:
+            while not self._signalled:
+                for seat in [seat for seat, due in self._due.items() if due <= time.monotonic()]:
+                    self._start(seat)
+                wait([process.sentinel for process, _ in self._workers.values()], _WAKE_SECONDS)
+                if not announced and self._board.read_all("report"):
+                    announced = True
+                    announce()
+                for seat, (process, _) in list(self._workers.items()):
+                    if not (process.is_alive() or self._signalled):
+                        self._bury(seat, fatal=not announced)
+        finally:
+            self._stop()
+
+    def _on_signal(self, number: int, frame: object) -> None:
+        self._signalled = True
+
+    def _start(self, seat: int) -> None:
+        del self._due[seat]
+        # Forking is safe here: this process has no threads, and has not imported onnxruntime.
+        process = multiprocessing.get_context("fork").Process(target=self._work, args=[seat])
+        process.start()
+        self._workers[seat] = process, time.monotonic()
+        log.info("worker %d has the pid %d", seat, process.pid)
+
+    def _bury(self, seat: int, *, fatal: bool) -> None:
+        process, born = self._workers.pop(seat)
+        why = self._board.read("refusal", seat).decode()
+        if fatal:
+            raise NdserveError(why or f"a worker ended at its start with {process.exitcode}")
+        log.error("worker %d ended with %s, and is replaced. %s", seat, process.exitcode, why)
+        self._restarts += 1
+        self._board.write("restarts", 0, b"%d" % self._restarts)
+        # If no other worker is left, only this tells the replacement what it has to serve.
+        if last := self._board.read("report", seat):
+            self._board.write("last", seat, last)
+        for kind in ("report", "refusal"):
+            self._board.write(kind, seat, b"")
+        now = time.monotonic()
+        pause = self._pauses[seat] if now - born < _YOUNG_SECONDS else 0
+        self._due[seat], self._pauses[seat] = now + pause, min(2 * pause or 0.5, _LONGEST_PAUSE)
+
+    def _stop(self) -> None:
+        self._listener.close()
+        processes = [process for process, _ in self._workers.values()]
+        for process in processes:
+            process.terminate()
+        deadline = time.monotonic() + self._limits.drain_seconds + _EXIT_SECONDS
+        for process in processes:
+            process.join(max(0, deadline - time.monotonic()))
+            process.kill()
+            process.join()
+
+    def _work(self, seat: int) -> None:
+        """In the new process."""
+        for number in _SIGNALS:
+            signal.signal(number, signal.SIG_DFL)
+        threading.Thread(target=self._follow_supervisor, daemon=True).start()
+        from ndserve.server.workers.worker import Worker
+
+        try:
+            worker = Worker(self._options, self._limits, self._listener, self._board, seat)
+        except NdserveError as error:
+            with suppress(OSError):
+                self._board.write("refusal", seat, str(error).encode(errors="backslashreplace"))
+            raise SystemExit(1) from None
+        worker.serve_forever()
+
+    def _follow_supervisor(self) -> None:
+        """A worker that outlived it would hold the port for good."""
+        while os.getppid() == self._pid:
+            time.sleep(1)
+        os.kill(os.getpid(), signal.SIGTERM)

@@ -1,0 +1,153 @@
+"""ONNX's LSTM, GRU and RNN operators, written out as a Scan so that its rule covers them."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+from onnx import NodeProto
+
+from ndserve.core.errors import quoted
+from ndserve.transforms.builder import INT64, NoGradient, Operand, Tape, Value
+from ndserve.transforms.gradients.rules.registry import counting, uncovered
+from ndserve.transforms.gradients.scan import scan
+from ndserve.transforms.graphs import Scope, attributes_of
+
+_Function = Callable[[Value], Value]
+
+DEFAULT_FUNCTIONS = {
+    "LSTM": ["Sigmoid", "Tanh", "Tanh"],
+    "GRU": ["Sigmoid", "Tanh"],
+    "RNN": ["Tanh"],
+}
+_DIRECTIONS = {"forward": [0], "reverse": [1], "bidirectional": [0, 1]}
+_PLAIN_FUNCTIONS = ("Relu", "Sigmoid", "Softplus", "Softsign", "Tanh")
+_HONOURED = "activation_alpha activation_beta activations direction hidden_size linear_before_reset"
+
+
+def functions_of(node: NodeProto) -> list[_Function]:
+    """The activations of each direction in turn. Raises NoGradient for a form not covered."""
+    attributes = attributes_of(node)
+    for name, value in attributes.items():
+        if name not in _HONOURED.split() and (value or name == "clip"):
+            raise NoGradient(f"has the attribute {quoted(name)}, which no rule covers")
+    count = len(_DIRECTIONS[attributes.get("direction", "forward")])
+    usual = DEFAULT_FUNCTIONS[node.op_type] * count
+    names = [name.lower() for name in attributes.get("activations", usual)][: len(usual)]
+    alphas, betas = (attributes.get(f"activation_{name}", []) for name in ("alpha", "beta"))
+    lines = list(zip(alphas, betas, strict=False))
+    plain = {name.lower(): name for name in _PLAIN_FUNCTIONS}
+    functions: list[_Function] = []
+    for name in names:
+        if name in plain:
+            functions.append(partial(_plain, plain[name]))
+        elif name in ("affine", "hardsigmoid") and lines:
+            functions.append(partial(_line, name == "hardsigmoid", *lines.pop(0)))
+        else:
+            raise uncovered("activations", attributes["activations"])
+    return functions
+
+
+def _plain(op: str, x: Value) -> Value:
+    return x.apply(op)
+
+
+def _line(clipped: bool, alpha: float, beta: float, x: Value) -> Value:
+    return x.apply("HardSigmoid", alpha=alpha, beta=beta) if clipped else x * alpha + beta
+
+
+def write_out(node: NodeProto, scope: Scope, tape: Tape) -> None:
+    try:
+        functions = functions_of(node)
+    except NoGradient:
+        # It is refused only if a gradient has to pass through it.
+        tape.nodes.append(node)
+        return
+    attributes, each = attributes_of(node), len(DEFAULT_FUNCTIONS[node.op_type])
+    names = dict(zip("X W R B lengths h c P".split(), node.input, strict=False))
+    operands = {key: scope[name] for key, name in names.items() if name}
+    x, lengths, past_the_end = operands.pop("X"), operands.pop("lengths", None), None
+    if lengths:
+        lengths = lengths.cast(INT64).unsqueeze(1)
+        past_the_end = counting(x, x.size(0)).unsqueeze(1, 2).test("GreaterOrEqual", lengths)
+        x = x.unless(past_the_end)
+
+    directions = []
+    for index, backwards in enumerate(_DIRECTIONS[attributes.get("direction", "forward")]):
+        own = {k: v.apply("Gather", tape.constant(index, INT64)) for k, v in operands.items()}
+        cell = _Cell(node.op_type, own, functions[index * each :], attributes)
+        *finals, outputs = cell.run(x, past_the_end, backwards)
+        if lengths:
+            # onnxruntime gives zeros for an empty sequence, and not the state that it started in.
+            finals = [final.unless(lengths.test("Equal", 0)) for final in finals]
+        directions.append([outputs.unsqueeze(1), *(final.unsqueeze(0) for final in finals)])
+    for index, (name, first, *rest) in enumerate(zip(node.output, *directions, strict=False)):
+        if name:
+            tape.name(first.apply("Concat", *rest, axis=0 if index else 1), name)
+
+
+class _Cell:
+    """One direction. Gates lie in ONNX's order: i, o, f, c for an LSTM and z, r, h for a GRU."""
+
+    def __init__(
+        self,
+        op: str,
+        operands: Mapping[str, Value],
+        functions: list[_Function],
+        attributes: Mapping[str, Any],
+    ) -> None:
+        self._step = {"LSTM": self._lstm, "GRU": self._gru, "RNN": self._rnn}[op]
+        self._states = "hc" if op == "LSTM" else "h"
+        self._operands, self._functions = operands, functions
+        self._size = attributes["hidden_size"]
+        self._resets_last = attributes.get("linear_before_reset", 0)
+        self._recurrent = operands["R"].transpose(1, 0)
+        self._biases: Sequence[Operand] = _split(operands["B"], 2) if "B" in operands else (0, 0)
+
+    def run(self, x: Value, past_the_end: Value | None, backwards: int) -> list[Value]:
+        """The final states, and then the outputs."""
+        tape, order = x.tape, (0, backwards)
+        projected = x @ self._operands["W"].transpose(1, 0) + self._biases[0]
+        wholes = [projected, past_the_end] if past_the_end else [projected]
+        starts = [self._operands.get(n) or x.full(0, x.size(1), self._size) for n in self._states]
+        states, steps = (
+            [Value(tape, tape.fresh(), v.dtype) for v in xs] for xs in (starts, wholes)
+        )
+        with tape.recording() as body:
+            updates = self._step(steps[0], *states)
+            output = updates[0].unless(steps[1]) if past_the_end else updates[0]
+            if past_the_end:
+                updates = [a.unless(steps[1], b) for a, b in zip(updates, states, strict=True)]
+        sequences = [(whole, step, order) for whole, step in zip(wholes, steps, strict=True)]
+        carried = list(zip(starts, states, updates, strict=True))
+        return scan(tape, body, carried, sequences, [(output, order)])
+
+    def _from_state(self, h: Value) -> Value:
+        return h @ self._recurrent + self._biases[1]
+
+    def _rnn(self, z: Value, *states: Value) -> list[Value]:
+        return [self._functions[0](z + self._from_state(states[0]))]
+
+    def _gru(self, z: Value, *states: Value) -> list[Value]:
+        [h], (gate, squash, *_) = states, self._functions
+        fresh, carried = _split(z, 3), _split(self._from_state(h), 3)
+        keep, reset = (gate(fresh[i] + carried[i]) for i in (0, 1))
+        past = (
+            reset * carried[2] if self._resets_last else _split(self._from_state(reset * h), 3)[2]
+        )
+        return [(1 - keep) * squash(fresh[2] + past) + keep * h]
+
+    def _lstm(self, z: Value, *states: Value) -> list[Value]:
+        (h, c), (gate, squash, finish, *_) = states, self._functions
+        blocks = _split(z + self._from_state(h), 4)
+        peepholes = _split(self._operands["P"], 3) if "P" in self._operands else None
+
+        def opened(index: int, cell: Value) -> Value:
+            return gate(blocks[index] + peepholes[index] * cell if peepholes else blocks[index])
+
+        c = opened(2, c) * c + opened(0, c) * squash(blocks[3])
+        return [opened(1, c) * finish(c), c]
+
+
+def _split(x: Value, parts: int) -> list[Value]:
+    names = x.tape.node("Split", [x], parts, axis=-1, num_outputs=parts)
+    return [Value(x.tape, name, x.dtype) for name in names]

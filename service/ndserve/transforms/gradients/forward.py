@@ -1,0 +1,135 @@
+"""Brings a forward graph into the one form that the rules are written for."""
+
+import math
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
+from itertools import count
+
+import onnx
+from onnx import ModelProto, NodeProto, TensorProto, helper, inliner, version_converter
+
+from ndserve.core.errors import InputError, quoted
+from ndserve.transforms.graphs import attributes_of, bodies_of, has_operator, set_nodes, with_nested
+
+# Later opsets add types, and attributes that a rule refuses, so they need no conversion.
+_OPSET, _IR_VERSION = 21, 10
+_LARGEST_READ = 1024
+_ONNX_ERRORS = (
+    RuntimeError,
+    ValueError,
+    onnx.checker.ValidationError,
+    onnx.shape_inference.InferenceError,
+    version_converter.ConvertError,
+)
+
+
+class Forward:
+    """A graph cut down to what `wanted` needs, with its large weights set aside.
+
+    They stand in it as inputs, since onnx's tools copy a whole model several times.
+    """
+
+    def __init__(self, serialized: bytes, wanted: Collection[str], *, trust_names: bool) -> None:
+        model = onnx.load_from_string(serialized)
+        graph = model.graph
+        stored = {tensor.name for tensor in graph.initializer}
+        inputs = [value for value in graph.input if value.name not in stored]
+        self.inputs = [value.name for value in inputs]
+        self.weights = [tensor for tensor in graph.initializer if _is_large(tensor)]
+        types = {value.name: value.type.tensor_type.elem_type for value in graph.output}
+        light = helper.make_graph(
+            graph.node,
+            "backward",
+            inputs
+            + [helper.make_tensor_value_info(w.name, w.data_type, w.dims) for w in self.weights],
+            [helper.make_tensor_value_info(name, types.get(name, 0), None) for name in wanted],
+            [tensor for tensor in graph.initializer if not _is_large(tensor)],
+            value_info=graph.value_info,
+            sparse_initializer=graph.sparse_initializer,
+        )
+        for value in light.output:
+            if not value.type.tensor_type.elem_type:
+                value.ClearField("type")
+        _forget_claims(light, self.inputs, trust_names)
+        opsets = {"" if x.domain == "ai.onnx" else x.domain: x.version for x in model.opset_import}
+        self.version = opsets.setdefault("", _OPSET)
+        self.model = helper.make_model(
+            light,
+            opset_imports=[helper.make_opsetid(*item) for item in opsets.items()],
+            functions=model.functions,
+            ir_version=max(model.ir_version, _IR_VERSION),
+        )
+        with _refusing(f"convert it from opset {self.version} to {_OPSET}"):
+            self.model = _converted(self.model, self.version)
+        self._numbers = count()
+
+    def infer_shapes(self) -> None:
+        _copy_into_bodies(self.model.graph, {}, self._numbers)
+        with _refusing("infer its shapes"):
+            self.model = onnx.shape_inference.infer_shapes(self.model, data_prop=True)
+
+
+def _is_large(tensor: TensorProto) -> bool:
+    return math.prod(tensor.dims) > _LARGEST_READ or bool(tensor.external_data)
+
+
+def _forget_claims(graph: onnx.GraphProto, fed: Collection[str], trust_names: bool) -> None:
+    """Nothing holds a run to the sizes that a file declares inside, nor to its names for them."""
+    misjudged = False
+    for inner in with_nested(graph):
+        set_nodes(inner, inner.node)
+        misjudged |= not trust_names and any(map(_may_be_misjudged, inner.node))
+        for value in [*inner.value_info, *inner.output, *(() if inner is graph else inner.input)]:
+            for dim in value.type.tensor_type.shape.dim:
+                dim.Clear()
+    for value in graph.input:
+        for axis, dim in enumerate(value.type.tensor_type.shape.dim):
+            free = dim.dim_value <= 0 or (misjudged and value.name in fed)
+            if free and not (trust_names and dim.dim_param):
+                dim.dim_param = f"{value.name}:{axis}"
+
+
+def _may_be_misjudged(node: NodeProto) -> bool:
+    """Whether onnx may infer a size that is one off what onnxruntime gives."""
+    attributes = attributes_of(node)
+    if node.op_type == "ConvTranspose":
+        return "auto_pad" in attributes and any(attributes.get("output_padding", ()))
+    return node.op_type in ("Resize", "Upsample") or bool(attributes.get("ceil_mode"))
+
+
+def _copy_into_bodies(
+    graph: onnx.GraphProto, outer: Mapping[str, TensorProto], numbers: Iterator[int]
+) -> None:
+    """Shape inference does not see the axes and sizes that a body takes from around it."""
+    visible = {x.name: x for x in graph.initializer}
+    for node in graph.node:
+        for index, name in enumerate(node.input):
+            if name in outer and name not in visible and outer[name].data_type == TensorProto.INT64:
+                graph.initializer.append(outer[name])
+                graph.initializer[-1].name = node.input[index] = f"{name}/inner:{next(numbers)}"
+        if node.op_type == "Constant":
+            visible[node.output[0]] = node.attribute[0].t
+        for body in bodies_of(node):
+            _copy_into_bodies(body, {**outer, **visible}, numbers)
+
+
+def _converted(model: ModelProto, version: int) -> ModelProto:
+    if model.functions:
+        model = inliner.inline_local_functions(model, convert_version=True)
+    if version >= _OPSET:
+        return model
+    if has_operator(model.graph.node, {"GroupNormalization"}):
+        # The converter leaves its weights as they are, although they changed their meaning.
+        raise version_converter.ConvertError(f"GroupNormalization is of before opset {_OPSET}")
+    return version_converter.convert_version(model, _OPSET)
+
+
+@contextmanager
+def _refusing(task: str) -> Iterator[None]:
+    try:
+        yield
+    except _ONNX_ERRORS as error:
+        reason = quoted(str(error).rpartition("failed: ")[2], 300)
+        raise InputError(
+            f"this graph has no gradients, since onnx cannot {task}: {reason}"
+        ) from None

@@ -1,0 +1,79 @@
+"""Works out a graph's shapes for one size of input, without running it."""
+
+import math
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+
+import numpy as np
+import onnx
+from onnx import GraphProto, ModelProto, NodeProto, TensorProto, TypeProto, helper, numpy_helper
+
+from ndserve.core.card import Shape
+from ndserve.core.source import Array
+
+# Arithmetic on shapes has no more values than this.
+_SMALL = 64
+
+
+class ShapeInference:
+    """Keeps a graph's nodes in order, its integers and small constants, and no other weights."""
+
+    def __init__(
+        self, model: ModelProto, nodes: Sequence[NodeProto], weights: Mapping[str, Array]
+    ) -> None:
+        # A copy, since a part of a message would keep all of it in memory.
+        self.nodes = GraphProto(node=nodes).node
+        self._opset = max(x.version for x in model.opset_import if x.domain in ("", "ai.onnx"))
+        self._dtypes = {x.name: x.type.tensor_type.elem_type for x in model.graph.input}
+        self._types: dict[str, TypeProto] = {}
+        self._constants: dict[str, Array] = {}
+        for x in model.graph.initializer:
+            self._types[x.name] = helper.make_tensor_type_proto(x.data_type, x.dims)
+            if x.external_data and x.data_type == TensorProto.INT64:
+                stored = weights[x.external_data[0].value]
+                self._constants[x.name] = stored.view(np.int64).reshape(x.dims)
+            elif not x.external_data and (
+                x.data_type == TensorProto.INT64 or math.prod(x.dims) <= _SMALL
+            ):
+                self._constants[x.name] = numpy_helper.to_array(x)
+
+    def infer(self, inputs: Mapping[str, Shape]) -> tuple[dict[str, Shape], dict[str, Array]]:
+        """The shapes that can be told, and the values of the constants and of shape arithmetic.
+
+        ONNX's own inference of a whole graph gives up at a size that the graph computes.
+        """
+        types, values = dict(self._types), dict(self._constants)
+        for name in inputs.keys() & self._dtypes.keys():
+            types[name] = helper.make_tensor_type_proto(self._dtypes[name], inputs[name])
+        for node in self.nodes:
+            # What follows an operator that ONNX does not know, or cannot infer, stays unknown.
+            with suppress(Exception):
+                self._infer_node(node, types, values)
+        shapes = {name: shape for name, kind in types.items() if (shape := _shape(kind))}
+        return shapes, values
+
+    def _infer_node(
+        self, node: NodeProto, types: dict[str, TypeProto], values: dict[str, Array]
+    ) -> None:
+        from onnx.reference import ReferenceEvaluator
+
+        names = [name for name in node.input if name]
+        known = {x: values[x] for x in names if x in values and values[x].size <= _SMALL}
+        types |= onnx.shape_inference.infer_node_outputs(
+            onnx.defs.get_schema(node.op_type, self._opset, node.domain),
+            node,
+            {name: types[name] for name in names},
+            {name: numpy_helper.from_array(array) for name, array in known.items()},
+            opset_imports=[helper.make_opsetid("", self._opset)],
+        )
+        if node.op_type == "Shape" and (shape := _shape(types[names[0]])):
+            known = {names[0]: np.broadcast_to(0, shape)}
+        is_small = all(math.prod(_shape(types[name]) or ()) <= _SMALL for name in node.output)
+        if is_small and known.keys() == set(names):
+            results = ReferenceEvaluator(node, opsets={"": self._opset}).run(None, known)
+            values.update(zip(node.output, map(np.asarray, results), strict=True))
+
+
+def _shape(kind: TypeProto) -> Shape | None:
+    dims = kind.tensor_type.shape.dim
+    return tuple(x.dim_value for x in dims) if all(x.HasField("dim_value") for x in dims) else None

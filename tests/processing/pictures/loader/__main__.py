@@ -1,0 +1,71 @@
+"""`python -m tests.processing.pictures.loader record` writes recorded.zip.
+
+`measure` prints the differences. Both need Java 17 and Maven, on x86-64 Linux.
+"""
+
+import argparse
+import subprocess
+import tempfile
+from collections import defaultdict
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from tests.processing.pictures.loader.cases import Case, save
+from tests.processing.pictures.loader.pictures import encoded, of_every_kind, woven
+
+PROJECT = Path(__file__).parent
+
+
+def loaded_by_dl4j(jobs):
+    """Yields a case for each job: a name, a picture and (channels, height, width)."""
+    with tempfile.TemporaryDirectory() as scratch:
+        folder, files, lines = Path(scratch), {}, []
+        for index, (_, data, (channels, height, width)) in enumerate(jobs):
+            if data not in files:
+                files[data] = folder / f"{index}.picture"
+                files[data].write_bytes(data)
+            lines.append(f"{files[data]}\t{height}\t{width}\t{channels}\t{folder}/{index}.npy\n")
+        (folder / "jobs").write_text("".join(lines))
+        options = ["-Djavacpp.platform=linux-x86_64", f"-Dmdep.outputFile={folder}/classpath"]
+        maven = ["mvn", "-B", "-q", "dependency:build-classpath", *options]
+        subprocess.run(maven, cwd=PROJECT, check=True)
+        java = ["java", "-cp", (folder / "classpath").read_text(), "Load.java", folder / "jobs"]
+        subprocess.run(java, cwd=PROJECT, check=True)
+        for index, (name, data, _) in enumerate(jobs):
+            yield Case(name, data, np.load(folder / f"{index}.npy"))
+
+
+def record():
+    # Of a 26 x 18 picture: shrunk, halved, in grey at its own size, and stretched one way.
+    shapes = [(3, 7, 11), (3, 9, 13), (1, 18, 26), (1, 41, 5)]
+    pictures = of_every_kind(26, 18, seed=0)
+    jobs = [(name, data, shape) for name, data in pictures.items() for shape in shapes]
+    jobs.append(("colour.png", pictures["colour.png"], (3, 47, 59)))
+    for width, height, turn in [(1, 1, 1), (1, 300, 1), (5000, 2, 1), (701, 503, 1), (701, 503, 7)]:
+        name, data = f"{width}x{height}-{turn}.png", encoded(woven(width, height), "PNG", turn)
+        jobs += [(name, data, shape) for shape in [(3, 23, 31), (1, 600, 3)]]
+    save(list(loaded_by_dl4j(jobs)))
+
+
+def measure():
+    shapes = [(1, 28, 28), (3, 224, 224), (3, 416, 416)]
+    pictures = [*of_every_kind(97, 61, seed=1).items(), *of_every_kind(640, 480, seed=2).items()]
+    photo = np.random.default_rng(3).integers(0, 256, (3024, 4032, 3), "uint8")
+    pictures.append(("12-megapixel.jpg", encoded(Image.fromarray(photo), "JPEG", 6)))
+    found = defaultdict(list)
+    for case in loaded_by_dl4j([(*picture, shape) for picture in pictures for shape in shapes]):
+        both = case.differences(), case.differences(filter="pillow")
+        found[case.name].append([[x.max(), x.mean()] for x in both])
+    print(f"{'levels of 255':24}{'largest':>9}{'mean':>9}    and with filter = 'pillow'")
+    for name, rows in found.items():
+        largest, mean = np.max(rows, axis=0)[:, 0], np.mean(rows, axis=0)[:, 1]
+        print(f"{name:24}{largest[0]:9.2f}{mean[0]:9.3f}{largest[1]:9.0f}{mean[1]:9.1f}")
+
+
+if __name__ == "__main__":
+    commands = {"record": record, "measure": measure}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("command", choices=commands)
+    commands[parser.parse_args().command]()
