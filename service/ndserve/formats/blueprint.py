@@ -14,7 +14,7 @@ from ndserve.core.errors import ModelError
 from ndserve.core.scaling import Scalings
 from ndserve.core.settings import Settings, Table
 from ndserve.core.source import Array
-from ndserve.formats import make_card
+from ndserve.formats.make_card import make_card, scalings_in_force
 from ndserve.formats.onnx.exports import Record, write_export
 from ndserve.formats.onnx.source import OnnxSource
 from ndserve.layers.tracing.description import describe
@@ -48,10 +48,16 @@ class Blueprint:
         ignored: Sequence[str] = (),
     ) -> Self:
         _refuse_nan(source.weights)
-        scalings = make_card.scalings_in_force(settings, normalizer, source.signature)
+        scalings = scalings_in_force(settings, normalizer, source.signature)
         source.scale(scalings, padding=settings.scale_padding)
-        card = _card(
-            source, settings, scalings, _own_yolo(source.topology), format, weights_dtype, ignored
+        card = make_card(
+            source.signature,
+            settings,
+            scalings,
+            _own_yolo(source.topology),
+            format,
+            weights_dtype,
+            ignored,
         )
         if card.image:
             _require_pictures_to_run(source, card.image)
@@ -67,12 +73,14 @@ class Blueprint:
         already_scaled: Scalings,
         ignored: Sequence[str] = (),
     ) -> Self:
-        scalings = make_card.scalings_in_force(settings, normalizer, source.signature)
+        scalings = scalings_in_force(settings, normalizer, source.signature)
         if not already_scaled:
             source.scale(scalings)
         elif scalings != already_scaled:
             raise ModelError("this export's graph holds its scaling, which settings cannot change")
-        card = _card(source, settings, scalings, None, "onnx", None, [*ignored, *source.ignored])
+        card = make_card(
+            source.signature, settings, scalings, None, "onnx", None, [*ignored, *source.ignored]
+        )
         return cls(source, settings, normalizer, scalings, card)
 
     def compute_revision(self) -> str | None:
@@ -110,44 +118,6 @@ class Blueprint:
 
 def _without(settings: Settings, keys: Sequence[str]) -> Table:
     return {key: value for key, value in msgspec.to_builtins(settings).items() if key not in keys}
-
-
-def _card(
-    source: LayerSource | OnnxSource,
-    settings: Settings,
-    scalings: Scalings,
-    yolo: YoloSpec | None,
-    format: str,
-    weights_dtype: str | None,
-    ignored: Sequence[str],
-) -> Card:
-    signature = source.signature
-    if settings.yolo:
-        stated = make_card.yolo_from_settings(settings.yolo, signature)
-        if yolo and stated.output == yolo.output and stated != yolo:
-            raise ModelError("model.toml, [yolo]: the network's own YOLO layer says otherwise")
-        yolo = stated
-    if settings.labels is not None:
-        make_card.check_labels(settings.labels, signature, yolo)
-    found = make_card.image_spec(settings.image, signature, scalings)
-    refusal, image = (found, None) if isinstance(found, str) else ("", found)
-    return Card(
-        signature,
-        format,
-        weights_dtype,
-        settings.labels,
-        image=image,
-        image_refusal=refusal,
-        pixel_limit=make_card.pixel_limit(image, signature.inputs[0], scalings) if image else None,
-        transform=process if isinstance(process := settings.table.transform, str) else None,
-        activations=make_card.score_activations(settings, signature),
-        yolo=yolo,
-        scaling=scalings.in_words(),
-        ignored=tuple(ignored),
-        batching=settings.batching,
-        max_batch_size=settings.max_batch_size,
-        tf32=settings.tf32,
-    )
 
 
 def _own_yolo(topology: Topology) -> YoloSpec | None:

@@ -7,6 +7,7 @@ import numpy as np
 from ndserve.core.card import (
     FREE,
     Activation,
+    Card,
     ImageSpec,
     PixelLimit,
     Shape,
@@ -20,6 +21,43 @@ from ndserve.core.settings import ImageSettings, ScalingSettings, Settings, Yolo
 
 # A whole number this many times beyond a picture's range cannot be one of its values.
 _FAR_BEYOND = 4
+
+
+def make_card(
+    signature: Signature,
+    settings: Settings,
+    scalings: Scalings,
+    yolo: YoloSpec | None,
+    format: str,
+    weights_dtype: str | None,
+    ignored: Sequence[str],
+) -> Card:
+    if settings.yolo:
+        stated = yolo_from_settings(settings.yolo, signature)
+        if yolo and stated.output == yolo.output and stated != yolo:
+            raise ModelError("model.toml, [yolo]: the network's own YOLO layer says otherwise")
+        yolo = stated
+    if settings.labels is not None:
+        check_labels(settings.labels, signature, yolo)
+    found = image_spec(settings.image, signature, scalings)
+    refusal, image = (found, None) if isinstance(found, str) else ("", found)
+    return Card(
+        signature,
+        format,
+        weights_dtype,
+        settings.labels,
+        image=image,
+        image_refusal=refusal,
+        pixel_limit=pixel_limit(image, signature.inputs[0], scalings) if image else None,
+        transform=process if isinstance(process := settings.table.transform, str) else None,
+        activations=score_activations(settings, signature),
+        yolo=yolo,
+        scaling=scalings.in_words(),
+        ignored=tuple(ignored),
+        batching=settings.batching,
+        max_batch_size=settings.max_batch_size,
+        tf32=settings.tf32,
+    )
 
 
 def scalings_in_force(settings: Settings, normalizer: Scalings, signature: Signature) -> Scalings:
