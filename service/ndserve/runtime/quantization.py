@@ -1,14 +1,14 @@
 """Turns a float32 export into an int8 one, with onnxruntime's static quantizer."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 import msgspec
 import onnx
 import onnxruntime as ort
-from onnx import GraphProto, ModelProto, NodeProto, helper, version_converter
+from onnx import ModelProto, version_converter
 from onnxruntime.quantization import QuantFormat, QuantType, quantize_static
 
 from ndserve.cli.export.calibration import Data, Feeds
@@ -17,7 +17,7 @@ from ndserve.formats.onnx.exports import read_record, write_export
 from ndserve.formats.onnx.source import read_onnx
 from ndserve.runtime.devices import CPU, quiet_options
 from ndserve.transforms.graphs import pool_first
-from ndserve.transforms.int8 import CARRIERS, PRODUCTS, Choice, choose
+from ndserve.transforms.int8 import CARRIERS, PRODUCTS, Choice, choose, fence_pools
 
 # The first with a scale for each channel, and the file version that came with it.
 _OPSET, _IR_VERSION = 13, 7
@@ -47,19 +47,6 @@ def prepared(model: ModelProto, scratch: Path) -> ModelProto:
     # In int8 it is a pass of its own over each value.
     pool_first(folded.graph, ["LeakyRelu"])
     return folded
-
-
-def fence_pools(graph: GraphProto, chosen: Sequence[NodeProto]) -> None:
-    """Put a Clip with no bounds after each float32 MaxPool that feeds a chosen node.
-
-    onnxruntime would move the quantization above the pool, and onto a far slower kernel.
-    """
-    names, read = {node.name for node in chosen}, {node.input[0] for node in chosen}
-    for index, node in reversed(list(enumerate(graph.node))):
-        if node.op_type == "MaxPool" and node.name not in names and node.output[0] in read:
-            result, node.output[0] = node.output[0], f"{node.output[0]}/unfenced"
-            fence = helper.make_node("Clip", node.output[:1], [result], f"{node.name}/fence")
-            graph.node.insert(index + 1, fence)
 
 
 _QUANTIZED = ("QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear")

@@ -1,65 +1,103 @@
-"""The symbolic value that rules compute with, and the tape that collects their operators."""
+"""Adds nodes to an existing ONNX graph. A `Tape` collects them, and a `Value` computes with them.
+
+Example:
+    tape = Tape("distance/", get_opset(model))
+    distance = (Value(tape, "x").cast(TensorProto.FLOAT) - 0.5).apply("Abs")
+    tape.insert_into(model.graph)
+    model.graph.output.add(name=distance.name)
+"""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import count
 from typing import Any
 
 import numpy as np
-from onnx import NodeProto, TensorProto, helper
+from onnx import GraphProto, NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
 
 from ndserve.core.source import Array
+from ndserve.transforms.graphs import OPSET, get_operator, read_attributes
 
 FLOATS = (TensorProto.FLOAT, TensorProto.DOUBLE, TensorProto.FLOAT16)
 INT64 = TensorProto.INT64
 _WHOLE = ("BOOL", "INT", "UINT")
+# From this opset on, Unsqueeze takes its axes as an input.
+_AXES_AS_INPUT = 13
+# Only such constants as axes and bounds are read from a graph.
+_LARGEST_CONSTANT = 64
 # A size that only a run can tell has a name, and sizes of one name are equal.
 Dims = tuple[int | str, ...]
 
 
-class NoGradient(Exception):
-    """Says what is not covered, in words that follow an operator's name."""
+class NotStatic(Exception):
+    """Says what only a run could tell, in words that follow an operator's name."""
 
 
 class Tape:
-    def __init__(self) -> None:
+    """Collects new nodes in running order, and names their results `<owner><prefix><number>`.
+
+    Constants are nodes too. An initializer would have to be an input before IR version 4, and
+    would pass for a weight.
+    """
+
+    def __init__(self, prefix: str, opset: int = OPSET) -> None:
         self.nodes: list[NodeProto] = []
-        self.constants: dict[str, Array] = {}
+        self.opset = opset
         # New names start with this, so that they lead back to the layer that they serve.
         self.owner = ""
-        # Where the graph's inputs show a named size. Asking an inner value for its shape would
-        # stop onnxruntime from fusing the operators around it.
+        # This holds the input and the axis that show each named size. Asking an inner value for
+        # its shape would stop onnxruntime from fusing the operators around it.
         self.input_sizes: dict[str, tuple[Value, int]] = {}
-        self._numbers = count()
+        self._prefix, self._numbers = prefix, count()
 
-    def fresh(self) -> str:
-        return f"{self.owner}/backward:{next(self._numbers)}"
+    def make_name(self) -> str:
+        return f"{self.owner}{self._prefix}{next(self._numbers)}"
 
-    def node(
-        self, op: str, inputs: Iterable[Value | None], outputs: int = 1, **attributes: Any
+    def add(
+        self,
+        op: str,
+        inputs: Iterable[Value | str | None],
+        outputs: int | list[str] = 1,
+        name: str = "",
+        **attributes: Any,
     ) -> list[str]:
-        results = [self.fresh() for _ in range(outputs)]
-        names = [item.name if item else "" for item in inputs]
-        self.nodes.append(helper.make_node(op, names, results, results[0], **attributes))
+        """Add a node, and return its outputs' names. `outputs` is their number, or the names."""
+        if isinstance(outputs, int):
+            outputs = [self.make_name() for _ in range(outputs)]
+            name = name or outputs[0]
+        names = [item.name if isinstance(item, Value) else item or "" for item in inputs]
+        self.nodes.append(helper.make_node(op, names, outputs, name, **attributes))
+        return outputs
+
+    def copy(self, node: NodeProto, inputs: Iterable[Value | str | None]) -> list[str]:
+        """Add a node like this one but with other inputs, and return its outputs' names."""
+        results = self.add(node.op_type, inputs, len(node.output), domain=node.domain)
+        self.nodes[-1].attribute.extend(node.attribute)
         return results
 
-    def name(self, value: Value, name: str) -> None:
-        self.nodes.append(helper.make_node("Identity", [value.name], [name], self.fresh()))
+    def alias(self, value: Value | str, name: str) -> None:
+        self.add("Identity", [value], [name], self.make_name())
+
+    def insert_into(self, graph: GraphProto, index: int | None = None) -> None:
+        """Move the collected nodes into a graph: before its node at `index`, or to its end."""
+        for place, node in enumerate(self.nodes, len(graph.node) if index is None else index):
+            graph.node.insert(place, node)
+        self.nodes.clear()
 
     @contextmanager
-    def recording(self, *start: NodeProto) -> Iterator[list[NodeProto]]:
-        """Send new operators to another list, such as a Scan's body."""
+    def record(self, *start: NodeProto) -> Iterator[list[NodeProto]]:
+        """Send new nodes to another list, such as a subgraph's."""
         outer, self.nodes = self.nodes, list(start)
         yield self.nodes
         self.nodes = outer
 
     def constant(self, values: Any, dtype: int) -> Value:
-        name = self.fresh()
-        self.constants[name] = array = np.asarray(values, helper.tensor_dtype_to_np_dtype(dtype))
+        array = np.asarray(values, helper.tensor_dtype_to_np_dtype(dtype))
+        [name] = self.add("Constant", [], value=numpy_helper.from_array(array))
         return Value(self, name, dtype, array.shape, array)
 
     def integers(self, sizes: Iterable[Size]) -> Value:
@@ -72,18 +110,21 @@ class Tape:
 
 @dataclass(frozen=True, eq=False)
 class Value:
-    """An ONNX value. Shapes are known for the forward graph's values and their gradients only."""
+    """An ONNX value, whose methods add nodes to its tape. A new value's shape is not inferred.
+
+    `apply`, the arithmetic, `cast` and `unsqueeze` suit any opset. The other methods need 18.
+    """
 
     tape: Tape
     name: str
-    dtype: int
+    dtype: int = TensorProto.UNDEFINED
     dims: Dims | None = None
     constant: Array | None = None
 
     @property
     def shape(self) -> Dims:
         if self.dims is None:
-            raise NoGradient("works on a value whose rank cannot be inferred")
+            raise NotStatic("works on a value whose rank cannot be inferred")
         return self.dims
 
     @property
@@ -94,7 +135,7 @@ class Value:
     def is_whole(self) -> bool:
         return TensorProto.DataType.Name(self.dtype).startswith(_WHOLE)
 
-    def shaped(self, dims: Dims | None) -> Value:
+    def assume_shape(self, dims: Dims | None) -> Value:
         """The same value, with what is known of its shape."""
         return replace(self, dims=dims)
 
@@ -118,7 +159,7 @@ class Value:
 
     def ints(self, what: str) -> list[int]:
         if self.constant is None:
-            raise NoGradient(f"has {what} that are not constant")
+            raise NotStatic(f"has {what} that are not constant")
         return [int(item) for item in self.constant.ravel()]
 
     def operand(self, other: Operand) -> Value:
@@ -127,7 +168,7 @@ class Value:
     def apply(self, op: str, *others: Operand | None, dtype: int = 0, **attributes: Any) -> Value:
         """Any ONNX operator, with this value first. Numbers become constants of its type."""
         inputs = [self, *(None if item is None else self.operand(item) for item in others)]
-        [name] = self.tape.node(op, inputs, **attributes)
+        [name] = self.tape.add(op, inputs, **attributes)
         return Value(self.tape, name, dtype or self.dtype)
 
     def __add__(self, other: Operand) -> Value:
@@ -156,7 +197,7 @@ class Value:
 
     __radd__ = __add__
     __rmul__ = __mul__
-    # For sizes, which are never negative.
+    # Sizes are never negative, so Div rounds them down.
     __floordiv__ = __truediv__
 
     def cast(self, dtype: int) -> Value:
@@ -177,7 +218,7 @@ class Value:
         return self.apply("Reshape", self.tape.integers(sizes))
 
     def reshape_as(self, other: Value) -> Value:
-        return self.apply("Reshape", other.shape_value()).shaped(other.dims)
+        return self.apply("Reshape", other.shape_value()).assume_shape(other.dims)
 
     def transpose(self, *order: int) -> Value:
         return self.apply("Transpose", perm=order)
@@ -188,6 +229,8 @@ class Value:
         return self.transpose(*order)
 
     def unsqueeze(self, *axes: int) -> Value:
+        if axes and self.tape.opset < _AXES_AS_INPUT:
+            return self.apply("Unsqueeze", axes=axes)
         return self.apply("Unsqueeze", self.tape.integers(axes)) if axes else self
 
     def sum(self, axes: Iterable[int], *, keep: bool = False) -> Value:
@@ -219,7 +262,7 @@ class Value:
         return self.operand(fill).apply("Expand", self.tape.integers(sizes))
 
     def zeros(self) -> Value:
-        return self.operand(0).apply("Expand", self.shape_value()).shaped(self.dims)
+        return self.operand(0).apply("Expand", self.shape_value()).assume_shape(self.dims)
 
     def number(self, size: Size) -> Value:
         """A size as a scalar of this value's type."""
@@ -227,9 +270,53 @@ class Value:
 
 
 Operand = Value | float
-# A number, or an int64 vector of one element.
+# A size is a number, or an int64 vector of one element.
 Size = int | Value
+Scope = Mapping[str, Value]
 
 
-def larger(size: Size, least: int) -> Size:
+def take_larger(size: Size, least: int) -> Size:
     return max(size, least) if isinstance(size, int) else size.apply("Max", least)
+
+
+def declare(value: Value) -> ValueInfoProto:
+    return helper.make_tensor_value_info(value.name, value.dtype, None)
+
+
+def read_scope(graph: GraphProto, tape: Tape, outer: Scope) -> Scope:
+    """Every value that the nodes of a graph can see, once its shapes have been inferred."""
+    values = {
+        name: Value(tape, name, TensorProto.FLOAT) for node in graph.node for name in node.output
+    }
+    for info in (*graph.input, *graph.output, *graph.value_info):
+        if dtype := info.type.tensor_type.elem_type:
+            values[info.name] = Value(tape, info.name, dtype, _read_dims(info))
+        else:
+            values.setdefault(info.name, Value(tape, info.name, TensorProto.FLOAT))
+    for tensor in graph.initializer:
+        values[tensor.name] = _read_tensor(tape, tensor.name, tensor)
+    for node in graph.node:
+        if get_operator(node) == "Constant":
+            [(kind, content)] = read_attributes(node).items()
+            if kind.startswith(("value_int", "value_float")):
+                array = np.array(content, np.int64 if "int" in kind else np.float32)
+                content = numpy_helper.from_array(array)
+            if isinstance(content, TensorProto):
+                values[node.output[0]] = _read_tensor(tape, node.output[0], content)
+    return {**outer, **values}
+
+
+def _read_dims(info: ValueInfoProto) -> Dims | None:
+    tensor = info.type.tensor_type
+    if not tensor.HasField("shape"):
+        return None
+    return tuple(
+        dim.dim_value if dim.HasField("dim_value") else dim.dim_param or f"{info.name}:{axis}"
+        for axis, dim in enumerate(tensor.shape.dim)
+    )
+
+
+def _read_tensor(tape: Tape, name: str, tensor: TensorProto) -> Value:
+    small = np.prod(tensor.dims) <= _LARGEST_CONSTANT and not tensor.external_data
+    content = numpy_helper.to_array(tensor) if small else None
+    return Value(tape, name, tensor.data_type, tuple(tensor.dims), content)

@@ -7,7 +7,13 @@ from onnx import GraphProto, ModelProto, NodeProto
 
 from ndserve.core.probabilities import MOVES
 from ndserve.core.source import LOOPING_OPERATORS
-from ndserve.transforms.graphs import find_look_ups, find_origin, has_operator, reads, stored_shapes
+from ndserve.transforms.graphs import (
+    find_look_ups,
+    find_origin,
+    find_stored_shapes,
+    has_operator,
+    list_reads,
+)
 
 # For each operator, the first operand whose values set the size of its result.
 _SIZED_BY = {
@@ -61,14 +67,14 @@ _KEEPING_ALL = (MOVES - {"Gather", "Slice"}) | {"Cast", "Tile"}
 
 def find_computed(graph: GraphProto, inputs: Iterable[str]) -> set[str]:
     """The values that are computed from these inputs' values. Any other is made of weights."""
-    shapes = stored_shapes(graph)
+    shapes = find_stored_shapes(graph)
 
     def operands(node: NodeProto) -> Sequence[str]:
         if node.op_type in _IGNORING_VALUES:
             return ()
         # A lone number that fills a tensor is no weight.
         is_fill = any(math.prod(shapes.get(name, [0])) == 1 for name in node.input[:1])
-        return node.input[:1] if node.op_type in _HANDING_ON and not is_fill else reads(node)
+        return node.input[:1] if node.op_type in _HANDING_ON and not is_fill else list_reads(node)
 
     return _follow(graph, inputs, operands)
 
@@ -76,7 +82,9 @@ def find_computed(graph: GraphProto, inputs: Iterable[str]) -> set[str]:
 def find_sized_by_values(model: ModelProto, inputs: Collection[str]) -> frozenset[str]:
     """The values whose first axis may count something else than rows, though it looks alike."""
     graph = model.graph
-    valued = _follow(graph, inputs, lambda x: () if x.op_type in _IGNORING_VALUES else reads(x))
+    valued = _follow(
+        graph, inputs, lambda x: () if x.op_type in _IGNORING_VALUES else list_reads(x)
+    )
     finding = _FINDING | {x.name for x in model.functions if has_operator(x.node, _FINDING)}
     found = [y for x in graph.node if has_operator([x], finding) for y in x.output if y in valued]
     sized = [y for x in graph.node if not valued.isdisjoint(sizing_operands(x)) for y in x.output]
@@ -93,7 +101,7 @@ def find_sized_by_values(model: ModelProto, inputs: Collection[str]) -> frozense
     vouched = {name for name, axis in first_axes.items() if axis in batch_names}
 
     def shaping(node: NodeProto) -> Sequence[str]:
-        return node.input[:1] if node.op_type.startswith("Scatter") else reads(node)
+        return node.input[:1] if node.op_type.startswith("Scatter") else list_reads(node)
 
     return frozenset(_follow(graph, found, shaping) | (_follow(graph, sized, shaping) - vouched))
 

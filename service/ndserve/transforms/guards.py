@@ -1,26 +1,25 @@
-"""Makes a foreign graph safe for inputs that have a size of zero.
+"""Adds guards to a graph, so that an input which would crash onnxruntime fails only its request.
 
-Some of onnxruntime's kernels, such as GRU and Einsum, end the whole process on an empty tensor.
-Only a run tells which tensors are empty, so a guard stands before each operator that is not known
-to take one.
+Some kernels, such as GRU and Einsum, end the whole process on an empty tensor. On a GPU, Gather
+does not refuse a row number outside its table. Only a run can tell either case.
 """
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import count
 
-import numpy as np
 import onnx
-from onnx import GraphProto, NodeProto, TensorProto, helper, numpy_helper
+from onnx import GraphProto, NodeProto, TensorProto
 
 from ndserve.core.source import Graph
+from ndserve.transforms.builder import INT64, Tape, Value
 from ndserve.transforms.graphs import (
-    bodies_of,
+    find_ancestors,
     find_look_ups,
-    leading_to,
-    operator_of,
-    reads,
-    stored_shapes,
+    find_stored_shapes,
+    get_operator,
+    get_subgraphs,
+    list_reads,
 )
 
 _TAKING_EMPTY = frozenset(
@@ -29,7 +28,7 @@ _TAKING_EMPTY = frozenset(
     ReduceMax ReduceMean ReduceMin ReduceSum Relu Reshape Shape Sigmoid Size Slice Softmax Split
     Sqrt Squeeze Sub Tanh Transpose Unsqueeze Where""".split()
 )
-# Each joins its past keys and values to the new ones itself, and the past starts at this operand.
+# Each of these operators joins its past keys and values, from this operand on, to the new ones.
 _PAST_OPERAND = {
     "Attention": 4,
     "com.microsoft.Attention": 4,
@@ -39,6 +38,7 @@ _PAST_OPERAND = {
 
 
 def guard_against_empty(graph: GraphProto, inputs: Iterable[str]) -> None:
+    """Put a guard before each operator that is not known to take an empty tensor."""
     _guard(graph, set(inputs), count())
 
 
@@ -46,14 +46,14 @@ def _guard(graph: GraphProto, varying: set[str], numbers: Iterator[int]) -> None
     """`varying` grows by every value that depends on an input, or on its shape."""
     nodes = GraphProto().node
     values = [name for node in graph.node for name in node.output]
-    for node in leading_to(values, graph.node):
-        if not varying.isdisjoint(reads(node)):
-            for body in bodies_of(node):
+    for node in find_ancestors(values, graph.node):
+        if not varying.isdisjoint(list_reads(node)):
+            for body in get_subgraphs(node):
                 _guard(body, varying | {value.name for value in body.input}, numbers)
             for index, name in enumerate(node.input[: _count_guarded(node)]):
                 if name in varying:
                     node.input[index] = f"not_empty/{next(numbers)}"
-                    nodes.extend(_guard_nodes(name, node.input[index], operator_of(node)))
+                    nodes.extend(_make_guard(name, node.input[index], get_operator(node)))
             varying.update(filter(None, node.output))
         nodes.append(node)
     del graph.node[:]
@@ -61,53 +61,36 @@ def _guard(graph: GraphProto, varying: set[str], numbers: Iterator[int]) -> None
 
 
 def _count_guarded(node: NodeProto) -> int:
-    operator = operator_of(node)
-    # The operands of these need not be tensors, and they only hold or hand on what they get.
+    operator = get_operator(node)
+    # Operators on optionals and sequences need not get tensors, and only hand on what they get.
     if operator in _TAKING_EMPTY or operator.startswith(("Optional", "Sequence", "ConcatFrom")):
         return 0
     return _PAST_OPERAND.get(operator, len(node.input))
 
 
-def _guard_nodes(value: str, result: str, operator: str) -> list[NodeProto]:
-    """They reshape a tensor to its own shape, or an empty one to a larger shape, which fails."""
-    shape, size, is_full, is_empty, extra, target = (f"{result}/{n}" for n in range(6))
+def _make_guard(value: str, result: str, operator: str) -> list[NodeProto]:
+    """Reshape a tensor to its own shape, or an empty one to a larger shape, which fails."""
+    tape = Tape(f"{result}/")
+    x = Value(tape, value)
+    is_empty = x.apply("Size", dtype=INT64).cast(TensorProto.BOOL).apply("Not")
     # onnxruntime's error quotes the name of the node that failed.
     name = f"{operator} is not known to take the empty tensor that a size of zero gives ({result})"
-    return [
-        helper.make_node("Shape", [value], [shape]),
-        helper.make_node("Size", [value], [size]),
-        helper.make_node("Cast", [size], [is_full], to=TensorProto.BOOL),
-        helper.make_node("Not", [is_full], [is_empty]),
-        helper.make_node("Cast", [is_empty], [extra], to=TensorProto.INT64),
-        helper.make_node("Add", [shape, extra], [target]),
-        helper.make_node("Reshape", [value, target], [result], name),
-    ]
+    tape.add("Reshape", [x, x.shape_value() + is_empty.cast(INT64)], [result], name)
+    return tape.nodes
 
 
 def guard_look_ups(graph: Graph) -> Graph:
+    """Add a check for each Gather from a stored table, which is positive where a row is missing."""
     model = onnx.load_from_string(graph.model)
-    stored = stored_shapes(model.graph)
-    checks = dict(graph.checks)
-    for numbers, length in list(find_look_ups(model.graph)):
-        if numbers in stored:
-            continue
-        check = f"guard/{len(checks)}"
-        checks[check] = f"the input leads to a row number outside a table of {length} rows"
-        half, bound, *steps = (f"{check}/{n}" for n in range(5))
-        # The numbers from -length to length - 1 are those within `length` of -0.5.
-        model.graph.node.extend([
-            helper.make_node("Constant", [], [half], value=_scalar(0.5)),
-            helper.make_node("Constant", [], [bound], value=_scalar(length)),
-            helper.make_node("Cast", [numbers], [steps[0]], to=TensorProto.FLOAT),
-            helper.make_node("Add", [steps[0], half], [steps[1]]),
-            helper.make_node("Abs", [steps[1]], [steps[2]]),
-            helper.make_node("Sub", [steps[2], bound], [check]),
-        ])  # fmt: skip
-        model.graph.output.add(name=check)
-    if checks == graph.checks:
+    stored = find_stored_shapes(model.graph)
+    tape, checks = Tape("guard/"), dict(graph.checks)
+    for numbers, length in find_look_ups(model.graph):
+        if numbers not in stored:
+            # The numbers from -length to length - 1 are those within `length` of -0.5.
+            over = (Value(tape, numbers).cast(TensorProto.FLOAT) + 0.5).apply("Abs") - length
+            checks[over.name] = f"the input leads to a row number outside a table of {length} rows"
+            model.graph.output.add(name=over.name)
+    if not tape.nodes:
         return graph
+    tape.insert_into(model.graph)
     return replace(graph, model=model.SerializeToString(), checks=checks)
-
-
-def _scalar(value: float) -> TensorProto:
-    return numpy_helper.from_array(np.array(value, np.float32))

@@ -1,11 +1,13 @@
 """Chooses the nodes of a float32 graph that are to compute in int8."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from onnx import GraphProto, NodeProto, TensorProto
 
 from ndserve.core.errors import ModelError
 from ndserve.core.source import LOOPING_OPERATORS
+from ndserve.transforms.builder import Tape
 
 # These multiply by weights, which is where int8 saves time.
 PRODUCTS = ("Conv", "Gemm", "MatMul")
@@ -84,3 +86,17 @@ def _carriers(graph: GraphProto, products: list[NodeProto]) -> list[NodeProto]:
             wanted.update(node.input)
             between.append(node)
     return between
+
+
+def fence_pools(graph: GraphProto, chosen: Sequence[NodeProto]) -> None:
+    """Put a Clip with no bounds after each float32 MaxPool that feeds a chosen node.
+
+    onnxruntime would move the quantization above the pool, and onto a far slower kernel.
+    """
+    names, read = {node.name for node in chosen}, {node.input[0] for node in chosen}
+    tape = Tape("fence/")
+    for index, node in reversed(list(enumerate(graph.node))):
+        if node.op_type == "MaxPool" and node.name not in names and node.output[0] in read:
+            result, node.output[0] = node.output[0], f"{node.output[0]}/unfenced"
+            tape.add("Clip", node.output[:1], [result], f"{node.name}/fence")
+            tape.insert_into(graph, index + 1)

@@ -16,7 +16,7 @@ from onnx import NodeProto, TensorProto, helper, numpy_helper
 from ndserve.core.card import Signature
 from ndserve.core.probabilities import MOVES
 from ndserve.core.source import Graph, GraphSource, Variant
-from ndserve.transforms.graphs import leading_to, operator_of, reads
+from ndserve.transforms.graphs import find_ancestors, get_operator, list_reads
 
 GATE, TOKENS, ODDS = "gate/", "tokens/", "odds/"
 
@@ -36,13 +36,13 @@ class Wiring:
     def __init__(self, graph: Graph, signature: Signature) -> None:
         self.model = onnx.load_from_string(graph.model)
         whole = self.model.graph
-        self.nodes = leading_to((y.name for y in whole.output), whole.node)
+        self.nodes = find_ancestors((y.name for y in whole.output), whole.node)
         self.makers = {name: node for node in self.nodes for name in node.output}
         # The inputs whose values each value depends on.
         self.origins = {spec.name: {spec.name} for spec in signature.required_inputs}
         for node in self.nodes:
-            if operator_of(node) not in ("Shape", "Size"):
-                found = set[str]().union(*(self.origins.get(name, ()) for name in reads(node)))
+            if get_operator(node) not in ("Shape", "Size"):
+                found = set[str]().union(*(self.origins.get(name, ()) for name in list_reads(node)))
                 self.origins |= dict.fromkeys(node.output if found else (), found)
         self._stored = {tensor.name: tensor for tensor in whole.initializer}
         self._numbers = count()
@@ -50,11 +50,11 @@ class Wiring:
     def look_ups(self) -> Iterator[tuple[str, list[NodeProto], NodeProto, TensorProto]]:
         """For each embedding: its input, the moves that the tokens make, the Gather, the table."""
         for node in self.nodes:
-            if operator_of(node) != "Gather" or any(x.i for x in node.attribute):
+            if get_operator(node) != "Gather" or any(x.i for x in node.attribute):
                 continue
             table, value, moves = self._table(node.input[0]), node.input[1], list[NodeProto]()
             while step := self.makers.get(value):
-                operator = operator_of(step)
+                operator = get_operator(step)
                 fed = [x for x in step.input[operator == "Where" :] if x in self.origins]
                 if len(fed) != 1 or operator not in MOVES | _RECODES:
                     break
@@ -74,7 +74,7 @@ class Wiring:
         found = list(self.look_ups())
         indices = [gather.input[1] for _, _, gather, _ in found]
         fixed = {name: TOKENS + name for name in names}
-        for node in leading_to(indices, self.nodes):
+        for node in find_ancestors(indices, self.nodes):
             if any(name in fixed for name in node.input):
                 copy = self._copy(node, [fixed.get(name, name) for name in node.input])
                 fixed.update(zip(node.output, copy.output, strict=True))
@@ -95,7 +95,7 @@ class Wiring:
                 node = self.makers.get(name)
                 pending += (sources := self._passed_on(node) if node else [])
                 if not sources:
-                    found.add(operator_of(node) if node else "")
+                    found.add(get_operator(node) if node else "")
         return found
 
     def log_odds(self, value: str) -> str:
@@ -103,7 +103,7 @@ class Wiring:
         node = self.makers.get(value)
         if node is None:
             return value
-        operator = operator_of(node)
+        operator = get_operator(node)
         if operator == "Sigmoid":
             return self._add("Identity", node.input[0])
         if operator == "Softmax":
@@ -116,14 +116,14 @@ class Wiring:
     def serialized(self, outputs: Iterable[str]) -> bytes:
         whole = self.model.graph
         whole.output.extend(onnx.ValueInfoProto(name=name) for name in outputs)
-        ordered = onnx.GraphProto(node=leading_to((y.name for y in whole.output), whole.node))
+        ordered = onnx.GraphProto(node=find_ancestors((y.name for y in whole.output), whole.node))
         del whole.node[:]
         whole.node.extend(ordered.node)
         return self.model.SerializeToString()
 
     def _passed_on(self, node: NodeProto) -> list[str]:
         """The inputs whose elements a node only moves or masks."""
-        operator, fed = operator_of(node), [name for name in node.input if name in self.origins]
+        operator, fed = get_operator(node), [name for name in node.input if name in self.origins]
         # A factor that is neither stored nor from the inputs is a mask.
         masks = operator == "Mul" and len(fed) == 1 and not any(map(self._table, node.input))
         if masks or operator == "Concat":
@@ -149,9 +149,9 @@ class Wiring:
 
     def _table(self, name: str) -> TensorProto | None:
         node = self.makers.get(name)
-        if node and operator_of(node) == "Identity":
+        if node and get_operator(node) == "Identity":
             return self._table(node.input[0])
-        if node and operator_of(node) == "Constant":
+        if node and get_operator(node) == "Constant":
             return node.attribute[0].t
         return self._stored.get(name)
 

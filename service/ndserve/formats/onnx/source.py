@@ -7,21 +7,22 @@ from pathlib import Path
 import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
-from onnx import ModelProto, NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
+from onnx import ModelProto, TensorProto, ValueInfoProto, helper, numpy_helper
 
-from ndserve.core.card import Shape, TensorSpec
+from ndserve.core.card import Shape
 from ndserve.core.errors import InputError, ModelError, quoted
-from ndserve.core.scaling import Scaling, Scalings
+from ndserve.core.scaling import Scalings
 from ndserve.core.source import Array, Graph, Variant
 from ndserve.formats.onnx.external import put_inside, read_external_data
 from ndserve.formats.onnx.signature import read_signature
+from ndserve.transforms.builder import FLOATS
 from ndserve.transforms.dataflow import find_computed
 from ndserve.transforms.graphs import walk_nodes
 from ndserve.transforms.guards import guard_against_empty
 from ndserve.transforms.rows import rows_are_independent
+from ndserve.transforms.scaling import add_scalings
 
 _MALFORMED = (LookupError, ValueError, TypeError)
-_FLOATS = (TensorProto.FLOAT, TensorProto.DOUBLE, TensorProto.FLOAT16)
 
 
 def read_onnx(path: Path) -> ModelProto:
@@ -56,21 +57,7 @@ class OnnxSource:
 
     def scale(self, scalings: Scalings) -> None:
         """Put the scalings into the graph, which keeps its input and output names."""
-        graph = self._model.graph
-        sides = (
-            (self.signature.inputs, graph.input, scalings.inputs),
-            (self.signature.outputs, graph.output, scalings.outputs),
-        )
-        for revert, (specs, declared, by_name) in enumerate(sides):
-            for spec in (spec for spec in specs if spec.name in by_name):
-                scaling, inner = by_name[spec.name], f"{spec.name}/scaled"
-                nodes = _scaling_nodes(spec, scaling, inner, bool(revert))
-                _rename(graph, spec.name, inner)
-                for index, node in enumerate(nodes, len(graph.node) if revert else 0):
-                    graph.node.insert(index, node)
-                for value in (*declared, *graph.value_info) if scaling.dtype == "float64" else ():
-                    if value.name == spec.name:
-                        value.type.tensor_type.elem_type = TensorProto.DOUBLE
+        add_scalings(self._model.graph, self.signature, scalings)
         self.signature = scalings.apply_to(self.signature)
 
     def plain_model(self) -> ModelProto:
@@ -112,39 +99,10 @@ class OnnxSource:
         return model
 
 
-def _scaling_nodes(spec: TensorSpec, scaling: Scaling, inner: str, revert: bool) -> list[NodeProto]:
-    """From the caller's tensor to the graph's own, which is `inner`, or the other way."""
-    if np.dtype(spec.dtype).kind != "f":
-        raise ModelError(f"{spec.name!r} is {spec.dtype}, and only floats can be scaled")
-    steps = scaling.steps(spec, revert=revert)
-    start, end = (inner, spec.name) if revert else (spec.name, inner)
-    values = [start, *(f"{inner}:{n}" for n in range(len(steps) - 1)), end]
-    nodes = []
-    for (op, constant), x, y in zip(steps, values, values[1:], strict=False):
-        if op == "Cast":
-            code = helper.np_dtype_to_tensor_dtype(constant.dtype)
-            nodes.append(helper.make_node(op, [x], [y], to=code))
-        else:
-            name, tensor = f"{inner}/{op}", numpy_helper.from_array(np.asarray(constant))
-            nodes.append(helper.make_node("Constant", [], [name], value=tensor))
-            nodes.append(helper.make_node(op, [x, name], [y]))
-    return nodes
-
-
-def _rename(graph: onnx.GraphProto, old: str, new: str) -> None:
-    """Rename a value wherever a node reads or writes it, in nested graphs too."""
-    for node in graph.node:
-        node.input[:] = [new if name == old else name for name in node.input]
-        node.output[:] = [new if name == old else name for name in node.output]
-        for attribute in node.attribute:
-            if attribute.HasField("g"):
-                _rename(attribute.g, old, new)
-
-
 def _refuse_nan(model: ModelProto, external: Mapping[str, Array]) -> None:
     for tensor in model.graph.initializer:
         # A lone NaN is a fill value, and not a weight that diverged.
-        if tensor.data_type in _FLOATS and np.prod(tensor.dims) > 1:
+        if tensor.data_type in FLOATS and np.prod(tensor.dims) > 1:
             try:
                 values = _values(tensor, external)
             except ValueError as error:

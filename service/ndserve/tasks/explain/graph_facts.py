@@ -7,7 +7,7 @@ from weakref import WeakKeyDictionary
 
 from ndserve.core.card import FREE, MASK_SUFFIX, Shape, Signature, TensorSpec
 from ndserve.core.source import Array, GraphSource, Variant
-from ndserve.transforms.graphs import leading_to, operator_of
+from ndserve.transforms.graphs import find_ancestors, get_operator
 from ndserve.transforms.probes import Wiring
 from ndserve.transforms.shapes import ShapeInference
 
@@ -82,7 +82,7 @@ def _survey(source: GraphSource, alternative: int | None) -> Survey:
     graph = source.graph(Variant(alternative=alternative))
     wiring = Wiring(graph, signature)
     steps: list[_Step] = [(layer.name, layer.type, layer.inputs) for layer in signature.layers] or [
-        (name, operator_of(node), [x for x in node.input if x in wiring.origins])
+        (name, get_operator(node), [x for x in node.input if x in wiring.origins])
         for node in wiring.nodes
         for name in node.output
     ]
@@ -109,8 +109,8 @@ def _survey(source: GraphSource, alternative: int | None) -> Survey:
 def _with_layout(spec: TensorSpec, wiring: Wiring) -> TensorSpec:
     """A foreign input has its channels last if they are moved up before its first convolution."""
     for node in wiring.nodes:
-        if operator_of(node) == "Conv" and spec.name in wiring.origins.get(node.input[0], ()):
-            before = leading_to(node.input[:1], wiring.nodes)
+        if get_operator(node) == "Conv" and spec.name in wiring.origins.get(node.input[0], ()):
+            before = find_ancestors(node.input[:1], wiring.nodes)
             orders = (y.ints for x in before if x.op_type == "Transpose" for y in x.attribute)
             moved = any(order[1:2] == [len(order) - 1] for order in orders)
             return replace(spec, channels_last=moved)

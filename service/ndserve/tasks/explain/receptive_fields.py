@@ -14,7 +14,7 @@ from onnx import NodeProto
 
 from ndserve.core.card import Shape
 from ndserve.core.source import Array
-from ndserve.transforms.graphs import attributes_of
+from ndserve.transforms.graphs import read_attributes
 from ndserve.transforms.shapes import ShapeInference
 
 _WINDOWS = ("AveragePool", "Conv", "ConvTranspose", "LpPool", "MaxPool")
@@ -86,7 +86,7 @@ def _move(
     grid: _Grid, node: NodeProto, shapes: Mapping[str, Shape], operands: list[Array | None]
 ) -> _Grid | None:
     """None for an operator that leaves each position where it is, as far as is known."""
-    operator, given = node.op_type, attributes_of(node)
+    operator, given = node.op_type, read_attributes(node)
     before, after = shapes[node.input[0]], shapes[node.output[0]]
 
     def operand(index: int, attribute: str) -> Any:

@@ -3,15 +3,15 @@
 from collections.abc import Mapping
 
 import numpy as np
-from onnx import ModelProto, helper, numpy_helper
+from onnx import ModelProto, helper
 
 from ndserve.core.errors import InputError, quoted, unknown
 from ndserve.core.source import EPSILON, SHAPE_OF, Backward, Graph, GraphSource, Variant
-from ndserve.transforms.builder import FLOATS, INT64, Tape, Value
+from ndserve.transforms.builder import FLOATS, INT64, Scope, Tape, Value, declare, read_scope
 from ndserve.transforms.gradients.forward import Forward
 from ndserve.transforms.gradients.reverse import sweep
 from ndserve.transforms.gradients.rewrites import rewrite
-from ndserve.transforms.graphs import Scope, declared, reads, scope_of, set_nodes, with_nested
+from ndserve.transforms.graphs import list_reads, set_nodes, walk_graphs
 
 _GRADIENT = "gradient/"
 
@@ -28,11 +28,11 @@ def backward_graph(source: GraphSource, variant: Variant, backward: Backward) ->
 
     wanted = dict.fromkeys([*seeded.values(), *computed])
     forward = Forward(graph.model, wanted, trust_names=bool(signature.layers))
-    tape = Tape()
+    tape = Tape("/backward:")
     rewrite(forward, tape, batch_statistics=backward.batch_statistics)
     forward.infer_shapes()
     onnx_graph = forward.model.graph
-    scope = scope_of(onnx_graph, tape, {})
+    scope = read_scope(onnx_graph, tape, {})
     for x in (scope[name] for name in forward.inputs):
         tape.input_sizes |= {n: (x, i) for i, n in enumerate(x.dims or ()) if isinstance(n, str)}
 
@@ -89,19 +89,14 @@ def _assembled(
 ) -> ModelProto:
     graph = forward.model.graph
     for name, value in outputs.items():
-        tape.name(value, name)
+        tape.alias(value, name)
     del graph.output[:], graph.input[len(forward.inputs) :]
-    graph.input.extend(map(declared, epsilons))
+    graph.input.extend(map(declare, epsilons))
     graph.output.extend(helper.make_tensor_value_info(n, y.dtype, None) for n, y in outputs.items())
     set_nodes(graph, [*graph.node, *tape.nodes])
     # onnxruntime infers the shapes again, and gives what it cannot tell names of its own.
-    for inner in with_nested(graph):
+    for inner in walk_graphs(graph):
         del inner.value_info[:]
-    needed = {name for node in graph.node for name in reads(node)}
+    needed = {name for node in graph.node for name in list_reads(node)}
     graph.initializer.extend(tensor for tensor in forward.weights if tensor.name in needed)
-    graph.initializer.extend(
-        numpy_helper.from_array(array, name)
-        for name, array in tape.constants.items()
-        if name in needed
-    )
     return forward.model

@@ -7,10 +7,10 @@ from typing import Any
 from onnx import NodeProto
 
 from ndserve.core.errors import quoted
-from ndserve.transforms.builder import INT64, NoGradient, Operand, Tape, Value
-from ndserve.transforms.gradients.rules.registry import counting, uncovered
+from ndserve.transforms.builder import INT64, Operand, Scope, Tape, Value
+from ndserve.transforms.gradients.rules.registry import NoGradient, counting, uncovered
 from ndserve.transforms.gradients.scan import scan
-from ndserve.transforms.graphs import Scope, attributes_of
+from ndserve.transforms.graphs import read_attributes
 
 _Function = Callable[[Value], Value]
 
@@ -26,7 +26,7 @@ _HONOURED = "activation_alpha activation_beta activations direction hidden_size 
 
 def functions_of(node: NodeProto) -> list[_Function]:
     """The activations of each direction in turn. Raises NoGradient for a form not covered."""
-    attributes = attributes_of(node)
+    attributes = read_attributes(node)
     for name, value in attributes.items():
         if name not in _HONOURED.split() and (value or name == "clip"):
             raise NoGradient(f"has the attribute {quoted(name)}, which no rule covers")
@@ -62,7 +62,7 @@ def write_out(node: NodeProto, scope: Scope, tape: Tape) -> None:
         # It is refused only if a gradient has to pass through it.
         tape.nodes.append(node)
         return
-    attributes, each = attributes_of(node), len(DEFAULT_FUNCTIONS[node.op_type])
+    attributes, each = read_attributes(node), len(DEFAULT_FUNCTIONS[node.op_type])
     names = dict(zip("X W R B lengths h c P".split(), node.input, strict=False))
     operands = {key: scope[name] for key, name in names.items() if name}
     x, lengths, past_the_end = operands.pop("X"), operands.pop("lengths", None), None
@@ -82,7 +82,7 @@ def write_out(node: NodeProto, scope: Scope, tape: Tape) -> None:
         directions.append([outputs.unsqueeze(1), *(final.unsqueeze(0) for final in finals)])
     for index, (name, first, *rest) in enumerate(zip(node.output, *directions, strict=False)):
         if name:
-            tape.name(first.apply("Concat", *rest, axis=0 if index else 1), name)
+            tape.alias(first.apply("Concat", *rest, axis=0 if index else 1), name)
 
 
 class _Cell:
@@ -110,9 +110,9 @@ class _Cell:
         wholes = [projected, past_the_end] if past_the_end else [projected]
         starts = [self._operands.get(n) or x.full(0, x.size(1), self._size) for n in self._states]
         states, steps = (
-            [Value(tape, tape.fresh(), v.dtype) for v in xs] for xs in (starts, wholes)
+            [Value(tape, tape.make_name(), v.dtype) for v in xs] for xs in (starts, wholes)
         )
-        with tape.recording() as body:
+        with tape.record() as body:
             updates = self._step(steps[0], *states)
             output = updates[0].unless(steps[1]) if past_the_end else updates[0]
             if past_the_end:
@@ -149,5 +149,5 @@ class _Cell:
 
 
 def _split(x: Value, parts: int) -> list[Value]:
-    names = x.tape.node("Split", [x], parts, axis=-1, num_outputs=parts)
+    names = x.tape.add("Split", [x], parts, axis=-1, num_outputs=parts)
     return [Value(x.tape, name, x.dtype) for name in names]

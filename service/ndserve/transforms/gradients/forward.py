@@ -9,10 +9,17 @@ import onnx
 from onnx import ModelProto, NodeProto, TensorProto, helper, inliner, version_converter
 
 from ndserve.core.errors import InputError, quoted
-from ndserve.transforms.graphs import attributes_of, bodies_of, has_operator, set_nodes, with_nested
+from ndserve.transforms.graphs import (
+    OPSET,
+    get_subgraphs,
+    has_operator,
+    read_attributes,
+    set_nodes,
+    walk_graphs,
+)
 
-# Later opsets add types, and attributes that a rule refuses, so they need no conversion.
-_OPSET, _IR_VERSION = 21, 10
+# This file version came with `OPSET`.
+_IR_VERSION = 10
 _LARGEST_READ = 1024
 _ONNX_ERRORS = (
     RuntimeError,
@@ -52,14 +59,14 @@ class Forward:
                 value.ClearField("type")
         _forget_claims(light, self.inputs, trust_names)
         opsets = {"" if x.domain == "ai.onnx" else x.domain: x.version for x in model.opset_import}
-        self.version = opsets.setdefault("", _OPSET)
+        self.version = opsets.setdefault("", OPSET)
         self.model = helper.make_model(
             light,
             opset_imports=[helper.make_opsetid(*item) for item in opsets.items()],
             functions=model.functions,
             ir_version=max(model.ir_version, _IR_VERSION),
         )
-        with _refusing(f"convert it from opset {self.version} to {_OPSET}"):
+        with _refusing(f"convert it from opset {self.version} to {OPSET}"):
             self.model = _converted(self.model, self.version)
         self._numbers = count()
 
@@ -76,7 +83,7 @@ def _is_large(tensor: TensorProto) -> bool:
 def _forget_claims(graph: onnx.GraphProto, fed: Collection[str], trust_names: bool) -> None:
     """Nothing holds a run to the sizes that a file declares inside, nor to its names for them."""
     misjudged = False
-    for inner in with_nested(graph):
+    for inner in walk_graphs(graph):
         set_nodes(inner, inner.node)
         misjudged |= not trust_names and any(map(_may_be_misjudged, inner.node))
         for value in [*inner.value_info, *inner.output, *(() if inner is graph else inner.input)]:
@@ -91,7 +98,7 @@ def _forget_claims(graph: onnx.GraphProto, fed: Collection[str], trust_names: bo
 
 def _may_be_misjudged(node: NodeProto) -> bool:
     """Whether onnx may infer a size that is one off what onnxruntime gives."""
-    attributes = attributes_of(node)
+    attributes = read_attributes(node)
     if node.op_type == "ConvTranspose":
         return "auto_pad" in attributes and any(attributes.get("output_padding", ()))
     return node.op_type in ("Resize", "Upsample") or bool(attributes.get("ceil_mode"))
@@ -109,19 +116,20 @@ def _copy_into_bodies(
                 graph.initializer[-1].name = node.input[index] = f"{name}/inner:{next(numbers)}"
         if node.op_type == "Constant":
             visible[node.output[0]] = node.attribute[0].t
-        for body in bodies_of(node):
+        for body in get_subgraphs(node):
             _copy_into_bodies(body, {**outer, **visible}, numbers)
 
 
 def _converted(model: ModelProto, version: int) -> ModelProto:
     if model.functions:
         model = inliner.inline_local_functions(model, convert_version=True)
-    if version >= _OPSET:
+    # Later opsets add types, and attributes that a rule refuses, so they need no conversion.
+    if version >= OPSET:
         return model
     if has_operator(model.graph.node, {"GroupNormalization"}):
         # The converter leaves its weights as they are, although they changed their meaning.
-        raise version_converter.ConvertError(f"GroupNormalization is of before opset {_OPSET}")
-    return version_converter.convert_version(model, _OPSET)
+        raise version_converter.ConvertError(f"GroupNormalization is of before opset {OPSET}")
+    return version_converter.convert_version(model, OPSET)
 
 
 @contextmanager

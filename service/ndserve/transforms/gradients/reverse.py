@@ -6,11 +6,12 @@ from dataclasses import replace
 from onnx import NodeProto
 
 from ndserve.core.errors import InputError, quoted
-from ndserve.transforms.builder import NoGradient, Value
+from ndserve.transforms.builder import NotStatic, Scope, Value
 from ndserve.transforms.gradients import cells
 from ndserve.transforms.gradients.rules import RULES
+from ndserve.transforms.gradients.rules.registry import NoGradient
 from ndserve.transforms.gradients.scan import scan_gradients
-from ndserve.transforms.graphs import Scope, attributes_of, operator_of, reads
+from ndserve.transforms.graphs import get_operator, list_reads, read_attributes
 
 # Their results stay as they are under a small change of any input.
 _FLAT = frozenset(
@@ -44,17 +45,17 @@ def sweep(
         try:
             for name, gradient in list(_through(node, scope, gradients, active)):
                 add(name, gradient)
-        except NoGradient as error:
+        except (NoGradient, NotStatic) as error:
             where = quoted(node.name or node.output[0])
             raise InputError(
                 f"there is no gradient through {where}: "
-                f"its operator {quoted(operator_of(node))} {error}"
+                f"its operator {quoted(get_operator(node))} {error}"
             ) from None
     return {name: gradients[name] for name in wrt if name in gradients}
 
 
 def _passes_on(node: NodeProto, active: set[str]) -> bool:
-    return operator_of(node) not in _FLAT and not active.isdisjoint(reads(node))
+    return get_operator(node) not in _FLAT and not active.isdisjoint(list_reads(node))
 
 
 def _depending_on(wrt: Collection[str], nodes: Sequence[NodeProto], scope: Scope) -> set[str]:
@@ -62,7 +63,7 @@ def _depending_on(wrt: Collection[str], nodes: Sequence[NodeProto], scope: Scope
     active = set(wrt)
     for node in nodes:
         if _passes_on(node, active):
-            any_type = operator_of(node) not in _FLAT_UNLESS_FLOAT
+            any_type = get_operator(node) not in _FLAT_UNLESS_FLOAT
             active.update(y for y in node.output if y and (any_type or not scope[y].is_whole))
     return active
 
@@ -70,7 +71,7 @@ def _depending_on(wrt: Collection[str], nodes: Sequence[NodeProto], scope: Scope
 def _through(
     node: NodeProto, scope: Scope, gradients: Mapping[str, Value], active: set[str]
 ) -> Iterator[tuple[str, Value]]:
-    op, arriving = operator_of(node), [gradients.get(name) for name in node.output]
+    op, arriving = get_operator(node), [gradients.get(name) for name in node.output]
     next(filter(None, arriving)).tape.owner = node.name or node.output[0]
     if op == "Scan":
         yield from scan_gradients(node, scope, arriving, active, sweep)
@@ -81,7 +82,7 @@ def _through(
     if op not in RULES:
         raise NoGradient("has no rule")
     inputs = [scope[name] if name else None for name in node.input]
-    results = RULES[op](arriving, [scope[y] for y in node.output], inputs, attributes_of(node))
+    results = RULES[op](arriving, [scope[y] for y in node.output], inputs, read_attributes(node))
     for index, name in enumerate(node.input):
         if name in active and index >= len(results):
             raise NoGradient(f"has no rule for its input {quoted(name)}")

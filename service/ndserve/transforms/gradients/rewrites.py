@@ -2,18 +2,16 @@
 
 from typing import Any
 
-from onnx import NodeProto, numpy_helper
+from onnx import NodeProto
 
-from ndserve.transforms.builder import Tape
+from ndserve.transforms.builder import Scope, Tape, read_scope
 from ndserve.transforms.gradients import cells
 from ndserve.transforms.gradients.forward import Forward
 from ndserve.transforms.graphs import (
-    Scope,
-    attributes_of,
-    bodies_of,
-    operator_of,
+    get_operator,
+    get_subgraphs,
     pool_first,
-    scope_of,
+    read_attributes,
     set_nodes,
     walk_nodes,
 )
@@ -26,22 +24,19 @@ def rewrite(forward: Forward, tape: Tape, *, batch_statistics: bool) -> None:
         rewriters["Resize"] = _resize_as_in_opset_10
     if batch_statistics:
         rewriters["BatchNormalization"] = _use_batch_statistics
-    if not any(operator_of(node) in rewriters for node in walk_nodes(forward.model.graph.node)):
+    if not any(get_operator(node) in rewriters for node in walk_nodes(forward.model.graph.node)):
         return
     forward.infer_shapes()
-    pending = [(forward.model.graph, scope_of(forward.model.graph, tape, {}))]
+    pending = [(forward.model.graph, read_scope(forward.model.graph, tape, {}))]
     while pending:
         graph, scope = pending.pop()
-        with tape.recording() as nodes:
+        with tape.record() as nodes:
             for node in graph.node:
                 tape.owner = node.name or node.output[0]
-                rewriters.get(operator_of(node), _keep)(node, scope, tape)
+                rewriters.get(get_operator(node), _keep)(node, scope, tape)
         set_nodes(graph, nodes)
-        bodies = (body for node in graph.node for body in bodies_of(node))
-        pending += [(body, scope_of(body, tape, scope)) for body in bodies]
-    constants = (numpy_helper.from_array(array, name) for name, array in tape.constants.items())
-    forward.model.graph.initializer.extend(constants)
-    tape.constants.clear()
+        bodies = (body for node in graph.node for body in get_subgraphs(node))
+        pending += [(body, read_scope(body, tape, scope)) for body in bodies]
 
 
 def _keep(node: NodeProto, scope: Scope, tape: Tape) -> None:
@@ -50,14 +45,14 @@ def _keep(node: NodeProto, scope: Scope, tape: Tape) -> None:
 
 def _resize_as_in_opset_10(node: NodeProto, scope: Scope, tape: Tape) -> None:
     """There onnxruntime rounds up where it shrinks an axis, which onnx's converter overlooks."""
-    if attributes_of(node).get("mode", "nearest") != "nearest":
+    if read_attributes(node).get("mode", "nearest") != "nearest":
         tape.nodes.append(node)
         return
     x, scales = scope[node.input[0]], scope[node.input[2]]
     for bound, rounding in ("Max", "floor"), ("Min", "ceil"):
         how: dict[str, Any] = {"coordinate_transformation_mode": "asymmetric"}
         x = x.apply("Resize", None, scales.apply(bound, 1), nearest_mode=rounding, **how)
-    tape.name(x, node.output[0])
+    tape.alias(x, node.output[0])
 
 
 def _use_batch_statistics(node: NodeProto, scope: Scope, tape: Tape) -> None:

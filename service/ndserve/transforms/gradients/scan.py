@@ -10,8 +10,8 @@ from dataclasses import replace
 
 from onnx import GraphProto, NodeProto, helper
 
-from ndserve.transforms.builder import Tape, Value
-from ndserve.transforms.graphs import Scope, attributes_of, captured, declared, scope_of, set_nodes
+from ndserve.transforms.builder import Scope, Tape, Value, declare, read_scope
+from ndserve.transforms.graphs import list_captures, read_attributes, set_nodes
 
 Sweep = Callable[
     [Sequence[NodeProto], Scope, Sequence[tuple[str, Value]], Collection[str]], dict[str, Value]
@@ -32,14 +32,14 @@ def scan(
     A state is its start, its name in the body and its update. A sequence is the whole, and its
     name in the body.
     """
-    with tape.recording(*body) as nodes:
+    with tape.record(*body) as nodes:
         ends = [*(state[2] for state in states), *(result for result, _ in results)]
         outputs = [value.apply("Identity") for value in ends]
     graph = helper.make_graph(
-        [], "step", [declared(x[1]) for x in (*states, *sequences)], list(map(declared, outputs))
+        [], "step", [declare(x[1]) for x in (*states, *sequences)], list(map(declare, outputs))
     )
     set_nodes(graph, nodes)
-    names = tape.node(
+    names = tape.add(
         "Scan",
         [x[0] for x in (*states, *sequences)],
         len(outputs),
@@ -60,11 +60,11 @@ def scan_gradients(
     active: set[str],
     sweep: Sweep,
 ) -> Iterator[tuple[str, Value]]:
-    attributes = attributes_of(node)
+    attributes = read_attributes(node)
     body: GraphProto = deepcopy(attributes["body"])
     operands = [outer[name] for name in node.input]
     tape, n = operands[0].tape, len(operands) - attributes["num_scan_inputs"]
-    scope = scope_of(body, tape, outer)
+    scope = read_scope(body, tape, outer)
     inner, ends = [scope[x.name] for x in body.input], [y.name for y in body.output]
 
     def opposite(side: str, count: int) -> list[Order]:
@@ -73,7 +73,7 @@ def scan_gradients(
         return [(axis, 1 - way) for axis, way in zip(axes, directions, strict=True)]
 
     def slot(like: Value) -> Value:
-        return replace(like, name=tape.fresh(), constant=None)
+        return replace(like, name=tape.make_name(), constant=None)
 
     given = list(zip(operands[n:], inner[n:], opposite("input", len(inner) - n), strict=True))
     history = zip(_keep_states(node, inner[:n]), inner, strict=False)
@@ -87,11 +87,13 @@ def scan_gradients(
             sequences.append((g, slot(scope[end]), order))
             seeds.append((end, sequences[-1][1]))
 
-    shared = [name for name in captured(body) if name in active]
+    shared = [name for name in list_captures(body) if name in active]
     varying = [item for item in given if item[0].name in active]
     wrt = [*(inner[i].name for i in carried), *shared, *(step.name for _, step, _ in varying)]
     owner = tape.owner
-    with tape.recording(*_as_nodes(body), *body.node) as nodes:
+    with tape.record(*body.node) as nodes:
+        for tensor in body.initializer:
+            tape.add("Constant", [], [tensor.name], value=tensor)
         found = sweep(body.node, scope, seeds, wrt)
         tape.owner = owner
         updates = [found.get(inner[i].name) or g.zeros() for i, g in carried.items()]
@@ -112,16 +114,12 @@ def _keep_states(node: NodeProto, states: Sequence[Value]) -> list[Value]:
     [body] = (item.g for item in node.attribute if item.name == "body")
     kept = []
     for state in states:
-        with state.tape.recording() as copies:
-            body.output.append(declared(state.apply("Identity")))
+        with state.tape.record() as copies:
+            body.output.append(declare(state.apply("Identity")))
         body.node.extend(copies)
-        kept.append(Value(state.tape, state.tape.fresh(), state.dtype))
+        kept.append(Value(state.tape, state.tape.make_name(), state.dtype))
         node.output.append(kept[-1].name)
         for item in node.attribute:
             if item.name in ("scan_output_axes", "scan_output_directions"):
                 item.ints.append(0)
     return kept
-
-
-def _as_nodes(body: GraphProto) -> list[NodeProto]:
-    return [helper.make_node("Constant", [], [x.name], value=x) for x in body.initializer]

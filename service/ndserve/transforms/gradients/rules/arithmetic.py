@@ -1,7 +1,13 @@
 """Elementwise arithmetic, which broadcasts."""
 
-from ndserve.transforms.builder import NoGradient, Value
-from ndserve.transforms.gradients.rules.registry import Gradients, rule, unbroadcast, unless_dead
+from ndserve.transforms.builder import Value
+from ndserve.transforms.gradients.rules.registry import (
+    Gradients,
+    NoGradient,
+    rule,
+    unbroadcast,
+    unless_dead,
+)
 
 
 @rule("Identity")

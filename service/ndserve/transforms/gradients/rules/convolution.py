@@ -1,7 +1,7 @@
 """Conv and ConvTranspose, each of which is the other's gradient."""
 
-from ndserve.transforms.builder import NoGradient, Value
-from ndserve.transforms.gradients.rules.registry import Gradients, rule
+from ndserve.transforms.builder import Value
+from ndserve.transforms.gradients.rules.registry import Gradients, NoGradient, rule
 from ndserve.transforms.gradients.rules.windows import Ints, Window
 
 # onnxruntime rounds a Conv's output channels up to a block of 8 or 16.

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 from onnx import TensorProto
 
-from ndserve.transforms.builder import INT64, Size, Value, larger
+from ndserve.transforms.builder import INT64, Size, Value, take_larger
 from ndserve.transforms.gradients.rules.registry import (
     Gradients,
     counting,
@@ -96,8 +96,8 @@ def slice_of(
 def _position(index: Size, size: Size) -> Size:
     """An index that may count from the end or lie outside, as one from 0 to `size`."""
     if isinstance(index, int):
-        return _smaller(index, size) if index >= 0 else larger(size + index, 0)
-    return _smaller(larger(index + index.step("Less", 0) * size, 0), size)
+        return _smaller(index, size) if index >= 0 else take_larger(size + index, 0)
+    return _smaller(take_larger(index + index.step("Less", 0) * size, 0), size)
 
 
 def _smaller(a: Size, b: Size) -> Size:
@@ -144,7 +144,7 @@ def gather_nd(g: Value, y: Value, x: Value, indices: Value, *, batch_dims: int =
 def top_k(
     g: Value, y: Value, x: Value, k: Value, *, axis: int = -1, largest: int = 1, sorted: int = 1
 ) -> Value:
-    _, places = x.tape.node("TopK", [x, k], 2, axis=axis, largest=largest, sorted=sorted)
+    _, places = x.tape.add("TopK", [x, k], 2, axis=axis, largest=largest, sorted=sorted)
     return gather_elements(g, y, x, Value(x.tape, places, INT64), axis=axis)
 
 

@@ -38,7 +38,7 @@ def max_pool(
     if is_inside and window.tiles and x.rank == 4 and x.dtype == TensorProto.FLOAT:
         return _to_first_maxima(g, y, x, window)
     geometry = _geometry(kernel_shape, auto_pad, ceil_mode, dilations, pads, strides)
-    _, places = x.tape.node("MaxPool", [x], 2, **geometry)
+    _, places = x.tape.add("MaxPool", [x], 2, **geometry)
     return scattered(g, Value(x.tape, places, INT64) * found.cast(INT64), x)
 
 

@@ -30,18 +30,18 @@ def gemm(
 @rule("MatMul")
 def matrix_product(g: Value, y: Value, a: Value, b: Value) -> Gradients:
     if b.rank == 1:
-        column = b.unsqueeze(1).shaped((*b.shape, 1))
-        g = g.unsqueeze(-1).shaped((*y.shape, 1))
+        column = b.unsqueeze(1).assume_shape((*b.shape, 1))
+        g = g.unsqueeze(-1).assume_shape((*y.shape, 1))
         to_a, to_column = matrix_product(g, g, a, column)
         return to_a, to_column and to_column.reshape(-1)
     if a.rank == 1:
-        row = a.unsqueeze(0).shaped((1, *a.shape))
-        g = g.unsqueeze(-2).shaped((*y.shape[:-1], 1, y.shape[-1]))
+        row = a.unsqueeze(0).assume_shape((1, *a.shape))
+        g = g.unsqueeze(-2).assume_shape((*y.shape[:-1], 1, y.shape[-1]))
         to_row, to_b = matrix_product(g, g, row, b)
         return to_row and to_row.reshape(-1), to_b
 
     def summed(gradient: Value, x: Value) -> Value:
-        return unbroadcast(gradient, x, gradient.shaped((*y.shape[:-2], *x.shape[-2:])))
+        return unbroadcast(gradient, x, gradient.assume_shape((*y.shape[:-2], *x.shape[-2:])))
 
     to_a = summed(g @ b.swap(-1, -2, b.rank), a)
     if b.rank > 2:

@@ -6,11 +6,15 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from ndserve.core.errors import quoted
-from ndserve.transforms.builder import INT64, NoGradient, Size, Value
+from ndserve.transforms.builder import INT64, Size, Value
 
 # One for each input, with None for zero. An input past the end has no rule, and is refused.
 Gradients = Sequence[Value | None]
 _Function = TypeVar("_Function", bound=Callable[..., Value | Gradients])
+
+
+class NoGradient(Exception):
+    """Says what is not covered, in words that follow an operator's name."""
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
-from ndserve.transforms.builder import Size, Value, larger
+from ndserve.transforms.builder import Size, Value, take_larger
 
 Ints = Sequence[int]
 
@@ -48,7 +48,7 @@ class Window:
             pads = pads if pads and auto_pad == "NOTSET" else [0] * 2 * n
             return replace(window, before=pads[:n], pads=pads)
         overhangs = zip(window.after, extra or [0] * n, strict=True)
-        return replace(window, before=[(larger(a + b, 0) + lower) // 2 for a, b in overhangs])
+        return replace(window, before=[(take_larger(a + b, 0) + lower) // 2 for a, b in overhangs])
 
     @property
     def spans(self) -> list[int]:
