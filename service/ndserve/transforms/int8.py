@@ -1,33 +1,60 @@
-"""Chooses the nodes of a float32 graph that are to compute in int8."""
+"""Readies a float32 graph for the quantizer, and chooses the nodes that are to compute in int8."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from onnx import GraphProto, NodeProto, TensorProto
+from onnx import GraphProto, ModelProto, NodeProto, TensorProto, version_converter
 
 from ndserve.core.errors import ModelError
 from ndserve.core.source import LOOPING_OPERATORS
 from ndserve.transforms.builder import Tape
+from ndserve.transforms.graphs import get_opset, pool_first
 
-# These multiply by weights, which is where int8 saves time.
+# These operators multiply by weights, which is where int8 saves time.
 PRODUCTS = ("Conv", "Gemm", "MatMul")
-# These work on int8, so that a tensor need not go back to float32 between two products.
+# These operators work on int8, so a tensor need not go back to float32 between two products.
 CARRIERS = tuple(
     """Add AveragePool Clip Concat Flatten GlobalAveragePool LeakyRelu MaxPool Relu Reshape Resize
     Transpose""".split()
 )
 
+_QUANTIZING = ("QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear")
+# This opset is the first with a scale for each channel, and this file version came with it.
+_OPSET, _IR_VERSION = 13, 7
 _PICTURE_CHANNELS = 4
 
 
-class Choice(NamedTuple):
+class QuantizedNodes(NamedTuple):
     nodes: list[NodeProto]
-    # How many products there are, and how many of them were chosen.
+    # These count the graph's products, and those of them that were chosen.
     products: int
     chosen: int
 
 
-def choose(graph: GraphProto) -> Choice:
+def prepare_for_folding(model: ModelProto) -> ModelProto:
+    if any(node.op_type in _QUANTIZING for node in model.graph.node):
+        raise ModelError("this model is quantized already; start from its float32 source")
+    # A weight that is also listed as an input could be overridden, so it would not be folded.
+    weights = {tensor.name for tensor in model.graph.initializer}
+    for value in [value for value in model.graph.input if value.name in weights]:
+        model.graph.input.remove(value)
+    model.ir_version = max(model.ir_version, _IR_VERSION)
+    return version_converter.convert_version(model, _OPSET) if get_opset(model) < _OPSET else model
+
+
+def prepare_for_quantizing(graph: GraphProto) -> QuantizedNodes:
+    """Edit a folded graph in place, and return the nodes to quantize."""
+    for number, node in enumerate(graph.node):
+        # The quantizer goes by names, and a foreign graph need not have any.
+        node.name = f"{node.name or node.op_type}#{number}"
+    # In int8, a LeakyRelu is a pass of its own over each value.
+    pool_first(graph, ["LeakyRelu"])
+    choice = _choose_nodes(graph)
+    _fence_pools(graph, choice.nodes)
+    return choice
+
+
+def _choose_nodes(graph: GraphProto) -> QuantizedNodes:
     weights = {t.name: t for t in graph.initializer if t.data_type == TensorProto.FLOAT}
     products = [
         node
@@ -37,7 +64,7 @@ def choose(graph: GraphProto) -> Choice:
         and node.input[1] in weights
         and len(weights[node.input[1]].dims) > 1
     ]
-    inner = _without_heads(graph, products)
+    inner = _drop_heads(graph, products)
     # A convolution over so few channels is slower in int8, and the picture keeps its detail.
     chosen = [node for node in inner if not _reads_picture(node, weights[node.input[1]])]
     if any(node.op_type in LOOPING_OPERATORS for node in graph.node) and not chosen:
@@ -50,10 +77,10 @@ def choose(graph: GraphProto) -> Choice:
             "there is nothing to quantize: the model has no convolution or dense layer "
             "with float32 weights"
         )
-    return Choice([*chosen, *_carriers(graph, chosen)], len(products), len(chosen))
+    return QuantizedNodes([*chosen, *_find_carriers(graph, chosen)], len(products), len(chosen))
 
 
-def _without_heads(graph: GraphProto, products: list[NodeProto]) -> list[NodeProto]:
+def _drop_heads(graph: GraphProto, products: list[NodeProto]) -> list[NodeProto]:
     """An error in a head goes straight into a score, or through an exponential into a box."""
     names = {node.name for node in products}
     feeding: set[str] = set()
@@ -69,8 +96,8 @@ def _reads_picture(node: NodeProto, kernel: TensorProto) -> bool:
     return node.op_type == "Conv" and bool(kernel.dims[1] * groups <= _PICTURE_CHANNELS)
 
 
-def _carriers(graph: GraphProto, products: list[NodeProto]) -> list[NodeProto]:
-    """Those that only chosen products lead to, and that lead on to another."""
+def _find_carriers(graph: GraphProto, products: list[NodeProto]) -> list[NodeProto]:
+    """The carriers that only chosen products lead to, and that lead on to another."""
     in_int8 = {node.output[0] for node in products}
     after = []
     for node in graph.node:
@@ -88,7 +115,7 @@ def _carriers(graph: GraphProto, products: list[NodeProto]) -> list[NodeProto]:
     return between
 
 
-def fence_pools(graph: GraphProto, chosen: Sequence[NodeProto]) -> None:
+def _fence_pools(graph: GraphProto, chosen: Sequence[NodeProto]) -> None:
     """Put a Clip with no bounds after each float32 MaxPool that feeds a chosen node.
 
     onnxruntime would move the quantization above the pool, and onto a far slower kernel.

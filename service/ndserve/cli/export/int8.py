@@ -15,9 +15,12 @@ from ndserve.cli.options import printable, warn
 from ndserve.cli.run.files import open_source
 from ndserve.core.atomic import replacing
 from ndserve.formats.blueprint import Blueprint
+from ndserve.formats.onnx.exports import read_record, write_export
+from ndserve.formats.onnx.source import read_onnx
 from ndserve.loading.models import open_model, start
 from ndserve.runtime.cores import thread_count
 from ndserve.runtime.quantization import quantize
+from ndserve.transforms.int8 import QuantizedNodes
 
 _LARGE_ERROR = 0.1
 _FEW_ROWS = 50
@@ -39,7 +42,7 @@ def export_int8(options: Namespace, name: str, blueprint: Blueprint) -> None:
         engine.run([engine.request(request)])
         blueprint.export(draft)
         size_before = draft.stat().st_size
-        choice = quantize(draft, data)
+        choice = _quantize_export(draft, data)
         size_after = draft.stat().st_size
         # What is measured is the file itself, loaded as a server would load it.
         int8 = start(open_model(draft, {})[2], name, "1", "cpu")
@@ -61,6 +64,17 @@ def export_int8(options: Namespace, name: str, blueprint: Blueprint) -> None:
         warn("int8 is no faster than float32 for this model on this CPU")
     if any(error.relative > _LARGE_ERROR for error in errors.outputs.values()):
         warn(f"the error is over {_LARGE_ERROR:.0%}; check the answers before serving this file")
+
+
+def _quantize_export(path: Path, data: Data) -> QuantizedNodes:
+    record = read_record(read_onnx(path))
+    assert record
+    choice = quantize(path, data.for_calibrating)
+    # Fixed scales keep rows apart just where the source does, though the graph may not show it.
+    settings = record.settings | {"batching": data.rows_are_apart}
+    record = structs.replace(record, precision="int8", settings=settings)
+    write_export(read_onnx(path), record, path)
+    return choice
 
 
 def _error_lines(errors: Errors, data: Data) -> Iterator[str]:
