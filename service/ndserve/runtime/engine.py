@@ -235,9 +235,9 @@ class Engine:
 
             source = Probed(source)
         if variant.backward:
-            from ndserve.transforms.gradients.backward import backward_graph
+            from ndserve.transforms.gradients.backward import build_backward_graph
 
-            graph = backward_graph(source, variant, variant.backward)
+            graph = build_backward_graph(source, variant, variant.backward)
             return BackwardSession(graph, self._device, self.limits)
         session = Session(source.graph(variant), self._device, self.limits)
         layers = [layer.name for layer in self.card.signature.layers]

@@ -20,21 +20,19 @@ import numpy as np
 from onnx import GraphProto, NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
 
 from ndserve.core.source import Array
-from ndserve.transforms.graphs import OPSET, get_operator, read_attributes
+from ndserve.transforms.graphs import OPSET, get_operator, is_small, read_attributes
 
 FLOATS = (TensorProto.FLOAT, TensorProto.DOUBLE, TensorProto.FLOAT16)
 INT64 = TensorProto.INT64
 _WHOLE = ("BOOL", "INT", "UINT")
 # From this opset on, Unsqueeze takes its axes as an input.
 _AXES_AS_INPUT = 13
-# Only such constants as axes and bounds are read from a graph.
-_LARGEST_CONSTANT = 64
 # A size that only a run can tell has a name, and sizes of one name are equal.
 Dims = tuple[int | str, ...]
 
 
-class NotStatic(Exception):
-    """Says what only a run could tell, in words that follow an operator's name."""
+class Unsupported(Exception):
+    """Says what an edit cannot handle, in words that follow an operator's name."""
 
 
 class Tape:
@@ -107,6 +105,11 @@ class Tape:
         first, *rest = (self.integers([n]) if isinstance(n, int) else n for n in sizes)
         return first.apply("Concat", *rest, axis=0) if rest else first
 
+    def arange(self, stop: Size) -> Value:
+        """0, 1, 2... as int64."""
+        zero = self.constant(0, INT64)
+        return zero.apply("Range", zero.number(stop), 1)
+
 
 @dataclass(frozen=True, eq=False)
 class Value:
@@ -124,7 +127,7 @@ class Value:
     @property
     def shape(self) -> Dims:
         if self.dims is None:
-            raise NotStatic("works on a value whose rank cannot be inferred")
+            raise Unsupported("works on a value whose rank cannot be inferred")
         return self.dims
 
     @property
@@ -159,7 +162,7 @@ class Value:
 
     def ints(self, what: str) -> list[int]:
         if self.constant is None:
-            raise NotStatic(f"has {what} that are not constant")
+            raise Unsupported(f"has {what} that are not constant")
         return [int(item) for item in self.constant.ravel()]
 
     def operand(self, other: Operand) -> Value:
@@ -235,6 +238,9 @@ class Value:
 
     def sum(self, axes: Iterable[int], *, keep: bool = False) -> Value:
         return self.reduce("ReduceSum", axes, keep=keep)
+
+    def sum_per_channel(self, rank: int) -> Value:
+        return self.sum([0, *range(2, rank)])
 
     def reduce(self, op: str, axes: Iterable[int], *, keep: bool = False) -> Value:
         axes = list(axes)
@@ -317,6 +323,5 @@ def _read_dims(info: ValueInfoProto) -> Dims | None:
 
 
 def _read_tensor(tape: Tape, name: str, tensor: TensorProto) -> Value:
-    small = np.prod(tensor.dims) <= _LARGEST_CONSTANT and not tensor.external_data
-    content = numpy_helper.to_array(tensor) if small else None
+    content = numpy_helper.to_array(tensor) if is_small(tensor) else None
     return Value(tape, name, tensor.data_type, tuple(tensor.dims), content)

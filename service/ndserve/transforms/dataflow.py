@@ -1,21 +1,21 @@
-"""Which values of a foreign graph depend on its inputs, and in what way."""
+"""Finds which values of a foreign graph depend on its inputs, and in what way."""
 
 import math
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 
 from onnx import GraphProto, ModelProto, NodeProto
 
 from ndserve.core.probabilities import MOVES
 from ndserve.core.source import LOOPING_OPERATORS
 from ndserve.transforms.graphs import (
-    find_look_ups,
     find_origin,
-    find_stored_shapes,
+    get_operator,
+    get_subgraphs,
     has_operator,
     list_reads,
 )
 
-# For each operator, the first operand whose values set the size of its result.
+# This gives each operator's first operand whose values set the size of its result.
 _SIZED_BY = {
     **dict.fromkeys(
         """BlackmanWindow ConstantOfShape HammingWindow HannWindow MelWeightMatrix
@@ -28,10 +28,14 @@ _SIZED_BY = {
         1,
     ),
 }
-
-
-def sizing_operands(node: NodeProto) -> list[str]:
-    return node.input[_SIZED_BY.get(node.op_type, len(node.input)) :]
+# These operators take only a shape or a type from their inputs.
+_IGNORING_VALUES = frozenset("EyeLike RandomNormalLike RandomUniformLike Shape Size".split())
+# These operators hand on the values of their first input. The other inputs say which and how.
+_HANDING_ON = frozenset("CastLike Expand Reshape Slice Split Squeeze Tile Unsqueeze".split())
+# Each of these operators gives as many results as it finds.
+_FINDING = frozenset("Compress NonMaxSuppression NonZero Unique".split())
+# These operators give each value of their first input once or more.
+_KEEPING_ALL = (MOVES - {"Gather", "Slice"}) | {"Cast", "Tile"}
 
 
 def has_loops(model: ModelProto) -> bool:
@@ -44,52 +48,39 @@ def is_steady(model: ModelProto) -> bool:
     graph = model.graph
     valued = {value.name for value in graph.input} - {tensor.name for tensor in graph.initializer}
     for node in graph.node:
-        if any(item.HasField("g") for item in node.attribute):
+        if get_subgraphs(node):
             return False
         # A recurrent operator's lengths size nothing, but they set its number of steps.
         lengths = node.input[4:5] if node.op_type in ("GRU", "LSTM", "RNN") else []
-        if not valued.isdisjoint([*sizing_operands(node), *lengths]):
+        if not valued.isdisjoint([*_list_sizing(node), *lengths]):
             return False
         if node.op_type not in ("Shape", "Size") and not valued.isdisjoint(node.input):
             valued.update(filter(None, node.output))
     return not model.functions
 
 
-# These take only a shape or a type from their inputs.
-_IGNORING_VALUES = frozenset("EyeLike RandomNormalLike RandomUniformLike Shape Size".split())
-# These hand on the values of their first input, and the others only say which and how.
-_HANDING_ON = frozenset("CastLike Expand Reshape Slice Split Squeeze Tile Unsqueeze".split())
-# Each gives as many results as it finds.
-_FINDING = frozenset("Compress NonMaxSuppression NonZero Unique".split())
-# These give each value of their first input once or more.
-_KEEPING_ALL = (MOVES - {"Gather", "Slice"}) | {"Cast", "Tile"}
-
-
 def find_computed(graph: GraphProto, inputs: Iterable[str]) -> set[str]:
     """The values that are computed from these inputs' values. Any other is made of weights."""
     shapes = find_stored_shapes(graph)
 
-    def operands(node: NodeProto) -> Sequence[str]:
-        if node.op_type in _IGNORING_VALUES:
-            return ()
+    def list_sources(node: NodeProto) -> Sequence[str]:
         # A lone number that fills a tensor is no weight.
         is_fill = any(math.prod(shapes.get(name, [0])) == 1 for name in node.input[:1])
-        return node.input[:1] if node.op_type in _HANDING_ON and not is_fill else list_reads(node)
+        hands_on = node.op_type in _HANDING_ON and not is_fill
+        return node.input[:1] if hands_on else _list_value_reads(node)
 
-    return _follow(graph, inputs, operands)
+    return _follow(graph, inputs, list_sources)
 
 
 def find_sized_by_values(model: ModelProto, inputs: Collection[str]) -> frozenset[str]:
     """The values whose first axis may count something else than rows, though it looks alike."""
     graph = model.graph
-    valued = _follow(
-        graph, inputs, lambda x: () if x.op_type in _IGNORING_VALUES else list_reads(x)
-    )
+    valued = _follow(graph, inputs, _list_value_reads)
     finding = _FINDING | {x.name for x in model.functions if has_operator(x.node, _FINDING)}
     found = [y for x in graph.node if has_operator([x], finding) for y in x.output if y in valued]
-    sized = [y for x in graph.node if not valued.isdisjoint(sizing_operands(x)) for y in x.output]
+    sized = [y for x in graph.node if not valued.isdisjoint(_list_sizing(x)) for y in x.output]
     for loop in (x for x in graph.node if x.op_type == "Loop" and valued.intersection(x.input[:2])):
-        # After the values that it carries come those that gain a row in each turn.
+        # A Loop's outputs are the values that it carries, then those that gain a row in each turn.
         sized += loop.output[len(loop.input[2:]) :]
     first_axes = {
         value.name: axis.dim_param
@@ -100,10 +91,34 @@ def find_sized_by_values(model: ModelProto, inputs: Collection[str]) -> frozense
     batch_names = {first_axes.get(name) for name in inputs} - {None, ""}
     vouched = {name for name, axis in first_axes.items() if axis in batch_names}
 
-    def shaping(node: NodeProto) -> Sequence[str]:
+    def list_shaping(node: NodeProto) -> Sequence[str]:
         return node.input[:1] if node.op_type.startswith("Scatter") else list_reads(node)
 
-    return frozenset(_follow(graph, found, shaping) | (_follow(graph, sized, shaping) - vouched))
+    doubtful = _follow(graph, sized, list_shaping) - vouched
+    return frozenset(_follow(graph, found, list_shaping) | doubtful)
+
+
+def find_stored_shapes(graph: GraphProto) -> dict[str, Sequence[int]]:
+    """The shapes of the initializers and of the Constant nodes."""
+    shapes: dict[str, Sequence[int]] = {tensor.name: tensor.dims for tensor in graph.initializer}
+    for node in graph.node:
+        if get_operator(node) == "Constant" and node.attribute and node.output:
+            item = node.attribute[0]
+            listed = len(item.floats) + len(item.ints)
+            shapes[node.output[0]] = [listed] if listed else item.t.dims or item.sparse_tensor.dims
+    return shapes
+
+
+def find_look_ups(graph: GraphProto) -> Iterator[tuple[str, int]]:
+    """For each Gather from a stored table: its row numbers, and the table's length."""
+    makers = {name: node for node in graph.node for name in node.output}
+    shapes = find_stored_shapes(graph)
+    for node in graph.node:
+        if get_operator(node) == "Gather" and len(node.input) == 2:
+            table = find_origin(node.input[0], makers, ("Cast", "DequantizeLinear", "Identity"))
+            shape, axis = shapes.get(table, ()), next((item.i for item in node.attribute), 0)
+            if -len(shape) <= axis < len(shape):
+                yield node.input[1], shape[axis]
 
 
 def find_vocabularies(graph: GraphProto) -> dict[str, int]:
@@ -114,6 +129,14 @@ def find_vocabularies(graph: GraphProto) -> dict[str, int]:
         name = find_origin(numbers, makers, _KEEPING_ALL)
         found[name] = min(length, found.get(name, length))
     return found
+
+
+def _list_sizing(node: NodeProto) -> list[str]:
+    return node.input[_SIZED_BY.get(node.op_type, len(node.input)) :]
+
+
+def _list_value_reads(node: NodeProto) -> list[str]:
+    return [] if node.op_type in _IGNORING_VALUES else list_reads(node)
 
 
 def _follow(

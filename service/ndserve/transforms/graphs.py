@@ -1,16 +1,18 @@
 """Walks and reorders ONNX graphs: what a node reads, and which nodes a value needs."""
 
+import math
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from copy import deepcopy
 from graphlib import TopologicalSorter
 from typing import Any
 
-from onnx import GraphProto, ModelProto, NodeProto, helper
+from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper
 
 # The gradient rules are written for this opset, and so are most of a `Value`'s methods.
 OPSET = 21
 _STANDARD_DOMAINS = ("", "ai.onnx")
+_LARGEST_CONSTANT = 64
 
 
 def get_opset(model: ModelProto) -> int:
@@ -61,12 +63,10 @@ def list_reads(node: NodeProto) -> list[str]:
 
 
 def list_captures(body: GraphProto) -> list[str]:
+    """The values that a subgraph takes from the graphs around it."""
     own = {item.name for items in (body.input, body.initializer) for item in items}
     own.update(name for node in body.node for name in node.output)
-    used = [
-        *(name for node in body.node for name in list_reads(node)),
-        *(y.name for y in body.output),
-    ]
+    used = [name for node in body.node for name in list_reads(node)] + [y.name for y in body.output]
     return [name for name in dict.fromkeys(used) if name not in own]
 
 
@@ -93,27 +93,28 @@ def find_origin(name: str, makers: Mapping[str, NodeProto], through: Collection[
     return name
 
 
-def find_stored_shapes(graph: GraphProto) -> dict[str, Sequence[int]]:
-    """The shapes of the initializers and of the Constant nodes."""
-    shapes: dict[str, Sequence[int]] = {tensor.name: tensor.dims for tensor in graph.initializer}
-    for node in graph.node:
-        if get_operator(node) == "Constant" and node.attribute and node.output:
-            item = node.attribute[0]
-            listed = len(item.floats) + len(item.ints)
-            shapes[node.output[0]] = [listed] if listed else item.t.dims or item.sparse_tensor.dims
-    return shapes
+def is_small(tensor: TensorProto, limit: int = _LARGEST_CONSTANT) -> bool:
+    """Whether a stored tensor is cheap to read and copy, as axes and bounds are."""
+    return math.prod(tensor.dims) <= limit and not tensor.external_data
 
 
-def find_look_ups(graph: GraphProto) -> Iterator[tuple[str, int]]:
-    """For each Gather from a stored table: its row numbers, and the table's length."""
-    makers = {name: node for node in graph.node for name in node.output}
-    shapes = find_stored_shapes(graph)
-    for node in graph.node:
-        if get_operator(node) == "Gather" and len(node.input) == 2:
-            table = find_origin(node.input[0], makers, ("Cast", "DequantizeLinear", "Identity"))
-            shape, axis = shapes.get(table, ()), next((item.i for item in node.attribute), 0)
-            if -len(shape) <= axis < len(shape):
-                yield node.input[1], shape[axis]
+def remove_weight_inputs(graph: GraphProto) -> None:
+    """Make constants of the initializers that are also listed as inputs."""
+    weights = {tensor.name for tensor in graph.initializer}
+    for value in [value for value in graph.input if value.name in weights]:
+        graph.input.remove(value)
+
+
+def strip_weights(graph: GraphProto, limit: int = _LARGEST_CONSTANT) -> GraphProto:
+    """A copy whose large initializers are inputs, since onnx's tools copy a model several times."""
+    small = [tensor for tensor in graph.initializer if is_small(tensor, limit)]
+    declared = {tensor.name for tensor in small} | {value.name for value in graph.input}
+    large = [
+        helper.make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims)
+        for tensor in graph.initializer
+        if tensor.name not in declared
+    ]
+    return helper.make_graph(graph.node, "light", [*graph.input, *large], graph.output, small)
 
 
 def set_nodes(graph: GraphProto, nodes: Sequence[NodeProto]) -> None:

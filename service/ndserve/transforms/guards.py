@@ -1,7 +1,7 @@
-"""Adds guards to a graph, so that an input which would crash onnxruntime fails only its request.
+"""Adds guards to a graph, which refuse the inputs that onnxruntime would mishandle.
 
 Some kernels, such as GRU and Einsum, end the whole process on an empty tensor. On a GPU, Gather
-does not refuse a row number outside its table. Only a run can tell either case.
+gives zeros for a row number outside its table. Only a run can tell either case.
 """
 
 from collections.abc import Iterable, Iterator
@@ -13,14 +13,8 @@ from onnx import GraphProto, NodeProto, TensorProto
 
 from ndserve.core.source import Graph
 from ndserve.transforms.builder import INT64, Tape, Value
-from ndserve.transforms.graphs import (
-    find_ancestors,
-    find_look_ups,
-    find_stored_shapes,
-    get_operator,
-    get_subgraphs,
-    list_reads,
-)
+from ndserve.transforms.dataflow import find_look_ups, find_stored_shapes
+from ndserve.transforms.graphs import find_ancestors, get_operator, get_subgraphs, list_reads
 
 _TAKING_EMPTY = frozenset(
     """Abs Add And Cast CastLike Clip Concat ConstantOfShape CumSum Div Equal Erf Exp Expand Flatten

@@ -8,7 +8,7 @@ from onnx import GraphProto, ModelProto, NodeProto, TensorProto, version_convert
 from ndserve.core.errors import ModelError
 from ndserve.core.source import LOOPING_OPERATORS
 from ndserve.transforms.builder import Tape
-from ndserve.transforms.graphs import get_opset, pool_first
+from ndserve.transforms.graphs import get_opset, pool_first, remove_weight_inputs
 
 # These operators multiply by weights, which is where int8 saves time.
 PRODUCTS = ("Conv", "Gemm", "MatMul")
@@ -35,9 +35,7 @@ def prepare_for_folding(model: ModelProto) -> ModelProto:
     if any(node.op_type in _QUANTIZING for node in model.graph.node):
         raise ModelError("this model is quantized already; start from its float32 source")
     # A weight that is also listed as an input could be overridden, so it would not be folded.
-    weights = {tensor.name for tensor in model.graph.initializer}
-    for value in [value for value in model.graph.input if value.name in weights]:
-        model.graph.input.remove(value)
+    remove_weight_inputs(model.graph)
     model.ir_version = max(model.ir_version, _IR_VERSION)
     return version_converter.convert_version(model, _OPSET) if get_opset(model) < _OPSET else model
 

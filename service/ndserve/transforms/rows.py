@@ -10,6 +10,8 @@ from typing import Any
 
 from onnx import ModelProto, NodeProto, helper, numpy_helper, shape_inference
 
+from ndserve.transforms.graphs import get_operator, get_subgraphs, read_attributes, strip_weights
+
 _FIRST_INPUT_ONLY = """
     Abs Acos Asin Atan AveragePool Cast Ceil Celu Clip Conv ConvInteger ConvTranspose Cos Cosh
     DepthToSpace Elu Erf Exp Floor Gelu GlobalAveragePool GlobalLpPool GlobalMaxPool HardSigmoid
@@ -23,17 +25,17 @@ _BROADCASTING = """
 """.split()
 _REDUCTIONS = "L1 L2 LogSum LogSumExp Max Mean Min Prod Sum SumSquare".split()
 _RANDOM = ("Random", "Bernoulli", "Multinomial")
-_SMALL_CONSTANT = 64
 
 
-def rows_are_independent(model: ModelProto) -> bool:
+def has_independent_rows(model: ModelProto) -> bool:
     return _Analysis(model).run()
 
 
 class _Analysis:
     def __init__(self, model: ModelProto) -> None:
-        graph = shape_inference.infer_shapes(_without_weights(model)).graph
-        self._graph = graph
+        light = helper.make_model(strip_weights(model.graph), opset_imports=model.opset_import)
+        light.ir_version = model.ir_version
+        self._graph = graph = shape_inference.infer_shapes(light).graph
         self._shapes: dict[str, list[int | None]] = {
             value.name: [d.dim_value if d.dim_value > 0 else None for d in tensor.shape.dim]
             for value in (*graph.input, *graph.value_info, *graph.output)
@@ -53,12 +55,11 @@ class _Analysis:
         if any(self._shapes.get(name, [0])[:1] != [None] for name in self._rows):
             return False
         for node in self._graph.node:
-            has_body = any(item.HasField("g") for item in node.attribute)
-            if has_body or node.op_type.startswith(_RANDOM):
+            if get_subgraphs(node) or node.op_type.startswith(_RANDOM):
                 return False
             if self._rows.isdisjoint(node.input):
                 continue
-            if node.domain not in ("", "ai.onnx") or not self._keeps_rows(node):
+            if not self._keeps_rows(node):
                 return False
             # A second output, such as MaxPool's indices, can count across the batch.
             if len(node.output) > 1 and node.op_type not in ("Split", "TopK"):
@@ -67,14 +68,14 @@ class _Analysis:
         return self._rows.issuperset(value.name for value in self._graph.output)
 
     def _keeps_rows(self, node: NodeProto) -> bool:
-        op, first = node.op_type, node.input[0]
-        given = {item.name: helper.get_attribute_value(item) for item in node.attribute}
+        op, first = get_operator(node), node.input[0]
+        given = read_attributes(node)
         rank = len(self._shapes.get(first, ()))
 
         def spares_batch(axes: list[int] | None, rank: int = rank) -> bool:
             return bool(axes) and all(axis > 0 or -rank < axis < 0 for axis in axes or ())
 
-        def operand(index: int, attribute: str) -> Any:
+        def read(index: int, attribute: str) -> Any:
             name = node.input[index] if index < len(node.input) else ""
             if name in self._values and self._values[name].ByteSize() < 1024:
                 return numpy_helper.to_array(self._values[name]).ravel().tolist()
@@ -97,12 +98,12 @@ class _Analysis:
             "Dropout": lambda: len(node.input) < 3,
             "Flatten": lambda: given.get("axis", 1) == 1,
             "Transpose": lambda: given.get("perm", [1])[0] == 0,
-            "Reshape": lambda: self._reshapes_rows(first, operand(1, "shape"), given),
-            "Squeeze": lambda: spares_batch(operand(1, "axes")),
-            "Unsqueeze": lambda: spares_batch(operand(1, "axes"), rank + 1),
-            "Slice": lambda: spares_batch(operand(3, "axes")),
-            "Pad": lambda: len(node.input) < 4 and _spares_first(operand(1, "pads")),
-            "Resize": lambda: "axes" not in given and (operand(2, "") or [0])[0] == 1,
+            "Reshape": lambda: self._reshapes_rows(first, read(1, "shape"), given),
+            "Squeeze": lambda: spares_batch(read(1, "axes")),
+            "Unsqueeze": lambda: spares_batch(read(1, "axes"), rank + 1),
+            "Slice": lambda: spares_batch(read(3, "axes")),
+            "Pad": lambda: len(node.input) < 4 and _spares_first(read(1, "pads")),
+            "Resize": lambda: "axes" not in given and (read(2, "") or [0])[0] == 1,
             **dict.fromkeys(
                 ("QuantizeLinear", "DequantizeLinear"),
                 lambda: given.get("axis", 1) != 0 and not given.get("block_size"),
@@ -115,7 +116,7 @@ class _Analysis:
                 ("Gather", "Split", "ArgMax", "ArgMin"),
                 lambda: spares_batch([given.get("axis", 0)]),
             ),
-            **{f"Reduce{name}": lambda: spares_batch(operand(1, "axes")) for name in _REDUCTIONS},
+            **{f"Reduce{name}": lambda: spares_batch(read(1, "axes")) for name in _REDUCTIONS},
         }
         return op in _FIRST_INPUT_ONLY or (op in rules and bool(rules[op]()))
 
@@ -140,21 +141,3 @@ class _Analysis:
 
 def _spares_first(pads: list[int] | None) -> bool:
     return pads is not None and len(pads) > 0 and pads[0] == pads[len(pads) // 2] == 0
-
-
-def _without_weights(model: ModelProto) -> ModelProto:
-    """Shape inference copies the model, so its large initializers become inputs first."""
-    graph = model.graph
-    small = [
-        tensor
-        for tensor in graph.initializer
-        if math.prod(tensor.dims) <= _SMALL_CONSTANT and not tensor.external_data
-    ]
-    declared = {tensor.name for tensor in small} | {value.name for value in graph.input}
-    large = [
-        helper.make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims)
-        for tensor in graph.initializer
-        if tensor.name not in declared
-    ]
-    light = helper.make_graph(graph.node, "light", [*graph.input, *large], graph.output, small)
-    return helper.make_model(light, opset_imports=model.opset_import, ir_version=model.ir_version)

@@ -1,6 +1,7 @@
 """An ONNX file as a graph source."""
 
 from collections.abc import Collection, Mapping
+from copy import deepcopy
 from functools import cached_property
 from pathlib import Path
 
@@ -19,7 +20,7 @@ from ndserve.transforms.builder import FLOATS
 from ndserve.transforms.dataflow import find_computed
 from ndserve.transforms.graphs import walk_nodes
 from ndserve.transforms.guards import guard_against_empty
-from ndserve.transforms.rows import rows_are_independent
+from ndserve.transforms.rows import has_independent_rows
 from ndserve.transforms.scaling import add_scalings
 
 _MALFORMED = (LookupError, ValueError, TypeError)
@@ -62,7 +63,7 @@ class OnnxSource:
 
     def plain_model(self) -> ModelProto:
         """The graph with all its weights inside."""
-        model = self._copy()
+        model = deepcopy(self._model)
         put_inside(model, self._weights)
         return model
 
@@ -73,7 +74,7 @@ class OnnxSource:
         if variant.empty and variant.backward:
             raise InputError("an input has a size of zero, and so there is no gradient")
         if variant.activations or variant.empty:
-            model = self._copy()
+            model = deepcopy(self._model)
             model.graph.output.extend(ValueInfoProto(name=name) for name in variant.activations)
         if variant.empty:
             guard_against_empty(model.graph, (spec.name for spec in self.signature.inputs))
@@ -88,15 +89,10 @@ class OnnxSource:
     @cached_property
     def _independent_rows(self) -> bool:
         try:
-            return rows_are_independent(self._model)
+            return has_independent_rows(self._model)
         except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, *_MALFORMED):
             # onnxruntime will say what is wrong with the graph, if it objects at all.
             return False
-
-    def _copy(self) -> ModelProto:
-        model = ModelProto()
-        model.CopyFrom(self._model)
-        return model
 
 
 def _refuse_nan(model: ModelProto, external: Mapping[str, Array]) -> None:
@@ -104,14 +100,14 @@ def _refuse_nan(model: ModelProto, external: Mapping[str, Array]) -> None:
         # A lone NaN is a fill value, and not a weight that diverged.
         if tensor.data_type in FLOATS and np.prod(tensor.dims) > 1:
             try:
-                values = _values(tensor, external)
+                values = _read_values(tensor, external)
             except ValueError as error:
                 raise ModelError(f"the weight {quoted(tensor.name)} is damaged: {error}") from None
             if np.isnan(values).any():
                 raise ModelError(f"the weight {quoted(tensor.name)} holds NaN")
 
 
-def _values(tensor: TensorProto, external: Mapping[str, Array]) -> Array:
+def _read_values(tensor: TensorProto, external: Mapping[str, Array]) -> Array:
     if tensor.data_location != TensorProto.EXTERNAL:
         return numpy_helper.to_array(tensor)
     dtype = helper.tensor_dtype_to_np_dtype(tensor.data_type)

@@ -16,7 +16,7 @@ from ndserve.transforms.graphs import list_reads, set_nodes, walk_graphs
 _GRADIENT = "gradient/"
 
 
-def backward_graph(source: GraphSource, variant: Variant, backward: Backward) -> Graph:
+def build_backward_graph(source: GraphSource, variant: Variant, backward: Backward) -> Graph:
     """Takes the inputs and each `epsilon/<name>`. Gives the gradients and each `shape/<name>`."""
     graph, signature = source.graph(variant), source.signature
     seeded = {name: graph.outputs[name] for name, _ in backward.epsilons}
@@ -36,7 +36,7 @@ def backward_graph(source: GraphSource, variant: Variant, backward: Backward) ->
     for x in (scope[name] for name in forward.inputs):
         tape.input_sizes |= {n: (x, i) for i, n in enumerate(x.dims or ()) if isinstance(n, str)}
 
-    shapes = graph.parameters if signature.layers else _float_weights(forward, scope)
+    shapes = graph.parameters if signature.layers else _find_float_weights(forward, scope)
     for name in parameters:
         if name not in shapes:
             known = [*inputs, *source.activations, *shapes]
@@ -52,7 +52,7 @@ def backward_graph(source: GraphSource, variant: Variant, backward: Backward) ->
             Value(tape, EPSILON + name, helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
         )
         outputs[SHAPE_OF + name] = y.apply("Shape", dtype=INT64)
-        seeds.append((y.name, _fitted(epsilons[-1].cast(y.dtype), y)))
+        seeds.append((y.name, _fit(epsilons[-1].cast(y.dtype), y)))
     found = sweep(onnx_graph.node, scope, seeds, [name for name in wrt.values() if name in scope])
     for name, value in wrt.items():
         if value in scope:
@@ -60,7 +60,7 @@ def backward_graph(source: GraphSource, variant: Variant, backward: Backward) ->
         else:
             outputs[_GRADIENT + name] = epsilons[0].full(0, *shapes[name])
 
-    model = _assembled(forward, tape, epsilons, outputs)
+    model = _assemble(forward, tape, epsilons, outputs)
     stored = {x.value for tensor in model.graph.initializer for x in tensor.external_data}
     return Graph(
         model.SerializeToString(),
@@ -73,18 +73,18 @@ def backward_graph(source: GraphSource, variant: Variant, backward: Backward) ->
     )
 
 
-def _float_weights(forward: Forward, scope: Scope) -> dict[str, tuple[int, ...]]:
+def _find_float_weights(forward: Forward, scope: Scope) -> dict[str, tuple[int, ...]]:
     weights = (*forward.weights, *forward.model.graph.initializer)
     return {w.name: tuple(w.dims) for w in weights if scope[w.name].dtype in FLOATS}
 
 
-def _fitted(epsilon: Value, y: Value) -> Value:
+def _fit(epsilon: Value, y: Value) -> Value:
     """Any epsilon is made to fit, so that the run ends and tells the shape that it should have."""
     missing = y.apply("Size", dtype=INT64) - epsilon.apply("Size", dtype=INT64)
     return epsilon.reshape(-1).pad([0], [missing.reshape(1)]).reshape_as(y)
 
 
-def _assembled(
+def _assemble(
     forward: Forward, tape: Tape, epsilons: list[Value], outputs: Mapping[str, Value]
 ) -> ModelProto:
     graph = forward.model.graph

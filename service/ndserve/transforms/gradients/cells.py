@@ -7,9 +7,9 @@ from typing import Any
 from onnx import NodeProto
 
 from ndserve.core.errors import quoted
-from ndserve.transforms.builder import INT64, Operand, Scope, Tape, Value
-from ndserve.transforms.gradients.rules.registry import NoGradient, counting, uncovered
-from ndserve.transforms.gradients.scan import scan
+from ndserve.transforms.builder import INT64, Operand, Scope, Tape, Unsupported, Value
+from ndserve.transforms.gradients.rules.registry import make_refusal
+from ndserve.transforms.gradients.scan import add_scan
 from ndserve.transforms.graphs import read_attributes
 
 _Function = Callable[[Value], Value]
@@ -24,12 +24,12 @@ _PLAIN_FUNCTIONS = ("Relu", "Sigmoid", "Softplus", "Softsign", "Tanh")
 _HONOURED = "activation_alpha activation_beta activations direction hidden_size linear_before_reset"
 
 
-def functions_of(node: NodeProto) -> list[_Function]:
-    """The activations of each direction in turn. Raises NoGradient for a form not covered."""
+def read_activations(node: NodeProto) -> list[_Function]:
+    """The activations of each direction in turn. Raises Unsupported for a form not covered."""
     attributes = read_attributes(node)
     for name, value in attributes.items():
         if name not in _HONOURED.split() and (value or name == "clip"):
-            raise NoGradient(f"has the attribute {quoted(name)}, which no rule covers")
+            raise Unsupported(f"has the attribute {quoted(name)}, which no rule covers")
     count = len(_DIRECTIONS[attributes.get("direction", "forward")])
     usual = DEFAULT_FUNCTIONS[node.op_type] * count
     names = [name.lower() for name in attributes.get("activations", usual)][: len(usual)]
@@ -39,27 +39,23 @@ def functions_of(node: NodeProto) -> list[_Function]:
     functions: list[_Function] = []
     for name in names:
         if name in plain:
-            functions.append(partial(_plain, plain[name]))
+            functions.append(partial(Value.apply, op=plain[name]))
         elif name in ("affine", "hardsigmoid") and lines:
-            functions.append(partial(_line, name == "hardsigmoid", *lines.pop(0)))
+            functions.append(partial(_apply_line, name == "hardsigmoid", *lines.pop(0)))
         else:
-            raise uncovered("activations", attributes["activations"])
+            raise make_refusal("activations", attributes["activations"])
     return functions
 
 
-def _plain(op: str, x: Value) -> Value:
-    return x.apply(op)
-
-
-def _line(clipped: bool, alpha: float, beta: float, x: Value) -> Value:
+def _apply_line(clipped: bool, alpha: float, beta: float, x: Value) -> Value:
     return x.apply("HardSigmoid", alpha=alpha, beta=beta) if clipped else x * alpha + beta
 
 
-def write_out(node: NodeProto, scope: Scope, tape: Tape) -> None:
+def expand_to_scan(node: NodeProto, scope: Scope, tape: Tape) -> None:
     try:
-        functions = functions_of(node)
-    except NoGradient:
-        # It is refused only if a gradient has to pass through it.
+        functions = read_activations(node)
+    except Unsupported:
+        # The node is refused only if a gradient has to pass through it.
         tape.nodes.append(node)
         return
     attributes, each = read_attributes(node), len(DEFAULT_FUNCTIONS[node.op_type])
@@ -68,7 +64,7 @@ def write_out(node: NodeProto, scope: Scope, tape: Tape) -> None:
     x, lengths, past_the_end = operands.pop("X"), operands.pop("lengths", None), None
     if lengths:
         lengths = lengths.cast(INT64).unsqueeze(1)
-        past_the_end = counting(x, x.size(0)).unsqueeze(1, 2).test("GreaterOrEqual", lengths)
+        past_the_end = x.tape.arange(x.size(0)).unsqueeze(1, 2).test("GreaterOrEqual", lengths)
         x = x.unless(past_the_end)
 
     directions = []
@@ -95,7 +91,7 @@ class _Cell:
         functions: list[_Function],
         attributes: Mapping[str, Any],
     ) -> None:
-        self._step = {"LSTM": self._lstm, "GRU": self._gru, "RNN": self._rnn}[op]
+        self._step = {"LSTM": self._step_lstm, "GRU": self._step_gru, "RNN": self._step_rnn}[op]
         self._states = "hc" if op == "LSTM" else "h"
         self._operands, self._functions = operands, functions
         self._size = attributes["hidden_size"]
@@ -119,33 +115,31 @@ class _Cell:
                 updates = [a.unless(steps[1], b) for a, b in zip(updates, states, strict=True)]
         sequences = [(whole, step, order) for whole, step in zip(wholes, steps, strict=True)]
         carried = list(zip(starts, states, updates, strict=True))
-        return scan(tape, body, carried, sequences, [(output, order)])
+        return add_scan(tape, body, carried, sequences, [(output, order)])
 
-    def _from_state(self, h: Value) -> Value:
+    def _project(self, h: Value) -> Value:
         return h @ self._recurrent + self._biases[1]
 
-    def _rnn(self, z: Value, *states: Value) -> list[Value]:
-        return [self._functions[0](z + self._from_state(states[0]))]
+    def _step_rnn(self, z: Value, *states: Value) -> list[Value]:
+        return [self._functions[0](z + self._project(states[0]))]
 
-    def _gru(self, z: Value, *states: Value) -> list[Value]:
+    def _step_gru(self, z: Value, *states: Value) -> list[Value]:
         [h], (gate, squash, *_) = states, self._functions
-        fresh, carried = _split(z, 3), _split(self._from_state(h), 3)
+        fresh, carried = _split(z, 3), _split(self._project(h), 3)
         keep, reset = (gate(fresh[i] + carried[i]) for i in (0, 1))
-        past = (
-            reset * carried[2] if self._resets_last else _split(self._from_state(reset * h), 3)[2]
-        )
+        past = reset * carried[2] if self._resets_last else _split(self._project(reset * h), 3)[2]
         return [(1 - keep) * squash(fresh[2] + past) + keep * h]
 
-    def _lstm(self, z: Value, *states: Value) -> list[Value]:
+    def _step_lstm(self, z: Value, *states: Value) -> list[Value]:
         (h, c), (gate, squash, finish, *_) = states, self._functions
-        blocks = _split(z + self._from_state(h), 4)
+        blocks = _split(z + self._project(h), 4)
         peepholes = _split(self._operands["P"], 3) if "P" in self._operands else None
 
-        def opened(index: int, cell: Value) -> Value:
+        def open_gate(index: int, cell: Value) -> Value:
             return gate(blocks[index] + peepholes[index] * cell if peepholes else blocks[index])
 
-        c = opened(2, c) * c + opened(0, c) * squash(blocks[3])
-        return [opened(1, c) * finish(c), c]
+        c = open_gate(2, c) * c + open_gate(0, c) * squash(blocks[3])
+        return [open_gate(1, c) * finish(c), c]
 
 
 def _split(x: Value, parts: int) -> list[Value]:

@@ -1,6 +1,5 @@
 """Brings a forward graph into the one form that the rules are written for."""
 
-import math
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from itertools import count
@@ -13,8 +12,11 @@ from ndserve.transforms.graphs import (
     OPSET,
     get_subgraphs,
     has_operator,
+    is_small,
     read_attributes,
+    remove_weight_inputs,
     set_nodes,
+    strip_weights,
     walk_graphs,
 )
 
@@ -31,32 +33,23 @@ _ONNX_ERRORS = (
 
 
 class Forward:
-    """A graph cut down to what `wanted` needs, with its large weights set aside.
-
-    They stand in it as inputs, since onnx's tools copy a whole model several times.
-    """
+    """A graph cut down to what `wanted` needs, with its large weights set aside as inputs."""
 
     def __init__(self, serialized: bytes, wanted: Collection[str], *, trust_names: bool) -> None:
         model = onnx.load_from_string(serialized)
         graph = model.graph
-        stored = {tensor.name for tensor in graph.initializer}
-        inputs = [value for value in graph.input if value.name not in stored]
-        self.inputs = [value.name for value in inputs]
-        self.weights = [tensor for tensor in graph.initializer if _is_large(tensor)]
+        remove_weight_inputs(graph)
+        self.inputs = [value.name for value in graph.input]
+        self.weights = [x for x in graph.initializer if not is_small(x, _LARGEST_READ)]
+        light = strip_weights(graph, _LARGEST_READ)
+        light.value_info.extend(graph.value_info)
+        light.sparse_initializer.extend(graph.sparse_initializer)
         types = {value.name: value.type.tensor_type.elem_type for value in graph.output}
-        light = helper.make_graph(
-            graph.node,
-            "backward",
-            inputs
-            + [helper.make_tensor_value_info(w.name, w.data_type, w.dims) for w in self.weights],
-            [helper.make_tensor_value_info(name, types.get(name, 0), None) for name in wanted],
-            [tensor for tensor in graph.initializer if not _is_large(tensor)],
-            value_info=graph.value_info,
-            sparse_initializer=graph.sparse_initializer,
-        )
-        for value in light.output:
-            if not value.type.tensor_type.elem_type:
-                value.ClearField("type")
+        del light.output[:]
+        for name in wanted:
+            value = light.output.add(name=name)
+            if dtype := types.get(name):
+                value.type.tensor_type.elem_type = dtype
         _forget_claims(light, self.inputs, trust_names)
         opsets = {"" if x.domain == "ai.onnx" else x.domain: x.version for x in model.opset_import}
         self.version = opsets.setdefault("", OPSET)
@@ -66,18 +59,14 @@ class Forward:
             functions=model.functions,
             ir_version=max(model.ir_version, _IR_VERSION),
         )
-        with _refusing(f"convert it from opset {self.version} to {OPSET}"):
-            self.model = _converted(self.model, self.version)
+        with _translate_errors(f"convert it from opset {self.version} to {OPSET}"):
+            self.model = _convert(self.model, self.version)
         self._numbers = count()
 
     def infer_shapes(self) -> None:
         _copy_into_bodies(self.model.graph, {}, self._numbers)
-        with _refusing("infer its shapes"):
+        with _translate_errors("infer its shapes"):
             self.model = onnx.shape_inference.infer_shapes(self.model, data_prop=True)
-
-
-def _is_large(tensor: TensorProto) -> bool:
-    return math.prod(tensor.dims) > _LARGEST_READ or bool(tensor.external_data)
 
 
 def _forget_claims(graph: onnx.GraphProto, fed: Collection[str], trust_names: bool) -> None:
@@ -120,7 +109,7 @@ def _copy_into_bodies(
             _copy_into_bodies(body, {**outer, **visible}, numbers)
 
 
-def _converted(model: ModelProto, version: int) -> ModelProto:
+def _convert(model: ModelProto, version: int) -> ModelProto:
     if model.functions:
         model = inliner.inline_local_functions(model, convert_version=True)
     # Later opsets add types, and attributes that a rule refuses, so they need no conversion.
@@ -133,7 +122,7 @@ def _converted(model: ModelProto, version: int) -> ModelProto:
 
 
 @contextmanager
-def _refusing(task: str) -> Iterator[None]:
+def _translate_errors(task: str) -> Iterator[None]:
     try:
         yield
     except _ONNX_ERRORS as error:

@@ -6,19 +6,18 @@ from dataclasses import replace
 from onnx import NodeProto
 
 from ndserve.core.errors import InputError, quoted
-from ndserve.transforms.builder import NotStatic, Scope, Value
+from ndserve.transforms.builder import Scope, Unsupported, Value
 from ndserve.transforms.gradients import cells
 from ndserve.transforms.gradients.rules import RULES
-from ndserve.transforms.gradients.rules.registry import NoGradient
-from ndserve.transforms.gradients.scan import scan_gradients
+from ndserve.transforms.gradients.scan import differentiate_scan
 from ndserve.transforms.graphs import get_operator, list_reads, read_attributes
 
-# Their results stay as they are under a small change of any input.
+# The results of these operators stay as they are under a small change of any input.
 _FLAT = frozenset(
     """ArgMax ArgMin Ceil Equal EyeLike Floor Greater GreaterOrEqual Hardmax IsInf IsNaN Less
     LessOrEqual NonMaxSuppression NonZero Round Shape Sign Size""".split()
 )
-# The same holds for those of their results that are not floats.
+# For these operators, the same holds for the results that are not floats.
 _FLAT_UNLESS_FLOAT = frozenset(["Cast", "CastLike", "Dropout", "MaxPool", "Scan", "TopK"])
 
 
@@ -29,7 +28,7 @@ def sweep(
     wrt: Collection[str],
 ) -> dict[str, Value]:
     """The gradient of each of `wrt` that the seeds depend on. `nodes` are in running order."""
-    active = _depending_on(wrt, nodes, scope)
+    active = _find_dependents(wrt, nodes, scope)
     gradients: dict[str, Value] = {}
 
     def add(name: str, gradient: Value) -> None:
@@ -43,9 +42,9 @@ def sweep(
         if gradients.keys().isdisjoint(node.output) or not _passes_on(node, active):
             continue
         try:
-            for name, gradient in list(_through(node, scope, gradients, active)):
+            for name, gradient in list(_apply_rule(node, scope, gradients, active)):
                 add(name, gradient)
-        except (NoGradient, NotStatic) as error:
+        except Unsupported as error:
             where = quoted(node.name or node.output[0])
             raise InputError(
                 f"there is no gradient through {where}: "
@@ -58,7 +57,7 @@ def _passes_on(node: NodeProto, active: set[str]) -> bool:
     return get_operator(node) not in _FLAT and not active.isdisjoint(list_reads(node))
 
 
-def _depending_on(wrt: Collection[str], nodes: Sequence[NodeProto], scope: Scope) -> set[str]:
+def _find_dependents(wrt: Collection[str], nodes: Sequence[NodeProto], scope: Scope) -> set[str]:
     """Integers count too, so that a quantized path is refused and not taken for a dead one."""
     active = set(wrt)
     for node in nodes:
@@ -68,23 +67,23 @@ def _depending_on(wrt: Collection[str], nodes: Sequence[NodeProto], scope: Scope
     return active
 
 
-def _through(
+def _apply_rule(
     node: NodeProto, scope: Scope, gradients: Mapping[str, Value], active: set[str]
 ) -> Iterator[tuple[str, Value]]:
     op, arriving = get_operator(node), [gradients.get(name) for name in node.output]
     next(filter(None, arriving)).tape.owner = node.name or node.output[0]
     if op == "Scan":
-        yield from scan_gradients(node, scope, arriving, active, sweep)
+        yield from differentiate_scan(node, scope, arriving, active, sweep)
         return
     if op in cells.DEFAULT_FUNCTIONS:
-        # Only a form that cannot be written out is left, and this says which.
-        cells.functions_of(node)
+        # Only a cell that could not become a Scan is left, and this call says why.
+        cells.read_activations(node)
     if op not in RULES:
-        raise NoGradient("has no rule")
+        raise Unsupported("has no rule")
     inputs = [scope[name] if name else None for name in node.input]
     results = RULES[op](arriving, [scope[y] for y in node.output], inputs, read_attributes(node))
     for index, name in enumerate(node.input):
         if name in active and index >= len(results):
-            raise NoGradient(f"has no rule for its input {quoted(name)}")
+            raise Unsupported(f"has no rule for its input {quoted(name)}")
         if name in active and (result := results[index]):
             yield name, result

@@ -19,7 +19,7 @@ from ndserve.transforms.graphs import (
 
 def rewrite(forward: Forward, tape: Tape, *, batch_statistics: bool) -> None:
     pool_first(forward.model.graph, ["Relu", "LeakyRelu"])
-    rewriters = dict.fromkeys(cells.DEFAULT_FUNCTIONS, cells.write_out)
+    rewriters = dict.fromkeys(cells.DEFAULT_FUNCTIONS, cells.expand_to_scan)
     if forward.version == 10:
         rewriters["Resize"] = _resize_as_in_opset_10
     if batch_statistics:

@@ -16,11 +16,11 @@ from ndserve.transforms.graphs import list_captures, read_attributes, set_nodes
 Sweep = Callable[
     [Sequence[NodeProto], Scope, Sequence[tuple[str, Value]], Collection[str]], dict[str, Value]
 ]
-# The axis that a sequence lies along, and 1 if it is taken from the end.
+# An order is the axis that a sequence lies along, and 1 if it is taken from the end.
 Order = tuple[int, int]
 
 
-def scan(
+def add_scan(
     tape: Tape,
     body: list[NodeProto],
     states: Sequence[tuple[Value, Value, Value]],
@@ -53,7 +53,7 @@ def scan(
     return [Value(tape, name, y.dtype) for name, y in zip(names, outputs, strict=True)]
 
 
-def scan_gradients(
+def differentiate_scan(
     node: NodeProto,
     outer: Scope,
     arriving: Sequence[Value | None],
@@ -67,24 +67,24 @@ def scan_gradients(
     scope = read_scope(body, tape, outer)
     inner, ends = [scope[x.name] for x in body.input], [y.name for y in body.output]
 
-    def opposite(side: str, count: int) -> list[Order]:
+    def reverse_orders(side: str, count: int) -> list[Order]:
         axes = attributes.get(f"scan_{side}_axes", [0] * count)
         directions = attributes.get(f"scan_{side}_directions", [0] * count)
         return [(axis, 1 - way) for axis, way in zip(axes, directions, strict=True)]
 
-    def slot(like: Value) -> Value:
+    def make_slot(like: Value) -> Value:
         return replace(like, name=tape.make_name(), constant=None)
 
-    given = list(zip(operands[n:], inner[n:], opposite("input", len(inner) - n), strict=True))
+    given = list(zip(operands[n:], inner[n:], reverse_orders("input", len(inner) - n), strict=True))
     history = zip(_keep_states(node, inner[:n]), inner, strict=False)
     sequences = [*given, *((kept, state, (0, 1)) for kept, state in history)]
-    carried = {i: slot(inner[i]) for i in range(n) if not inner[i].is_whole}
+    carried = {i: make_slot(inner[i]) for i in range(n) if not inner[i].is_whole}
     seeds = [(ends[i], gradient) for i, gradient in carried.items()]
     for g, end, order in zip(
-        arriving[n:], ends[n:], opposite("output", len(ends) - n), strict=True
+        arriving[n:], ends[n:], reverse_orders("output", len(ends) - n), strict=True
     ):
         if g:
-            sequences.append((g, slot(scope[end]), order))
+            sequences.append((g, make_slot(scope[end]), order))
             seeds.append((end, sequences[-1][1]))
 
     shared = [name for name in list_captures(body) if name in active]
@@ -97,7 +97,7 @@ def scan_gradients(
         found = sweep(body.node, scope, seeds, wrt)
         tape.owner = owner
         updates = [found.get(inner[i].name) or g.zeros() for i, g in carried.items()]
-        totals = {name: slot(outer[name]) for name in shared if name in found}
+        totals = {name: make_slot(outer[name]) for name in shared if name in found}
         updates += [total + found[name] for name, total in totals.items()]
     starts = [arriving[i] or operands[i].zeros() for i in carried]
     starts += [outer[name].zeros() for name in totals]
@@ -106,7 +106,7 @@ def scan_gradients(
     names = [*(operands[i].name for i in carried), *totals, *(x.name for x, _, _ in varying)]
     if names:
         results = [(found[step.name], order) for _, step, order in varying]
-        yield from zip(names, scan(tape, nodes, states, sequences, results), strict=True)
+        yield from zip(names, add_scan(tape, nodes, states, sequences, results), strict=True)
 
 
 def _keep_states(node: NodeProto, states: Sequence[Value]) -> list[Value]:

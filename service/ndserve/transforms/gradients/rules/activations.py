@@ -3,7 +3,7 @@
 import math
 
 from ndserve.transforms.builder import Value
-from ndserve.transforms.gradients.rules.registry import Gradients, rule, unbroadcast, uncovered
+from ndserve.transforms.gradients.rules.registry import Gradients, make_refusal, rule, unbroadcast
 
 # Slopes come from the result where they can. Reading the argument would stop onnxruntime from
 # fusing the activation into the operator before it.
@@ -117,7 +117,7 @@ def gelu(g: Value, y: Value, x: Value, *, approximate: str = "none") -> Value:
         gate = (x * (x * x * 0.044715 + 1) * root).apply("Tanh")
         slope = (1 - gate * gate) * (x * x * (3 * 0.044715) + 1) * root
     else:
-        raise uncovered("approximate", approximate)
+        raise make_refusal("approximate", approximate)
     return g * (gate + x * slope + 1) * 0.5
 
 

@@ -1,13 +1,7 @@
 """Elementwise arithmetic, which broadcasts."""
 
-from ndserve.transforms.builder import Value
-from ndserve.transforms.gradients.rules.registry import (
-    Gradients,
-    NoGradient,
-    rule,
-    unbroadcast,
-    unless_dead,
-)
+from ndserve.transforms.builder import Unsupported, Value
+from ndserve.transforms.gradients.rules.registry import Gradients, keep_zeros, rule, unbroadcast
 
 
 @rule("Identity")
@@ -33,7 +27,7 @@ def dropout(
     seed: int = 0,
 ) -> Value:
     if training_mode and (training_mode.constant is None or training_mode.constant.any()):
-        raise NoGradient("has training_mode, and so is random")
+        raise Unsupported("has training_mode, and so is random")
     return g
 
 
@@ -63,7 +57,7 @@ def divide(g: Value, y: Value, a: Value, b: Value) -> Gradients:
     if b.constant is None or not b.constant.all():
         # Nothing passes a division by zero, such as the mean of a row that is all masked.
         share = share.unless(b.test("Equal", 0))
-    return unbroadcast(share, a, y), -unbroadcast(unless_dead(share * y, share), b, y)
+    return unbroadcast(share, a, y), -unbroadcast(keep_zeros(share * y, share), b, y)
 
 
 @rule("Pow")
@@ -74,14 +68,14 @@ def power(g: Value, y: Value, x: Value, exponent: Value) -> Gradients:
     to_base = g * (p * x.apply("Pow", p - 1)).unless(steep)
     to_exponent = g * (y * x.apply("Log")).unless(x.test("Equal", 0))
     return (
-        unbroadcast(unless_dead(to_base, g), x, y),
-        unbroadcast(unless_dead(to_exponent, g), exponent, y).cast(exponent.dtype),
+        unbroadcast(keep_zeros(to_base, g), x, y),
+        unbroadcast(keep_zeros(to_exponent, g), exponent, y).cast(exponent.dtype),
     )
 
 
 @rule("Sqrt")
 def square_root(g: Value, y: Value, x: Value) -> Value:
-    return unless_dead((g / (y * 2)).unless(y.test("Equal", 0)), g)
+    return keep_zeros((g / (y * 2)).unless(y.test("Equal", 0)), g)
 
 
 @rule("Max", "Min")
@@ -116,17 +110,17 @@ def absolute(g: Value, y: Value, x: Value) -> Value:
 
 @rule("Reciprocal")
 def reciprocal(g: Value, y: Value, x: Value) -> Value:
-    return unless_dead(-g * y * y, g)
+    return keep_zeros(-g * y * y, g)
 
 
 @rule("Exp")
 def exponential(g: Value, y: Value, x: Value) -> Value:
-    return unless_dead(g * y, g)
+    return keep_zeros(g * y, g)
 
 
 @rule("Log")
 def logarithm(g: Value, y: Value, x: Value) -> Value:
-    return unless_dead(g / x, g)
+    return keep_zeros(g / x, g)
 
 
 @rule("Sin")

@@ -1,7 +1,7 @@
 """Conv and ConvTranspose, each of which is the other's gradient."""
 
-from ndserve.transforms.builder import Value
-from ndserve.transforms.gradients.rules.registry import Gradients, NoGradient, rule
+from ndserve.transforms.builder import Unsupported, Value
+from ndserve.transforms.gradients.rules.registry import Gradients, rule
 from ndserve.transforms.gradients.rules.windows import Ints, Window
 
 # onnxruntime rounds a Conv's output channels up to a block of 8 or 16.
@@ -23,8 +23,10 @@ def convolution(
     pads: Ints = (),
     strides: Ints = (),
 ) -> Gradients:
-    window = Window.between(x, g, kernel_shape or _kernel(w), strides, dilations, pads, auto_pad)
-    return _to_input(window, g, w, group), _to_weights(window, x, g, w, group), _to_bias(g, w)
+    kernel = kernel_shape or _get_kernel_shape(w)
+    window = Window.between(x, g, kernel, strides, dilations, pads, auto_pad)
+    to_x, to_w = _derive_input(window, g, w, group), _derive_weights(window, x, g, w, group)
+    return to_x, to_w, g.sum_per_channel(w.rank)
 
 
 @rule("ConvTranspose")
@@ -46,19 +48,20 @@ def transposed_convolution(
 ) -> Gradients:
     if output_shape and auto_pad != "SAME_UPPER":
         auto_pad = "SAME_LOWER"
-    kernel = kernel_shape or _kernel(w)
+    kernel = kernel_shape or _get_kernel_shape(w)
     window = Window.between(g, x, kernel, strides, dilations, pads, auto_pad, output_padding)
-    return window.gather(g, w, group), _to_weights(window, g, x, w, group), _to_bias(g, w)
+    to_x, to_w = window.gather(g, w, group), _derive_weights(window, g, x, w, group)
+    return to_x, to_w, g.sum_per_channel(w.rank)
 
 
-def _kernel(w: Value) -> list[int]:
+def _get_kernel_shape(w: Value) -> list[int]:
     kernel = [size for size in w.shape[2:] if isinstance(size, int)]
     if len(kernel) < w.rank - 2:
-        raise NoGradient("has a kernel whose size cannot be inferred")
+        raise Unsupported("has a kernel whose size cannot be inferred")
     return kernel
 
 
-def _to_input(window: Window, g: Value, w: Value, group: int) -> Value:
+def _derive_input(window: Window, g: Value, w: Value, group: int) -> Value:
     """Where it is no more work, a Conv with mirrored weights: it is twice as quick on a CPU."""
     mirrored = window.mirrored_pads
     filters, channels = w.shape[:2]
@@ -70,9 +73,9 @@ def _to_input(window: Window, g: Value, w: Value, group: int) -> Value:
     return g.apply("Conv", weights, pads=mirrored, dilations=window.dilations, group=group)
 
 
-def _to_weights(window: Window, wide: Value, narrow: Value, w: Value, group: int) -> Value:
+def _derive_weights(window: Window, wide: Value, narrow: Value, w: Value, group: int) -> Value:
     """A convolution too: rows and channels trade places, and so do strides and dilations."""
-    rank, covered = w.rank, window.padded(wide)
+    rank, covered = w.rank, window.pad(wide)
     if group == 1:
         covered = covered.swap(0, 1, rank)
     else:
@@ -83,7 +86,3 @@ def _to_weights(window: Window, wide: Value, narrow: Value, w: Value, group: int
     return covered.apply(
         "Conv", filters, strides=window.dilations, dilations=window.strides, group=group
     ).swap(0, 1, rank)
-
-
-def _to_bias(g: Value, w: Value) -> Value:
-    return g.sum([0, *range(2, w.rank)])

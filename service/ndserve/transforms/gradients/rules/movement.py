@@ -5,19 +5,13 @@ from collections.abc import Callable, Sequence
 from onnx import TensorProto
 
 from ndserve.transforms.builder import INT64, Size, Value, take_larger
-from ndserve.transforms.gradients.rules.registry import (
-    Gradients,
-    counting,
-    rule,
-    scattered,
-    unbroadcast,
-)
+from ndserve.transforms.gradients.rules.registry import Gradients, rule, scatter_add, unbroadcast
 
 
-def moved(g: Value, x: Value, move: Callable[[Value], Value]) -> Value:
+def undo_move(g: Value, x: Value, move: Callable[[Value], Value]) -> Value:
     """Moving the numbers of x's elements the same way shows where each gradient belongs."""
-    numbers = counting(x, x.count()).cast(TensorProto.INT32).reshape_as(x)
-    return scattered(g, move(numbers), x)
+    numbers = x.tape.arange(x.count()).cast(TensorProto.INT32).reshape_as(x)
+    return scatter_add(g, move(numbers), x)
 
 
 @rule("Reshape", "Flatten", "Squeeze", "Unsqueeze")
@@ -80,27 +74,27 @@ def slice_of(
         starts.constant is None and not axes
     )
     if unknown or (steps and set(steps.ints("steps")) - {1, -1}):
-        return moved(g, x, lambda numbers: numbers.apply("Slice", starts, ends, axes, steps))
+        return undo_move(g, x, lambda numbers: numbers.apply("Slice", starts, ends, axes, steps))
     before: list[Size] = [0] * x.rank
     after = before.copy()
     for i, axis in enumerate(axes.ints("axes") if axes else range(len(starts.ints("starts")))):
         size, length = x.size(axis), y.size(axis)
         start = starts.cast(INT64).slice(0, i, i + 1) if starts.constant is None else None
-        first = _position(start or starts.ints("starts")[i], size)
+        first = _resolve_index(start or starts.ints("starts")[i], size)
         if steps and steps.ints("steps")[i] < 0:
-            g, first = g.reverse(axis), _smaller(first + 1, size) - length
+            g, first = g.reverse(axis), _take_smaller(first + 1, size) - length
         before[axis], after[axis] = first, size - first - length
     return g.pad(before, after)
 
 
-def _position(index: Size, size: Size) -> Size:
+def _resolve_index(index: Size, size: Size) -> Size:
     """An index that may count from the end or lie outside, as one from 0 to `size`."""
     if isinstance(index, int):
-        return _smaller(index, size) if index >= 0 else take_larger(size + index, 0)
-    return _smaller(take_larger(index + index.step("Less", 0) * size, 0), size)
+        return _take_smaller(index, size) if index >= 0 else take_larger(size + index, 0)
+    return _take_smaller(take_larger(index + index.step("Less", 0) * size, 0), size)
 
 
-def _smaller(a: Size, b: Size) -> Size:
+def _take_smaller(a: Size, b: Size) -> Size:
     if isinstance(a, Value):
         return a.apply("Min", b)
     return min(a, b) if isinstance(b, int) else a and b.apply("Min", a)
@@ -118,7 +112,7 @@ def pad(
     mode: str = "constant",
 ) -> Value:
     if mode != "constant":
-        return moved(g, x, lambda numbers: numbers.apply("Pad", pads, None, axes, mode=mode))
+        return undo_move(g, x, lambda numbers: numbers.apply("Pad", pads, None, axes, mode=mode))
     if axes and (named := [axis % x.rank for axis in axes.ints("axes")]) != list(range(x.rank)):
         places = x.tape.integers([*named, *(x.rank + axis for axis in named)])
         pads = pads.full(0, 2 * x.rank).apply("ScatterElements", places, pads)
@@ -127,7 +121,7 @@ def pad(
 
 @rule("Gather")
 def gather(g: Value, y: Value, x: Value, indices: Value, *, axis: int = 0) -> Value:
-    return moved(g, x, lambda numbers: numbers.apply("Gather", indices, axis=axis))
+    return undo_move(g, x, lambda numbers: numbers.apply("Gather", indices, axis=axis))
 
 
 @rule("GatherElements")
@@ -137,7 +131,7 @@ def gather_elements(g: Value, y: Value, x: Value, indices: Value, *, axis: int =
 
 @rule("GatherND")
 def gather_nd(g: Value, y: Value, x: Value, indices: Value, *, batch_dims: int = 0) -> Value:
-    return moved(g, x, lambda numbers: numbers.apply("GatherND", indices, batch_dims=batch_dims))
+    return undo_move(g, x, lambda places: places.apply("GatherND", indices, batch_dims=batch_dims))
 
 
 @rule("TopK")

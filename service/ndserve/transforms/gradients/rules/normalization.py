@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from ndserve.transforms.builder import Value
-from ndserve.transforms.gradients.rules.registry import Gradients, rule, unbroadcast, uncovered
+from ndserve.transforms.gradients.rules.registry import Gradients, make_refusal, rule, unbroadcast
 
 
 @rule("BatchNormalization")
@@ -21,13 +21,13 @@ def batch_normalization(
     training_mode: int = 0,
 ) -> Gradients:
     if training_mode:
-        raise uncovered("training_mode", training_mode)
+        raise make_refusal("training_mode", training_mode)
     inverse = 1 / (variance.cast(g.dtype) + epsilon).apply("Sqrt")
     slope = scale.cast(g.dtype) * inverse
-    to_shift = _per_channel_sum(g, x)
-    to_scale = _per_channel_sum(g * (x - _along_channels(mean.cast(g.dtype), x)), x) * inverse
+    to_shift = g.sum_per_channel(x.rank)
+    to_scale = (g * (x - _align_channels(mean.cast(g.dtype), x))).sum_per_channel(x.rank) * inverse
     return (
-        g * _along_channels(slope, x),
+        g * _align_channels(slope, x),
         to_scale.cast(scale.dtype),
         to_shift.cast(shift.dtype),
         (-to_shift * slope).cast(mean.dtype),
@@ -39,8 +39,8 @@ def batch_normalization(
 def instance_normalization(
     g: Value, y: Value, x: Value, scale: Value, shift: Value, *, epsilon: float = 1e-5
 ) -> Gradients:
-    standard, to_x = _standardized(g * _along_channels(scale, x), x, range(2, x.rank), epsilon)
-    return to_x, _per_channel_sum(g * standard, x), _per_channel_sum(g, x)
+    standard, to_x = _standardize(g * _align_channels(scale, x), x, range(2, x.rank), epsilon)
+    return to_x, (g * standard).sum_per_channel(x.rank), g.sum_per_channel(x.rank)
 
 
 @rule("GroupNormalization")
@@ -55,9 +55,9 @@ def group_normalization(
     epsilon: float = 1e-5,
     stash_type: int = 1,
 ) -> Gradients:
-    scaled, grouped = (v.reshape(0, num_groups, -1) for v in (g * _along_channels(scale, x), x))
-    standard, to_x = (v.reshape_as(x) for v in _standardized(scaled, grouped, [2], epsilon))
-    return to_x, _per_channel_sum(g * standard, x), _per_channel_sum(g, x)
+    scaled, grouped = (v.reshape(0, num_groups, -1) for v in (g * _align_channels(scale, x), x))
+    standard, to_x = (v.reshape_as(x) for v in _standardize(scaled, grouped, [2], epsilon))
+    return to_x, (g * standard).sum_per_channel(x.rank), g.sum_per_channel(x.rank)
 
 
 @rule("LayerNormalization")
@@ -72,7 +72,7 @@ def layer_normalization(
     epsilon: float = 1e-5,
     stash_type: int = 1,
 ) -> Gradients:
-    standard, to_x = _standardized(g * scale, x, range(axis % x.rank, x.rank), epsilon)
+    standard, to_x = _standardize(g * scale, x, range(axis % x.rank, x.rank), epsilon)
     return to_x, unbroadcast(g * standard, scale, x), shift and unbroadcast(g, shift, x)
 
 
@@ -94,18 +94,18 @@ def local_response_normalization(
     beta: float = 0.75,
     bias: float = 1.0,
 ) -> Value:
-    def nearby_mean(values: Value, before: int) -> Value:
+    def average_nearby(values: Value, before: int) -> Value:
         by_channel = values.reshape(0, 1, x.size(1), -1)
         padded = by_channel.pad([0, 0, before, 0], [0, 0, size - 1 - before, 0])
         return padded.apply("AveragePool", kernel_shape=[size, 1]).reshape_as(x)
 
-    base = nearby_mean(x * x, (size - 1) // 2) * alpha + bias
-    return g * base.apply("Pow", -beta) - x * nearby_mean(g * y / base, size // 2) * (
+    base = average_nearby(x * x, (size - 1) // 2) * alpha + bias
+    return g * base.apply("Pow", -beta) - x * average_nearby(g * y / base, size // 2) * (
         2 * alpha * beta
     )
 
 
-def _standardized(g: Value, x: Value, axes: Sequence[int], epsilon: float) -> tuple[Value, Value]:
+def _standardize(g: Value, x: Value, axes: Sequence[int], epsilon: float) -> tuple[Value, Value]:
     """x with mean 0 and variance 1 over the axes, and x's gradient given that of the result."""
 
     def mean(values: Value) -> Value:
@@ -117,9 +117,5 @@ def _standardized(g: Value, x: Value, axes: Sequence[int], epsilon: float) -> tu
     return standard, (g - mean(g) - standard * mean(g * standard)) / deviation
 
 
-def _along_channels(vector: Value, x: Value) -> Value:
+def _align_channels(vector: Value, x: Value) -> Value:
     return vector.unsqueeze(*range(1, x.rank - 1))
-
-
-def _per_channel_sum(values: Value, x: Value) -> Value:
-    return values.sum([0, *range(2, x.rank)])

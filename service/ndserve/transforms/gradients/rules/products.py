@@ -1,7 +1,7 @@
 """Matrix products."""
 
 from ndserve.transforms.builder import Value
-from ndserve.transforms.gradients.rules.registry import Gradients, rule, unbroadcast, uncovered
+from ndserve.transforms.gradients.rules.registry import Gradients, make_refusal, rule, unbroadcast
 
 
 @rule("Gemm")
@@ -17,12 +17,12 @@ def gemm(
     transA: int = 0,
     transB: int = 0,
 ) -> Gradients:
-    def product(left: Value, right: Value, flip_left: int, flip_right: int) -> Value:
+    def multiply(left: Value, right: Value, flip_left: int, flip_right: int) -> Value:
         return left.apply("Gemm", right, alpha=alpha, transA=flip_left, transB=flip_right)
 
     return (
-        product(b, g, transB, 1) if transA else product(g, b, 0, 1 - transB),
-        product(g, a, 1, transA) if transB else product(a, g, 1 - transA, 0),
+        multiply(b, g, transB, 1) if transA else multiply(g, b, 0, 1 - transB),
+        multiply(g, a, 1, transA) if transB else multiply(a, g, 1 - transA, 0),
         c and unbroadcast(g, c, y) * beta,
     )
 
@@ -40,13 +40,13 @@ def matrix_product(g: Value, y: Value, a: Value, b: Value) -> Gradients:
         to_row, to_b = matrix_product(g, g, row, b)
         return to_row and to_row.reshape(-1), to_b
 
-    def summed(gradient: Value, x: Value) -> Value:
+    def sum_to(gradient: Value, x: Value) -> Value:
         return unbroadcast(gradient, x, gradient.assume_shape((*y.shape[:-2], *x.shape[-2:])))
 
-    to_a = summed(g @ b.swap(-1, -2, b.rank), a)
+    to_a = sum_to(g @ b.swap(-1, -2, b.rank), a)
     if b.rank > 2:
-        return to_a, summed(a.swap(-1, -2, a.rank) @ g, b)
-    # One product over all rows, and not a matrix of b's size for each.
+        return to_a, sum_to(a.swap(-1, -2, a.rank) @ g, b)
+    # One product covers all rows, so that no matrix of b's size is made for each.
     return to_a, a.apply("Flatten", axis=-1).apply("Gemm", g.apply("Flatten", axis=-1), transA=1)
 
 
@@ -59,7 +59,7 @@ def einsum(g: Value, y: Value, *factors: Value, equation: str) -> Gradients:
         others = [result, *terms[:index], *terms[index + 1 :]]
         letters = term.replace("...", "")
         if not arrow or len(set(letters)) < len(letters) or set(term) - set("".join(others)):
-            raise uncovered("equation", equation)
+            raise make_refusal("equation", equation)
         rest = factors[:index] + factors[index + 1 :]
         gradients.append(
             g.apply("Einsum", *rest, equation=f"{','.join(others)}->{term}").reshape_as(x)

@@ -5,9 +5,9 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from ndserve.transforms.builder import INT64, Value
-from ndserve.transforms.gradients.rules.registry import counting, rule, unless_dead
+from ndserve.transforms.gradients.rules.registry import keep_zeros, rule
 
-# From the gradient and the result, both with the reduced axes kept, the argument and the axes.
+# A reduction's rule takes `g` and `y`, both with the reduced axes kept, then `x` and the axes.
 _Reduction = Callable[[Value, Value, Value, Sequence[int]], Value]
 
 
@@ -57,7 +57,7 @@ def _extreme(finder: str, g: Value, y: Value, x: Value, axes: Sequence[int]) -> 
     order = [*(axis for axis in range(x.rank) if axis not in axes), *axes]
     cells = math.prod(x.size(axis) for axis in axes)
     place = x.transpose(*order).reshape(-1, cells).apply(finder, dtype=INT64, axis=1)
-    placed = g.reshape(-1, 1).unless(place.test("Equal", counting(x, cells)).apply("Not"))
+    placed = g.reshape(-1, 1).unless(place.test("Equal", x.tape.arange(cells)).apply("Not"))
     return placed.reshape(*map(x.size, order)).transpose(*map(order.index, range(x.rank)))
 
 
@@ -82,7 +82,7 @@ def sum_of_squares(g: Value, y: Value, x: Value, axes: Sequence[int]) -> Value:
 
 @_reduction("ReduceLogSumExp")
 def log_sum_exp(g: Value, y: Value, x: Value, axes: Sequence[int]) -> Value:
-    return unless_dead(g * (x - y).apply("Exp"), g)
+    return keep_zeros(g * (x - y).apply("Exp"), g)
 
 
 @rule("CumSum")

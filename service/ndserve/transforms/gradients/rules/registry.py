@@ -6,15 +6,11 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from ndserve.core.errors import quoted
-from ndserve.transforms.builder import INT64, Size, Value
+from ndserve.transforms.builder import Unsupported, Value
 
-# One for each input, with None for zero. An input past the end has no rule, and is refused.
+# A rule gives a gradient for each input, with None for zero. An input past the end is refused.
 Gradients = Sequence[Value | None]
 _Function = TypeVar("_Function", bound=Callable[..., Value | Gradients])
-
-
-class NoGradient(Exception):
-    """Says what is not covered, in words that follow an operator's name."""
 
 
 @dataclass(frozen=True)
@@ -32,11 +28,11 @@ class Rule:
         honoured = inspect.getfullargspec(self.function).kwonlyargs
         for name in attributes:
             if name not in honoured:
-                raise NoGradient(f"has the attribute {quoted(name)}, which no rule covers")
+                raise Unsupported(f"has the attribute {quoted(name)}, which no rule covers")
         if self.several_outputs:
             result = self.function(arriving, outputs, *inputs, **attributes)
         elif any(arriving[1:]):
-            raise NoGradient("has a rule for its first output only")
+            raise Unsupported("has a rule for its first output only")
         else:
             result = self.function(arriving[0], outputs[0], *inputs, **attributes)
         return [result] if isinstance(result, Value) else result
@@ -59,8 +55,8 @@ def rule(*operators: str, several_outputs: bool = False) -> Callable[[_Function]
     return register
 
 
-def uncovered(attribute: str, value: object) -> NoGradient:
-    return NoGradient(f"has {attribute}={quoted(value)}, which no rule covers")
+def make_refusal(attribute: str, value: object) -> Unsupported:
+    return Unsupported(f"has {attribute}={quoted(value)}, which no rule covers")
 
 
 def unbroadcast(gradient: Value, x: Value, y: Value) -> Value:
@@ -80,18 +76,12 @@ def unbroadcast(gradient: Value, x: Value, y: Value) -> Value:
     return summed.reshape_as(x)
 
 
-def unless_dead(gradient: Value, g: Value) -> Value:
+def keep_zeros(gradient: Value, g: Value) -> Value:
     """Zero where no gradient arrives, even if the slope there is infinite or undefined."""
     return gradient.unless(g.test("Equal", 0))
 
 
-def counting(x: Value, count: Size) -> Value:
-    """0, 1, 2... as int64."""
-    zero = x.tape.constant(0, INT64)
-    return zero.apply("Range", zero.number(count), 1)
-
-
-def scattered(g: Value, places: Value, x: Value) -> Value:
+def scatter_add(g: Value, places: Value, x: Value) -> Value:
     """Add each element of g to its place in the flattened x."""
     flat = g.full(0, x.count())
     added = flat.apply("ScatterElements", places.reshape(-1), g.reshape(-1), reduction="add")

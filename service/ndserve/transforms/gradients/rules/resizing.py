@@ -6,8 +6,8 @@ from typing import Any
 from onnx import TensorProto
 
 from ndserve.transforms.builder import Value
-from ndserve.transforms.gradients.rules.movement import moved
-from ndserve.transforms.gradients.rules.registry import counting, rule, uncovered
+from ndserve.transforms.gradients.rules.movement import undo_move
+from ndserve.transforms.gradients.rules.registry import make_refusal, rule
 
 
 @rule("Resize")
@@ -30,7 +30,7 @@ def resize(
     nearest_mode: str = "round_prefer_floor",
 ) -> Value:
     if coordinate_transformation_mode == "tf_crop_and_resize":
-        raise uncovered("coordinate_transformation_mode", coordinate_transformation_mode)
+        raise make_refusal("coordinate_transformation_mode", coordinate_transformation_mode)
     how: dict[str, Any] = {
         "antialias": antialias,
         "coordinate_transformation_mode": coordinate_transformation_mode,
@@ -41,9 +41,9 @@ def resize(
     }
     if mode == "nearest":
         how |= {"axes": axes or None, "keep_aspect_ratio_policy": keep_aspect_ratio_policy}
-        return moved(g, x, lambda numbers: numbers.apply("Resize", None, scales, sizes, **how))
+        return undo_move(g, x, lambda numbers: numbers.apply("Resize", None, scales, sizes, **how))
     if keep_aspect_ratio_policy != "stretch":
-        raise uncovered("keep_aspect_ratio_policy", keep_aspect_ratio_policy)
+        raise make_refusal("keep_aspect_ratio_policy", keep_aspect_ratio_policy)
 
     for index, axis in enumerate(axis % x.rank for axis in axes or range(x.rank)):
         factors = None if sizes else scales
@@ -56,7 +56,7 @@ def resize(
             )
         if unchanged:
             continue
-        positions = counting(x, x.size(axis))
+        positions = x.tape.arange(x.size(axis))
         identity = positions.unsqueeze(1, 2, 3).test("Equal", positions).cast(TensorProto.FLOAT)
         if factors:
             factor = factors.slice(0, index, index + 1)

@@ -18,9 +18,9 @@ class Window:
     dilations: Ints
     wide: Sequence[Size]
     narrow: Sequence[Size]
-    # The padding in front of each axis. That behind it follows from the sizes.
+    # This padding lies in front of each axis. That behind it follows from the sizes.
     before: Sequence[Size]
-    # The padding on both sides, where the operator states it.
+    # This is the padding on both sides, where the operator states it.
     pads: Ints = ()
 
     @classmethod
@@ -81,15 +81,15 @@ class Window:
         fits = all(pads[i] + pads[n + i] < span for i, span in enumerate(self.spans))
         return pads if fits and min(pads) >= 0 else None
 
-    def padded(self, wide: Value) -> Value:
+    def pad(self, wide: Value) -> Value:
         """Exactly the cells that the windows cover."""
         return wide.pad([0, 0, *self.before], [0, 0, *self.after])
 
-    def cropped(self, covered: Value) -> Value:
+    def crop(self, covered: Value) -> Value:
         return covered.pad(*([0, 0, *(-n for n in side)] for side in (self.before, self.after)))
 
     def gather(self, wide: Value, weights: Value, group: int = 1) -> Value:
-        return self.padded(wide).apply(
+        return self.pad(wide).apply(
             "Conv", weights, strides=self.strides, dilations=self.dilations, group=group
         )
 
@@ -98,4 +98,4 @@ class Window:
         covered = narrow.apply(
             "ConvTranspose", weights, strides=self.strides, dilations=self.dilations, group=group
         )
-        return self.cropped(covered)
+        return self.crop(covered)
