@@ -23,6 +23,7 @@ RESULT = "output_0,output_1\n14.5,22.0\n10.0,20.0\n"
         (b"a,5.5,6,0\nb,1,2,1\n", "--skip 1,4"),
         (b"0,1\n5.5,6\n1,2\n", "--header"),
         ("é,y\n5.5,6\n1,2\n".encode("cp1252"), "--encoding cp1252"),
+        (b"PK,y\n5.5,6\n1,2\n", ""),
     ],
 )
 def test_a_table_gives_the_same_however_it_was_saved(ndserve, data, flags):
@@ -57,6 +58,17 @@ def test_doubt_or_damage_stops_with_its_cause(ndserve, data, message):
     code, text = ndserve("run net.zip in.csv -o out.csv")
     assert (code, message in text) == (1, True), text
     assert not list(Path().glob("out*"))
+
+
+def test_utf_16_is_a_table_whatever_its_second_letter(ndserve):
+    Path("in.csv").write_bytes("x\u8ef8,y\n5.5,6\n1,2\n".encode("utf-16-be"))
+    assert ndserve("run net.zip in.csv --encoding utf-16-be -o out.csv")[0] == 0
+    assert Path("out.csv").read_text("utf-16-be") == RESULT
+
+
+def test_utf_16_under_another_name_is_not_taken_for_a_damaged_array(ndserve):
+    Path("in.dat").write_bytes("x,y\n1,2\n".encode("utf-16-be"))
+    assert "is not a .npy, a .npz or an array saved by" in ndserve("run net.zip in.dat")[1]
 
 
 def test_a_row_of_totals_is_pointed_out(ndserve):

@@ -9,7 +9,8 @@ from PIL import Image
 from ndserve.core.card import ImageSpec
 from ndserve.core.errors import UnsupportedMedia
 from ndserve.core.limits import Limits
-from ndserve.processing.pictures.preparation import is_picture, prepare
+from ndserve.core.signatures import ND4J_START, is_picture
+from ndserve.processing.pictures.preparation import prepare
 from tests.processing.pictures.loader.cases import recorded
 from tests.processing.pictures.loader.pictures import encoded, woven
 from tests.support.paths import MODELS
@@ -72,3 +73,18 @@ def test_other_data_is_no_picture(name):
     assert not is_picture(OTHER_DATA[name])
     with pytest.raises(UnsupportedMedia, match="got data that starts"):
         prepare(OTHER_DATA[name], SPEC, Limits())
+
+
+@pytest.mark.parametrize("mode", ["HEAP", "DIRECT", "JAVACPP", "LONG_SHAPE", "MIXED_DATA_TYPES"])
+def test_every_allocation_mode_starts_an_nd4j_array(mode):
+    assert ND4J_START.match(len(mode).to_bytes(2, "big") + mode.encode() + bytes(8))
+
+
+@pytest.mark.parametrize("name", OTHER_DATA)
+def test_only_what_nd4j_wrote_is_an_nd4j_array(name):
+    assert bool(ND4J_START.match(OTHER_DATA[name])) == (name == "nd4j")
+
+
+@pytest.mark.parametrize("text", ["x,y", "x\u8ef8,y", "\nHEAP", "\t\u4e2d,y"])
+def test_utf_16_is_no_nd4j_array(text):
+    assert not ND4J_START.match(text.encode("utf-16-be"))

@@ -18,9 +18,9 @@ from ndserve.core.atomic import replacing
 from ndserve.core.errors import InputError
 from ndserve.core.explain_options import ExplainOptions
 from ndserve.core.results import Explanation
+from ndserve.core.signatures import holds_picture
 from ndserve.formats.array_files import RESULTS_MARK, read_named, write_arrays
 from ndserve.loading.models import start
-from ndserve.loading.samples import holds_picture
 from ndserve.processing.pictures.preparation import Frame
 from ndserve.runtime.engine import Engine
 from ndserve.tasks.explain.explainer import Explainer

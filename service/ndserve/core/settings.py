@@ -16,7 +16,7 @@ from ndserve.core.card import FREE, Activation, Channels, Colour, Filter, Resize
 from ndserve.core.errors import DeviceError, ModelError, quoted, unknown
 from ndserve.core.release import parse_release
 from ndserve.core.scaling import Scaling
-from ndserve.formats.file_kinds import refuse_pointer
+from ndserve.core.signatures import refuse_pointer
 
 # "auto", "cpu", "cuda", or one GPU such as "cuda:1".
 Device = str

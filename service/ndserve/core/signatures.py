@@ -1,10 +1,25 @@
-"""Names a picture's format by its first bytes."""
+"""Tells a file's format by its first bytes."""
 
 import re
+from pathlib import Path
+
+from ndserve.core.errors import ModelError
+
+JAVA_MAGIC = b"\xac\xed"
+LFS_MAGIC = b"version https://git-lfs."
+NORMALIZER_MAGIC = b"\x00\x0aNORMALIZER"
+NPY_MAGIC = b"\x93NUMPY"
+# Two bytes also show a zip that is empty or cut short. Only four tell one from a text.
+ZIP_MAGIC, ZIP_ENTRY_MAGIC = b"PK", b"PK\3\4"
+# Nd4j.write starts with a mode, from HEAP to MIXED_DATA_TYPES, after its length in two bytes.
+# A zero byte alone is not enough, since big-endian UTF-16 starts with one too.
+ND4J_START = re.compile(rb"\0[\x04-\x10][A-Z_]{4}")
+# After an ONNX file's first field, its IR version, comes the tag of another field of ModelProto.
+ONNX_START = re.compile(rb"\x08[\x01-\x3f][\x12\x1a\x22\x28\x32\x3a\x42]")
 
 _BRAND = rb"\0\0..ftyp"
 # A signature that could also start a text goes on until it has a byte that text does not.
-_SIGNATURES = {
+_PICTURES = {
     "JPEG": rb"\xff\xd8\xff",
     "PNG": rb"\x89PNG",
     "WebP": rb"RIFF....WEBPVP8",
@@ -22,10 +37,31 @@ _SIGNATURES = {
     "Netpbm": rb"P[1-6]\r?\n(#|\d+ \d+\s)|P[56] \d+ \d+ (255|65535)\s|P7\nWIDTH ",
     "SVG": rb"<svg[\s>]",
 }
-_PATTERNS = {name: re.compile(signature, re.DOTALL) for name, signature in _SIGNATURES.items()}
-_HEAD_BYTES = 32
+_PATTERNS = {name: re.compile(signature, re.DOTALL) for name, signature in _PICTURES.items()}
+_PICTURE_BYTES = 32
 
 
-def format_of(data: bytes) -> str | None:
-    head = data[:_HEAD_BYTES]
+def read_head(path: Path, size: int = 4096) -> bytes:
+    with path.open("rb") as file:
+        return file.read(size)
+
+
+def picture_format(data: bytes) -> str | None:
+    head = data[:_PICTURE_BYTES]
     return next((name for name, pattern in _PATTERNS.items() if pattern.match(head)), None)
+
+
+def is_picture(data: bytes) -> bool:
+    """By the first 32 bytes. It is also true of the formats that are only refused by name."""
+    return picture_format(data) is not None
+
+
+def holds_picture(path: Path) -> bool:
+    return path.is_file() and is_picture(read_head(path))
+
+
+def refuse_pointer(head: bytes, name: str) -> None:
+    if head.startswith(LFS_MAGIC):
+        raise ModelError(
+            f"{name} is a Git LFS pointer, and not the file itself; run `git lfs pull`"
+        )

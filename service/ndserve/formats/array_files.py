@@ -8,10 +8,10 @@ from typing import IO, Any, Literal
 import numpy as np
 
 from ndserve.core.errors import NPY_ERRORS, InputError, listed
+from ndserve.core.signatures import ND4J_START, NPY_MAGIC, ZIP_MAGIC, refuse_pointer
 from ndserve.core.source import Array
 from ndserve.formats.dl4j.arrays import Stream, read_array
 from ndserve.formats.dl4j.zips import open_zip
-from ndserve.formats.file_kinds import refuse_pointer
 
 # The comment of a .npz of results, by which a later run knows that it may replace the file.
 RESULTS_MARK = b"ndserve results"
@@ -52,9 +52,9 @@ def read_arrays(path: Path, *, mapped: bool = False) -> dict[str, Array]:
         head = file.read(64)
         refuse_pointer(head, str(path))
         file.seek(0)
-        if head.startswith((b"\0", b"\x93NUMPY")):
+        if ND4J_START.match(head) or head.startswith(NPY_MAGIC):
             size = path.stat().st_size
-            if head.startswith(b"\0"):
+            if ND4J_START.match(head):
                 array = read_array(Stream(file, size, str(path)))
             else:
                 array = _read_npy(None if mapped else file, path)
@@ -62,7 +62,7 @@ def read_arrays(path: Path, *, mapped: bool = False) -> dict[str, Array]:
             if end < size:
                 raise InputError(f"{path} goes on after its array; save one array to a file")
             return {"": array}
-    if not head.startswith(b"PK"):
+    if not head.startswith(ZIP_MAGIC):
         raise InputError(
             f"{path} is not a .npy, a .npz or an array saved by Nd4j.write. A picture or a table "
             "is given with no NAME=, and only `run` and `export` read tables: .csv, .tsv or .txt"

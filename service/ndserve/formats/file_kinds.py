@@ -9,7 +9,15 @@ from functools import lru_cache
 from pathlib import Path
 from typing import IO, Literal
 
-from ndserve.core.errors import ModelError
+from ndserve.core.signatures import (
+    JAVA_MAGIC,
+    LFS_MAGIC,
+    ND4J_START,
+    NORMALIZER_MAGIC,
+    NPY_MAGIC,
+    ONNX_START,
+    ZIP_MAGIC,
+)
 
 # A "java_normalizer" and a "statistic" hold scaling that cannot be read, a "process" is DataVec's,
 # and "unsupported" is a SameDiff model or a Git LFS pointer in a model's place.
@@ -19,14 +27,9 @@ Kind = Literal[
 Stamp = tuple[int, ...] | None
 
 NORMALIZER = "normalizer.bin"
-NORMALIZER_MAGIC = b"\x00\x0aNORMALIZER"
-JAVA_MAGIC = b"\xac\xed"
 HEAD_BYTES = 4096
 
 _DL4J_ENTRIES = ("configuration.json", "coefficients.bin")
-# After an ONNX file's first field, its IR version, comes the tag of another field of ModelProto.
-_ONNX_TAGS = b"\x12\x1a\x22\x28\x32\x3a\x42"
-_LFS_POINTER = b"version https://git-lfs."
 _MODEL_SUFFIXES = (".bin", ".fb", ".sdnb", ".sdz")
 
 # A Java stream names its objects' classes, and a normalizer may lie deep inside another object.
@@ -39,10 +42,8 @@ _PROCESS = re.compile(
     rb"|org\.datavec\.api\.transform\.(TransformProcess|analysis\.DataAnalysis)"
 )
 _JSON_OR_YAML = re.compile(rb"(\xef\xbb\xbf)?\s*(\{|---|actionList|initialSchema)")
-# What Nd4j.write, NumPy and Nd4j.writeTxt save, or plain numbers.
-_ARRAY = re.compile(
-    rb'\0[\x04-\x10][A-Z_]{4}|\x93NUMPY|\{\s*"filefrom"|(\xef\xbb\xbf)?[-+.,;eE\d\s\[\]]+\Z'
-)
+# An array as text is what Nd4j.writeTxt saves, or plain numbers.
+_TEXT_ARRAY = re.compile(rb'\{\s*"filefrom"|(\xef\xbb\xbf)?[-+.,;eE\d\s\[\]]+\Z')
 _STATISTIC = re.compile(
     r"(mean|stdd?ev|std|sigma|variance|var|deviation|min|max)(?:s(?!td)|imum|ima)?"
 )
@@ -80,13 +81,12 @@ def kind_of_companion(name: str, file: IO[bytes]) -> Kind:
         return "java_normalizer" if is_named_normalizer else "other"
     if b"NORMALIZER" in head[:16] or name.lower() == NORMALIZER:
         return "normalizer"
-    if is_named_normalizer and (
-        head.startswith(_LFS_POINTER) or (not head and name.endswith(".bin"))
-    ):
+    if is_named_normalizer and (head.startswith(LFS_MAGIC) or (not head and name.endswith(".bin"))):
         return "normalizer"
     if _JSON_OR_YAML.match(head) and _PROCESS.search(head):
         return "process"
-    return "statistic" if _statistics_in(name) and _ARRAY.match(head) else "other"
+    is_array = head.startswith(NPY_MAGIC) or ND4J_START.match(head) or _TEXT_ARRAY.match(head)
+    return "statistic" if _statistics_in(name) and is_array else "other"
 
 
 def select_statistics(names: Collection[str]) -> list[str]:
@@ -100,15 +100,8 @@ def select_statistics(names: Collection[str]) -> list[str]:
     return [name for name in names if _statistics_in(name) and not is_lone_bound(name)]
 
 
-def refuse_pointer(head: bytes, name: str) -> None:
-    if head.startswith(_LFS_POINTER):
-        raise ModelError(
-            f"{name} is a Git LFS pointer, and not the file itself; run `git lfs pull`"
-        )
-
-
 def is_samediff(path: Path, head: bytes) -> bool:
-    if head.startswith(b"PK"):
+    if head.startswith(ZIP_MAGIC):
         return any(name.endswith(".sdnb") for name in _zip_names(path) or ())
     try:
         # A FlatBuffer has no magic. It opens with the offset of its root table, and that leads
@@ -134,15 +127,15 @@ def _kind(path: Path, stamp: Stamp) -> Kind:
     if kind != "other":
         return kind
     suffix = path.suffix.lower()
-    if head.startswith(b"PK"):
+    if head.startswith(ZIP_MAGIC):
         if _is_dl4j_zip(path, head[:64]):
             return "dl4j"
         if suffix == ".npz" and select_statistics([path.name, *(_zip_names(path) or ())]):
             return "statistic"
         return "unsupported" if is_samediff(path, head) else "other"
-    if len(head) > 2 and head[0] == 0x08 and 0 < head[1] < 0x40 and head[2] in _ONNX_TAGS:
+    if ONNX_START.match(head):
         return "onnx"
-    if suffix in _MODEL_SUFFIXES and (head.startswith(_LFS_POINTER) or is_samediff(path, head)):
+    if suffix in _MODEL_SUFFIXES and (head.startswith(LFS_MAGIC) or is_samediff(path, head)):
         return "unsupported"
     by_suffix: dict[str, Kind] = {".zip": "dl4j", ".onnx": "onnx"}
     return by_suffix.get(suffix, "other")

@@ -13,9 +13,10 @@ from ndserve.core.card import FREE, Signature
 from ndserve.core.errors import ModelError, NdserveError, listed, quoted, toml_key, unknown
 from ndserve.core.scaling import Scalings, WrongNormalizer
 from ndserve.core.settings import Settings, parse_settings, read_toml
+from ndserve.core.signatures import JAVA_MAGIC, ND4J_START, read_head
 from ndserve.formats.array_files import read_arrays
 from ndserve.formats.dl4j.normalizers import read_normalizer
-from ndserve.formats.file_kinds import JAVA_MAGIC, Kind, kind_of, select_statistics
+from ndserve.formats.file_kinds import Kind, kind_of, select_statistics
 from ndserve.formats.make_card import scalings_in_force
 from ndserve.loading.folders import SETTINGS, ModelFiles
 
@@ -151,9 +152,8 @@ def _may_scale(path: Path, signature: Signature) -> bool:
     try:
         counts = [array.size for array in read_arrays(path, mapped=True).values()]
     except NdserveError:
-        with path.open("rb") as file:
-            text = file.read(_LARGEST_TEXT)
-        if text.startswith((JAVA_MAGIC, b"{", b"\0")):
+        text = read_head(path, _LARGEST_TEXT)
+        if text.startswith((JAVA_MAGIC, b"{")) or ND4J_START.match(text):
             return True
         counts = [len(re.findall(rb"[.\d][-+.\deE]*", text))]
     # One file may hold two statistics.

@@ -27,9 +27,10 @@ from ndserve.core.settings import (
     read_labels,
     read_toml,
 )
+from ndserve.core.signatures import ZIP_MAGIC, read_head, refuse_pointer
 from ndserve.core.source import Array
 from ndserve.formats.blueprint import Blueprint
-from ndserve.formats.file_kinds import HEAD_BYTES, is_samediff, kind_of, refuse_pointer
+from ndserve.formats.file_kinds import is_samediff, kind_of
 from ndserve.formats.network import Network, blueprint_of
 from ndserve.formats.normalizer_choice import NormalizerChoice, StoredScaling, choose_normalizer
 from ndserve.formats.onnx.exports import (
@@ -117,8 +118,7 @@ def read_blueprint(
             *(tables[p] for p in sorted(tables, key=lambda p: p.parent == own)), overrides
         )
         kind = kind_of(files.model)
-        with files.model.open("rb") as file:
-            head = file.read(HEAD_BYTES)
+        head = read_head(files.model)
         refuse_pointer(head, files.model.name)
         if is_samediff(files.model, head):
             raise ModelError(
@@ -126,7 +126,7 @@ def read_blueprint(
                 "DL4J's MultiLayerNetwork and ComputationGraph, and ONNX files; if this graph was "
                 "imported from another library, export that library's model to ONNX"
             )
-        if head.startswith(b"PK"):
+        if head.startswith(ZIP_MAGIC):
             return _from_zip(files.model, files, parse_settings(table), limits)
         if kind == "onnx":
             return _from_onnx(files.model, files, table)

@@ -6,10 +6,10 @@ from pathlib import Path
 import numpy as np
 
 from ndserve.core.errors import InputError, ModelError, NdserveError, quoted
+from ndserve.core.signatures import holds_picture
 from ndserve.core.source import Array
 from ndserve.formats.array_files import read_named
 from ndserve.loading.folders import ModelFiles
-from ndserve.processing.pictures.preparation import is_picture
 from ndserve.tasks.model import Model
 
 _RELATIVE_TOLERANCE = 1e-4
@@ -42,13 +42,6 @@ def read_inputs(arguments: Sequence[str], names: Sequence[str]) -> bytes | dict[
     if len(arguments) > 1:
         raise InputError(f"got {len(arguments)} files; a picture must come alone")
     return first.read_bytes()
-
-
-def holds_picture(path: Path) -> bool:
-    if not path.is_file():
-        return False
-    with path.open("rb") as file:
-        return is_picture(file.read(32))
 
 
 def compare(got: Array, want: Array, atol: float | None) -> tuple[bool, str]:

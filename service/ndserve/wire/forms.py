@@ -9,9 +9,10 @@ from python_multipart.multipart import Field, File
 
 from ndserve.core.errors import InputError, TooLarge, quoted
 from ndserve.core.limits import Limits
+from ndserve.core.signatures import NPY_MAGIC
 from ndserve.core.source import Array
 from ndserve.wire.codecs import Call
-from ndserve.wire.numpy_formats import NPY_MAGIC, from_npy
+from ndserve.wire.numpy_formats import from_npy
 
 _MOST_FILES = 1024
 

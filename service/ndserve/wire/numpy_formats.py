@@ -13,7 +13,6 @@ from ndserve.core.errors import NPY_ERRORS, InputError, quoted
 from ndserve.core.source import Array
 from ndserve.wire.ndarray import from_buffer
 
-NPY_MAGIC = b"\x93NUMPY"
 # A small map whose first key is bytes, which no other body has.
 MSGPACK_NUMPY = re.compile(rb"[\x83-\x85]\xc4")
 

@@ -9,17 +9,14 @@ from pathlib import Path
 from ndserve.cli.load.target import Payload
 from ndserve.core.card import FREE, Shape, TensorSpec
 from ndserve.core.errors import InputError, listed, quoted, unknown
-from ndserve.core.signatures import format_of
+from ndserve.core.signatures import ND4J_START, NPY_MAGIC, ZIP_MAGIC, picture_format
 from ndserve.core.source import Array
 from ndserve.wire.codecs import JSON, MSGPACK, Codec
 from ndserve.wire.ndarray import MOST_AXES, NAMES
-from ndserve.wire.numpy_formats import NPY_MAGIC
 from ndserve.wire.synthetic import check_examples, made_up_inputs, predict_body
 
 _MOST_VALUES = 1 << 28
 _MSGPACK_START = re.compile(rb"[\x80-\x9f\xdc-\xdf]")
-# A .npz, or what Nd4j.write saves. predict takes neither as it is.
-_ARRAYS_START = re.compile(rb"PK|\0")
 
 
 def made_up(
@@ -52,11 +49,12 @@ def from_files(specs: Sequence[TensorSpec], arguments: Sequence[str], codec: Cod
 
 
 def _content_type(data: bytes) -> str | None:
-    if picture := format_of(data):
+    if picture := picture_format(data):
         return f"image/{picture.lower().replace(' ', '')}"
     if data.startswith(NPY_MAGIC):
         return "application/x-npy"
-    if _ARRAYS_START.match(data):
+    # predict takes neither a .npz nor what Nd4j.write saves as it is.
+    if data.startswith(ZIP_MAGIC) or ND4J_START.match(data):
         return None
     return (MSGPACK if _MSGPACK_START.match(data) else JSON).media_type
 

@@ -18,8 +18,8 @@ from ndserve.cli.run.sources import Arrays, Pictures, Source
 from ndserve.cli.run.tables import Table
 from ndserve.cli.run.text_writers import CsvWriter, JsonLinesWriter
 from ndserve.core.errors import InputError
+from ndserve.core.signatures import ND4J_START, NPY_MAGIC, ZIP_ENTRY_MAGIC, holds_picture, read_head
 from ndserve.formats.array_files import read_named
-from ndserve.loading.samples import holds_picture
 from ndserve.runtime.engine import Engine
 from ndserve.tasks.inputs import with_batch_axis
 
@@ -101,7 +101,5 @@ def _is_table(path: Path) -> bool:
     """DL4J users call an array's file anything, so the name alone does not settle it."""
     if path.suffix.lower() not in _TABLES or not path.is_file():
         return False
-    with path.open("rb") as file:
-        head = file.read(32)
-    from_nd4j = head[:1] == b"\0" and head[2:3] != b"\0"
-    return not (from_nd4j or head.startswith((b"\x93NUMPY", b"PK\3\4")))
+    head = read_head(path)
+    return not (ND4J_START.match(head) or head.startswith((NPY_MAGIC, ZIP_ENTRY_MAGIC)))

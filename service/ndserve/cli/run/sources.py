@@ -12,9 +12,9 @@ import numpy as np
 
 from ndserve.core.card import Card
 from ndserve.core.errors import InputError, listed
+from ndserve.core.signatures import holds_picture
 from ndserve.core.source import Array
 from ndserve.formats.array_files import rows_of
-from ndserve.loading.samples import holds_picture
 from ndserve.processing.pictures.preparation import Frame
 from ndserve.runtime.engine import Engine
 

@@ -7,9 +7,9 @@ from typing import TypeVar
 
 from ndserve.core.errors import ModelError, quoted
 from ndserve.core.scaling import Scaling, Scalings, WrongNormalizer
+from ndserve.core.signatures import JAVA_MAGIC, NORMALIZER_MAGIC, refuse_pointer
 from ndserve.core.source import Array
 from ndserve.formats.dl4j.arrays import Stream, read_array
-from ndserve.formats.file_kinds import JAVA_MAGIC, NORMALIZER_MAGIC, refuse_pointer
 
 _STANDARDIZE, _MIN_MAX = 1, 2
 _VGG16_MEANS = (103.939, 116.779, 123.68)

@@ -13,8 +13,8 @@ from google.protobuf.message import Message
 from onnx import ModelProto, TensorProto, ValueInfoProto
 
 from ndserve.core.errors import ModelError, quoted
+from ndserve.core.signatures import read_head, refuse_pointer
 from ndserve.core.source import Array
-from ndserve.formats.file_kinds import refuse_pointer
 
 # Shape inference cannot read a tensor that stays outside the model, and those it needs are small.
 _LARGE_BYTES = 1 << 16
@@ -82,8 +82,7 @@ def _check_file(file: Path, location: str, model: Path) -> None:
     try:
         if file.exists() and not file.is_file():
             raise ModelError(f"{name} is not a regular file")
-        with file.open("rb") as stream:
-            refuse_pointer(stream.read(64), name)
+        refuse_pointer(read_head(file), name)
     except FileNotFoundError:
         raise ModelError(f"{name} is missing; copy it beside {model.name}") from None
     except OSError as error:

@@ -15,7 +15,7 @@ from PIL.WebPImagePlugin import WebPImageFile
 from ndserve.core.card import Colour
 from ndserve.core.errors import InputError, TooLarge, UnsupportedMedia
 from ndserve.core.limits import Limits
-from ndserve.core.signatures import format_of
+from ndserve.core.signatures import picture_format
 from ndserve.core.source import Array
 from ndserve.processing.pictures.transparency import flatten
 
@@ -63,7 +63,7 @@ class Picture:
 @contextmanager
 def opened(data: bytes, limits: Limits, background: Colour | None) -> Iterator[Picture]:
     """Pixels are decoded on first use, so damage met inside the block is reported too."""
-    name = format_of(data)
+    name = picture_format(data)
     if name is None or name not in _READERS:
         found = f"a picture in {name} format" if name else f"data that starts {data[:12]!r}"
         raise UnsupportedMedia(f"expected a JPEG, PNG, WebP or BMP, got {found}")

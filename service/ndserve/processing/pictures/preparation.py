@@ -7,7 +7,6 @@ import numpy as np
 
 from ndserve.core.card import ImageSpec
 from ndserve.core.limits import Limits
-from ndserve.core.signatures import format_of
 from ndserve.core.source import Array
 
 if TYPE_CHECKING:
@@ -35,11 +34,6 @@ class Frame:
             [self.width, self.height], 2
         )
         return pixels
-
-
-def is_picture(data: bytes) -> bool:
-    """By the first 32 bytes. It is also true of the formats that `prepare` refuses by name."""
-    return format_of(data) is not None
 
 
 def prepare(data: bytes, spec: ImageSpec, limits: Limits) -> tuple[Array, Frame]:

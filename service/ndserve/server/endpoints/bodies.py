@@ -9,14 +9,15 @@ import numpy as np
 
 from ndserve.core.errors import InputError, NdserveError, UnsupportedMedia, quoted
 from ndserve.core.limits import Limits
+from ndserve.core.signatures import NPY_MAGIC, is_picture
 from ndserve.core.source import Array
-from ndserve.processing.pictures.preparation import Frame, is_picture
+from ndserve.processing.pictures.preparation import Frame
 from ndserve.server.access import Headers
 from ndserve.server.context import INLINE_BINARY, INLINE_TEXT, Exchange
 from ndserve.tasks.inputs import with_batch_axis
 from ndserve.wire.codecs import JSON, MSGPACK, Body, Call, Codec, for_content_type
 from ndserve.wire.forms import decode_form
-from ndserve.wire.numpy_formats import NPY_MAGIC, from_npy
+from ndserve.wire.numpy_formats import from_npy
 from ndserve.wire.scans import scan_msgpack
 
 INLINE_BYTES = {JSON: INLINE_TEXT, MSGPACK: INLINE_BINARY}
