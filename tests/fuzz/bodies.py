@@ -13,7 +13,7 @@ import numpy as np
 from ndserve import layers
 from ndserve.core.errors import InputError
 from ndserve.core.limits import Limits
-from ndserve.formats.network import blueprint_of
+from ndserve.formats.network import make_blueprint
 from ndserve.loading.models import start
 from ndserve.tasks.inputs import with_batch_axis
 from ndserve.wire.codecs import JSON, for_accept, for_content_type
@@ -72,7 +72,7 @@ def engines():
         random_stack([layers.EmbeddingSequence(n_in=5, n_out=2)], (None,)),
         random_stack([layers.Conv2D(1, kernel_size=1)], (1, 2, 2)),
     ]
-    return [start(blueprint_of(n, {}), "model", "1", "cpu", LIMITS[0]) for n in networks]
+    return [start(make_blueprint(n, {}), "model", "1", "cpu", LIMITS[0]) for n in networks]
 
 
 def seeds(scratch):

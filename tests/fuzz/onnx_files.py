@@ -11,8 +11,8 @@ from google.protobuf.message import DecodeError
 from ndserve.core.errors import ModelError
 from ndserve.core.limits import DEFAULT_LIMITS
 from ndserve.core.source import Variant
-from ndserve.formats.onnx.exports import fingerprint
-from ndserve.loading.folders import ModelFiles
+from ndserve.formats.model_files import ModelFiles
+from ndserve.formats.onnx.exports import compute_fingerprint
 from ndserve.loading.models import read_blueprint
 from tests.fuzz import zips
 from tests.fuzz.mutations import mutate_bytes, mutate_tree, values_by_key, written
@@ -86,12 +86,12 @@ def mutate(data, random, scratch):
             mutate_tree(record, random, learnt(record))
             model.metadata_props[0].value = "".join(map(json.dumps, record))
             return model.SerializeToString()
-        tree, before = json_format.MessageToDict(model), fingerprint(model)
+        tree, before = json_format.MessageToDict(model), compute_fingerprint(model)
         model = json_format.ParseDict(mutate_tree(tree, random, learnt(tree)), onnx.ModelProto())
         if choice < 0.9:
             # Otherwise a change to an export's graph would always make it a foreign one.
             for entry in model.metadata_props:
-                entry.value = entry.value.replace(before, fingerprint(model))
+                entry.value = entry.value.replace(before, compute_fingerprint(model))
         return model.SerializeToString()
     return mutate_bytes(data, random)
 

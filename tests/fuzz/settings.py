@@ -8,7 +8,7 @@ from functools import cache
 from ndserve import layers
 from ndserve.core.errors import ModelError
 from ndserve.core.settings import merged, parse_overrides, parse_settings, read_labels, read_toml
-from ndserve.formats.network import blueprint_of
+from ndserve.formats.network import make_blueprint
 from tests.fuzz.mutations import mutate_bytes, mutate_tree, values_by_key, written
 from tests.support.graphs import random_stack
 from tests.support.paths import MODELS
@@ -78,4 +78,4 @@ def run(data, scratch):
     parse_settings(table)
     for network in networks():
         with suppress(ModelError):
-            blueprint_of(network, table)
+            make_blueprint(network, table)

@@ -14,9 +14,9 @@ import numpy as np
 from ndserve.core.errors import InputError, ModelError
 from ndserve.core.limits import DEFAULT_LIMITS
 from ndserve.core.source import Variant
-from ndserve.formats.dl4j.archive import COEFFICIENTS, CONFIGURATION
 from ndserve.formats.dl4j.dialects import WITHOUT_EFFECT
-from ndserve.loading.folders import ModelFiles
+from ndserve.formats.dl4j.zips import COEFFICIENTS, CONFIGURATION
+from ndserve.formats.model_files import ModelFiles
 from ndserve.loading.models import read_blueprint
 from tests.fuzz.mutations import (
     mutate_bytes,

@@ -7,7 +7,7 @@ import pytest
 import ndserve
 from ndserve import layers
 from ndserve.core.source import Variant
-from ndserve.formats.network import blueprint_of
+from ndserve.formats.network import make_blueprint
 from tests.layers.harness import assert_close
 from tests.support.graphs import optimized_operators, random_stack
 
@@ -15,7 +15,7 @@ ARITHMETIC = {"Add", "Sub", "Mul", "Div"}
 
 
 def served(network, settings=None):
-    graph = blueprint_of(network, settings or {}).source.graph(Variant())
+    graph = make_blueprint(network, settings or {}).source.graph(Variant())
     return optimized_operators(onnx.load_from_string(graph.model))
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ndserve import Network
 from ndserve.core.limits import Limits
-from ndserve.formats.network import blueprint_of
+from ndserve.formats.network import make_blueprint
 from ndserve.loading.models import open_model, start
 
 MIB = 1 << 20
@@ -14,7 +14,7 @@ MIB = 1 << 20
 
 def engine_of(model, settings=None, *, version="1", revision=None, **limits):
     if isinstance(model, Network):
-        blueprint = blueprint_of(model, settings or {})
+        blueprint = make_blueprint(model, settings or {})
     else:
         _, _, blueprint = open_model(model, settings or {})
     return start(blueprint, "m", version, "cpu", Limits(**limits), revision)

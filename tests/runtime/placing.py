@@ -12,7 +12,7 @@ import ndserve
 from ndserve import layers as L
 from ndserve.core.limits import DEFAULT_LIMITS, OFFLINE_LIMITS
 from ndserve.core.source import Variant
-from ndserve.formats.network import blueprint_of
+from ndserve.formats.network import make_blueprint
 from ndserve.loading.models import start
 from ndserve.runtime import devices
 from ndserve.runtime.engine import Engine
@@ -67,7 +67,7 @@ def every_layer():
         random = case.random()
         sizes = case.draw_sizes(random)
         for free in {False, any(axis.free for axis in case.axes)}:
-            source = blueprint_of(case.draw_network(random, sizes, free=free), {}).source
+            source = make_blueprint(case.draw_network(random, sizes, free=free), {}).source
             for variant in variants(case, random, sizes, source):
                 try:
                     graph = source.graph(variant._replace(cuda=True))
@@ -83,12 +83,12 @@ def every_layer():
 
 def cpu_forms():
     cells = [L.GravesLSTM(4), L.SimpleRnn(4, "relu"), L.LSTM(4, "softsign"), L.LSTM(4)]
-    graph = blueprint_of(random_stack(cells, (3, None)), {}).source.graph(Variant())
+    graph = make_blueprint(random_stack(cells, (3, None)), {}).source.graph(Variant())
     return sorted(node.split(":")[0] for node in Session(graph, GPU, OFFLINE_LIMITS).cpu_nodes)
 
 
 def engine_of(stack, **settings):
-    blueprint = blueprint_of(random_stack(stack, (3, None)), settings)
+    blueprint = make_blueprint(random_stack(stack, (3, None)), settings)
     return start(blueprint, "m", "1", "cuda", DEFAULT_LIMITS)
 
 

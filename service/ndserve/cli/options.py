@@ -7,7 +7,7 @@ from tqdm import tqdm
 
 from ndserve.core.settings import Table, parse_overrides
 from ndserve.formats.blueprint import Blueprint
-from ndserve.loading.folders import ModelFiles
+from ndserve.formats.model_files import ModelFiles
 from ndserve.loading.models import open_model
 from ndserve.loading.plugins import import_plugins
 

@@ -5,6 +5,8 @@ from pathlib import Path
 
 from ndserve.core.errors import ModelError
 
+HEAD_BYTES = 4096
+
 JAVA_MAGIC = b"\xac\xed"
 LFS_MAGIC = b"version https://git-lfs."
 NORMALIZER_MAGIC = b"\x00\x0aNORMALIZER"
@@ -14,6 +16,7 @@ ZIP_MAGIC, ZIP_ENTRY_MAGIC = b"PK", b"PK\3\4"
 # Nd4j.write starts with a mode, from HEAP to MIXED_DATA_TYPES, after its length in two bytes.
 # A zero byte alone is not enough, since big-endian UTF-16 starts with one too.
 ND4J_START = re.compile(rb"\0[\x04-\x10][A-Z_]{4}")
+ARRAY_START = re.compile(NPY_MAGIC + b"|" + ND4J_START.pattern)
 # After an ONNX file's first field, its IR version, comes the tag of another field of ModelProto.
 ONNX_START = re.compile(rb"\x08[\x01-\x3f][\x12\x1a\x22\x28\x32\x3a\x42]")
 
@@ -41,7 +44,7 @@ _PATTERNS = {name: re.compile(signature, re.DOTALL) for name, signature in _PICT
 _PICTURE_BYTES = 32
 
 
-def read_head(path: Path, size: int = 4096) -> bytes:
+def read_head(path: Path, size: int = HEAD_BYTES) -> bytes:
     with path.open("rb") as file:
         return file.read(size)
 

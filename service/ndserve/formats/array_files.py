@@ -8,12 +8,12 @@ from typing import IO, Any, Literal
 import numpy as np
 
 from ndserve.core.errors import NPY_ERRORS, InputError, listed
-from ndserve.core.signatures import ND4J_START, NPY_MAGIC, ZIP_MAGIC, refuse_pointer
+from ndserve.core.signatures import ARRAY_START, ND4J_START, ZIP_MAGIC, refuse_pointer
 from ndserve.core.source import Array
 from ndserve.formats.dl4j.arrays import Stream, read_array
 from ndserve.formats.dl4j.zips import open_zip
 
-# The comment of a .npz of results, by which a later run knows that it may replace the file.
+# A .npz of results has this comment, by which a later run knows that it may replace the file.
 RESULTS_MARK = b"ndserve results"
 
 
@@ -46,13 +46,13 @@ def read_named(
 def read_arrays(path: Path, *, mapped: bool = False) -> dict[str, Array]:
     """By content, since DL4J users call these files anything. A lone array has the name "".
 
-    `mapped` leaves a .npy on disk, for `rows_of`.
+    `mapped` leaves a .npy on disk, for `copy_rows`.
     """
     with path.open("rb") as file:
         head = file.read(64)
         refuse_pointer(head, str(path))
         file.seek(0)
-        if ND4J_START.match(head) or head.startswith(NPY_MAGIC):
+        if ARRAY_START.match(head):
             size = path.stat().st_size
             if ND4J_START.match(head):
                 array = read_array(Stream(file, size, str(path)))
@@ -79,7 +79,7 @@ def read_arrays(path: Path, *, mapped: bool = False) -> dict[str, Array]:
     return arrays
 
 
-def rows_of(array: Array, start: int, stop: int) -> Array:
+def copy_rows(array: Array, start: int, stop: int) -> Array:
     if isinstance(array, np.memmap) and array.filename:
         # Pages stay resident for as long as their map does, so each batch has a map of its own.
         order: Literal["C", "F"] = "C" if array.flags.c_contiguous else "F"

@@ -15,6 +15,7 @@ from ndserve.core.scaling import Scalings
 from ndserve.core.settings import parse_settings
 from ndserve.core.source import Array
 from ndserve.formats.blueprint import Blueprint
+from ndserve.formats.normalizer_choice import NormalizerChoice
 from ndserve.layers.tracing.layer import Call, Input, Layer
 from ndserve.layers.tracing.layer_source import LayerSource
 from ndserve.layers.tracing.shapes import resolve_inputs
@@ -29,7 +30,7 @@ class Network:
     """
 
     def __init__(self, inputs: Input | Sequence[Input], outputs: Call | Sequence[Call]) -> None:
-        self._start(_graph_topology(_as_list(inputs), _as_list(outputs)))
+        self._start(_build_topology(_wrap_in_list(inputs), _wrap_in_list(outputs)))
 
     @classmethod
     def stack(cls, layers: Sequence[Layer], input_shape: Sequence[int | None]) -> Self:
@@ -87,20 +88,19 @@ class Network:
 
     def export(self, path: str | PathLike[str], settings: Mapping[str, Any] | None = None) -> None:
         """Write an ONNX file. `settings` has the keys of model.toml, and is stored in the file."""
-        blueprint_of(self, settings or {}).export(Path(path))
+        make_blueprint(self, settings or {}).export(Path(path))
 
 
-def blueprint_of(network: Network, settings: Mapping[str, Any]) -> Blueprint:
+def make_blueprint(network: Network, settings: Mapping[str, Any]) -> Blueprint:
     if unset := [name for name in network._shapes if name not in network._weights]:
         raise ModelError(f"these weights are not set: {listed(unset)}; use set_weights")
     parsed = parse_settings(settings)
     topology = resolve_inputs(network._topology, parsed.input_shapes)
-    return Blueprint.of_layers(
-        LayerSource(topology, dict(network._weights)), parsed, Scalings(), format="network"
-    )
+    source = LayerSource(topology, dict(network._weights))
+    return Blueprint.of_layers(source, NormalizerChoice(Scalings(), parsed), "network")
 
 
-def _as_list(items: Any) -> list[Any]:
+def _wrap_in_list(items: Any) -> list[Any]:
     return list(items) if isinstance(items, list | tuple) else [items]
 
 
@@ -109,7 +109,7 @@ def _refuse_repeats(kind: str, names: Sequence[str]) -> None:
         raise ModelError(f"each {kind} needs a name of its own, but {listed(repeated)} repeats")
 
 
-def _graph_topology(inputs: Sequence[Input], outputs: Sequence[Call]) -> Topology:
+def _build_topology(inputs: Sequence[Input], outputs: Sequence[Call]) -> Topology:
     well_formed = all(isinstance(x, Input) for x in inputs) and all(
         isinstance(y, Call) for y in outputs
     )

@@ -12,13 +12,13 @@ from msgspec.structs import replace
 from ndserve.core.card import FREE, Signature
 from ndserve.core.errors import ModelError, NdserveError, listed, quoted, toml_key, unknown
 from ndserve.core.scaling import Scalings, WrongNormalizer
-from ndserve.core.settings import Settings, parse_settings, read_toml
+from ndserve.core.settings import Settings, TableSettings, parse_settings, read_toml
 from ndserve.core.signatures import JAVA_MAGIC, ND4J_START, read_head
 from ndserve.formats.array_files import read_arrays
 from ndserve.formats.dl4j.normalizers import read_normalizer
-from ndserve.formats.file_kinds import Kind, kind_of, select_statistics
 from ndserve.formats.make_card import scalings_in_force
-from ndserve.loading.folders import SETTINGS, ModelFiles
+from ndserve.formats.model_files import SETTINGS, Kind, ModelFiles, select_statistics
+from ndserve.formats.registry import Format, identify
 
 _LARGEST_TEXT = 16 << 20
 _SAVING = 'NormalizerSerializer.getDefault().write(normalizer, new File("normalizer.bin"));'
@@ -29,7 +29,7 @@ class StoredScaling:
     """What a model's own file holds of its scaling."""
 
     normalizers: Mapping[str, bytes] = field(default_factory=dict)
-    # The kind of each further entry of a zip.
+    # Each further entry of a zip has its kind here.
     others: Mapping[str, Kind] = field(default_factory=dict)
     exported: Scalings = field(default_factory=Scalings)
     # Arrays beside an ONNX file from elsewhere are for its callers, who prepare its inputs.
@@ -39,28 +39,32 @@ class StoredScaling:
 @dataclass(frozen=True)
 class NormalizerChoice:
     normalizer: Scalings
-    # The given settings, with any that a shared model.toml has added.
+    # The settings are the given ones, with any that the model's other files have added.
     settings: Settings
-    # The files that it was read from.
-    files: tuple[Path, ...]
-    ignored: list[str]
+    # The files are the model's own and those that the normalizer was read from.
+    files: tuple[Path, ...] = ()
+    # The notes are on all that is ignored in the model's files, and not only on normalizers.
+    ignored: tuple[str, ...] = ()
 
 
 def choose_normalizer(
     files: ModelFiles, inside: StoredScaling, settings: Settings, signature: Signature
 ) -> NormalizerChoice:
     assert files.model is not None
+    settings = _name_process(files, inside, settings)
+    processes = [f"the DataVec process {quoted(path.name)}" for path in files.processes]
     within = {f"{name} in {files.model.name}": data for name, data in inside.normalizers.items()}
     has_own = bool(within or inside.exported or files.normalizers)
-    settings = _with_stray_settings(files, settings, signature, has_own)
-    doubtful = [path for path in files.doubtful if kind_of(path) == "normalizer"]
+    settings = _apply_stray_settings(files, settings, signature, has_own)
+    doubtful = [path for path in files.doubtful if identify(path) == "normalizer"]
     known = list(dict.fromkeys([*files.normalizers, *doubtful, *files.spare_normalizers]))
-    unreadable = _unreadable(files, inside, signature)
+    unreadable = _find_unreadable(files, inside, signature)
     if settings.normalize is False:
         names = ["the normalizer in the export"] if inside.exported else []
         names += [*within, *(path.name for path in (*files.normalizers, *doubtful)), *unreadable]
         notes = [f"{name}, since normalize = false" for name in names]
-        return NormalizerChoice(inside.exported, settings, (), notes)
+        ignored = (*files.ignored, *notes, *processes)
+        return NormalizerChoice(inside.exported, settings, (files.model,), ignored)
 
     exported, chosen = inside.exported, list(files.normalizers)
     if (name := settings.normalizer) is not None:
@@ -72,7 +76,12 @@ def choose_normalizer(
     elif not has_own and not (settings.scales_inputs and settings.normalize is None):
         chosen = [path for path in doubtful if _may_fit(path, signature)]
         if chosen and settings.normalize is None:
-            raise _whose(chosen, files.model)
+            raise ModelError(
+                f"{listed(path.name for path in chosen)} may be the normalizer of "
+                f"{files.model.name}, or of another model in its folder. Give each model a folder "
+                "of its own, or say which with --set normalizer=NAME, or --set normalize=false if "
+                "it has none"
+            )
         if not (chosen or settings.scales_inputs):
             _refuse_unreadable(unreadable, inside, signature)
 
@@ -87,7 +96,17 @@ def choose_normalizer(
         )
     unused = [*(path.name for path in known if path not in chosen), *unreadable]
     notes = [f"{listed(unused)}, which this model is not scaled by"] if unused else []
-    return NormalizerChoice(first, settings, tuple(chosen), notes)
+    ignored = (*files.ignored, *notes, *processes)
+    return NormalizerChoice(first, settings, (files.model, *chosen), ignored)
+
+
+def _name_process(files: ModelFiles, inside: StoredScaling, settings: Settings) -> Settings:
+    """Settings that name any DataVec process, so that an export does too."""
+    names = [path.name for path in files.processes]
+    names += [name for name, kind in inside.others.items() if kind == "process"]
+    if names and settings.table.transform is None:
+        return replace(settings, table=TableSettings(names[0]))
+    return settings
 
 
 def _parse(name: str, data: bytes, settings: Settings, signature: Signature) -> Scalings:
@@ -121,18 +140,12 @@ def _may_fit(path: Path, signature: Signature) -> bool:
     return True
 
 
-def _whose(normalizers: list[Path], model: Path) -> ModelError:
-    return ModelError(
-        f"{listed(path.name for path in normalizers)} may be the normalizer of {model.name}, or of "
-        "another model in its folder. Give each model a folder of its own, or say which with "
-        "--set normalizer=NAME, or --set normalize=false if it has none"
-    )
-
-
-def _unreadable(files: ModelFiles, inside: StoredScaling, signature: Signature) -> dict[str, Kind]:
+def _find_unreadable(
+    files: ModelFiles, inside: StoredScaling, signature: Signature
+) -> dict[str, Format | Kind]:
     """The Java objects and the arrays of statistics, by name."""
     assert files.model is not None
-    kinds = {path.name: kind_of(path) for path in files.doubtful if _may_scale(path, signature)}
+    kinds = {path.name: identify(path) for path in files.doubtful if _may_scale(path, signature)}
     kinds |= {f"{name} in {files.model.name}": kind for name, kind in inside.others.items()}
     arrays = [name for name, kind in kinds.items() if kind == "statistic"]
     # A .npz may be named for its statistics only inside.
@@ -146,7 +159,7 @@ def _may_scale(path: Path, signature: Signature) -> bool:
     """False for an array, such as `x_test_std.npy`, whose size is not that of any statistics."""
     specs = (*signature.required_inputs, *signature.outputs)
     rows = [form[1:] for spec in specs for form in spec.forms]
-    if kind_of(path) != "statistic" or any(FREE in row for row in rows):
+    if identify(path) != "statistic" or any(FREE in row for row in rows):
         return True
     sizes = {1, *(size for row in rows for size in (*row, math.prod(row)))}
     try:
@@ -161,7 +174,7 @@ def _may_scale(path: Path, signature: Signature) -> bool:
 
 
 def _refuse_unreadable(
-    unreadable: Mapping[str, Kind], inside: StoredScaling, signature: Signature
+    unreadable: Mapping[str, Format | Kind], inside: StoredScaling, signature: Signature
 ) -> None:
     if objects := [name for name, kind in unreadable.items() if kind == "java_normalizer"]:
         found = f"{listed(objects)} holds a normalizer as a Java object, which ndserve never opens"
@@ -178,7 +191,7 @@ def _refuse_unreadable(
     )
 
 
-def _with_stray_settings(
+def _apply_stray_settings(
     files: ModelFiles, settings: Settings, signature: Signature, has_own: bool
 ) -> Settings:
     """A model.toml that is shared or misnamed does not count, but its scaling must not be lost."""

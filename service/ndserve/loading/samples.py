@@ -9,7 +9,7 @@ from ndserve.core.errors import InputError, ModelError, NdserveError, quoted
 from ndserve.core.signatures import holds_picture
 from ndserve.core.source import Array
 from ndserve.formats.array_files import read_named
-from ndserve.loading.folders import ModelFiles
+from ndserve.formats.model_files import ModelFiles
 from ndserve.tasks.model import Model
 
 _RELATIVE_TOLERANCE = 1e-4

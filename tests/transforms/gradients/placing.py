@@ -4,7 +4,7 @@ import json
 import sys
 from unittest import mock
 
-from ndserve.formats.network import blueprint_of
+from ndserve.formats.network import make_blueprint
 from ndserve.loading.models import start
 from ndserve.runtime import devices
 from ndserve.runtime.engine import Engine
@@ -15,7 +15,7 @@ def cpu_nodes(case, *, free):
     random = case.random()
     sizes = case.draw_sizes(random)
     network = case.draw_network(random, sizes, free=free)
-    engine = start(blueprint_of(network, {}), "m", "1", "cuda")
+    engine = start(make_blueprint(network, {}), "m", "1", "cuda")
     signature = engine.card.signature
     masks = case.draw_masks(random, sizes, case.masks[0] if case.masks else {})
     request = engine.backward_request(

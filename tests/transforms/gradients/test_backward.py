@@ -7,7 +7,7 @@ import ndserve
 from ndserve import layers as L
 from ndserve.core.errors import InputError, TooLarge
 from ndserve.core.limits import Limits
-from ndserve.formats.network import blueprint_of
+from ndserve.formats.network import make_blueprint
 from ndserve.loading.models import start
 from tests import reference
 from tests.support.checks import close
@@ -26,7 +26,7 @@ def linear_pair():
 
 
 def engine_of(network, settings=None, **limits):
-    return start(blueprint_of(network, settings or {}), "m", "1", "cpu", Limits(**limits))
+    return start(make_blueprint(network, settings or {}), "m", "1", "cpu", Limits(**limits))
 
 
 def test_gradients_come_by_name_in_the_order_asked():

@@ -18,7 +18,7 @@ from ndserve.cli.run.sources import Arrays, Pictures, Source
 from ndserve.cli.run.tables import Table
 from ndserve.cli.run.text_writers import CsvWriter, JsonLinesWriter
 from ndserve.core.errors import InputError
-from ndserve.core.signatures import ND4J_START, NPY_MAGIC, ZIP_ENTRY_MAGIC, holds_picture, read_head
+from ndserve.core.signatures import ARRAY_START, ZIP_ENTRY_MAGIC, holds_picture, read_head
 from ndserve.formats.array_files import read_named
 from ndserve.runtime.engine import Engine
 from ndserve.tasks.inputs import with_batch_axis
@@ -102,4 +102,4 @@ def _is_table(path: Path) -> bool:
     if path.suffix.lower() not in _TABLES or not path.is_file():
         return False
     head = read_head(path)
-    return not (ND4J_START.match(head) or head.startswith((NPY_MAGIC, ZIP_ENTRY_MAGIC)))
+    return not (ARRAY_START.match(head) or head.startswith(ZIP_ENTRY_MAGIC))

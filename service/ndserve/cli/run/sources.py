@@ -14,7 +14,7 @@ from ndserve.core.card import Card
 from ndserve.core.errors import InputError, listed
 from ndserve.core.signatures import holds_picture
 from ndserve.core.source import Array
-from ndserve.formats.array_files import rows_of
+from ndserve.formats.array_files import copy_rows
 from ndserve.processing.pictures.preparation import Frame
 from ndserve.runtime.engine import Engine
 
@@ -61,7 +61,7 @@ class Arrays:
             return
         for start in range(0, self.total, size):
             stop = min(start + size, self.total)
-            inputs = {name: rows_of(array, start, stop) for name, array in self._arrays.items()}
+            inputs = {name: copy_rows(array, start, stop) for name, array in self._arrays.items()}
             yield Batch(inputs, stop, f"rows {start + 1} to {stop} of {self.total}")
 
 

@@ -4,70 +4,46 @@ import json
 import math
 import zipfile
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
 
-from ndserve.core.card import Shape
 from ndserve.core.errors import ModelError, listed, quoted
 from ndserve.core.limits import Limits
-from ndserve.core.release import Release
+from ndserve.core.release import parse_release
+from ndserve.core.settings import Table, parse_settings
 from ndserve.core.source import Array
+from ndserve.formats.blueprint import Blueprint
 from ndserve.formats.dl4j import releases
 from ndserve.formats.dl4j.arrays import Header, Stream, read_float32, read_header
 from ndserve.formats.dl4j.networks import NetworkReader
-from ndserve.formats.dl4j.zips import open_zip
-from ndserve.formats.file_kinds import Kind, kind_of_companion
+from ndserve.formats.dl4j.zips import COEFFICIENTS, CONFIGURATION, REQUIRED_ENTRIES, open_zip
+from ndserve.formats.model_files import Kind, ModelFiles, classify_stream
+from ndserve.formats.normalizer_choice import StoredScaling, choose_normalizer
 from ndserve.layers.tracing.builder import Parameter
+from ndserve.layers.tracing.layer_source import LayerSource
 from ndserve.layers.tracing.shapes import resolve_inputs
-from ndserve.layers.tracing.topology import Topology, trace
+from ndserve.layers.tracing.topology import trace
 
-CONFIGURATION, COEFFICIENTS = "configuration.json", "coefficients.bin"
-
-_EXPECTED = (
-    CONFIGURATION,
-    COEFFICIENTS,
-    "noParams.marker",
-    "updaterState.bin",
-    "updater.bin",
-)
-# These two become Python objects, at many times their size. A layer takes 2 KB and 70 values.
+_EXPECTED = (*REQUIRED_ENTRIES, "noParams.marker", "updaterState.bin", "updater.bin")
+# These entries become Python objects, at many times their size. A layer takes 2 KB and 70 values.
 _LARGEST_CONFIGURATION, _LARGEST_NORMALIZERS = 32 << 20, 64 << 20
 _MOST_JSON_VALUES = 2_000_000
 _DTYPE_NAMES = {"FLOAT": "float32", "DOUBLE": "float64", "HALF": "float16"}
 _LATIN_1 = {0xDC00 + byte: byte for byte in range(0x80, 0x100)}
 
 
-@dataclass(frozen=True)
-class SavedNetwork:
-    topology: Topology
-    weights: dict[str, Array]
-    weights_dtype: str | None
-    # Still as bytes, because a damaged one must not matter under `normalize = false`.
-    normalizers: dict[str, bytes]
-    # What each entry holds that is not the network itself.
-    others: dict[str, Kind]
-    ignored: tuple[str, ...]
-
-
-def read_zip(
-    path: Path,
-    input_shapes: Mapping[str, Shape],
-    release: Release | None = None,
-    conv1d_layout: Release | None = None,
-    *,
-    encoding: str | None = None,
-    limits: Limits,
-) -> SavedNetwork:
+def read_zip(path: Path, files: ModelFiles, table: Table, limits: Limits) -> Blueprint:
+    settings = parse_settings(table)
+    release = parse_release(settings.dl4j_release or "")
+    conv1d_layout = parse_release(settings.conv1d_layout or "")
     with open_zip(path) as archive:
         names = archive.namelist()
-        for required in (CONFIGURATION, COEFFICIENTS):
+        for required in REQUIRED_ENTRIES:
             if required not in names:
                 raise ModelError(
                     f"{path.name} is not a DL4J model: it has no {required}, only {listed(names)}"
                 )
-        text, notes = _decode(
-            _entry(archive, CONFIGURATION, limits, _LARGEST_CONFIGURATION), encoding
-        )
+        raw = _read_entry(archive, CONFIGURATION, limits, _LARGEST_CONFIGURATION)
+        text, notes = _decode(raw, settings.dl4j_encoding)
         entry = archive.getinfo(COEFFICIENTS)
         _check_size(COEFFICIENTS, entry.file_size, limits)
         with archive.open(entry) as file:
@@ -77,22 +53,21 @@ def read_zip(
                 _check_size(f"{COEFFICIENTS}, as float32,", 4 * header.count, limits)
             found = releases.detect(text, header, entry.date_time, conv1d_layout)
             reader = NetworkReader(releases.SavedBy(release) if release else found, conv1d_layout)
-            topology = resolve_inputs(reader.read(_parsed(text)), input_shapes)
-            weights = _weights(stream, header, trace(topology).builder.parameters)
-        others = _kinds(archive, [name for name in names if name not in _EXPECTED])
-        normalizers = [name for name, kind in others.items() if kind == "normalizer"]
-        notes += [f"the zip entry {quoted(name)}" for name in others if name not in normalizers]
-        return SavedNetwork(
-            topology,
-            weights,
-            _DTYPE_NAMES.get(header.dtype, header.dtype.lower()) if header else None,
-            {
-                name: _entry(archive, name, limits, _LARGEST_NORMALIZERS // len(normalizers))
-                for name in normalizers
-            },
-            others,
-            (*notes, *reader.ignored),
-        )
+            topology = resolve_inputs(reader.read(_parse_json(text)), settings.input_shapes)
+            weights = _read_weights(stream, header, trace(topology).builder.parameters)
+        others = _classify_entries(archive, [name for name in names if name not in _EXPECTED])
+        stored = [name for name, kind in others.items() if kind == "normalizer"]
+        notes += [f"the zip entry {quoted(name)}" for name in others if name not in stored]
+        # Normalizers stay bytes, because a damaged one must not matter under `normalize = false`.
+        normalizers = {
+            name: _read_entry(archive, name, limits, _LARGEST_NORMALIZERS // len(stored))
+            for name in stored
+        }
+    source, files = LayerSource(topology, weights), files.ignore(*notes, *reader.ignored)
+    inside = StoredScaling(normalizers, others)
+    choice = choose_normalizer(files, inside, settings, source.signature)
+    dtype = _DTYPE_NAMES.get(header.dtype, header.dtype.lower()) if header else None
+    return Blueprint.of_layers(source, choice, "dl4j", dtype)
 
 
 def _decode(raw: bytes, encoding: str | None) -> tuple[str, list[str]]:
@@ -109,11 +84,11 @@ def _decode(raw: bytes, encoding: str | None) -> tuple[str, list[str]]:
     return raw.decode("utf-8-sig", "surrogateescape").translate(_LATIN_1), [note]
 
 
-def _kinds(archive: zipfile.ZipFile, names: list[str]) -> dict[str, Kind]:
+def _classify_entries(archive: zipfile.ZipFile, names: list[str]) -> dict[str, Kind]:
     kinds: dict[str, Kind] = {}
     for name in names:
         with archive.open(name) as file:
-            kinds[name] = kind_of_companion(name, file)
+            kinds[name] = classify_stream(name, file)
     return kinds
 
 
@@ -125,14 +100,14 @@ def _check_size(name: str, size: int, limits: Limits, largest: float = math.inf)
         raise ModelError(f"{found}; the limit is {largest}")
 
 
-def _entry(archive: zipfile.ZipFile, name: str, limits: Limits, largest: int) -> bytes:
+def _read_entry(archive: zipfile.ZipFile, name: str, limits: Limits, largest: int) -> bytes:
     size = archive.getinfo(name).file_size
     _check_size(name, size, limits, largest)
     with archive.open(name) as file:
         return file.read(size + 1)
 
 
-def _parsed(text: str) -> object:
+def _parse_json(text: str) -> object:
     if sum(map(text.count, ",[{")) > _MOST_JSON_VALUES:
         raise ModelError(f"{CONFIGURATION} has over {_MOST_JSON_VALUES} values, which is the limit")
     try:
@@ -141,7 +116,7 @@ def _parsed(text: str) -> object:
         raise ModelError(f"{CONFIGURATION} is not valid JSON: {error}") from None
 
 
-def _weights(
+def _read_weights(
     stream: Stream, header: Header | None, parameters: Mapping[str, Parameter]
 ) -> dict[str, Array]:
     needed = sum(math.prod(parameter.shape) for parameter in parameters.values())

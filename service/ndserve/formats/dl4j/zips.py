@@ -1,4 +1,4 @@
-"""Opens a zip without believing what it says of itself."""
+"""Recognises a DL4J zip, and opens any zip without believing what it says of itself."""
 
 import io
 import zipfile
@@ -8,10 +8,13 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from ndserve.core.errors import ModelError, quoted
+from ndserve.core.signatures import ZIP_MAGIC
 
-# Some 15,000 entries, where a model has five.
+CONFIGURATION, COEFFICIENTS = REQUIRED_ENTRIES = "configuration.json", "coefficients.bin"
+
+# This index holds some 15,000 entries, where a model has five.
 _LARGEST_INDEX = 1 << 20
-# How many bytes one can become. Java reads no other method, and zipfile cannot bound the others.
+# One byte can unpack to this many. Java reads no other method, and zipfile cannot bound the others.
 _MOST_GROWTH = {zipfile.ZIP_STORED: 1, zipfile.ZIP_DEFLATED: 1032}
 
 
@@ -29,6 +32,24 @@ class _File(io.BufferedReader):
         return super().read(size)
 
 
+def is_dl4j_zip(path: Path, head: bytes) -> bool:
+    """A zip with no index is known by its suffix, or by the name of its first entry."""
+    if not head.startswith(ZIP_MAGIC):
+        return False
+    if (names := list_entries(path)) is None:
+        is_named = path.suffix.lower() == ".zip"
+        return is_named or any(name.encode() in head[:64] for name in REQUIRED_ENTRIES)
+    return path.name == "model.zip" or any(name.endswith(REQUIRED_ENTRIES) for name in names)
+
+
+def list_entries(path: Path) -> list[str] | None:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return archive.namelist()
+    except (zipfile.BadZipFile, OSError, NotImplementedError, ValueError):
+        return None
+
+
 @contextmanager
 def open_zip(path: Path) -> Iterator[zipfile.ZipFile]:
     """Damage is a ModelError, also where it shows only as an entry is read."""
@@ -37,7 +58,7 @@ def open_zip(path: Path) -> Iterator[zipfile.ZipFile]:
             file.in_index = False
             size = path.stat().st_size
             for entry in archive.infolist():
-                _check(entry, path.name, size)
+                _check_entry(entry, path.name, size)
             yield archive
     except (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, UnicodeError) as error:
         problem = "its index is missing" if "not a zip" in str(error) else str(error)[:200]
@@ -46,7 +67,7 @@ def open_zip(path: Path) -> Iterator[zipfile.ZipFile]:
         ) from None
 
 
-def _check(entry: zipfile.ZipInfo, name: str, size: int) -> None:
+def _check_entry(entry: zipfile.ZipInfo, name: str, size: int) -> None:
     if entry.flag_bits & 1:
         raise ModelError(f"{name} is encrypted")
     if entry.compress_type not in _MOST_GROWTH:

@@ -1,20 +1,17 @@
 """Our one saved format: a plain ONNX graph whose metadata holds the rest of the model."""
 
 import hashlib
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import msgspec
-from onnx import ModelProto, TensorProto, helper, numpy_helper
+from onnx import ModelProto, helper
 
 from ndserve.core.atomic import replacing
 from ndserve.core.card import Precision
 from ndserve.core.errors import ModelError, quoted
 from ndserve.core.probabilities import find_activation
 from ndserve.core.scaling import Scalings
-from ndserve.core.source import Array
-from ndserve.formats.onnx.external import put_inside, read_external_data
 from ndserve.transforms.graphs import find_origin
 
 FORMAT_VERSION = 1
@@ -25,12 +22,12 @@ _LARGEST_FILE = 2**31 - 1
 
 class Record(msgspec.Struct, kw_only=True):
     format: int = FORMAT_VERSION
-    # The settings and labels that were in force, as model.toml would give them.
+    # These settings and labels were in force, and are as model.toml would give them.
     settings: dict[str, Any]
     normalizer: Scalings
-    # The scaling that the graph's own nodes do.
+    # The graph's own nodes do this scaling.
     scaled: Scalings
-    # The layers, unless the source was itself a foreign graph.
+    # The layers are described unless the source was itself a foreign graph.
     network: dict[str, Any] | None
     weights_dtype: str | None
     precision: Precision = "float32"
@@ -38,7 +35,7 @@ class Record(msgspec.Struct, kw_only=True):
 
 
 def write_export(model: ModelProto, record: Record, path: Path) -> None:
-    record = msgspec.structs.replace(record, fingerprint=fingerprint(model))
+    record = msgspec.structs.replace(record, fingerprint=compute_fingerprint(model))
     others = [entry for entry in model.metadata_props if entry.key != _KEY]
     del model.metadata_props[:]
     model.metadata_props.extend(others)
@@ -81,24 +78,7 @@ def remove_softmax_scaling(model: ModelProto, record: Record) -> Scalings:
     return Scalings(record.scaled.inputs, outputs)
 
 
-def read_weights(
-    model: ModelProto, shapes: Mapping[str, tuple[int, ...]], path: Path
-) -> dict[str, Array]:
-    """An export's weights, which another tool may have moved to files beside `path`."""
-    put_inside(model, read_external_data(model, path))
-    tensors = {t.name: t for t in model.graph.initializer if t.data_type == TensorProto.FLOAT}
-    weights = {}
-    for name, shape in shapes.items():
-        if name not in tensors or tuple(tensors[name].dims) != shape:
-            raise ModelError(f"the export lacks the float32 weight {quoted(name)} {list(shape)}")
-        try:
-            weights[name] = numpy_helper.to_array(tensors[name])
-        except (ValueError, NotImplementedError) as error:
-            raise ModelError(f"the export's weight {quoted(name)} is damaged: {error}") from None
-    return weights
-
-
-def fingerprint(model: ModelProto) -> str:
+def compute_fingerprint(model: ModelProto) -> str:
     """Tells whether another tool has rewritten the graph, and so outdated the stored layers."""
     graph = model.graph
     digest = hashlib.sha256()

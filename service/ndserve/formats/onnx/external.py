@@ -22,11 +22,11 @@ _LARGE_BYTES = 1 << 16
 
 def find_locations(model: ModelProto) -> tuple[str, ...]:
     """The names of the files that hold any of its tensors."""
-    return _check_locations(tensor for tensor, _ in _external_tensors(model))
+    return _check_locations(tensor for tensor, _ in _walk_external_tensors(model))
 
 
 def _check_locations(tensors: Iterable[TensorProto]) -> tuple[str, ...]:
-    locations = {_entries(tensor).get("location", ""): tensor.name for tensor in tensors}
+    locations = {_get_entries(tensor).get("location", ""): tensor.name for tensor in tensors}
     for location, name in locations.items():
         if "\0" in location or Path(location).is_absolute() or ".." in Path(location).parts:
             raise ModelError(
@@ -47,10 +47,13 @@ def find_external_files(locations: Sequence[str], path: Path) -> dict[str, Path]
     return {location: folder / location for location in locations}
 
 
-def read_external_data(model: ModelProto, path: Path) -> dict[str, Array]:
-    """The bytes of the large initializers, by their new locations. The rest move into the model."""
+def read_external_data(model: ModelProto, path: Path) -> tuple[dict[str, Array], list[Path]]:
+    """The bytes of the large initializers by their new locations, and the files that were read.
+
+    The other tensors move into the model.
+    """
     weights: dict[str, Array] = {}
-    tensors = list(_external_tensors(model))
+    tensors = list(_walk_external_tensors(model))
     files = find_external_files(_check_locations(tensor for tensor, _ in tensors), path)
     for location, file in files.items():
         _check_file(file, location, path)
@@ -63,11 +66,11 @@ def read_external_data(model: ModelProto, path: Path) -> dict[str, Array]:
             tensor.external_data.add(key="location", value=location)
         else:
             _fill(tensor, data)
-    return weights
+    return weights, list(files.values())
 
 
 def put_inside(model: ModelProto, weights: Mapping[str, Array]) -> None:
-    """Move what `read_external_data` returned into the model."""
+    """Move the weights that `read_external_data` returned into the model."""
     for tensor in model.graph.initializer:
         if tensor.data_location == TensorProto.EXTERNAL:
             _fill(tensor, weights[tensor.external_data[0].value].tobytes())
@@ -90,7 +93,7 @@ def _check_file(file: Path, location: str, model: Path) -> None:
 
 
 def _read(tensor: TensorProto, files: Mapping[str, Path]) -> bytes:
-    entries = _entries(tensor)
+    entries = _get_entries(tensor)
     location, bounds = entries.get("location", ""), (entries.get("offset"), entries.get("length"))
     what = f"the external data of {quoted(tensor.name)} in {quoted(location)}"
     if not all(re.fullmatch("[0-9]{1,19}", text) for text in bounds if text):
@@ -105,7 +108,7 @@ def _read(tensor: TensorProto, files: Mapping[str, Path]) -> bytes:
         return file.read(length)
 
 
-def _entries(tensor: TensorProto) -> dict[str, str]:
+def _get_entries(tensor: TensorProto) -> dict[str, str]:
     # Protobuf hands over text that is not UTF-8 as bytes.
     return {entry.key: str(entry.value) for entry in tensor.external_data}
 
@@ -116,7 +119,7 @@ def _fill(tensor: TensorProto, data: bytes) -> None:
     del tensor.external_data[:]
 
 
-def _external_tensors(message: Message, path: str = "") -> Iterator[tuple[TensorProto, bool]]:
+def _walk_external_tensors(message: Message, path: str = "") -> Iterator[tuple[TensorProto, bool]]:
     """Each one at any depth, and whether it is an initializer of the main graph."""
     if isinstance(message, TensorProto):
         if message.data_location == TensorProto.EXTERNAL:
@@ -125,4 +128,4 @@ def _external_tensors(message: Message, path: str = "") -> Iterator[tuple[Tensor
         for field, value in message.ListFields():
             if field.message_type is not None:
                 for item in [value] if isinstance(value, Message) else value:
-                    yield from _external_tensors(item, f"{path}.{field.name}")
+                    yield from _walk_external_tensors(item, f"{path}.{field.name}")

@@ -14,7 +14,7 @@ from ndserve.core.card import Shape
 from ndserve.core.errors import InputError, ModelError, quoted
 from ndserve.core.scaling import Scalings
 from ndserve.core.source import Array, Graph, Variant
-from ndserve.formats.onnx.external import put_inside, read_external_data
+from ndserve.formats.onnx.external import put_inside
 from ndserve.formats.onnx.signature import read_signature
 from ndserve.transforms.builder import FLOATS
 from ndserve.transforms.dataflow import find_computed
@@ -44,9 +44,11 @@ def read_onnx(path: Path) -> ModelProto:
 
 
 class OnnxSource:
-    def __init__(self, model: ModelProto, path: Path, input_shapes: Mapping[str, Shape]) -> None:
+    def __init__(
+        self, model: ModelProto, weights: Mapping[str, Array], input_shapes: Mapping[str, Shape]
+    ) -> None:
         self._model = model
-        self._weights = read_external_data(model, path)
+        self._weights = weights
         self.signature, self.ignored = read_signature(model, input_shapes)
         graph = model.graph
         self.activations: Collection[str] = dict.fromkeys(

@@ -17,7 +17,7 @@ from ndserve import __version__
 from ndserve.core.errors import NdserveError, quoted
 from ndserve.core.limits import DEFAULT_LIMITS, Limits
 from ndserve.core.settings import Device, check_keys
-from ndserve.loading.folders import examples_folder
+from ndserve.loading.folders import find_examples
 from ndserve.runtime.devices import choose_device
 from ndserve.server.access import Access
 from ndserve.server.endpoints.schemas import declare_keys
@@ -80,7 +80,7 @@ def make_loader(
     paths: Paths, name: str | None, device: Device, settings: Mapping[str, Any], limits: Limits
 ) -> Loader:
     given = [paths] if isinstance(paths, str | PathLike) else paths
-    catalog = Catalog([Path(path) for path in given] or [examples_folder()], name)
+    catalog = Catalog([Path(path) for path in given] or [find_examples()], name)
     check_keys(settings)
     choose_device(device)
     return Loader(catalog, device, dict(settings), limits, Metrics())

@@ -6,10 +6,11 @@ from functools import lru_cache
 from pathlib import Path
 
 from ndserve.core.errors import ModelError, listed, quoted
-from ndserve.formats.file_kinds import Stamp, kind_of, stamp_of
+from ndserve.formats.model_files import ModelFiles, Stamp, read_stamp
 from ndserve.formats.onnx.external import find_external_files, find_locations
 from ndserve.formats.onnx.source import read_onnx
-from ndserve.loading.folders import Entry, ModelFiles, find_models
+from ndserve.formats.registry import ONNX, identify
+from ndserve.loading.folders import Entry, find_models
 
 Snapshot = tuple[ModelFiles, tuple[Stamp, ...]]
 
@@ -81,17 +82,17 @@ def snapshot(files: ModelFiles) -> Snapshot:
         paths += [
             files.model,
             *find_external_files(
-                _locations(files.model, stamp_of(files.model)), files.model
+                _locations(files.model, read_stamp(files.model)), files.model
             ).values(),
         ]
-    return files, tuple(stamp_of(path) for path in paths)
+    return files, tuple(read_stamp(path) for path in paths)
 
 
 @lru_cache(4096)
 def _locations(model: Path, stamp: Stamp) -> tuple[str, ...]:
     """Of an ONNX file's external data."""
     try:
-        is_split = kind_of(model) == "onnx" and _holds(model, b"\x08location")
+        is_split = identify(model) is ONNX and _holds(model, b"\x08location")
         return find_locations(read_onnx(model)) if is_split else ()
     except (OSError, ModelError):
         return ()

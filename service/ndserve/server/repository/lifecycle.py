@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import Literal
 
 from ndserve.core.errors import ModelError, NotFound, unknown
-from ndserve.loading.folders import Entry, ModelFiles
+from ndserve.formats.model_files import ModelFiles
+from ndserve.loading.folders import Entry
 from ndserve.server.repository import memory
 from ndserve.server.repository.catalog import Snapshot, snapshot
 from ndserve.server.repository.loader import Loader

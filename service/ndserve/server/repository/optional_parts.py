@@ -5,7 +5,7 @@ from collections.abc import Collection
 from ndserve.core.errors import ModelError
 from ndserve.core.settings import read_toml
 from ndserve.formats.blueprint import Blueprint
-from ndserve.loading.folders import LABELS, SETTINGS, ModelFiles
+from ndserve.formats.model_files import LABELS, SETTINGS, ModelFiles
 
 OptionalParts = tuple[str, ...]
 

@@ -1,0 +1,141 @@
+"""The files of a model: which it has, what those beside it hold, and whether one has changed."""
+
+import os
+import re
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import IO, Literal, Self
+
+from ndserve.core import signatures
+from ndserve.formats.dl4j.zips import list_entries
+
+SETTINGS, LABELS = "model.toml", "labels.txt"
+
+Stamp = tuple[int, ...] | None
+# A "java_normalizer" and a "statistic" hold scaling that cannot be read. A "process" is DataVec's.
+Kind = Literal["normalizer", "java_normalizer", "statistic", "process", "other"]
+
+# A Java stream names its objects' classes, and a normalizer may lie deep inside another object.
+_JAVA_BYTES = 16 << 20
+_JAVA_NORMALIZER = b"org.nd4j.linalg.dataset.api.preprocessor."
+_NORMALIZER_NAME = re.compile(r"(?i)normali[sz]er|scaler")
+# An analysis of the columns is what a process scales them by, and some owners keep only that.
+_PROCESS = re.compile(
+    rb'(actionList|initialSchema|columnAnalysis)"?\s*:'
+    rb"|org\.datavec\.api\.transform\.(TransformProcess|analysis\.DataAnalysis)"
+)
+_JSON_OR_YAML = re.compile(rb"(\xef\xbb\xbf)?\s*(\{|---|actionList|initialSchema)")
+# An array as text is what Nd4j.writeTxt saves, or plain numbers.
+_TEXT_ARRAY = re.compile(rb'\{\s*"filefrom"|(\xef\xbb\xbf)?[-+.,;eE\d\s\[\]]+\Z')
+_STATISTIC = re.compile(
+    r"(mean|stdd?ev|std|sigma|variance|var|deviation|min|max)(?:s(?!td)|imum|ima)?"
+)
+_BOUND, _OPPOSITE = re.compile("^(min|max)"), {"min": "max", "max": "min"}
+
+
+@dataclass(frozen=True)
+class ModelFiles:
+    """One version of a model. Settings and labels come outermost first."""
+
+    version: str = "1"
+    model: Path | None = None
+    settings: tuple[Path, ...] = ()
+    labels: Path | None = None
+    normalizers: tuple[Path, ...] = ()
+    sample_inputs: tuple[Path, ...] = ()
+    sample_outputs: tuple[Path, ...] = ()
+    # These files may hold the model's scaling, and cannot be used until its owner says so.
+    doubtful: tuple[Path, ...] = ()
+    # A folder's normalizers are spare where a version has its own. `normalizer` may name one.
+    spare_normalizers: tuple[Path, ...] = ()
+    processes: tuple[Path, ...] = ()
+    # This is true where a version's own labels.txt takes the place of its folder's.
+    overrides_labels: bool = False
+    ignored: tuple[str, ...] = ()
+    # The problem says why there is no model file, in a folder that should have one.
+    problem: str = ""
+
+    @property
+    def companions(self) -> tuple[Path, ...]:
+        """Every file but the model's own."""
+        labels = (self.labels,) if self.labels else ()
+        samples = (*self.sample_inputs, *self.sample_outputs)
+        others = (*self.doubtful, *self.spare_normalizers, *self.processes)
+        return tuple(dict.fromkeys([*self.settings, *self.normalizers, *labels, *samples, *others]))
+
+    def ignore(self, *notes: str) -> Self:
+        """A copy with more notes on what the model leaves unused."""
+        return replace(self, ignored=(*self.ignored, *notes))
+
+
+def read_stamp(path: Path) -> Stamp:
+    """Changes whenever the file does, or a link on the way to it leads elsewhere."""
+    try:
+        # A network mount may answer `stat` from its cache, but asks the server at each open.
+        with path.open("rb", buffering=0) as file:
+            found = os.fstat(file.fileno())
+    except OSError:
+        return None
+    return found.st_dev, found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns
+
+
+def classify_file(path: Path) -> tuple[Kind, bytes]:
+    """Its kind and its first bytes. A file that cannot be read has none, and goes by its name."""
+    try:
+        with path.open("rb") as file:
+            kind, head = classify_stream(path.name, file), signatures.read_head(path)
+    except OSError:
+        is_named = _NORMALIZER_NAME.search(path.name) and path.suffix.lower() == ".bin"
+        return "normalizer" if is_named else "other", b""
+    is_npz = head.startswith(signatures.ZIP_MAGIC) and path.suffix.lower() == ".npz"
+    if kind == "other" and is_npz and select_statistics([path.name, *(list_entries(path) or ())]):
+        return "statistic", head
+    return kind, head
+
+
+def classify_stream(name: str, file: IO[bytes]) -> Kind:
+    """The kind of a file beside a model, or of an entry in its zip."""
+    head = file.read(signatures.HEAD_BYTES)
+    is_named_normalizer = _NORMALIZER_NAME.search(name) is not None
+    if head.startswith(signatures.JAVA_MAGIC):
+        data = head + file.read(_JAVA_BYTES)
+        if _JAVA_NORMALIZER in data or signatures.NORMALIZER_MAGIC in data:
+            return "java_normalizer"
+        if _PROCESS.search(data):
+            return "process"
+        if _find_statistics(name):
+            return "statistic"
+        return "java_normalizer" if is_named_normalizer else "other"
+    if b"NORMALIZER" in head[:16] or name.lower() == "normalizer.bin":
+        return "normalizer"
+    if is_named_normalizer and (
+        head.startswith(signatures.LFS_MAGIC) or (not head and name.endswith(".bin"))
+    ):
+        return "normalizer"
+    if _JSON_OR_YAML.match(head) and _PROCESS.search(head):
+        return "process"
+    is_array = signatures.ARRAY_START.match(head) or _TEXT_ARRAY.match(head)
+    return "statistic" if _find_statistics(name) and is_array else "other"
+
+
+def select_statistics(names: Collection[str]) -> list[str]:
+    """Those that are named for one. A minimum or a maximum counts only beside its twin."""
+    spelt = {tuple(_split_words(name)) for name in names}
+
+    def is_lone_bound(name: str) -> bool:
+        twin = tuple(_BOUND.sub(lambda x: _OPPOSITE[x[0]], word) for word in _split_words(name))
+        return _find_statistics(name) in ({"min"}, {"max"}) and twin not in spelt
+
+    return [name for name in names if _find_statistics(name) and not is_lone_bound(name)]
+
+
+def _find_statistics(name: str) -> set[str]:
+    words = (word for word in _split_words(name) if not _STATISTIC.sub("", word))
+    return {found for word in words for found in _STATISTIC.findall(word)}
+
+
+def _split_words(name: str) -> list[str]:
+    """The words in a name such as `featureMeans_2`, in lower case."""
+    words = re.findall(r"[A-Z]+(?![a-z])|[^\W\d_][^\WA-Z\d_]*|\d+", name)
+    return [word.lower() for word in words]

@@ -1,0 +1,94 @@
+"""Reads an ONNX file, from elsewhere or one of our exports, into a blueprint."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+
+from onnx import ModelProto
+
+from ndserve.core.card import Shape
+from ndserve.core.errors import InputError, listed
+from ndserve.core.limits import Limits
+from ndserve.core.scaling import Scalings
+from ndserve.core.settings import Table, parse_settings
+from ndserve.core.source import Array, Graph, GraphSource, Variant
+from ndserve.formats.blueprint import Blueprint
+from ndserve.formats.model_files import ModelFiles
+from ndserve.formats.normalizer_choice import StoredScaling, choose_normalizer
+from ndserve.formats.onnx.exports import read_record, remove_softmax_scaling
+from ndserve.formats.onnx.external import put_inside, read_external_data
+from ndserve.formats.onnx.source import OnnxSource, read_onnx
+
+
+def read_onnx_file(path: Path, files: ModelFiles, table: Table, limits: Limits) -> Blueprint:
+    model = read_onnx(path)
+    record = read_record(model)
+    exported, precision = (record.settings, record.precision) if record else ({}, "float32")
+    settings = parse_settings(exported, table)
+    for key in "dl4j_release", "conv1d_layout", "dl4j_encoding":
+        if table.get(key) not in (None, exported.get(key)):
+            files = files.ignore(f"{key}, which acts only when a zip is read")
+    layers = None
+    if record and record.network is not None:
+        # A foreign file does not wait for the layers to be imported.
+        from ndserve.formats.layered import read_weights, rebuild_layers
+
+        layers, files = rebuild_layers(model, record, settings, files)
+    weights, external = read_external_data(model, path)
+
+    if record and layers and precision == "float32":
+        # Another tool may have moved the export's weights to external files.
+        put_inside(model, weights)
+        read_weights(model, layers)
+        inside = StoredScaling(exported=record.normalizer.recover_dtypes())
+        choice = choose_normalizer(files, inside, settings, layers.signature)
+        choice = replace(choice, files=(*choice.files, *external))
+        return Blueprint.of_layers(layers, choice, "export", record.weights_dtype)
+
+    scaled = remove_softmax_scaling(model, record) if record else Scalings()
+    if layers:
+        layers.scale(scaled)
+    graph = model, weights, settings.input_shapes
+    source = Int8Source(*graph, layers) if precision == "int8" else OnnxSource(*graph)
+    inside = StoredScaling(exported=record.normalizer) if record else StoredScaling(is_foreign=True)
+    choice = choose_normalizer(files, inside, settings, source.signature)
+    blueprint = Blueprint.of_onnx(source, choice, scaled)
+    card = replace(blueprint.card, precision=precision, format="export" if layers else "onnx")
+    return replace(blueprint, card=card, sources=(*choice.files, *external))
+
+
+class Int8Source(OnnxSource):
+    """An int8 export runs its own graph. `layers`, with no weights, say what inputs it takes."""
+
+    def __init__(
+        self,
+        model: ModelProto,
+        weights: Mapping[str, Array],
+        input_shapes: Mapping[str, Shape],
+        layers: GraphSource | None,
+    ) -> None:
+        super().__init__(model, weights, input_shapes)
+        self._layers = layers
+        if layers:
+            stated = layers.signature
+            self.signature = replace(stated, inputs=stated.required_inputs, alternatives=())
+            self.activations, self.private = layers.activations, layers.private
+        self.signature = replace(self.signature, finite_only=True)
+
+    def graph(self, variant: Variant) -> Graph:
+        if variant != Variant(empty=variant.empty, cuda=variant.cuda):
+            raise InputError(
+                f"an int8 export {_describe_lack(variant)}; use its float32 source for that"
+            )
+        graph = super().graph(variant)
+        return replace(graph, check=self._layers.graph(variant).check) if self._layers else graph
+
+
+def _describe_lack(variant: Variant) -> str:
+    if variant.backward:
+        return "has no gradients"
+    if variant.masks:
+        return "takes no masks"
+    if variant.stateful:
+        return "takes no state"
+    return f"gives no inner layers, such as {listed(variant.activations)}"
