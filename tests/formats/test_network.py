@@ -1,3 +1,4 @@
+import doctest
 import subprocess
 import sys
 
@@ -138,3 +139,9 @@ ndserve.load({str(MODELS / "digits")!r})
 print([name for name in ("fastapi", "starlette", "uvicorn") if name in sys.modules])
 """
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "[]\n"
+
+
+def test_the_docstrings_examples_run(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    failed, attempted = doctest.testmod(sys.modules[Network.__module__])
+    assert attempted and not failed

@@ -27,6 +27,29 @@ class Network:
     """A graph of layers, from Inputs to the results of calling layers on them.
 
     Sizes are inferred and checked at once. Set the weights, then export it or `ndserve.load` it.
+
+    Args:
+        inputs: A `layers.Input`, or a list of them.
+        outputs: The result of calling a layer, or a list of those. Each output has the name of
+            its layer.
+
+    Raises:
+        ModelError: If sizes do not fit, a name repeats, or a layer with weights is used twice.
+
+    Input shape:
+        `(batch, *shape)` for each input, with the `shape` of its `Input`.
+
+    Output shape:
+        That of each output's layer, with the batch axis first.
+
+    Example:
+        >>> from ndserve import Network, layers, load
+        >>> left, right = layers.Input((2,), name="left"), layers.Input((1,), name="right")
+        >>> total = layers.Dense(1, name="total")(layers.Merge()([left, right]))
+        >>> network = Network([left, right], total)
+        >>> network.set_weights({"total/W": [[1], [1], [1]], "total/b": [0]})
+        >>> load(network).predict({"left": [[1, 2]], "right": [[3]]})["total"].tolist()
+        [[6.0]]
     """
 
     def __init__(self, inputs: Input | Sequence[Input], outputs: Call | Sequence[Call]) -> None:
@@ -34,7 +57,22 @@ class Network:
 
     @classmethod
     def stack(cls, layers: Sequence[Layer], input_shape: Sequence[int | None]) -> Self:
-        """Layers in a row. `input_shape` leaves out the batch axis; None is a free size."""
+        """Make a network of layers in a row, with one input and one output.
+
+        Args:
+            layers: The layers, first to last. One with no name is `layer0`, `layer1` and so on,
+                by its place.
+            input_shape: The shape of one sample, with no batch axis. None is a free size.
+
+        Returns:
+            A network that takes `(batch, *input_shape)`, with no weights set.
+
+        Example:
+            >>> from ndserve import Network, layers
+            >>> network = Network.stack([layers.Flatten(), layers.Dense(10)], (1, 28, 28))
+            >>> network.weight_shapes["layer1/W"]
+            (784, 10)
+        """
         if not layers or not all(isinstance(layer, Layer) for layer in layers):
             raise ModelError("a stack needs a list of one or more layers")
         named = [(layer.name or f"layer{index}", layer) for index, layer in enumerate(layers)]
@@ -57,14 +95,46 @@ class Network:
 
     @property
     def weight_shapes(self) -> dict[str, Shape]:
-        """The shape of every weight, by its name `<layer>/<parameter>`."""
+        """The shape of every weight, by its name `<layer>/<parameter>`.
+
+        Example:
+            >>> from ndserve import Network, layers
+            >>> network = Network.stack([layers.Dense(2, name="score")], input_shape=(3,))
+            >>> network.weight_shapes
+            {'score/W': (3, 2), 'score/b': (2,)}
+        """
         return dict(self._shapes)
 
     def get_weights(self) -> dict[str, Array]:
+        """Copy the weights that are set.
+
+        Returns:
+            A float32 array for each of them, with its name and shape in `weight_shapes`.
+
+        Example:
+            >>> from ndserve import Network, layers
+            >>> network = Network.stack([layers.Dense(2, name="score")], input_shape=(3,))
+            >>> network.set_weights({"score/b": [1, 2]})
+            >>> network.get_weights()
+            {'score/b': array([1., 2.], dtype=float32)}
+        """
         return {name: values.copy() for name, values in self._weights.items()}
 
     def set_weights(self, weights: Mapping[str, ArrayLike]) -> None:
-        """Set some or all of the weights. If one is wrong, none is set."""
+        """Set some or all of the weights. If one is wrong, none is set.
+
+        Args:
+            weights: Arrays by name, which are copied as float32. Each has its shape in
+                `weight_shapes`, or that shape after an axis of size 1.
+
+        Raises:
+            ModelError: If a name is unknown or a shape is wrong.
+
+        Example:
+            >>> from ndserve import Network, layers
+            >>> network = Network.stack([layers.Dense(2, name="score")], input_shape=(3,))
+            >>> network.set_weights({"score/W": [[1, 0], [0, 1], [1, 1]], "score/b": [0, 0]})
+        """
         checked = {}
         for name, values in weights.items():
             if name not in self._shapes:
@@ -79,7 +149,18 @@ class Network:
         self._weights |= checked
 
     def randomize_weights(self, seed: int = 0) -> None:
-        """Give every weight a random value of a workable scale, to try the network out."""
+        """Give every weight a random value of a workable scale, to try the network out.
+
+        Args:
+            seed: The same seed gives the same weights.
+
+        Example:
+            >>> from ndserve import Network, layers
+            >>> network = Network.stack([layers.Dense(2, name="score")], input_shape=(3,))
+            >>> network.randomize_weights(seed=1)
+            >>> network.get_weights()["score/W"].shape
+            (3, 2)
+        """
         random = np.random.default_rng(seed)
         for name, shape in self._shapes.items():
             spread = math.sqrt(3 * max(shape) / math.prod(shape)) if len(shape) > 1 else 0.5
@@ -87,7 +168,21 @@ class Network:
             self.set_weights({name: random.uniform(centre - spread, centre + spread, shape)})
 
     def export(self, path: str | PathLike[str], settings: Mapping[str, Any] | None = None) -> None:
-        """Write an ONNX file. `settings` has the keys of model.toml, and is stored in the file."""
+        """Write an ONNX file, which any ONNX runtime can run and ndserve loads with its layers.
+
+        Args:
+            path: The file to write, in a folder that exists. An older file is replaced.
+            settings: A mapping with the keys of model.toml. It is stored in the file.
+
+        Raises:
+            ModelError: If a weight is not set, or the settings do not fit the network.
+
+        Example:
+            >>> from ndserve import Network, layers
+            >>> network = Network.stack([layers.Dense(2, name="score")], input_shape=(3,))
+            >>> network.randomize_weights()
+            >>> network.export("score.onnx", settings={"labels": ["no", "yes"]})
+        """
         make_blueprint(self, settings or {}).export(Path(path))
 
 
