@@ -35,10 +35,21 @@ def find_examples() -> Path:
 
 
 def find_models(path: Path, *, allow_none: bool = False) -> list[Entry]:
-    entries = _find_entries(path)
+    try:
+        if path.is_file():
+            return [_Folder(path.parent).make_file_entry(path)]
+        if not path.is_dir():
+            raise ModelError(f"{path} does not exist")
+        folder = _Folder(path)
+        if folder.holds_one_model:
+            return [folder.make_entry()]
+        entries = [folder.make_file_entry(item) for item in folder.models]
+    except OSError as error:
+        raise ModelError(f"cannot read {error.filename}: {error.strerror}") from None
+    entries += filter(None, map(_find_repository_entry, folder.folders))
     if not (entries or allow_none):
         raise ModelError(f"{path} holds no model: expected {SERVED_NAMES}, or folders of them")
-    return entries
+    return sorted(entries, key=lambda entry: entry.name)
 
 
 def find_model(path: Path) -> Entry:
@@ -185,22 +196,6 @@ class _Folder:
 
 def _may_hold_a_model(folder: Path) -> bool:
     return any(item.stem == "model" or item.suffix in SERVED for item in folder.glob("*"))
-
-
-def _find_entries(path: Path) -> list[Entry]:
-    try:
-        if path.is_file():
-            return [_Folder(path.parent).make_file_entry(path)]
-        if not path.is_dir():
-            raise ModelError(f"{path} does not exist")
-        folder = _Folder(path)
-        if folder.holds_one_model:
-            return [folder.make_entry()]
-        entries = [folder.make_file_entry(item) for item in folder.models]
-    except OSError as error:
-        raise ModelError(f"cannot read {error.filename}: {error.strerror}") from None
-    entries += filter(None, map(_find_repository_entry, folder.folders))
-    return sorted(entries, key=lambda entry: entry.name)
 
 
 def _find_repository_entry(path: Path) -> Entry | None:

@@ -129,7 +129,7 @@ def _read_weights(
     if header is None:
         return {}
     if math.prod(header.shape) != stored or max(header.shape, default=1) != stored:
-        raise stream.damaged(f"expected a vector of {stored} values, found {list(header.shape)}")
+        stream.refuse_damaged(f"expected a vector of {stored} values, found {list(header.shape)}")
     weights = {}
     for name, parameter in parameters.items():
         values = read_float32(stream, header.dtype, parameter.shape, parameter.order)
@@ -137,5 +137,5 @@ def _read_weights(
             weights[name] = values
     # The zip's checksum is verified only when an entry is read to its end.
     while stream.remaining:
-        stream.bytes(min(stream.remaining, 1 << 20))
+        stream.read_bytes(min(stream.remaining, 1 << 20))
     return weights

@@ -3,7 +3,7 @@
 import math
 import struct
 from dataclasses import dataclass
-from typing import IO, Any, Literal
+from typing import IO, Any, Literal, NoReturn
 
 import numpy as np
 
@@ -31,8 +31,8 @@ class Stream:
         self.remaining = size
         self._file = file
 
-    def damaged(self, problem: str) -> ModelError:
-        return ModelError(f"{self.name} is damaged: {problem}")
+    def refuse_damaged(self, problem: str) -> NoReturn:
+        raise ModelError(f"{self.name} is damaged: {problem}")
 
     def expect(self, count: int) -> None:
         if not 0 <= count <= self.remaining:
@@ -40,7 +40,7 @@ class Stream:
                 f"{self.name} is truncated: it needs {count} more bytes and has {self.remaining}"
             )
 
-    def bytes(self, count: int) -> bytes:
+    def read_bytes(self, count: int) -> bytes:
         self.expect(count)
         data = self._file.read(count)
         self.remaining = self.remaining - count if len(data) == count else len(data)
@@ -48,11 +48,11 @@ class Stream:
             self.expect(count)
         return data
 
-    def number(self, code: str) -> Any:
-        return struct.unpack(code, self.bytes(struct.calcsize(code)))[0]
+    def read_number(self, code: str) -> Any:
+        return struct.unpack(code, self.read_bytes(struct.calcsize(code)))[0]
 
-    def text(self) -> str:
-        return self.bytes(self.number(">H")).decode("utf-8", "replace")
+    def read_text(self) -> str:
+        return self.read_bytes(self.read_number(">H")).decode("utf-8", "replace")
 
 
 @dataclass(frozen=True)
@@ -66,27 +66,27 @@ class Header:
 
 def read_header(stream: Stream) -> Header:
     """Everything up to an array's first element."""
-    _, count, dtype = _buffer_header(stream)
+    _, count, dtype = _read_buffer_header(stream)
     if dtype not in ("INT", "LONG") or not 4 <= count <= 2 * _MOST_AXES + 4:
-        raise stream.damaged(f"expected an array's shape, found {count} values of type {dtype}")
-    rank, *info = _elements(stream, dtype, count).tolist()
+        stream.refuse_damaged(f"expected an array's shape, found {count} values of type {dtype}")
+    rank, *info = _read_elements(stream, dtype, count).tolist()
     if not 0 <= 2 * rank <= count - 4 or min(info[:rank], default=0) < 0:
-        raise stream.damaged(f"an array has the impossible shape record {[rank, *info]}")
-    mode, count, dtype = _buffer_header(stream)
+        stream.refuse_damaged(f"an array has the impossible shape record {[rank, *info]}")
+    mode, count, dtype = _read_buffer_header(stream)
     stream.expect(count * np.dtype(_DTYPES[dtype]).itemsize)
     return Header(tuple(info[:rank]), tuple(info[rank : 2 * rank]), dtype, count, mode)
 
 
 def read_array(stream: Stream) -> Array:
     header = read_header(stream)
-    values = _elements(stream, header.dtype, header.count)
+    values = _read_elements(stream, header.dtype, header.count)
     values = values.astype(values.dtype.newbyteorder("="))
     if math.prod(header.shape) == 0:
         return values[:0]
     reach = sum((size - 1) * step for size, step in zip(header.shape, header.strides, strict=True))
     fits = reach < header.count and math.prod(header.shape) <= header.count
     if min(header.strides, default=0) < 0 or not fits:
-        raise stream.damaged(f"an array of shape {list(header.shape)} has {header.count} values")
+        stream.refuse_damaged(f"an array of shape {list(header.shape)} has {header.count} values")
     strides = [min(step, header.count) * values.itemsize for step in header.strides]
     return np.lib.stride_tricks.as_strided(values, header.shape, strides).copy()
 
@@ -102,24 +102,24 @@ def read_float32(
     for start in range(0, len(stored), step):
         block = stored[start : start + step]
         with np.errstate(over="ignore", invalid="ignore"):
-            block[...] = _elements(stream, dtype, block.size).reshape(block.shape)
+            block[...] = _read_elements(stream, dtype, block.size).reshape(block.shape)
     return result
 
 
-def _buffer_header(stream: Stream) -> tuple[str, int, str]:
-    length = stream.number(">H")
-    mode = stream.bytes(min(length, 24, stream.remaining)).decode("latin-1")
+def _read_buffer_header(stream: Stream) -> tuple[str, int, str]:
+    length = stream.read_number(">H")
+    mode = stream.read_bytes(min(length, 24, stream.remaining)).decode("latin-1")
     if mode not in _COUNT_FORMATS:
-        raise stream.damaged(f"expected an array as Nd4j.write saves it, found {quoted(mode)}")
-    count, dtype = stream.number(_COUNT_FORMATS[mode]), stream.text()
+        stream.refuse_damaged(f"expected an array as Nd4j.write saves it, found {quoted(mode)}")
+    count, dtype = stream.read_number(_COUNT_FORMATS[mode]), stream.read_text()
     if dtype not in _DTYPES:
         raise ModelError(f"{stream.name} holds an array of type {quoted(dtype)}; expected numbers")
     return mode, count, dtype
 
 
-def _elements(stream: Stream, dtype: str, count: int) -> Array:
+def _read_elements(stream: Stream, dtype: str, count: int) -> Array:
     element = np.dtype(_DTYPES[dtype])
-    values = np.frombuffer(stream.bytes(count * element.itemsize), element)
+    values = np.frombuffer(stream.read_bytes(count * element.itemsize), element)
     if dtype == "BFLOAT16":
         return (values.astype(np.uint32) << 16).view(np.float32)
     return values

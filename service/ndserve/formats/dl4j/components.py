@@ -29,35 +29,35 @@ class Converter:
         self.ignored: dict[str, None] = {}
         self._depth = 0
 
-    def layer(self, entry: Any, variables: Any = None) -> Layer:
+    def convert_layer(self, entry: Any, variables: Any = None) -> Layer:
         if self._depth == _DEEPEST:
             raise ModelError(f"its layers are wrapped in each other over {_DEEPEST} deep")
         self._depth += 1
-        layer = self._component(entry, Layer, variables)
+        layer = self._convert(entry, Layer, variables)
         self._depth -= 1
         assert isinstance(layer, Layer)
         return layer
 
-    def _activation(self, entry: Any) -> Component:
+    def _convert_activation(self, entry: Any) -> Component:
         if not isinstance(entry, str):
-            return self._component(entry, Activation, None)
+            return self._convert(entry, Activation, None)
         # The SameDiff layers name an enum constant, and their leaky ReLU has no slope.
         return LeakyReLU(alpha=0.0) if entry == "LEAKYRELU" else as_activation(entry)
 
-    def _component(self, entry: Any, kind: type[Component], variables: Any) -> Component:
+    def _convert(self, entry: Any, kind: type[Component], variables: Any) -> Component:
         java_name, fields = class_and_fields(entry)
         cls = find_class(java_name, kind)
         if cls is None:
-            raise ModelError(_unknown_class(java_name, kind))
+            raise ModelError(_describe_unknown(java_name, kind))
         config = Config({**fields, "variables": variables})
         try:
             self._convert_nested(config, cls, variables)
-            component = cls(**self._arguments(cls, config))
+            component = cls(**self._collect_arguments(cls, config))
         except KeyError as missing:
             raise ModelError(f"{java_name} lacks the field {missing}") from None
         except (ValueError, TypeError, IndexError, AttributeError) as error:
             raise ModelError(f"{java_name}: {error}") from None
-        for key in config.unknown_keys():
+        for key in config.list_unknown_keys():
             self.ignored[f"the field {quoted(key)} of {java_name.rpartition('.')[2]}"] = None
         return component
 
@@ -66,12 +66,12 @@ class Converter:
             return
         for key in _NESTED_LAYERS:
             if key in config:
-                config.replace(key, self.layer(config[key], variables))
+                config.replace(key, self.convert_layer(config[key], variables))
         if "inputpreprocessors" in config:
-            layers = [self.layer(entry) for entry in config["inputpreprocessors"]]
+            layers = [self.convert_layer(entry) for entry in config["inputpreprocessors"]]
             config.replace("inputpreprocessors", layers)
 
-    def _arguments(self, cls: type[Component], config: Config) -> dict[str, Any]:
+    def _collect_arguments(self, cls: type[Component], config: Config) -> dict[str, Any]:
         special = cls.from_dl4j(config)
         arguments = {}
         for field in dataclasses.fields(cls):  # type: ignore[arg-type]
@@ -86,17 +86,16 @@ class Converter:
                 continue
             # DL4J leaves a size at 0 where it was never set.
             unset = field.default is None and field.name.startswith(("n_", "input_")) and value == 0
-            arguments[field.name] = (
-                None if unset else self._value(value, field_types(cls)[field.name])
-            )
+            hint = field_types(cls)[field.name]
+            arguments[field.name] = None if unset else self._convert_value(value, hint)
         return arguments
 
-    def _value(self, value: Any, hint: Any) -> Any:
+    def _convert_value(self, value: Any, hint: Any) -> Any:
         kind = component_type(hint)
         if kind is Activation and not isinstance(value, Activation):
-            return self._activation(value)
+            return self._convert_activation(value)
         if kind is not None and isinstance(value, Mapping):
-            return self.layer(value)
+            return self.convert_layer(value)
         return value.lower() if get_origin(hint) is Literal and isinstance(value, str) else value
 
 
@@ -104,7 +103,7 @@ def _is_required(field: dataclasses.Field[Any]) -> bool:
     return field.default is field.default_factory is dataclasses.MISSING
 
 
-def _unknown_class(java_name: str, kind: type[Component]) -> str:
+def _describe_unknown(java_name: str, kind: type[Component]) -> str:
     arguments = "x" if kind is Activation else "g, x"
     return (
         f"the class {quoted(java_name, 300)} is unknown, and the file does not hold its Java code. "

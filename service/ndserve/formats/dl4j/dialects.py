@@ -37,7 +37,7 @@ _WRAPPER_NAMES = {
     "rnntofeedforward": "RnnToFeedForwardPreProcessor",
 }
 
-# For each of our field names, the DL4J keys that hold it. The first one present counts: a 1D or
+# Each of our fields is held by one of these DL4J keys. The first one present counts: a 1D or
 # 3D layer inherits the 2D layout key without using it, and Convolution3D has an unused `mode`.
 _SYNONYMS = {
     "activation": ("activationfn", "activationfunction", "activation"),
@@ -55,7 +55,7 @@ _CHANNELS_LAST = {
     "NHWC": True, "NWC": True, "NDHWC": True, False: True,
 }  # fmt: skip
 
-# Fields that serve training, initialisation or cuDNN, or repeat what other fields say.
+# These fields serve training, initialisation or cuDNN, or repeat what other fields say.
 WITHOUT_EFFECT = frozenset(
     """
     @class layername variables nin nout
@@ -124,6 +124,6 @@ class Config(Mapping[str, Any]):
     def replace(self, key: str, value: Any) -> None:
         self._values[key] = value
 
-    def unknown_keys(self) -> list[str]:
+    def list_unknown_keys(self) -> list[str]:
         unread = self._spelling.keys() & self._values.keys() - self._read - WITHOUT_EFFECT
         return sorted(self._spelling[key] for key in unread)

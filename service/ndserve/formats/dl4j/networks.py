@@ -34,7 +34,7 @@ class NetworkReader:
         self._saved_by = saved_by
         self._conv1d_layout = conv1d_layout
         self._converter = Converter()
-        # Each layer without its preprocessor, for the rules about neighbours.
+        # The rules about neighbours look at the previous layer without its preprocessor.
         self._previous: Layer | None = None
 
     @property
@@ -42,17 +42,17 @@ class NetworkReader:
         return list(self._converter.ignored)
 
     def read(self, config: Any) -> Topology:
-        with _reading("configuration.json"):
+        with _locate_errors("configuration.json"):
             if isinstance(config, dict) and config.get("confs"):
-                topology = self._stack(config)
+                topology = self._read_stack(config)
             elif isinstance(config, dict) and config.get("vertices"):
-                topology = self._graph(config)
+                topology = self._read_graph(config)
             else:
                 raise ValueError("it has neither `confs` (a layer stack) nor `vertices` (a graph)")
-        _distrust_3d_sizes(topology)
+        _drop_wrong_3d_sizes(topology)
         return replace(topology, dl4j=self._saved_by.release)
 
-    def _stack(self, config: Mapping[str, Any]) -> Topology:
+    def _read_stack(self, config: Mapping[str, Any]) -> Topology:
         confs, preprocessors = config["confs"], config.get("inputPreProcessors") or {}
         names = [class_and_fields(conf["layer"])[1].get("layerName") for conf in confs]
         # A stack may repeat a name, which then identifies no layer.
@@ -60,11 +60,12 @@ class NetworkReader:
         named = []
         for index, (conf, name) in enumerate(zip(confs, names, strict=True)):
             name = str(name) if name and uses[name] == 1 else f"layer{index}"
-            with _reading(f"layer {name!r}"):
-                named.append((name, self._layer(conf, preprocessors.get(str(index)), follows=True)))
+            with _locate_errors(f"layer {name!r}"):
+                layer = self._read_layer(conf, preprocessors.get(str(index)), follows=True)
+            named.append((name, layer))
         return stack_topology((), named)
 
-    def _graph(self, config: Mapping[str, Any]) -> Topology:
+    def _read_graph(self, config: Mapping[str, Any]) -> Topology:
         inputs, feeds = config["networkInputs"], config["vertexInputs"]
         vertices, outputs = config["vertices"], config["networkOutputs"]
         for names in (inputs, outputs, *(feeds[vertex] for vertex in vertices)):
@@ -74,7 +75,7 @@ class NetworkReader:
         if strangers := (sources.difference(inputs) | set(outputs)) - vertices.keys():
             name = quoted(min(strangers))
             raise ValueError(f"it refers to {name}, which is not a layer or an input")
-        computed = topological_order(inputs, {name: feeds[name] for name in vertices})
+        computed = sort_topologically(inputs, {name: feeds[name] for name in vertices})
         order = [name for name in config.get("topologicalOrderStr") or computed if name in vertices]
         done = set(inputs)
         for name in order:
@@ -85,27 +86,28 @@ class NetworkReader:
 
         nodes: list[Node] = []
         for name in order:
-            with _reading(f"layer {name!r}"):
+            with _locate_errors(f"layer {name!r}"):
                 kind, vertex = class_and_fields(vertices[name])
                 if kind.rpartition(".")[2] == "LayerVertex":
                     follows = bool(nodes) and nodes[-1].name in feeds[name]
-                    layer = self._layer(vertex["layerConf"], vertex.get("preProcessor"), follows)
-                    # Its graphs called another method of the layer than its stacks did.
+                    conf, preprocessor = vertex["layerConf"], vertex.get("preProcessor")
+                    layer = self._read_layer(conf, preprocessor, follows)
+                    # Before beta2, a graph called another method of the layer than a stack did.
                     old = self._saved_by.release < Release.BETA2
                     if old and type(self._previous) is layers.AutoEncoder:
                         self._previous.reconstruct = True
                 else:
-                    layer, self._previous = self._converter.layer(vertices[name]), None
+                    layer, self._previous = self._converter.convert_layer(vertices[name]), None
             nodes.append(Node(name, layer, tuple(feeds[name])))
         return Topology(dict.fromkeys(inputs, ()), tuple(nodes), {name: name for name in outputs})
 
-    def _layer(self, conf: Mapping[str, Any], preprocessor: Any, follows: bool) -> Layer:
-        layer = self._converter.layer(conf["layer"], conf.get("variables"))
+    def _read_layer(self, conf: Mapping[str, Any], preprocessor: Any, follows: bool) -> Layer:
+        layer = self._converter.convert_layer(conf["layer"], conf.get("variables"))
         self._settle_release(layer)
         if class_and_fields(conf["layer"])[1].get("activationFunction") == "leakyrelu":
             note = "leakyreluAlpha: as in every DL4J since 0.7.2, the slope is 0.01"
             self._converter.ignored[note] = None
-        before = [self._converter.layer(preprocessor)] if preprocessor else []
+        before = [self._converter.convert_layer(preprocessor)] if preprocessor else []
         if follows and self._previous and self._swaps_layout(self._previous, layer):
             before.append(layers.Permute((2, 1)))
         self._previous = layer
@@ -131,22 +133,22 @@ class NetworkReader:
             layer.kernel_first = (self._conv1d_layout or self._saved_by.release) is Release.M1
 
     def _swaps_layout(self, previous: Layer, layer: Layer) -> bool:
-        def both(kinds: tuple[type[Layer], ...]) -> bool:
+        def are_both(kinds: tuple[type[Layer], ...]) -> bool:
             return type(previous) in kinds and type(layer) in kinds
 
         if getattr(previous, "channels_last", None) == getattr(layer, "channels_last", None):
             return False
-        if not (both(_SWAPPED) or both(_SWAPPED_WRONGLY)):
+        if not (are_both(_SWAPPED) or are_both(_SWAPPED_WRONGLY)):
             return False
         what = "what happens between neighbouring layers of different layouts"
         if self._saved_by.settle(what, "dl4j_release") is not Release.M1:
             return False
-        if both(_SWAPPED_WRONGLY):
+        if are_both(_SWAPPED_WRONGLY):
             raise ValueError("it mixes NCHW and NHWC with the layer before, which DL4J mishandles")
         return True
 
 
-def _distrust_3d_sizes(topology: Topology) -> None:
+def _drop_wrong_3d_sizes(topology: Topology) -> None:
     """DL4J records wrong sizes after these layers, and runs because its 3D flatten is lax."""
     parts = [part for node in topology.nodes for part in node.layer.parts()]
     misleading = False
@@ -156,7 +158,7 @@ def _distrust_3d_sizes(topology: Topology) -> None:
             part.row_shape = None
 
 
-def topological_order(inputs: Sequence[str], feeds: Mapping[str, Sequence[str]]) -> list[str]:
+def sort_topologically(inputs: Sequence[str], feeds: Mapping[str, Sequence[str]]) -> list[str]:
     """The order of ComputationGraph.calculateIndices, in which old files store their weights."""
     names = [*inputs, *feeds]
     number = {name: index for index, name in enumerate(names)}
@@ -181,7 +183,7 @@ def topological_order(inputs: Sequence[str], feeds: Mapping[str, Sequence[str]])
 
 
 @contextmanager
-def _reading(what: str) -> Iterator[None]:
+def _locate_errors(what: str) -> Iterator[None]:
     """Name the place in every failure, including those from JSON of the wrong structure."""
     try:
         yield

@@ -9,7 +9,7 @@ from ndserve.formats.dl4j.arrays import Header
 
 _SINCE_ALPHA = re.compile(r'"constraints"\s*:|"org\.deeplearning4j\.nn\.conf\.layers\.')
 _SINCE_BETA7 = re.compile(r'"(timeDistributedFormat|rnnDataFormat|cnn2dDataFormat|format)"\s*:')
-# Each of these has had one of those fields since beta7.
+# Each of these layers has had one of those fields since beta7.
 _SHOWS_BETA7 = re.compile(r'\.(Convolution\w*|Dense|Output|Loss|Subsampling\w*)Layer"')
 _SINCE_M1 = re.compile(r'"(rnnDataFormat|cnn2dDataFormat)"\s*:\s*null|"mergeAxis"\s*:')
 _BEFORE_M1 = re.compile(r'"initializedHelper"\s*:|\.MergeVertex"\s*}')
@@ -20,9 +20,9 @@ _BETA7_DATES = ((2020, 3, 1), (2020, 9, 1))
 @dataclass(frozen=True)
 class SavedBy:
     release: Release
-    # False where the file could be from 1.0.0-beta7, or from M1 and later.
+    # The release is not certain where the file could be from 1.0.0-beta7, or from M1 and later.
     certain: bool = True
-    # True where it looks older than beta7, but has no layer that would show a later release.
+    # A file may be later if it looks older than beta7, but has no layer that would show that.
     may_be_later: bool = False
 
     def settle(self, difference: str, setting: str) -> Release:

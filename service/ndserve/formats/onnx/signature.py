@@ -30,20 +30,17 @@ def read_signature(
     required = [value for value in sent if not value.type.HasField("optional_type")] or sent
     others = graph.input if model.ir_version >= _INPUTS_HAVE_DEFAULTS else sent
     optional = [value for value in others if value not in required]
-    outputs = [value for value in graph.output if _dtype(value.type)]
+    outputs = [value for value in graph.output if _read_dtype(value.type)]
     if not required or not outputs:
         raise ModelError("the ONNX graph needs an input, and an output that is a tensor of numbers")
-    ignored = [
-        f"the output {quoted(value.name)}, which is not a tensor of numbers"
-        for value in graph.output
-        if not _dtype(value.type)
-    ]
+    left_out = (value.name for value in graph.output if not _read_dtype(value.type))
+    ignored = [f"the output {quoted(name)}, which is not a tensor of numbers" for name in left_out]
 
-    inputs = [_input_spec(value, input_shapes.get(value.name)) for value in required]
+    inputs = [_read_input(value, input_shapes.get(value.name)) for value in required]
     for value in optional:
-        stored = defaults.get(value.name) if _shape(_unwrap(value)) is None else None
+        stored = defaults.get(value.name) if _read_shape(_unwrap(value)) is None else None
         try:
-            spec = _input_spec(value, input_shapes.get(value.name, stored))
+            spec = _read_input(value, input_shapes.get(value.name, stored))
         except ModelError as error:
             ignored.append(f"an optional input, since {error}")
         else:
@@ -58,8 +55,8 @@ def read_signature(
         tuple(
             TensorSpec(
                 y.name,
-                _dtype(y.type),
-                _shape(y.type) or (),
+                _read_dtype(y.type),
+                _read_shape(y.type) or (),
                 made_by=find_activation(y.name, makers),
             )
             for y in outputs
@@ -76,7 +73,7 @@ def _unwrap(value: ValueInfoProto) -> TypeProto:
     return kind.optional_type.elem_type if kind.HasField("optional_type") else kind
 
 
-def _dtype(kind: TypeProto) -> str:
+def _read_dtype(kind: TypeProto) -> str:
     """The NumPy name of a tensor's type, or nothing for strings, sequences, maps and the like."""
     code = kind.tensor_type.elem_type
     if code not in helper.get_all_tensor_dtypes():
@@ -85,15 +82,15 @@ def _dtype(kind: TypeProto) -> str:
     return dtype.name if dtype.kind in "biuf" and dtype.isbuiltin == 1 else ""
 
 
-def _shape(kind: TypeProto) -> Shape | None:
+def _read_shape(kind: TypeProto) -> Shape | None:
     tensor = kind.tensor_type
     if not tensor.HasField("shape"):
         return None
     return tuple(dim.dim_value if dim.dim_value > 0 else FREE for dim in tensor.shape.dim)
 
 
-def _input_spec(value: ValueInfoProto, declared: Shape | None) -> TensorSpec:
-    name, dtype, shape = value.name, _dtype(_unwrap(value)), _shape(_unwrap(value))
+def _read_input(value: ValueInfoProto, declared: Shape | None) -> TensorSpec:
+    name, dtype, shape = value.name, _read_dtype(_unwrap(value)), _read_shape(_unwrap(value))
     if not dtype:
         raise ModelError(f"the input {quoted(name)} is not a tensor of real numbers")
     if shape is None and declared is None:
