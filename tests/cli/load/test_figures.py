@@ -8,17 +8,16 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from ndserve.cli.load.payloads import made_up
-from ndserve.cli.load.steps import Load, run_step
-from ndserve.cli.load.tally import Histogram, Tally
-from ndserve.cli.load.target import Aim, find_target
-from ndserve.cli.load.trials import highest_passing
+from ndserve.cli.load.payloads import synthesize
+from ndserve.cli.load.runner import Load, find_highest_passing, run_step
+from ndserve.cli.load.stats import Histogram, StepStats
+from ndserve.cli.load.target import TargetOptions, find_target
 from tests.cli.load.scripted import reply, scripted
 
 
-def measure(server, load, watch=lambda elapsed, tally: None, timeout=60):
-    target = find_target(Aim(url=server.url, model="m", timeout=timeout), made_up)
-    step, stopped = run_step(target, load, watch)
+def measure(server, load, on_progress=lambda elapsed, stats: None, timeout=60):
+    target = find_target(TargetOptions(url=server.url, model="m", timeout=timeout), synthesize)
+    step, stopped = run_step(target, load, on_progress)
     assert stopped is None
     return step
 
@@ -29,25 +28,25 @@ def test_percentiles_are_within_a_quarter_percent_of_numpys(count):
     histogram = Histogram()
     for part in np.array_split(seconds, 7):
         histogram.add(part.tolist())
-    got = histogram.summary()
+    got = histogram.summarize()
     want = np.quantile(seconds, [0, 0.5, 0.75, 0.9, 0.95, 0.99, 0.999, 1], method="inverted_cdf")
     figures = got.min, got.p50, got.p75, got.p90, got.p95, got.p99, got.p999, got.max, got.mean
     np.testing.assert_allclose(figures, 1e3 * np.append(want, seconds.mean()), 0.0025, 1e-4)
 
 
 def test_a_long_run_keeps_a_short_timeline_that_loses_nothing():
-    tally, ticks = Tally(), 500
+    stats, ticks = StepStats(), 500
     tracemalloc.start()
     for tick in range(1, ticks + 1):
-        tally.fresh += [0.01] * 100
-        tally.failures["503"] += 1
-        tally.file(tick / 2)
+        stats.new_latencies += [0.01] * 100
+        stats.failures["503"] += 1
+        stats.flush(tick / 2)
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
-    timeline = tally.timeline()
+    timeline = stats.finish_timeline()
     assert peak < 6e6 and 60 <= len(timeline) <= 120
-    assert {moment.throughput for moment in timeline} == {200}
-    assert (timeline[-1].second, sum(moment.failed for moment in timeline)) == (ticks / 2, ticks)
+    assert {part.throughput for part in timeline} == {200}
+    assert (timeline[-1].second, sum(part.failed for part in timeline)) == (ticks / 2, ticks)
 
 
 def test_every_answer_is_counted_once_under_its_own_kind():
@@ -94,7 +93,7 @@ def test_requests_that_time_out_or_never_leave_are_failures():
     assert step.failures == {"timeout": 2, "unsent": 18}
 
 
-def spin(elapsed, tally):
+def spin(elapsed, stats):
     until = time.thread_time() + 0.3
     while elapsed and time.thread_time() < until:
         pass
@@ -124,6 +123,6 @@ def test_a_slow_server_brings_no_warning():
 
 @pytest.mark.parametrize("limit", np.random.default_rng(0).uniform(40, 1200, 10))
 def test_the_search_ends_just_below_the_limit(limit):
-    found = highest_passing(lambda rate: rate <= limit, 1000)
+    found = find_highest_passing(lambda rate: rate <= limit, 1000)
     assert found == 1000 if limit > 1000 else 0.95 * limit <= found <= limit
-    assert highest_passing(lambda rate: False, limit) is None
+    assert find_highest_passing(lambda rate: False, limit) is None

@@ -9,7 +9,7 @@ from typing import TypeVar
 
 _T = TypeVar("_T")
 
-DEFAULT_CONCURRENCY, DEFAULT_FOR_A_RATE = 16, 64
+DEFAULT_CONCURRENCY, DEFAULT_PACED_CONCURRENCY = 16, 64
 _MOST_CONNECTIONS = 10_000
 
 
@@ -35,7 +35,7 @@ def add_load_flags(parser: ArgumentParser) -> None:
 
     load = parser.add_argument_group("the load", "A list, as in 1,4,16, runs a step for each.")
     add = load.add_argument
-    connections = f"connections ({DEFAULT_CONCURRENCY}; {DEFAULT_FOR_A_RATE} to keep a rate)"
+    connections = f"connections ({DEFAULT_CONCURRENCY}; {DEFAULT_PACED_CONCURRENCY} to keep a rate)"
     add("--concurrency", type=partial(_list, _connections), metavar="N,...", help=connections)
     add("--duration", type=_duration, default=10.0, metavar="TIME", help="of each step (10s)")
     add("--warm-up", type=_seconds, default=1.0, metavar="TIME", help="before the first step (1s)")

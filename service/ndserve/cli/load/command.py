@@ -13,21 +13,20 @@ import msgspec
 from tqdm import tqdm
 
 from ndserve.cli.destination import refuse_other_kinds, refuse_overwriting, starts_like
-from ndserve.cli.flags.load import DEFAULT_CONCURRENCY, DEFAULT_FOR_A_RATE
-from ndserve.cli.load import payloads, wording
-from ndserve.cli.load.page import page
-from ndserve.cli.load.results import Report, Step
-from ndserve.cli.load.steps import Load, Watch
-from ndserve.cli.load.tally import Tally
-from ndserve.cli.load.target import Aim, Payload, find_target
-from ndserve.cli.load.trials import Observer, Thresholds, Trial
+from ndserve.cli.flags.load import DEFAULT_CONCURRENCY, DEFAULT_PACED_CONCURRENCY
+from ndserve.cli.load import payloads
+from ndserve.cli.load.html_report import render_html
+from ndserve.cli.load.report import COLUMNS, Report, Step, describe_load, format_number
+from ndserve.cli.load.runner import Load, LoadTest, Observer, ProgressCallback, Thresholds
+from ndserve.cli.load.stats import StepStats
+from ndserve.cli.load.target import Payload, TargetOptions, find_target
 from ndserve.cli.open_files import allow_many_files
 from ndserve.core.atomic import replacing
 from ndserve.core.card import TensorSpec
 from ndserve.core.errors import InputError
 from ndserve.wire.codecs import JSON, MSGPACK
 
-_MISSED, _BY_SIGNAL = 3, 128
+_EXIT_MISSED, _EXIT_BY_SIGNAL = 3, 128
 _JSON_REPORT = rb'\{\s*"url":.*?"steps":'
 _HTML_REPORT = rb"<!doctype html>.*?<title>Load test of "
 _STANDARD_OUTPUT = Path("-")
@@ -38,30 +37,30 @@ _BAR = "{desc} |{bar:20}| {n:.0f}/{total:g} s{postfix}"
 
 
 def main(options: Namespace) -> int:
-    loads = _loads(options)
-    _check_reports(options)
-    target = find_target(_aim(options), lambda specs: _payload(options, specs))
+    loads = _plan_loads(options)
+    _check_report_paths(options)
+    target = find_target(_make_target_options(options), lambda specs: _make_payload(options, specs))
     terminal = _Terminal(sys.stderr if options.json == _STANDARD_OUTPUT else sys.stdout)
-    terminal.say(f"POST {target.url}\nwith {target.description}\n\n{_row(wording.COLUMNS)}")
+    terminal.print_line(f"POST {target.url}\nwith {target.description}\n\n{_format_row(COLUMNS)}")
     thresholds = Thresholds(options.max_p99, options.max_failed, options.min_rate)
-    trial = Trial(target, options.warm_up, thresholds, terminal)
-    with terminal.catching_signals():
-        report = trial.find_rate(loads[0]) if options.find_rate else trial.sweep(loads)
-    if finding := wording.finding(report):
-        terminal.say(f"\n{finding}")
-    for kind, text in wording.remarks(report):
+    test = LoadTest(target, options.warm_up, thresholds, terminal)
+    with terminal.catch_signals():
+        report = test.find_rate(loads[0]) if options.find_rate else test.sweep(loads)
+    if finding := report.describe_highest_rate():
+        terminal.print_line(f"\n{finding}")
+    for kind, text in report.list_remarks():
         print(f"ndserve: {kind}: {text}", file=sys.stderr)
     _write_reports(options, report)
     if terminal.signal:
-        return _BY_SIGNAL + terminal.signal
-    return 1 if report.stopped else _MISSED if report.missed else 0
+        return _EXIT_BY_SIGNAL + terminal.signal
+    return 1 if report.stopped else _EXIT_MISSED if report.missed else 0
 
 
-def _loads(options: Namespace) -> list[Load]:
+def _plan_loads(options: Namespace) -> list[Load]:
     if options.find_rate and options.max_p99 is None:
         raise InputError("--find-rate needs a latency budget, as in --max-p99 20ms")
     is_paced = options.rate or options.find_rate
-    levels = options.concurrency or [DEFAULT_FOR_A_RATE if is_paced else DEFAULT_CONCURRENCY]
+    levels = options.concurrency or [DEFAULT_PACED_CONCURRENCY if is_paced else DEFAULT_CONCURRENCY]
     if is_paced and len(levels) > 1:
         raise InputError("with --rate or --find-rate, --concurrency is one number, and not a list")
     if (needed := max(levels) + _SPARE_FILES) > (allowed := allow_many_files()):
@@ -69,10 +68,10 @@ def _loads(options: Namespace) -> list[Load]:
     return [Load(n, options.duration, rate) for n in levels for rate in options.rate or [None]]
 
 
-def _aim(options: Namespace) -> Aim:
+def _make_target_options(options: Namespace) -> TargetOptions:
     # The server's variable may hold several keys, and any of them will do.
     from_environment = next(iter(os.environ.get("NDSERVE_API_KEY", "").split()), None)
-    return Aim(
+    return TargetOptions(
         url=options.url,
         model=options.model,
         version=options.version,
@@ -85,15 +84,15 @@ def _aim(options: Namespace) -> Aim:
     )
 
 
-def _payload(options: Namespace, specs: Sequence[TensorSpec]) -> Payload:
+def _make_payload(options: Namespace, specs: Sequence[TensorSpec]) -> Payload:
     codec = _CODECS[options.format or "msgpack"]
     if options.input:
-        return payloads.from_files(specs, options.input, codec)
-    return payloads.made_up(specs, options.shape, codec)
+        return payloads.read_files(specs, options.input, codec)
+    return payloads.synthesize(specs, options.shape, codec)
 
 
-def _check_reports(options: Namespace) -> None:
-    """Now, so that a long test is not lost to a mistyped name."""
+def _check_report_paths(options: Namespace) -> None:
+    """The paths are checked first, so that a long test is not lost to a mistyped name."""
     if options.html == _STANDARD_OUTPUT:
         raise InputError("--html needs a file's name")
     paths = [path for path in (options.json, options.html) if path and path != _STANDARD_OUTPUT]
@@ -119,10 +118,10 @@ def _write_reports(options: Namespace, report: Report) -> None:
             file.write(text)
     if options.html:
         with replacing(options.html) as file:
-            file.write(page(report).encode())
+            file.write(render_html(report).encode())
 
 
-def _row(cells: Sequence[str]) -> str:
+def _format_row(cells: Sequence[str]) -> str:
     *numbers, last = cells
     return "".join(f"{cell:>11}" for cell in numbers) + f"   {last}"
 
@@ -132,38 +131,38 @@ class _Terminal(Observer):
         self.signal = 0
         self._stream = stream
 
-    def say(self, text: str) -> None:
+    def print_line(self, text: str) -> None:
         print(text, file=self._stream, flush=True)
 
-    def show(self, step: Step) -> None:
-        self.say(_row(wording.cells(step)))
+    def show_step(self, step: Step) -> None:
+        self.print_line(_format_row(step.format_cells()))
 
     @contextmanager
-    def watching(self, load: Load, *, warming: bool) -> Iterator[Watch]:
-        title = "warming up" if warming else wording.level(load.concurrency, load.rate)
-        # None shows it only on a terminal.
+    def track_progress(self, load: Load, *, is_warm_up: bool) -> Iterator[ProgressCallback]:
+        title = "warming up" if is_warm_up else describe_load(load.concurrency, load.rate)
+        # With disable=None, tqdm shows the bar only on a terminal.
         with tqdm(
             desc=title, total=load.seconds, bar_format=_BAR, leave=False, disable=None
         ) as bar:
             shown = 0
 
-            def watch(elapsed: float, tally: Tally) -> str | None:
+            def on_progress(elapsed: float, stats: StepStats) -> str | None:
                 nonlocal shown
                 if not bar.disable and int(4 * elapsed) > shown:
                     shown, bar.n = int(4 * elapsed), min(elapsed, load.seconds)
-                    bar.set_postfix_str(_so_far(elapsed, tally))
+                    bar.set_postfix_str(_describe_progress(elapsed, stats))
                 return "interrupted" if self.signal else None
 
-            yield watch
+            yield on_progress
 
     @contextmanager
-    def catching_signals(self) -> Iterator[None]:
-        """The test then ends with what it has measured."""
+    def catch_signals(self) -> Iterator[None]:
+        """After a signal, the test ends with what it has measured."""
 
-        def note(number: int, frame: object) -> None:
+        def remember(number: int, frame: object) -> None:
             self.signal = number
 
-        before = {number: signal.signal(number, note) for number in _SIGNALS}
+        before = {number: signal.signal(number, remember) for number in _SIGNALS}
         try:
             yield
         finally:
@@ -171,7 +170,7 @@ class _Terminal(Observer):
                 signal.signal(number, handler)
 
 
-def _so_far(elapsed: float, tally: Tally) -> str:
-    rate, latency = wording.figure(tally.latencies.count / elapsed), tally.latencies.summary()
-    p99 = f", p99 {wording.figure(latency.p99)} ms" if latency else ""
-    return f"{rate}/s{p99}, {tally.failures.total():,} failed"
+def _describe_progress(elapsed: float, stats: StepStats) -> str:
+    rate, latency = format_number(stats.latencies.count / elapsed), stats.latencies.summarize()
+    p99 = f", p99 {format_number(latency.p99)} ms" if latency else ""
+    return f"{rate}/s{p99}, {stats.failures.total():,} failed"

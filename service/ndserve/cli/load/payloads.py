@@ -1,4 +1,4 @@
-"""The body that a load test sends: made up from the model's metadata, or from files."""
+"""The body that a load test sends: synthesized from the model's metadata, or read from files."""
 
 import math
 import re
@@ -19,22 +19,22 @@ _MOST_VALUES = 1 << 28
 _MSGPACK_START = re.compile(rb"[\x80-\x9f\xdc-\xdf]")
 
 
-def made_up(
+def synthesize(
     specs: Sequence[TensorSpec], shapes: Sequence[tuple[str, Shape]] = (), codec: Codec = MSGPACK
 ) -> Payload:
     """A shape with an empty name is for the only input."""
-    given = _by_name(specs, shapes)
+    given = _name_shapes(specs, shapes)
     rows = next((shape[0] for shape in given.values()), None)
     chosen = [
-        replace(spec, example_shape=given.get(spec.name) or _example(spec, rows))
+        replace(spec, example_shape=given.get(spec.name) or _choose_shape(spec, rows))
         for spec in specs
         if spec.name in given or not spec.optional
     ]
     check_examples(chosen, "pass --shape or --input")
-    return _encoded(made_up_inputs(chosen), codec)
+    return _encode(made_up_inputs(chosen), codec)
 
 
-def from_files(specs: Sequence[TensorSpec], arguments: Sequence[str], codec: Codec) -> Payload:
+def read_files(specs: Sequence[TensorSpec], arguments: Sequence[str], codec: Codec) -> Payload:
     """A lone file that predict takes is sent as it is."""
     if len(arguments) == 1 and (path := Path(arguments[0])).exists():
         data = path.read_bytes()
@@ -42,10 +42,10 @@ def from_files(specs: Sequence[TensorSpec], arguments: Sequence[str], codec: Cod
             raise InputError(f"{path} is empty")
         if content_type := _content_type(data):
             return Payload(data, content_type, f"the file {quoted(path.name)}")
-    # It imports the DL4J reader, which takes a while.
+    # The import is late because it brings in the DL4J reader, which takes a while.
     from ndserve.formats.array_files import read_named
 
-    return _encoded(read_named(arguments, [spec.name for spec in specs], "input"), codec)
+    return _encode(read_named(arguments, [spec.name for spec in specs], "input"), codec)
 
 
 def _content_type(data: bytes) -> str | None:
@@ -59,7 +59,9 @@ def _content_type(data: bytes) -> str | None:
     return (MSGPACK if _MSGPACK_START.match(data) else JSON).media_type
 
 
-def _by_name(specs: Sequence[TensorSpec], shapes: Sequence[tuple[str, Shape]]) -> dict[str, Shape]:
+def _name_shapes(
+    specs: Sequence[TensorSpec], shapes: Sequence[tuple[str, Shape]]
+) -> dict[str, Shape]:
     names, required = [x.name for x in specs], [x.name for x in specs if not x.optional]
     given: dict[str, Shape] = {}
     for name, shape in shapes:
@@ -70,19 +72,19 @@ def _by_name(specs: Sequence[TensorSpec], shapes: Sequence[tuple[str, Shape]]) -
             raise InputError(f"--shape: {unknown('input', name, names)}")
         if name in given:
             raise InputError(f"--shape is given twice for {quoted(name)}")
-        given[name] = _bounded(shape)
+        given[name] = _check_size(shape)
     return given
 
 
-def _example(spec: TensorSpec, rows: int | None) -> Shape | None:
-    """With as many rows as the inputs whose shapes were given."""
+def _choose_shape(spec: TensorSpec, rows: int | None) -> Shape | None:
+    """The example shape gets as many rows as the inputs whose shapes were given."""
     shape = spec.example_shape
     if shape is None:
         return None if FREE in spec.shape else spec.shape
-    return _bounded((rows, *shape[1:]) if rows and spec.shape[:1] == (FREE,) else shape)
+    return _check_size((rows, *shape[1:]) if rows and spec.shape[:1] == (FREE,) else shape)
 
 
-def _bounded(shape: Shape) -> Shape:
+def _check_size(shape: Shape) -> Shape:
     if len(shape) > MOST_AXES or math.prod(shape) > _MOST_VALUES:
         raise InputError(
             f"the shape {quoted(list(shape))} is too large; expected up to {MOST_AXES} axes and "
@@ -91,7 +93,7 @@ def _bounded(shape: Shape) -> Shape:
     return shape
 
 
-def _encoded(arrays: Mapping[str, Array], codec: Codec) -> Payload:
+def _encode(arrays: Mapping[str, Array], codec: Codec) -> Payload:
     native = {name: x.astype(x.dtype.newbyteorder("="), copy=False) for name, x in arrays.items()}
     for name, array in native.items():
         if array.dtype not in NAMES:

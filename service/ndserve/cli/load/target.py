@@ -14,8 +14,8 @@ from ndserve import __version__
 from ndserve.core.card import TensorSpec
 from ndserve.core.errors import InputError, NdserveError, Unreachable, quoted
 
-# These tell of the server's load, and not of the request.
-_BUSY = (429, 503, 504)
+# These statuses tell of the server's load, and not of the request.
+_BUSY_STATUSES = (429, 503, 504)
 # The first requests may be slower than the rest are allowed to be.
 _FIRST_SECONDS = 10
 
@@ -27,7 +27,9 @@ class Payload(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Aim:
+class TargetOptions:
+    """Which model to call, and how to reach its server."""
+
     url: str
     model: str
     version: str | None = None
@@ -41,6 +43,8 @@ class Aim:
 
 @dataclass(frozen=True)
 class Target:
+    """A model that has answered, and the whole HTTP request to send it again."""
+
     url: httpx.URL
     tls: ssl.SSLContext | None
     request: bytes
@@ -59,35 +63,35 @@ class _Metadata(msgspec.Struct):
     inputs: list[TensorSpec]
 
 
-def find_target(aim: Aim, payload_for: Callable[[Sequence[TensorSpec]], Payload]) -> Target:
-    base = _base(aim.url)
-    if aim.model in ("", ".", "..") or "/" in aim.model or not aim.model.isprintable():
-        raise InputError(f"no model can be named {quoted(aim.model)}")
-    path, query = f"models/{quote(aim.model, safe='')}", {"version": aim.version}
-    tls = _tls(aim) if base.scheme == "https" else None
-    # No proxy from the environment, since the load itself takes none.
+def find_target(
+    options: TargetOptions, make_payload: Callable[[Sequence[TensorSpec]], Payload]
+) -> Target:
+    base = _parse_url(options.url)
+    if options.model in ("", ".", "..") or "/" in options.model or not options.model.isprintable():
+        raise InputError(f"no model can be named {quoted(options.model)}")
+    path = f"models/{quote(options.model, safe='')}"
+    tls = _make_tls_context(options) if base.scheme == "https" else None
+    # The environment's proxy is ignored, since the load itself does not go through it.
     with httpx.Client(base_url=base, verify=tls or False, trust_env=False) as http:
-        http.headers, http.timeout = (
-            _headers(aim.key),
-            httpx.Timeout(max(aim.timeout, _FIRST_SECONDS)),
-        )
-        http.params = httpx.QueryParams(query if aim.version else None)
-        metadata = _metadata(_sent(http, http.build_request("GET", path)))
-        payload = payload_for(metadata.inputs)
-        headers = {"Content-Type": payload.content_type, "Accept": aim.accept or "*/*"}
+        http.headers = _make_headers(options.key)
+        http.timeout = httpx.Timeout(max(options.timeout, _FIRST_SECONDS))
+        http.params = httpx.QueryParams({"version": options.version} if options.version else None)
+        metadata = _read_metadata(_send(http, http.build_request("GET", path)))
+        payload = make_payload(metadata.inputs)
+        headers = {"Content-Type": payload.content_type, "Accept": options.accept or "*/*"}
         request = http.build_request(
-            "POST", f"{path}/{aim.route}", content=payload.body, headers=headers
+            "POST", f"{path}/{options.route}", content=payload.body, headers=headers
         )
-        trial = _sent(http, request)
-    if not (trial.is_success or trial.status_code in _BUSY):
-        raise _refusal(trial, f"a trial request with {payload.description}")
+        response = _send(http, request)
+    if not (response.is_success or response.status_code in _BUSY_STATUSES):
+        raise _make_error(response, f"a trial request with {payload.description}")
     lines = [b"POST %s HTTP/1.1" % request.url.raw_path, *map(b": ".join, request.headers.raw)]
-    whole = b"\r\n".join([*lines, b"", payload.body])
-    description = f"{payload.description}, {len(payload.body):,} bytes of {payload.content_type}"
-    return Target(request.url, tls, whole, aim.timeout, aim.model, metadata.version, description)
+    raw = b"\r\n".join([*lines, b"", payload.body])
+    summary = f"{payload.description}, {len(payload.body):,} bytes of {payload.content_type}"
+    return Target(request.url, tls, raw, options.timeout, options.model, metadata.version, summary)
 
 
-def _base(text: str) -> httpx.URL:
+def _parse_url(text: str) -> httpx.URL:
     expected = "expected the server's address, as in http://127.0.0.1:8080 or https://HOST/PREFIX"
     if "@" in text:
         raise InputError(f"the URL holds a user's name; pass a key as --api-key; {expected}")
@@ -96,13 +100,13 @@ def _base(text: str) -> httpx.URL:
         url.host.encode("idna")
     except (httpx.InvalidURL, UnicodeError):
         url = httpx.URL()
-    is_whole = url.scheme in ("http", "https") and url.host and not (url.query or url.fragment)
-    if not is_whole or not (url.port is None or 0 < url.port < 1 << 16):
+    is_valid = url.scheme in ("http", "https") and url.host and not (url.query or url.fragment)
+    if not is_valid or not (url.port is None or 0 < url.port < 1 << 16):
         raise InputError(f"got the URL {quoted(text)}; {expected}")
     return url
 
 
-def _headers(key: str | None) -> httpx.Headers:
+def _make_headers(key: str | None) -> httpx.Headers:
     if key is not None and not re.fullmatch(r"[!-~]+", key):
         raise InputError("the key is empty, or holds a space or a character that is not ASCII")
     authorization = {"Authorization": f"Bearer {key}"} if key else {}
@@ -110,17 +114,17 @@ def _headers(key: str | None) -> httpx.Headers:
     return httpx.Headers(plain | authorization)
 
 
-def _tls(aim: Aim) -> ssl.SSLContext:
+def _make_tls_context(options: TargetOptions) -> ssl.SSLContext:
     try:
-        context = ssl.create_default_context(cafile=aim.ca_file)
+        context = ssl.create_default_context(cafile=options.ca_file)
     except OSError as error:
-        raise InputError(f"--ca-file {aim.ca_file}: {error.strerror}; expected PEM") from None
-    if not aim.verify:
+        raise InputError(f"--ca-file {options.ca_file}: {error.strerror}; expected PEM") from None
+    if not options.verify:
         context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
     return context
 
 
-def _sent(http: httpx.Client, request: httpx.Request) -> httpx.Response:
+def _send(http: httpx.Client, request: httpx.Request) -> httpx.Response:
     try:
         return http.send(request)
     except httpx.TimeoutException:
@@ -134,9 +138,9 @@ def _sent(http: httpx.Client, request: httpx.Request) -> httpx.Response:
     raise Unreachable(f"no answer from {http.base_url}: {problem}")
 
 
-def _metadata(response: httpx.Response) -> _Metadata:
+def _read_metadata(response: httpx.Response) -> _Metadata:
     if not response.is_success:
-        raise _refusal(response, f"GET {response.url}")
+        raise _make_error(response, f"GET {response.url}")
     try:
         return msgspec.json.decode(response.content, type=_Metadata)
     except ValueError:
@@ -144,7 +148,7 @@ def _metadata(response: httpx.Response) -> _Metadata:
         raise NdserveError(f"{response.url} does not answer as ndserve does: {found}") from None
 
 
-def _refusal(response: httpx.Response, what: str) -> NdserveError:
+def _make_error(response: httpx.Response, what: str) -> NdserveError:
     try:
         reason = str(response.json()["error"])[:1000]
     except (ValueError, TypeError, KeyError):

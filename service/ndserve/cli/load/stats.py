@@ -7,7 +7,7 @@ from typing import Self
 
 import numpy as np
 
-from ndserve.cli.load.results import Latency, Moment
+from ndserve.cli.load.report import Latency, TimeSlice
 
 # Each bucket is 0.5% wider than the last, from a microsecond to more than a day.
 _SHORTEST, _GROWTH, _BUCKETS = 1e-6, math.log(1.005), 5100
@@ -25,79 +25,79 @@ class Histogram:
         if not seconds:
             return
         values = np.maximum(seconds, _SHORTEST)
-        places = (np.log(values / _SHORTEST) / _GROWTH).astype(np.intp)
-        np.add.at(self._buckets, np.minimum(places, _BUCKETS - 1), 1)
-        self._note(len(values), sum(seconds), min(seconds), max(seconds))
+        indices = (np.log(values / _SHORTEST) / _GROWTH).astype(np.intp)
+        np.add.at(self._buckets, np.minimum(indices, _BUCKETS - 1), 1)
+        self._update(len(values), sum(seconds), min(seconds), max(seconds))
 
-    def absorb(self, other: Self) -> None:
+    def merge(self, other: Self) -> None:
         self._buckets += other._buckets
-        self._note(other.count, other._sum, other._least, other._most)
+        self._update(other.count, other._sum, other._least, other._most)
 
-    def summary(self) -> Latency | None:
+    def summarize(self) -> Latency | None:
         if not self.count:
             return None
-        places = np.searchsorted(self._buckets.cumsum(), np.ceil(_FRACTIONS * self.count))
-        middles = np.clip(_SHORTEST * np.exp((places + 0.5) * _GROWTH), self._least, self._most)
-        figures = self._sum / self.count, self._least, *middles.tolist(), self._most
-        return Latency(*(round(seconds * 1e3, 4) for seconds in figures))
+        indices = np.searchsorted(self._buckets.cumsum(), np.ceil(_FRACTIONS * self.count))
+        middles = np.clip(_SHORTEST * np.exp((indices + 0.5) * _GROWTH), self._least, self._most)
+        values = self._sum / self.count, self._least, *middles.tolist(), self._most
+        return Latency(*(round(seconds * 1e3, 4) for seconds in values))
 
-    def _note(self, count: int, total: float, least: float, most: float) -> None:
+    def _update(self, count: int, total: float, least: float, most: float) -> None:
         self.count += count
         self._sum += total
         self._least, self._most = min(self._least, least), max(self._most, most)
 
 
-class Tally:
-    """A request only appends to `fresh` or counts a failure. `file` does the sums in bulk."""
+class StepStats:
+    """A request only appends to `new_latencies` or counts a failure. `flush` sums in bulk."""
 
     def __init__(self) -> None:
-        self.fresh: list[float] = []
+        self.new_latencies: list[float] = []
         self.failures = Counter[str]()
         self.latencies = Histogram()
-        self._slices = [_Slice(0.0)]
+        self._slices = [_SliceStats(0.0)]
         self._width = _NARROWEST_SECONDS
         self._failed = 0
 
-    def file(self, elapsed: float) -> None:
+    def flush(self, elapsed: float) -> None:
         """Put what has come since the last call into the timeline."""
         last = self._slices[-1]
         if last.end - last.start >= self._width:
             if len(self._slices) == _MOST_SLICES:
-                self._halve()
-            self._slices.append(last := _Slice(last.end))
-        last.latencies.add(self.fresh)
-        self.latencies.add(self.fresh)
-        self.fresh.clear()
+                self._merge_pairs()
+            self._slices.append(last := _SliceStats(last.end))
+        last.latencies.add(self.new_latencies)
+        self.latencies.add(self.new_latencies)
+        self.new_latencies.clear()
         last.failed += self.failures.total() - self._failed
         last.end, self._failed = elapsed, self.failures.total()
 
-    def timeline(self) -> list[Moment]:
-        """It ends the tally."""
+    def finish_timeline(self) -> list[TimeSlice]:
+        """Return the timeline. Nothing may be counted afterwards."""
         slices = self._slices
-        # The rate in a sliver would be noise.
+        # The rate in a very short last slice would be noise.
         if len(slices) > 1 and slices[-1].end - slices[-1].start < self._width / 2:
-            slices[-2].absorb(slices[-1])
+            slices[-2].merge(slices[-1])
             slices.pop()
-        return [part.moment() for part in slices if part.end > part.start]
+        return [part.summarize() for part in slices if part.end > part.start]
 
-    def _halve(self) -> None:
+    def _merge_pairs(self) -> None:
         for first, second in zip(self._slices[::2], self._slices[1::2], strict=True):
-            first.absorb(second)
+            first.merge(second)
         self._slices = self._slices[::2]
         self._width = self._slices[-1].end / len(self._slices)
 
 
-class _Slice:
+class _SliceStats:
     def __init__(self, start: float) -> None:
         self.start = self.end = start
         self.latencies = Histogram()
         self.failed = 0
 
-    def absorb(self, following: Self) -> None:
-        self.latencies.absorb(following.latencies)
+    def merge(self, following: Self) -> None:
+        self.latencies.merge(following.latencies)
         self.failed += following.failed
         self.end = following.end
 
-    def moment(self) -> Moment:
+    def summarize(self) -> TimeSlice:
         throughput = round(self.latencies.count / (self.end - self.start), 2)
-        return Moment(round(self.end, 3), throughput, self.failed, self.latencies.summary())
+        return TimeSlice(round(self.end, 3), throughput, self.failed, self.latencies.summarize())
