@@ -1,11 +1,14 @@
 """The clients against a real server, with TLS and a key."""
 
+import asyncio
+import doctest
 import inspect
 import json
 import os
 import ssl
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -133,6 +136,21 @@ def test_the_manual_runs_with_no_runtime_or_web_framework(served):
     printed = subprocess.check_output([sys.executable, "-c", script], cwd=ROOT, env=env, text=True)
     assert "triangle" in printed
     assert printed.endswith("set()\n")
+
+
+def test_the_examples_in_the_docstrings_run(monkeypatch):
+    monkeypatch.chdir(ROOT)
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    methods = [method for name, method in vars(ndserve.Client).items() if name[0] != "_"]
+    with serving(MODELS) as server:
+        url = str(server.base_url)
+        for owner in (ndserve.Client, ndserve.AsyncClient, *methods):
+            text = owner.__doc__.replace("http://127.0.0.1:8080", url)
+            with ndserve.Client(url) as client:
+                names = {"asyncio": asyncio, "client": client, "ndserve": ndserve, "np": np}
+                test = doctest.DocTestParser().get_doctest(text, names | {"Path": Path}, "", "", 0)
+                failed, tried = doctest.DocTestRunner(verbose=False).run(test)
+            assert tried and not failed, owner
 
 
 def test_the_twins_have_the_same_methods():

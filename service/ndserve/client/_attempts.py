@@ -10,9 +10,11 @@ from typing import Generic
 import httpx
 import msgspec
 
-from ndserve.client._calls import MSGPACK, Call, T
+from ndserve.client._requests import MSGPACK, ApiRequest, T
 from ndserve.core import errors
 from ndserve.core.errors import DeadlineMissed, InputError, NdserveError, Unreachable, quoted
+
+_Http = httpx.Client | httpx.AsyncClient
 
 _BY_STATUS: dict[int, type[NdserveError]] = {
     401: errors.Unauthorized,
@@ -37,14 +39,12 @@ class Attempts(Generic[T]):
 
     result: T
 
-    def __init__(
-        self, call: Call[T], http: httpx.Client | httpx.AsyncClient, timeout: float, retries: int
-    ) -> None:
+    def __init__(self, request: ApiRequest[T], http: _Http, timeout: float, retries: int) -> None:
         self.done = False
         self.pause = 0.0
-        self._call, self._http, self._timeout = call, http, timeout
+        self._request, self._http, self._timeout = request, http, timeout
         self._deadline = time.monotonic() + timeout
-        self._retries = retries if call.may_retry else 0
+        self._retries = retries if request.may_retry else 0
         self._backoff = _FIRST_PAUSE
         self._may_reconnect = True
         self._server = http.base_url.copy_with(userinfo=b"")
@@ -55,9 +55,9 @@ class Attempts(Generic[T]):
 
     @contextmanager
     def attempt(self) -> Iterator[httpx.Request]:
-        """The one place where httpx's errors become ours."""
+        """Yield the request to send. This is the one place where httpx's errors become ours."""
         try:
-            yield self._request()
+            yield self._build()
         except (httpx.TimeoutException, TimeoutError) as error:
             raise DeadlineMissed(
                 f"{self._server} gave no answer within the timeout of {self._timeout:g} s"
@@ -75,29 +75,29 @@ class Attempts(Generic[T]):
             self.result, self.done = self._read(response), True
             return
         if response.status_code == 503 and self._retries > 0:
-            asked = _retry_after(response)
+            asked = _read_retry_after(response)
             self.pause = self._backoff if asked is None else asked
             self.pause *= random.uniform(1, 1 + _JITTER)
             self._retries -= 1
             self._backoff = min(2 * self._backoff, _LONGEST_PAUSE)
             if self.pause < self.seconds_left:
                 return
-        raise _refusal(response)
+        raise _make_error(response)
 
-    def _request(self) -> httpx.Request:
-        call, left = self._call, self.seconds_left
+    def _build(self) -> httpx.Request:
+        request, left = self._request, self.seconds_left
         if left <= 0:
             raise TimeoutError
-        query = {key: value for key, value in call.query.items() if value is not None}
-        if call.body is None:
-            return self._http.build_request("GET", call.path, params=query, timeout=left)
+        query = {key: value for key, value in request.query.items() if value is not None}
+        if request.body is None:
+            return self._http.build_request("GET", request.path, params=query, timeout=left)
         return self._http.build_request(
             "POST",
-            call.path,
-            # So that the server refuses at once what it could not answer in time.
+            request.path,
+            # The timeout lets the server refuse at once what it could not answer in time.
             params=query | {"timeout": f"{left:.3g}"},
-            content=call.body,
-            headers={"Content-Type": call.content_type},
+            content=request.body,
+            headers={"Content-Type": request.content_type},
             timeout=left,
         )
 
@@ -105,14 +105,14 @@ class Attempts(Generic[T]):
         packed = response.headers.get("Content-Type", "").startswith(MSGPACK)
         decode = msgspec.msgpack.decode if packed else msgspec.json.decode
         try:
-            return self._call.read(decode(response.content))
+            return self._request.read(decode(response.content))
         except (ValueError, TypeError, KeyError, AttributeError) as error:
             raise NdserveError(
                 f"{self._server} does not answer as ndserve does: got {quoted(response.content)}"
             ) from error
 
 
-def _retry_after(response: httpx.Response) -> float | None:
+def _read_retry_after(response: httpx.Response) -> float | None:
     """The header is a number of seconds, or from some proxies a date."""
     text = response.headers.get("Retry-After", "")
     with suppress(ValueError):
@@ -122,11 +122,11 @@ def _retry_after(response: httpx.Response) -> float | None:
     return None
 
 
-def _refusal(response: httpx.Response) -> NdserveError:
+def _make_error(response: httpx.Response) -> NdserveError:
     try:
         message = str(response.json()["error"])
     except (ValueError, TypeError, KeyError):
-        # Not from ndserve, but from a proxy or another service.
+        # The answer is not from ndserve, but from a proxy or another service.
         detail = response.headers.get("Location") or response.text
         message = f"HTTP {response.status_code} {response.reason_phrase}: {quoted(detail)}"
     general = InputError if response.is_client_error else NdserveError

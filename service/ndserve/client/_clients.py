@@ -4,16 +4,17 @@ import asyncio
 import math
 import ssl
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
+from functools import wraps
 from os import PathLike
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, cast
 
 import httpx
 
 from ndserve import __version__
-from ndserve.client import _calls
+from ndserve.client import _requests
 from ndserve.client._attempts import Attempts
-from ndserve.client._calls import Call, T
+from ndserve.client._requests import ApiRequest, T
 from ndserve.core.errors import DeadlineMissed, InputError, Unavailable, quoted
 from ndserve.core.explain_options import ExplainOptions
 from ndserve.core.results import Classification, Explanation, Prediction
@@ -21,13 +22,14 @@ from ndserve.core.source import Array
 from ndserve.processing.boxes.yolo_v2 import Detection
 
 _Http = TypeVar("_Http", httpx.Client, httpx.AsyncClient)
+_P = ParamSpec("_P")
 _Verify = bool | str | PathLike[str] | ssl.SSLContext
 
 # Every connection is kept, for a little less than the 75 s after which the server closes it.
 _POOL = httpx.Limits(max_connections=100, max_keepalive_connections=100, keepalive_expiry=60)
 
 
-class _Connected(Generic[_Http]):
+class _BaseClient(Generic[_Http]):
     _http_class: type[_Http]
 
     def __init__(
@@ -39,23 +41,41 @@ class _Connected(Generic[_Http]):
         retries: int = 3,
         verify: _Verify = True,
     ) -> None:
-        """`timeout` is in seconds, for a call with its `retries` after a 503.
-
-        `verify` is a PEM file of the authorities to trust, an `SSLContext`, or False.
-        """
         if not 0 < timeout < math.inf:
             raise InputError(f"timeout is {timeout}; expected a positive number of seconds")
         self._timeout, self._retries = timeout, retries
+        base, headers = _parse_url(url), _make_headers(api_key)
         self._http: _Http = self._http_class(
-            base_url=_base_url(url), headers=_headers(api_key), verify=_trust(verify), limits=_POOL
+            base_url=base, headers=headers, verify=_resolve_verify(verify), limits=_POOL
         )
 
-    def _attempts(self, call: Call[T]) -> Attempts[T]:
-        return Attempts(call, self._http, self._timeout, self._retries)
 
+class Client(_BaseClient[httpx.Client]):
+    """Calls the models of the server at a URL. Several threads may use it at once.
 
-class Client(_Connected[httpx.Client]):
-    """The models of the server at a URL. Several threads may use it at once."""
+    Every error of a call is an `NdserveError`, whose `status` is an HTTP status. The methods'
+    examples call `ndserve serve models`.
+
+    Args:
+        url: The server's address, which may have a path, as in "https://example.com/ml".
+        api_key: A key to send as a bearer token.
+        timeout: The seconds for a call, its retries included.
+        retries: How many more times a call is tried after a 503.
+        verify: A PEM file of the authorities to trust, an `ssl.SSLContext`, True for the usual
+            authorities, or False to check no certificate.
+
+    Raises:
+        InputError: An argument is not valid. From a method, also any 4xx answer, as `Unauthorized`,
+            `NotFound` or another subclass where one fits.
+        Unavailable: From a method, when the answer is still 503 after the retries, or as
+            `Unreachable` when the connection fails.
+        DeadlineMissed: From a method, after a 504 or the timeout.
+
+    Example:
+        >>> with ndserve.Client("http://127.0.0.1:8080") as client:
+        ...     client.ready()
+        True
+    """
 
     _http_class = httpx.Client
 
@@ -68,12 +88,30 @@ class Client(_Connected[httpx.Client]):
         state: Mapping[str, Any] | None = None,
         version: str | int | None = None,
     ) -> Prediction:
-        """Run an array, a dict of arrays by input name, or the bytes of a picture.
+        """Run a model.
 
-        `outputs` may name any layer. `state={}` starts a sequence, and the result's `state`
-        continues it.
+        Args:
+            name: The model's name on the server.
+            inputs: An array [N, ...], a dict of arrays and masks by input name, or the bytes of a
+                picture.
+            outputs: The names of the outputs or layers to return. None returns the model's outputs.
+            state: `{}` to start a sequence, or the `state` of the last result to continue it.
+            version: The model's version. None lets the server choose.
+
+        Returns:
+            A `Prediction`: a dict of writable arrays by name, usually [N, ...] each. It has a
+            `state` if one was sent.
+
+        Raises:
+            InputError: The inputs do not fit the model, or a picture is sent with `state` or asks
+                for an inner layer.
+            StateConflict: The state comes from another version of the model.
+
+        Example:
+            >>> client.predict("digits", np.zeros((2, 784)))["output"].shape
+            (2, 10)
         """
-        return self._send(_calls.predict(name, inputs, outputs, state, version))
+        return self._send(_requests.build_predict(name, inputs, outputs, state, version))
 
     def classify(
         self,
@@ -84,8 +122,27 @@ class Client(_Connected[httpx.Client]):
         output: str | None = None,
         version: str | int | None = None,
     ) -> list[list[Classification]]:
-        """The `top` classes of each row, best first. `output` picks one of several."""
-        return self._send(_calls.classify(name, inputs, top, output, version))
+        """Rank the classes of each row.
+
+        Args:
+            name: The model's name on the server.
+            inputs: As for `predict`.
+            top: The most classes to return for a row.
+            output: The output to rank, where several hold classes.
+            version: The model's version. None lets the server choose.
+
+        Returns:
+            For each of the N rows, a list of `Classification`, best first.
+
+        Raises:
+            InputError: No output holds classes, or several do and `output` names none of them.
+
+        Example:
+            >>> [ranked] = client.classify("digits", np.zeros((1, 784)), top=3)
+            >>> len(ranked), ranked[0].score >= ranked[1].score
+            (3, True)
+        """
+        return self._send(_requests.build_classify(name, inputs, top, output, version))
 
     def detect(
         self,
@@ -96,8 +153,30 @@ class Client(_Connected[httpx.Client]):
         iou: float = 0.4,
         version: str | int | None = None,
     ) -> list[list[Detection]]:
-        """The YOLO boxes of each image, best first."""
-        return self._send(_calls.detect(name, inputs, threshold, iou, version))
+        """Find the objects in images, with a YOLO model.
+
+        Args:
+            name: The model's name on the server.
+            inputs: As for `predict`.
+            threshold: The least confidence of a box that is kept.
+            iou: The overlap, as intersection over union, above which a box gives way to a better
+                one of its class. With 0, none does.
+            version: The model's version. None lets the server choose.
+
+        Returns:
+            For each of the N images, a list of `Detection`, best first. A `box` is (x1, y1, x2, y2)
+            in pixels.
+
+        Raises:
+            InputError: The model is not a detector.
+
+        Example:
+            >>> picture = Path("models/shapes/sample.png").read_bytes()
+            >>> [boxes] = client.detect("shapes", picture)
+            >>> "triangle" in [box.label for box in boxes]
+            True
+        """
+        return self._send(_requests.build_detect(name, inputs, threshold, iou, version))
 
     def explain(
         self,
@@ -114,9 +193,38 @@ class Client(_Connected[httpx.Client]):
         iou: float = 0.4,
         version: str | int | None = None,
     ) -> Explanation:
-        """What each input value did for a target, as `Model.explain` gives it."""
-        question = ExplainOptions(method, target, output, layer, baseline, steps, threshold, iou)
-        return self._send(_calls.explain(name, inputs, question, version))
+        """Tell what each input value did for a class, an output element or a box.
+
+        Args:
+            name: The model's name on the server.
+            inputs: As for `predict`.
+            method: "integrated_gradients", "saliency" or "grad_cam".
+            target: A label, an index or coordinates within a row, or "box:K" for the box that
+                `detect` lists at place K. None takes each row's best.
+            output: The output or layer that the target is in.
+            layer: The layer for Grad-CAM. None takes the last convolution.
+            baseline: For integrated gradients and saliency, a number, an array that broadcasts to
+                the input, or such arrays by name. A picture takes only a number.
+            steps: The most gradients that integrated gradients takes for a row. None is 512.
+            threshold: As for `detect`, where the target is a box.
+            iou: As for `detect`, where the target is a box.
+            version: The model's version. None lets the server choose.
+
+        Returns:
+            An `Explanation`: a dict of attributions by input name, each in the shape that was sent,
+            or in that of the array which a picture became.
+
+        Raises:
+            InputError: An option is given that the method would ignore.
+            Forbidden: The server was started with `--no-explain`.
+
+        Example:
+            >>> why = client.explain("digits", np.ones((1, 784)), method="saliency", target=7)
+            >>> why["input"].shape, why.method
+            ((1, 784), 'saliency')
+        """
+        options = ExplainOptions(method, target, output, layer, baseline, steps, threshold, iou)
+        return self._send(_requests.build_explain(name, inputs, options, version))
 
     def backward(
         self,
@@ -128,25 +236,88 @@ class Client(_Connected[httpx.Client]):
         batch_statistics: bool = False,
         version: str | int | None = None,
     ) -> dict[str, Array]:
-        """Gradients by name, as `Model.backward` gives them. It needs an admin key."""
-        return self._send(_calls.backward(name, inputs, epsilons, wrt, batch_statistics, version))
+        """Compute the gradients of sum(epsilon * output). This is an admin route.
+
+        Args:
+            name: The model's name on the server.
+            inputs: An array [N, ...], or a dict of arrays and masks by input name.
+            epsilons: An array in the shape of the one output, or a dict of arrays by the name of an
+                output or a layer.
+            wrt: The names of inputs, layers and parameters such as "dense/W". None takes the
+                inputs.
+            batch_statistics: Whether batch normalization uses the batch's own mean and variance,
+                and not the stored ones.
+            version: The model's version. None lets the server choose.
+
+        Returns:
+            The gradients by name, each in the shape of what it belongs to. A parameter's is summed
+            over the rows.
+
+        Raises:
+            Forbidden: The key is not an admin key, or the admin routes are off.
+
+        Example:
+            >>> x, seven = np.zeros((1, 784)), np.eye(10)[[7]]
+            >>> client.backward("digits", x, seven, wrt=["dense/W"])["dense/W"].shape
+            (800, 128)
+        """
+        request = _requests.build_backward(name, inputs, epsilons, wrt, batch_statistics, version)
+        return self._send(request)
 
     def metadata(self, name: str, *, version: str | int | None = None) -> dict[str, Any]:
-        """A model's inputs, outputs, layers, device, scaling and more."""
-        return self._send(_calls.metadata(name, version))
+        """Describe a model.
+
+        Args:
+            name: The model's name on the server.
+            version: The model's version. None lets the server choose.
+
+        Returns:
+            A dict with "inputs", "outputs", "layers", "device", "scaling" and more. In a shape, -1
+            is a free size.
+
+        Raises:
+            NotFound: The server has no such model or version.
+
+        Example:
+            >>> client.metadata("digits")["outputs"][0]["shape"]
+            [-1, 10]
+        """
+        return self._send(_requests.build_metadata(name, version))
 
     def models(self) -> list[dict[str, Any]]:
-        """Each model's name, state, error and versions."""
-        return self._send(_calls.models())
+        """List the server's models.
+
+        Returns:
+            For each model, a dict with its "name", "state", "error" and "versions".
+
+        Example:
+            >>> {model["name"]: model["state"] for model in client.models()}["digits"]
+            'ready'
+        """
+        return self._send(_requests.build_models())
 
     def ready(self) -> bool:
-        """Whether the server can be reached and says that it is ready."""
+        """Ask whether the server is ready. A 503 is not retried.
+
+        Returns:
+            False if the server is not ready, cannot be reached or does not answer in time, and
+            otherwise True.
+
+        Example:
+            >>> client.ready()
+            True
+        """
         try:
-            return self._send(_calls.ready())
+            return self._send(_requests.build_ready())
         except (Unavailable, DeadlineMissed):
             return False
 
     def close(self) -> None:
+        """Close the connections, as the end of a `with` block does.
+
+        Example:
+            >>> client.close()
+        """
         self._http.close()
 
     def __enter__(self) -> Self:
@@ -155,99 +326,64 @@ class Client(_Connected[httpx.Client]):
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _send(self, call: Call[T]) -> T:
-        attempts = self._attempts(call)
+    def _send(self, request: ApiRequest[T]) -> T:
+        attempts = Attempts(request, self._http, self._timeout, self._retries)
         while not attempts.done:
             if attempts.pause:
                 time.sleep(attempts.pause)
-            with attempts.attempt() as request:
-                attempts.receive(self._http.send(request))
+            with attempts.attempt() as http_request:
+                attempts.receive(self._http.send(http_request))
         return attempts.result
 
 
-class AsyncClient(_Connected[httpx.AsyncClient]):
-    """`Client` for asyncio, with the same methods. The tasks of one event loop may share it."""
+def _make_async(
+    method: Callable[Concatenate[Client, _P], T],
+) -> Callable[Concatenate["AsyncClient", _P], Coroutine[Any, Any, T]]:
+    """Turn a method of Client into one of AsyncClient, with its signature and its docstring.
+
+    The method must end in `return self._send(...)`, which on an AsyncClient is a coroutine.
+    """
+
+    @wraps(method)
+    async def call(self: "AsyncClient", /, *args: _P.args, **kwargs: _P.kwargs) -> T:
+        return await cast(Awaitable[T], method(cast(Client, self), *args, **kwargs))
+
+    return call
+
+
+class AsyncClient(_BaseClient[httpx.AsyncClient]):
+    """`Client` for asyncio. The tasks of one event loop may share it.
+
+    It takes the arguments of `Client` and has its methods as coroutines, with `aclose` in place of
+    `close`.
+
+    Example:
+        >>> async def main():
+        ...     async with ndserve.AsyncClient("http://127.0.0.1:8080") as client:
+        ...         return await client.predict("digits", np.zeros((2, 784)))
+        >>> asyncio.run(main())["output"].shape
+        (2, 10)
+    """
 
     _http_class = httpx.AsyncClient
 
-    async def predict(
-        self,
-        name: str,
-        inputs: Any,
-        *,
-        outputs: Sequence[str] | None = None,
-        state: Mapping[str, Any] | None = None,
-        version: str | int | None = None,
-    ) -> Prediction:
-        return await self._send(_calls.predict(name, inputs, outputs, state, version))
-
-    async def classify(
-        self,
-        name: str,
-        inputs: Any,
-        *,
-        top: int = 5,
-        output: str | None = None,
-        version: str | int | None = None,
-    ) -> list[list[Classification]]:
-        return await self._send(_calls.classify(name, inputs, top, output, version))
-
-    async def detect(
-        self,
-        name: str,
-        inputs: Any,
-        *,
-        threshold: float = 0.5,
-        iou: float = 0.4,
-        version: str | int | None = None,
-    ) -> list[list[Detection]]:
-        return await self._send(_calls.detect(name, inputs, threshold, iou, version))
-
-    async def explain(
-        self,
-        name: str,
-        inputs: Any,
-        *,
-        method: str = "integrated_gradients",
-        target: str | int | Sequence[int] | None = None,
-        output: str | None = None,
-        layer: str | None = None,
-        baseline: Any = None,
-        steps: int | None = None,
-        threshold: float = 0.5,
-        iou: float = 0.4,
-        version: str | int | None = None,
-    ) -> Explanation:
-        question = ExplainOptions(method, target, output, layer, baseline, steps, threshold, iou)
-        return await self._send(_calls.explain(name, inputs, question, version))
-
-    async def backward(
-        self,
-        name: str,
-        inputs: Any,
-        epsilons: Any,
-        *,
-        wrt: Sequence[str] | None = None,
-        batch_statistics: bool = False,
-        version: str | int | None = None,
-    ) -> dict[str, Array]:
-        return await self._send(
-            _calls.backward(name, inputs, epsilons, wrt, batch_statistics, version)
-        )
-
-    async def metadata(self, name: str, *, version: str | int | None = None) -> dict[str, Any]:
-        return await self._send(_calls.metadata(name, version))
-
-    async def models(self) -> list[dict[str, Any]]:
-        return await self._send(_calls.models())
+    predict = _make_async(Client.predict)
+    classify = _make_async(Client.classify)
+    detect = _make_async(Client.detect)
+    explain = _make_async(Client.explain)
+    backward = _make_async(Client.backward)
+    metadata = _make_async(Client.metadata)
+    models = _make_async(Client.models)
 
     async def ready(self) -> bool:
+        """Ask whether the server is ready, as `Client.ready` does."""
         try:
-            return await self._send(_calls.ready())
+            return await self._send(_requests.build_ready())
         except (Unavailable, DeadlineMissed):
             return False
 
     async def aclose(self) -> None:
+        """Close the connections, as the end of an `async with` block does."""
         await self._http.aclose()
 
     async def __aenter__(self) -> Self:
@@ -256,19 +392,19 @@ class AsyncClient(_Connected[httpx.AsyncClient]):
     async def __aexit__(self, *_: object) -> None:
         await self.aclose()
 
-    async def _send(self, call: Call[T]) -> T:
-        attempts = self._attempts(call)
+    async def _send(self, request: ApiRequest[T]) -> T:
+        attempts = Attempts(request, self._http, self._timeout, self._retries)
         while not attempts.done:
             if attempts.pause:
                 await asyncio.sleep(attempts.pause)
-            with attempts.attempt() as request:
+            with attempts.attempt() as http_request:
                 async with asyncio.timeout(attempts.seconds_left):
-                    response = await self._http.send(request)
+                    response = await self._http.send(http_request)
                 attempts.receive(response)
         return attempts.result
 
 
-def _base_url(url: str) -> httpx.URL:
+def _parse_url(url: str) -> httpx.URL:
     expected = "expected one such as 'http://127.0.0.1:8080' or 'https://example.com/ml'"
     try:
         parsed = httpx.URL(url)
@@ -279,8 +415,8 @@ def _base_url(url: str) -> httpx.URL:
     return parsed
 
 
-def _headers(api_key: str | None) -> dict[str, str]:
-    headers = {"Accept": _calls.MSGPACK, "User-Agent": f"ndserve/{__version__}"}
+def _make_headers(api_key: str | None) -> dict[str, str]:
+    headers = {"Accept": _requests.MSGPACK, "User-Agent": f"ndserve/{__version__}"}
     # A key that was read from a file ends in a newline.
     if key := (api_key or "").strip():
         if not (key.isascii() and key.isprintable()):
@@ -289,7 +425,7 @@ def _headers(api_key: str | None) -> dict[str, str]:
     return headers
 
 
-def _trust(verify: _Verify) -> bool | ssl.SSLContext:
+def _resolve_verify(verify: _Verify) -> bool | ssl.SSLContext:
     if isinstance(verify, bool | ssl.SSLContext):
         return verify
     try:

@@ -23,35 +23,37 @@ _PICTURE = "image/*"
 
 
 @dataclass(frozen=True)
-class Call(Generic[T]):
+class ApiRequest(Generic[T]):
+    """A request to send, and `read`, which turns its decoded answer into the result."""
+
     path: str
     read: Callable[[Any], T]
     query: Mapping[str, Any] = field(default_factory=dict)
-    # A call with no body is a GET.
+    # A request with no body is a GET.
     body: bytes | None = None
     content_type: str = MSGPACK
     may_retry: bool = True
 
 
-def ready() -> Call[bool]:
-    return Call("v2/health/ready", lambda answer: bool(answer["ready"]), may_retry=False)
+def build_ready() -> ApiRequest[bool]:
+    return ApiRequest("v2/health/ready", lambda answer: bool(answer["ready"]), may_retry=False)
 
 
-def models() -> Call[list[dict[str, Any]]]:
-    return Call("models", lambda answer: list(answer["models"]))
+def build_models() -> ApiRequest[list[dict[str, Any]]]:
+    return ApiRequest("models", lambda answer: list(answer["models"]))
 
 
-def metadata(name: str, version: Version) -> Call[dict[str, Any]]:
-    return Call(_path(name), dict, {"version": version})
+def build_metadata(name: str, version: Version) -> ApiRequest[dict[str, Any]]:
+    return ApiRequest(_make_path(name), dict, {"version": version})
 
 
-def predict(
+def build_predict(
     name: str,
     inputs: Any,
     outputs: Sequence[str] | None,
     state: Mapping[str, Any] | None,
     version: Version,
-) -> Call[Prediction]:
+) -> ApiRequest[Prediction]:
     names = [outputs] if isinstance(outputs, str) else list(outputs or ())
 
     def read(answer: Any) -> Prediction:
@@ -60,20 +62,21 @@ def predict(
         if missing := [output for output in names if output not in tensors]:
             problem = unknown("output", missing[0], tensors)
             raise InputError(f"{problem}. To get a layer's activations, send an array")
-        prediction = Prediction({output: _array(tensors[output]) for output in names or tensors})
+        prediction = Prediction({key: _decode_array(tensors[key]) for key in names or tensors})
         if "state" in answer:
             prediction.state = {
-                key: value if isinstance(value, str) else _array(value)
+                key: value if isinstance(value, str) else _decode_array(value)
                 for key, value in answer["state"].items()
             }
         return prediction
 
-    return Call(f"{_path(name)}/predict", read, {"version": version}, *_body(inputs, names, state))
+    path, query = f"{_make_path(name)}/predict", {"version": version}
+    return ApiRequest(path, read, query, *_encode_body(inputs, names, state))
 
 
-def classify(
+def build_classify(
     name: str, inputs: Any, top: int, output: str | None, version: Version
-) -> Call[list[list[Classification]]]:
+) -> ApiRequest[list[list[Classification]]]:
     def read(answer: Any) -> list[list[Classification]]:
         ranked = answer["top"]
         if output is None and len(ranked) != 1:
@@ -85,66 +88,64 @@ def classify(
             for row in ranked[output or next(iter(ranked))]
         ]
 
-    query = {"top": top, "version": version}
-    return Call(f"{_path(name)}/predict", read, query, *_body(inputs, [output] if output else []))
+    path, query = f"{_make_path(name)}/predict", {"top": top, "version": version}
+    return ApiRequest(path, read, query, *_encode_body(inputs, [output] if output else []))
 
 
-def detect(
+def build_detect(
     name: str, inputs: Any, threshold: float, iou: float, version: Version
-) -> Call[list[list[Detection]]]:
+) -> ApiRequest[list[list[Detection]]]:
     def read(answer: Any) -> list[list[Detection]]:
-        return [[_detection(found) for found in image] for image in answer["detections"]]
+        return [[_decode_box(found) for found in image] for image in answer["detections"]]
 
     query = {"threshold": threshold, "iou": iou, "version": version}
-    return Call(f"{_path(name)}/detect", read, query, *_body(inputs))
+    return ApiRequest(f"{_make_path(name)}/detect", read, query, *_encode_body(inputs))
 
 
-def explain(
-    name: str, inputs: Any, question: ExplainOptions, version: Version
-) -> Call[Explanation]:
+def build_explain(
+    name: str, inputs: Any, options: ExplainOptions, version: Version
+) -> ApiRequest[Explanation]:
     def read(answer: Any) -> Explanation:
-        found = Explanation(_arrays(answer["attributions"]))
-        found.method, found.targets, found.score = (
-            answer["method"],
-            answer["targets"],
-            answer["score"],
-        )
+        found = Explanation(_decode_arrays(answer["attributions"]))
+        found.method, found.score = answer["method"], answer["score"]
+        found.targets = answer["targets"]
         found.layer, found.completeness = answer.get("layer"), answer.get("completeness")
-        found.shares = _arrays(answer.get("shares", {}))
+        found.shares = _decode_arrays(answer.get("shares", {}))
         return found
 
-    query, more = vars(question) | {"version": version}, {}
-    if not isinstance(question.baseline, int | float | np.number | None):
-        more["baseline"] = _tensors("baseline", query.pop("baseline"))
-    return Call(f"{_path(name)}/explain", read, query, *_body(inputs, (), None, **more))
+    query, more = vars(options) | {"version": version}, {}
+    if not isinstance(options.baseline, int | float | np.number | None):
+        more["baseline"] = _encode_arrays("baseline", query.pop("baseline"))
+    path = f"{_make_path(name)}/explain"
+    return ApiRequest(path, read, query, *_encode_body(inputs, (), None, **more))
 
 
-def backward(
+def build_backward(
     name: str,
     inputs: Any,
     epsilons: Any,
     wrt: Sequence[str] | None,
     batch_statistics: bool,
     version: Version,
-) -> Call[dict[str, Array]]:
-    body = _body(
+) -> ApiRequest[dict[str, Array]]:
+    body = _encode_body(
         inputs,
-        epsilons=_tensors("epsilon", epsilons),
+        epsilons=_encode_arrays("epsilon", epsilons),
         wrt=None if wrt is None else [wrt] if isinstance(wrt, str) else [str(x) for x in wrt],
         batch_statistics=bool(batch_statistics),
     )
-    path, query = f"{_path(name)}/backward", {"version": version}
-    return Call(path, lambda answer: _arrays(answer["gradients"]), query, *body)
+    path, query = f"{_make_path(name)}/backward", {"version": version}
+    return ApiRequest(path, lambda answer: _decode_arrays(answer["gradients"]), query, *body)
 
 
-def _path(name: str) -> str:
-    # However they are quoted, these would lead to another route.
+def _make_path(name: str) -> str:
+    # However they are quoted, these names would lead to another route.
     if name in ("", ".", "..") or "/" in name:
         raise NotFound(f"no model can be named {quoted(name)}")
     return f"models/{quote(name, safe='')}"
 
 
-def _body(
+def _encode_body(
     inputs: Any, outputs: Sequence[str] = (), state: Mapping[str, Any] | None = None, **more: Any
 ) -> tuple[bytes, str]:
     if isinstance(inputs, bytes | bytearray):
@@ -152,26 +153,26 @@ def _body(
             other = "state" if state is not None else f"arrays as {next(iter(more))}"
             raise InputError(f"a picture cannot be sent with {other}; send an array")
         return bytes(inputs), _PICTURE
-    tensors = _tensors("input", inputs)
+    tensors = _encode_arrays("input", inputs)
     body = ({"inputs": tensors} if isinstance(inputs, Mapping) else tensors) | more
     if outputs:
         body["outputs"] = [str(name) for name in outputs]
     if state is not None:
         body["state"] = {
-            key: value if isinstance(value, str) else _tensor(f"state {key!r}", value)
+            key: value if isinstance(value, str) else _encode_array(f"state {key!r}", value)
             for key, value in state.items()
         }
     return msgspec.msgpack.encode(body), MSGPACK
 
 
-def _tensors(kind: str, arrays: Any) -> dict[str, Any]:
-    """One array, or several by name."""
+def _encode_arrays(kind: str, arrays: Any) -> dict[str, Any]:
+    """Encode one array, or several by name."""
     if isinstance(arrays, Mapping):
-        return {str(key): _tensor(f"{kind} {key!r}", x) for key, x in arrays.items()}
-    return _tensor(f"the {kind}", arrays)
+        return {str(key): _encode_array(f"{kind} {key!r}", x) for key, x in arrays.items()}
+    return _encode_array(f"the {kind}", arrays)
 
 
-def _tensor(what: str, value: Any) -> dict[str, Any]:
+def _encode_array(what: str, value: Any) -> dict[str, Any]:
     try:
         array = np.asarray(value)
     except ValueError:
@@ -184,17 +185,17 @@ def _tensor(what: str, value: Any) -> dict[str, Any]:
     return {"dtype": array.dtype.name, "shape": array.shape, "data": data}
 
 
-def _arrays(tensors: Mapping[str, Any]) -> dict[str, Array]:
-    return {name: _array(tensor) for name, tensor in tensors.items()}
+def _decode_arrays(tensors: Mapping[str, Any]) -> dict[str, Array]:
+    return {name: _decode_array(tensor) for name, tensor in tensors.items()}
 
 
-def _array(tensor: Mapping[str, Any]) -> Array:
-    """A copy, so that it is writable as a local model's outputs are."""
+def _decode_array(tensor: Mapping[str, Any]) -> Array:
+    """The result is a copy, so that it is writable as a local model's outputs are."""
     dtype = np.dtype(tensor["dtype"])
     flat = np.frombuffer(tensor["data"], dtype.newbyteorder("<"))
     return flat.reshape(tensor["shape"]).astype(dtype)
 
 
-def _detection(found: Mapping[str, Any]) -> Detection:
+def _decode_box(found: Mapping[str, Any]) -> Detection:
     scores = found["confidence"], found["probability"]
     return Detection(found["label"], found["class"], *scores, tuple(found["box"]))
