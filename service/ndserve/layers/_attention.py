@@ -23,10 +23,10 @@ class _Attention(Layer):
     head_size: Amount = field(default=0, kw_only=True)
     project_input: bool = field(default=True, kw_only=True)
 
-    def _attender(
+    def _bind_keys(
         self, g: Builder, n_queries: int, keys: Tensor, values: Tensor, mask: Tensor | None
     ) -> Callable[[Tensor], Tensor]:
-        """A function from queries to what they attend to. Everything is [N, T, features]."""
+        """Return a function from queries to what they attend to. Everything is [N, T, features]."""
         g.spans_time()
         g.require_shape(values, (*keys.shape[:2], values.shape[2]), "values of shape")
         n_keys, n_values = g.size_of(keys, 2, None), g.size_of(values, 2, None)
@@ -41,25 +41,25 @@ class _Attention(Layer):
         size = self.head_size or self.n_out // heads
         g.require(size > 0 and self.n_out > 0, "needs n_out, of at least one for each head")
         to_queries = g.parameter("Wq", heads, size, n_queries)
-        head_keys = _split(keys, g.parameter("Wk", heads, size, n_keys))
-        head_values = _split(values, g.parameter("Wv", heads, size, n_values))
+        head_keys = _split_heads(keys, g.parameter("Wk", heads, size, n_keys))
+        head_values = _split_heads(values, g.parameter("Wv", heads, size, n_values))
         to_output = g.parameter("Wo", heads * size, self.n_out)
         head_penalty = penalty and penalty.unsqueeze(1)
 
         def attend(queries: Tensor) -> Tensor:
-            found = _attend(_split(queries, to_queries), head_keys, head_values, head_penalty)
+            found = _attend(_split_heads(queries, to_queries), head_keys, head_values, head_penalty)
             rows, _, length, _ = found.shape
             return found.transpose(0, 2, 1, 3).reshape(rows, length, heads * size) @ to_output
 
         return attend
 
 
-def _by_step(g: Builder, x: Tensor, features: int | None) -> Tensor:
+def _to_steps(g: Builder, x: Tensor, features: int | None) -> Tensor:
     g.require_rank(x, 3)
-    return x.declared(1, g.size_of(x, 1, features)).transpose(0, 2, 1)
+    return x.with_size(1, g.size_of(x, 1, features)).transpose(0, 2, 1)
 
 
-def _split(x: Tensor, weights: Tensor) -> Tensor:
+def _split_heads(x: Tensor, weights: Tensor) -> Tensor:
     """[N, T, features] -> [N, heads, T, size]."""
     heads, size, features = weights.shape
     projected = x @ weights.reshape(heads * size, features).transpose(1, 0)
@@ -80,8 +80,8 @@ class SelfAttention(_Attention, dl4j="SelfAttentionLayer"):
     n_in: Count | None = None
 
     def emit(self, g: Builder, x: Tensor) -> Tensor:
-        steps = _by_step(g, x, self.n_in)
-        attend = self._attender(g, g.size_of(steps, 2, None), steps, steps, step_mask(g, x, 2))
+        steps = _to_steps(g, x, self.n_in)
+        attend = self._bind_keys(g, g.size_of(steps, 2, None), steps, steps, step_mask(g, x, 2))
         return attend(steps).transpose(0, 2, 1).with_mask(x.mask)
 
 
@@ -92,10 +92,10 @@ class LearnedSelfAttention(_Attention, dl4j="LearnedSelfAttentionLayer"):
     n_in: Count | None = None
 
     def emit(self, g: Builder, x: Tensor) -> Tensor:
-        steps = _by_step(g, x, self.n_in)
+        steps = _to_steps(g, x, self.n_in)
         n_in = g.size_of(steps, 2, None)
         queries = g.parameter("Q", 1, n_in, self.n_queries).transpose(0, 2, 1)
-        attend = self._attender(g, n_in, steps, steps, step_mask(g, x, 2))
+        attend = self._bind_keys(g, n_in, steps, steps, step_mask(g, x, 2))
         return attend(queries).transpose(0, 2, 1).with_mask(None)
 
 
@@ -107,12 +107,12 @@ class RecurrentAttention(_Attention, dl4j="RecurrentAttentionLayer"):
     n_in: Count | None = None
 
     def emit(self, g: Builder, x: Tensor) -> Tensor:
-        steps = _by_step(g, x, self.n_in)
+        steps = _to_steps(g, x, self.n_in)
         rows, length, _ = steps.shape
         g.require(self.n_out > 0, "needs n_out")
         z = steps @ g.parameter("W", g.size_of(steps, 2, None), self.n_out)
         recurrent = g.parameter("RW", self.n_out, self.n_out)
-        attend = self._attender(g, self.n_out, steps, steps, step_mask(g, x, 2))
+        attend = self._bind_keys(g, self.n_out, steps, steps, step_mask(g, x, 2))
         z = z + g.parameter("b", self.n_out) if self.has_bias else z
 
         def step(states: list[Tensor], slices: list[Tensor]) -> list[Tensor]:
@@ -136,11 +136,12 @@ class Attention(_Attention, dl4j="AttentionVertex"):
     arity = 3
 
     def emit(self, g: Builder, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
-        asking = _by_step(g, queries, self.n_in_queries)
-        by_key, by_value = _by_step(g, keys, self.n_in_keys), _by_step(g, values, self.n_in_values)
+        asking = _to_steps(g, queries, self.n_in_queries)
+        by_key = _to_steps(g, keys, self.n_in_keys)
+        by_value = _to_steps(g, values, self.n_in_values)
         query_mask, key_mask, value_mask = (step_mask(g, x, 2) for x in (queries, keys, values))
         both = key_mask.combine("Min", value_mask) if key_mask and value_mask else None
         mask = both or key_mask or value_mask
-        attend = self._attender(g, g.size_of(asking, 2, None), by_key, by_value, mask)
+        attend = self._bind_keys(g, g.size_of(asking, 2, None), by_key, by_value, mask)
         result = attend(asking).transpose(0, 2, 1).with_mask(query_mask)
         return result if query_mask is None else result * query_mask.unsqueeze(1)

@@ -42,7 +42,7 @@ class PrimaryCapsules(Layer, dl4j="PrimaryCapsules"):
         n_in, n_out = g.size_of(x, 1, self.input_channels), self.channels * self.capsule_dimensions
         weights = g.parameter("weight", *window.kernel, n_in, n_out).transpose(3, 2, 0, 1)
         z = window.slide(x, "Conv", weights, g.parameter("bias", n_out) if self.has_bias else None)
-        z = z.declared(1, n_out)
+        z = z.with_size(1, n_out)
         if self.use_relu:
             z = z.apply("LeakyRelu", alpha=self.leak)
         found = product(z.shape[2:]) * self.channels
@@ -78,7 +78,7 @@ class Capsules(Layer, dl4j="CapsuleLayer"):
         weights = g.parameter("weight", 1, sources, n_out, n_in, 1).reshape(sources, n_out, n_in)
         bias = g.parameter("bias", 1, 1, *target, 1).squeeze(-1) if self.has_bias else 0.0
 
-        votes = x.declared(1, sources).transpose(1, 0, 2) @ weights.transpose(0, 2, 1)
+        votes = x.with_size(1, sources).transpose(1, 0, 2) @ weights.transpose(0, 2, 1)
         votes = votes.transpose(1, 0, 2).reshape(rows, sources, *target)
 
         def route(logits: Tensor) -> Tensor:

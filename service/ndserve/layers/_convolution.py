@@ -35,7 +35,7 @@ class _Convolution(Layer):
         x = to_channels_first(x, self.channels_last)
         # DL4J stores a convolution's bias before its weights.
         bias = g.parameter("b", self.n_out) if self.has_bias else None
-        z = self._convolve(g, x, window, n_in, bias).declared(1, self.n_out)
+        z = self._convolve(g, x, window, n_in, bias).with_size(1, self.n_out)
         z = z.with_mask(window.reduce_mask(g, x.mask, self.channels_last))
         result = activate_and_restore(self.activation, z, self.channels_last)
         masks = self.axes == 1 and g.mask_is_imposed
@@ -123,7 +123,7 @@ class SeparableConv2D(_Convolution, dl4j="SeparableConvolution2D"):
         depthwise = g.parameter("W", self.depth_multiplier, n_in, *window.kernel)
         pointwise = g.parameter("pW", self.n_out, middle, 1, 1)
         filters = depthwise.transpose(1, 0, 2, 3).reshape(middle, 1, *window.kernel)
-        spread = _convolve(g, x, window, filters, None, groups=n_in).declared(1, middle)
+        spread = _convolve(g, x, window, filters, None, groups=n_in).with_size(1, middle)
         return spread.apply("Conv", *with_bias(pointwise, bias))
 
 

@@ -80,7 +80,7 @@ class RnnOutput(Layer, dl4j="RnnOutputLayer"):
     def emit(self, g: Builder, x: Tensor) -> Tensor:
         steps = to_time_major(g, x, self.channels_last)
         n_in = g.size_of(x, 2 if self.channels_last else 1, self.n_in)
-        z = affine(g, steps.declared(-1, n_in), None, self.n_out, has_bias=self.has_bias)
+        z = affine(g, steps.with_size(-1, n_in), None, self.n_out, has_bias=self.has_bias)
         return from_time_major(activate(self.activation, z), self.channels_last).with_mask(None)
 
 
@@ -93,7 +93,7 @@ class ElementWiseMultiplication(Layer, dl4j="ElementWiseMultiplicationLayer"):
     def emit(self, g: Builder, x: Tensor) -> Tensor:
         require_rows(g, x)
         size = g.size_of(x, 1, self.n_in)
-        z = x.declared(1, size) * g.parameter("W", size) + g.parameter("b", size)
+        z = x.with_size(1, size) * g.parameter("W", size) + g.parameter("b", size)
         return mask_rows(g, activate(self.activation, z))
 
 
@@ -135,7 +135,7 @@ class VariationalAutoencoder(Layer, dl4j="VariationalAutoencoder"):
 
     def emit(self, g: Builder, x: Tensor) -> Tensor:
         require_rows(g, x)
-        x = x.declared(1, g.size_of(x, 1, self.n_in))
+        x = x.with_size(1, g.size_of(x, 1, self.n_in))
         for index, size in enumerate(self.encoder_layer_sizes):
             x = activate(self.activation, affine(g, x, None, size, prefix=f"e{index}"))
         mean = affine(g, x, None, self.n_out, prefix="pZXMean")

@@ -66,7 +66,7 @@ class EmbeddingSequence(_Table, dl4j="EmbeddingSequenceLayer"):
             g.size_of(x, 1, 1)
             x = x.squeeze(1)
         if self.input_length is not None:
-            x = x.declared(1, g.size_of(x, 1, self.input_length))
+            x = x.with_size(1, g.size_of(x, 1, self.input_length))
         rows = self._look_up(g, x)
         rows = rows if self.channels_last else rows.transpose(0, 2, 1)
         return mask_steps(g, activate(self.activation, rows), self.channels_last)

@@ -18,14 +18,14 @@ def per_axis(value: int | tuple[int, ...], count: int, name: str) -> tuple[int, 
 
 
 def to_channels_first(x: Tensor, channels_last: bool) -> Tensor:
-    return _moved(x, -1, 1) if channels_last else x
+    return _move_with_mask(x, -1, 1) if channels_last else x
 
 
 def from_channels_first(x: Tensor, channels_last: bool) -> Tensor:
-    return _moved(x, 1, -1) if channels_last else x
+    return _move_with_mask(x, 1, -1) if channels_last else x
 
 
-def _moved(x: Tensor, source: int, destination: int) -> Tensor:
+def _move_with_mask(x: Tensor, source: int, destination: int) -> Tensor:
     """An image's mask has the image's layout, so it moves too."""
     moved = x.move_axis(source, destination)
     if x.mask is not None and x.mask.rank == x.rank:
@@ -50,7 +50,7 @@ def from_time_major(x: Tensor, channels_last: bool) -> Tensor:
     return x.transpose(1, 0, 2) if channels_last else x.transpose(1, 2, 0)
 
 
-def cropped(x: Tensor, axis: int, before: int, after: int) -> Tensor:
+def crop(x: Tensor, axis: int, before: int, after: int) -> Tensor:
     """The end is counted backwards, so a free size needs no arithmetic at run time."""
     if before == after == 0:
         return x

@@ -51,7 +51,7 @@ class _LocallyConnected(Layer):
         x = to_channels_first(x, self.channels_last)
         sizes = self.input_size and per_axis(self.input_size, self.axes, "input_size")
         for axis, size in enumerate((self.n_in, *(sizes or [None] * self.axes)), start=1):
-            x = x.declared(axis, g.size_of(x, axis, size))
+            x = x.with_size(axis, g.size_of(x, axis, size))
         outputs = pattern(window.output_sizes(g, x.shape[2:]))
         x = x.pad([(0, 0), (0, 0), *window.pads(x.shape[2:])])
 

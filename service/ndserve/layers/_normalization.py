@@ -57,7 +57,7 @@ class BatchNormalization(Layer, dl4j="BatchNormalization"):
             variance = g.operand(100.0).combine("Pow", g.parameter("log10stdev", size))
         else:
             variance = g.parameter("var", size)
-        first = x.declared(axis, size).move_axis(axis, 1)
+        first = x.with_size(axis, size).move_axis(axis, 1)
         # Until beta2, DL4J added eps while training, so the stored variance holds it already.
         stored = not (g.variant.backward and g.variant.backward.batch_statistics)
         eps = 0.0 if stored and g.dl4j and g.dl4j < Release.BETA2 else self.eps

@@ -36,7 +36,7 @@ class _PositionLoss(Layer):
     activation: Activation | str = "identity"
     channels_last: bool = False
 
-    def _across_channels(self, g: Builder, x: Tensor, rank: int) -> Tensor:
+    def _activate_channels(self, g: Builder, x: Tensor, rank: int) -> Tensor:
         g.require_rank(x, rank)
         x = x.with_mask(None)
         if self.channels_last or as_activation(self.activation).elementwise:
@@ -48,21 +48,21 @@ class RnnLoss(_PositionLoss, dl4j="RnnLossLayer"):
     """The activation across the channels of each step."""
 
     def emit(self, g: Builder, x: Tensor) -> Tensor:
-        return self._across_channels(g, x, 3)
+        return self._activate_channels(g, x, 3)
 
 
 class CnnLoss(_PositionLoss, dl4j="CnnLossLayer"):
     """The activation across the channels of each pixel."""
 
     def emit(self, g: Builder, x: Tensor) -> Tensor:
-        return self._across_channels(g, x, 4)
+        return self._activate_channels(g, x, 4)
 
 
 class Cnn3DLoss(_PositionLoss, dl4j="Cnn3DLossLayer"):
     """The activation across the channels of each voxel."""
 
     def emit(self, g: Builder, x: Tensor) -> Tensor:
-        return self._across_channels(g, x, 5)
+        return self._activate_channels(g, x, 5)
 
 
 class Mask(Layer, dl4j="MaskLayer"):

@@ -42,21 +42,22 @@ class Recurrent(Layer):
         """`suffix` ends the names of the weights."""
         x = _as_sequence(g, x)
         steps = to_time_major(g, x, self.channels_last)
-        weights = self._weights(g, g.size_of(x, 2 if self.channels_last else 1, self.n_in), suffix)
+        n_in = g.size_of(x, 2 if self.channels_last else 1, self.n_in)
+        weights = self._declare_weights(g, n_in, suffix)
         start = [g.state(name, x.shape[0], self.n_out) for name in self.states]
         functions = self._functions_if_fused(g, x)
         if functions is None:
             axis = time_axis(self.channels_last)
             mask = leading_step_mask(g, x, axis) if self._heeds_mask(g, x) else None
-            outputs, finals = self._scanned(g, steps, mask, weights, start)
+            outputs, finals = self._emit_scan(g, steps, mask, weights, start)
         else:
-            history, finals = self._fused(g, steps, [weights], start, functions)
+            history, finals = self._emit_fused(g, steps, [weights], start, functions)
             outputs, finals = history.squeeze(1), [final.squeeze(0) for final in finals]
         for name, final in zip(self.states, finals, strict=True):
             g.keep_state(name, final)
         return from_time_major(outputs, self.channels_last).with_mask(x.mask)
 
-    def both_ways(self, g: Builder, x: Tensor, names: Sequence[tuple[str, str]]) -> Tensor | None:
+    def recur_both(self, g: Builder, x: Tensor, names: Sequence[tuple[str, str]]) -> Tensor | None:
         """[T, 2, N, n_out] from one operator, or None where the directions have to run apart.
 
         `names` holds the prefix and the suffix of each direction's weights.
@@ -67,11 +68,11 @@ class Recurrent(Layer):
         steps, directions = to_time_major(g, x, self.channels_last), []
         n_in = g.size_of(x, 2 if self.channels_last else 1, self.n_in)
         for prefix, suffix in names:
-            with g.prefixed(prefix):
-                directions.append(self._weights(g, n_in, suffix))
+            with g.prefix_weights(prefix):
+                directions.append(self._declare_weights(g, n_in, suffix))
         doubled = {key: values * 2 for key, values in functions.items()}
         attributes = doubled | {"direction": "bidirectional"}
-        return self._fused(g, steps, directions, [None] * len(self.states), attributes)[0]
+        return self._emit_fused(g, steps, directions, [None] * len(self.states), attributes)[0]
 
     def _heeds_mask(self, g: Builder, x: Tensor) -> bool:
         return x.mask is not None and (g.mask_is_imposed or self.always_masks)
@@ -81,7 +82,7 @@ class Recurrent(Layer):
         functions = self._fused_functions() if may_fuse else None
         return None if functions and g.variant.cuda and not self._in_cudnn(functions) else functions
 
-    def _scanned(
+    def _emit_scan(
         self,
         g: Builder,
         steps: Tensor,
@@ -89,7 +90,7 @@ class Recurrent(Layer):
         weights: Weights,
         start: list[Tensor | None],
     ) -> tuple[Tensor, list[Tensor]]:
-        projected, step = self._cell(steps, weights)
+        projected, step = self._build_cell(steps, weights)
         keep = mask and mask.transpose(1, 0).unsqueeze(2)
         resets = keep is not None and self._mask_resets_state(g)
 
@@ -103,7 +104,7 @@ class Recurrent(Layer):
         )
         return (outputs * keep if keep and not resets else outputs), finals
 
-    def _fused(
+    def _emit_fused(
         self,
         g: Builder,
         steps: Tensor,
@@ -113,7 +114,7 @@ class Recurrent(Layer):
     ) -> tuple[Tensor, list[Tensor]]:
         """The outputs and the final states, each with ONNX's axis for the direction."""
         ops, parts = zip(*map(self._fused_weights, directions), strict=True)
-        inner, recurrent, bias, *extra = map(_stacked, zip(*parts, strict=True))
+        inner, recurrent, bias, *extra = map(_stack, zip(*parts, strict=True))
         # ONNX has a second bias, for the recurrent product.
         bias = bias.pad([(0, 0), (0, bias.shape[1])])
         states = (state and state.unsqueeze(0) for state in start)
@@ -128,10 +129,10 @@ class Recurrent(Layer):
     def _mask_resets_state(self, g: Builder) -> bool:
         return True
 
-    def _weights(self, g: Builder, n_in: int, suffix: str) -> Weights:
+    def _declare_weights(self, g: Builder, n_in: int, suffix: str) -> Weights:
         raise NotImplementedError
 
-    def _cell(self, steps: Tensor, weights: Weights) -> tuple[Tensor, Step]:
+    def _build_cell(self, steps: Tensor, weights: Weights) -> tuple[Tensor, Step]:
         """The part of the cell that needs no state, for all steps at once, and the rest."""
         raise NotImplementedError
 
@@ -146,7 +147,7 @@ class Recurrent(Layer):
         raise NotImplementedError
 
 
-def _stacked(items: Sequence[Tensor]) -> Tensor:
+def _stack(items: Sequence[Tensor]) -> Tensor:
     first, *rest = (item.unsqueeze(0) for item in items)
     return first.concat(rest, axis=0) if rest else first
 
@@ -170,7 +171,7 @@ class SimpleRnn(Recurrent, dl4j="SimpleRnn"):
 
     states = ("h",)
 
-    def _weights(self, g: Builder, n_in: int, suffix: str) -> Weights:
+    def _declare_weights(self, g: Builder, n_in: int, suffix: str) -> Weights:
         n = self.n_out
         weights = {
             "W": g.parameter("W", n_in, n, order="F"),
@@ -179,8 +180,8 @@ class SimpleRnn(Recurrent, dl4j="SimpleRnn"):
         }
         return weights | {"g": g.parameter("g", 2 * n)} if self.has_layer_norm else weights
 
-    def _cell(self, steps: Tensor, weights: Weights) -> tuple[Tensor, Step]:
-        def normalized(z: Tensor, half: int) -> Tensor:
+    def _build_cell(self, steps: Tensor, weights: Weights) -> tuple[Tensor, Step]:
+        def normalize(z: Tensor, half: int) -> Tensor:
             if not self.has_layer_norm:
                 return z
             return standardize(z) * weights["g"].slice(
@@ -188,9 +189,9 @@ class SimpleRnn(Recurrent, dl4j="SimpleRnn"):
             )
 
         def step(states: list[Tensor], z: Tensor) -> list[Tensor]:
-            return [activate(self.activation, z + normalized(states[0] @ weights["RW"], 1))]
+            return [activate(self.activation, z + normalize(states[0] @ weights["RW"], 1))]
 
-        return normalized(steps @ weights["W"], 0) + weights["b"], step
+        return normalize(steps @ weights["W"], 0) + weights["b"], step
 
     def _mask_resets_state(self, g: Builder) -> bool:
         return g.dl4j is None or g.dl4j >= Release.BETA7
@@ -214,7 +215,7 @@ class LSTM(Recurrent, dl4j="LSTM"):
     always_masks = False
     peepholes: ClassVar[bool] = False
 
-    def _weights(self, g: Builder, n_in: int, suffix: str) -> Weights:
+    def _declare_weights(self, g: Builder, n_in: int, suffix: str) -> Weights:
         n = self.n_out
         inner = g.parameter(f"W{suffix}", n_in, 4 * n, order="F")
         recurrent = g.parameter(f"RW{suffix}", n, 4 * n + 3 * self.peepholes, order="F")
@@ -228,7 +229,7 @@ class LSTM(Recurrent, dl4j="LSTM"):
                 weights[gate] = recurrent.take(1, np.array(column))
         return weights
 
-    def _cell(self, steps: Tensor, weights: Weights) -> tuple[Tensor, Step]:
+    def _build_cell(self, steps: Tensor, weights: Weights) -> tuple[Tensor, Step]:
         n = self.n_out
 
         def gate(z: Tensor, name: str, cell: Tensor) -> Tensor:
@@ -275,7 +276,7 @@ class GravesBidirectionalLSTM(GravesLSTM, dl4j="GravesBidirectionalLSTM"):
     def emit(self, g: Builder, x: Tensor) -> Tensor:
         g.spans_time()
         x, axis = _as_sequence(g, x), time_axis(self.channels_last)
-        if both := self.both_ways(g, x, [("", "F"), ("", "B")]):
+        if both := self.recur_both(g, x, [("", "F"), ("", "B")]):
             total = both.reduce("ReduceSum", [1])
             return from_time_major(total, self.channels_last).with_mask(x.mask)
         forward = self.recur(g, x, "F")

@@ -19,12 +19,12 @@ def _row_shape(config: Mapping[str, Any], channels_last: bool = False) -> list[i
     return [*spatial, channels] if channels_last else [channels, *spatial]
 
 
-def _passed_through(g: Builder, x: Tensor) -> Tensor:
+def _pass_through(g: Builder, x: Tensor) -> Tensor:
     g.idle_preprocessors += 1
     return x
 
 
-def _flattened(g: Builder, x: Tensor, row_shape: tuple[int, ...] | None) -> Tensor:
+def _flatten(g: Builder, x: Tensor, row_shape: tuple[int, ...] | None) -> Tensor:
     if row_shape is not None:
         g.require_shape(x, (x.shape[0], *row_shape))
     mask = x.mask
@@ -34,7 +34,7 @@ def _flattened(g: Builder, x: Tensor, row_shape: tuple[int, ...] | None) -> Tens
     return x.reshape(x.shape[0], product(row_shape or x.shape[1:])).with_mask(mask)
 
 
-def _unflattened(g: Builder, x: Tensor, row_shape: tuple[int, ...]) -> Tensor:
+def _unflatten(g: Builder, x: Tensor, row_shape: tuple[int, ...]) -> Tensor:
     g.require_shape(x, (x.shape[0], math.prod(row_shape)))
     return x.reshape(x.shape[0], *row_shape)
 
@@ -59,7 +59,7 @@ class Flatten(Layer, dl4j=["CnnToFeedForwardPreProcessor", "Cnn3DToFeedForwardPr
         return (FREE, *self.row_shape), (FREE, math.prod(self.row_shape))
 
     def emit(self, g: Builder, x: Tensor) -> Tensor:
-        return _passed_through(g, x) if x.rank == 2 else _flattened(g, x, self.row_shape)
+        return _pass_through(g, x) if x.rank == 2 else _flatten(g, x, self.row_shape)
 
 
 class TensorFlowFlatten(Flatten, dl4j="TensorFlowCnnToFeedForwardPreProcessor"):
@@ -70,10 +70,10 @@ class TensorFlowFlatten(Flatten, dl4j="TensorFlowCnnToFeedForwardPreProcessor"):
 
     def emit(self, g: Builder, x: Tensor) -> Tensor:
         if x.rank == 2:
-            return _passed_through(g, x)
+            return _pass_through(g, x)
         g.require_rank(x, 4)
         sizes = self.row_shape and (*self.row_shape[1:], self.row_shape[0])
-        return _flattened(g, x.transpose(0, 2, 3, 1), sizes)
+        return _flatten(g, x.transpose(0, 2, 3, 1), sizes)
 
 
 class Unflatten(Layer, dl4j=["FeedForwardToCnnPreProcessor", "FeedForwardToCnn3DPreProcessor"]):
@@ -91,8 +91,8 @@ class Unflatten(Layer, dl4j=["FeedForwardToCnnPreProcessor", "FeedForwardToCnn3D
 
     def emit(self, g: Builder, x: Tensor) -> Tensor:
         if x.rank == len(self.row_shape) + 1:
-            return _passed_through(g, x)
-        return _unflattened(g, x, self.row_shape)
+            return _pass_through(g, x)
+        return _unflatten(g, x, self.row_shape)
 
 
 def _fold_time(g: Builder, x: Tensor, channels_last: bool) -> Tensor:
@@ -129,7 +129,7 @@ class RnnToFeedForward(Layer, dl4j="RnnToFeedForwardPreProcessor"):
         if x.rank == 3:
             return _fold_time(g, x, self.channels_last)
         g.require_rank(x, 2, 3)
-        return _passed_through(g, x)
+        return _pass_through(g, x)
 
 
 class FeedForwardToRnn(Layer, dl4j="FeedForwardToRnnPreProcessor"):
@@ -155,7 +155,7 @@ class RnnToCnn(_ImageSteps, dl4j="RnnToCnnPreProcessor"):
     """[N, c*h*w, T] -> [T*N, c, h, w]. `channels_last` is the layout of the sequence."""
 
     def emit(self, g: Builder, x: Tensor) -> Tensor:
-        images = _unflattened(g, _fold_time(g, x, self.channels_last), self.row_shape)
+        images = _unflatten(g, _fold_time(g, x, self.channels_last), self.row_shape)
         return images.with_mask(images.mask and images.mask.reshape(images.shape[0], 1, 1, 1))
 
 
@@ -163,10 +163,10 @@ class CnnToRnn(_ImageSteps, dl4j="CnnToRnnPreProcessor"):
     """[T*N, c, h, w] -> [N, c*h*w, T]. `channels_last` is the layout of the sequence."""
 
     def emit(self, g: Builder, x: Tensor) -> Tensor:
-        return _unfold_time(g, _flattened(g, x, self.row_shape), self.channels_last)
+        return _unfold_time(g, _flatten(g, x, self.row_shape), self.channels_last)
 
 
-def _completed(g: Builder, x: Tensor, target: Dims) -> Dims:
+def _infer_shape(g: Builder, x: Tensor, target: Dims) -> Dims:
     """The target with its -1 worked out, once it is known to hold all of x."""
     message = "cannot reshape {} to {}"
     valid = target.count(-1) <= 1 and all(isinstance(n, Size) or n > 0 or n == -1 for n in target)
@@ -215,7 +215,7 @@ class Reshape(Layer, dl4j=["ReshapePreprocessor", "KerasFlattenRnnPreprocessor"]
             g.mixes_rows()
         if any(isinstance(size, Size) for size in x.shape[1:]):
             g.spans_time()
-        return x.reshape(*_completed(g, x, (g.batch, *self.target_shape)))
+        return x.reshape(*_infer_shape(g, x, (g.batch, *self.target_shape)))
 
 
 class ReshapeBatch(Layer, dl4j="ReshapeVertex"):
@@ -227,26 +227,26 @@ class ReshapeBatch(Layer, dl4j="ReshapeVertex"):
 
     def emit(self, g: Builder, x: Tensor) -> Tensor:
         g.require(len(self.new_shape) > 0, "has an empty shape")
-        result = self._reshaped(g, x, self.new_shape)
+        result = self._reshape(g, x, self.new_shape)
         if result.shape[0] != x.shape[0]:
             g.mixes_rows()
         if any(isinstance(size, Size) for size in x.shape[1:]):
             g.spans_time()
-        return result.with_mask(x.mask and self._mask(g, x.mask))
+        return result.with_mask(x.mask and self._reshape_mask(g, x.mask))
 
-    def _mask(self, g: Builder, mask: Tensor) -> Tensor:
+    def _reshape_mask(self, g: Builder, mask: Tensor) -> Tensor:
         new, by_row = self.new_shape, mask.shape[1:] == (1,)
         if self.mask_shape is not None:
-            return self._reshaped(g, mask, self.mask_shape)
+            return self._reshape(g, mask, self.mask_shape)
         if by_row and len(new) == 3:
-            return self._reshaped(g, mask, (new[0], new[2]))
+            return self._reshape(g, mask, (new[0], new[2]))
         if by_row or len(new) == 3:
             return mask
         g.require(len(new) > 2, "needs a mask_shape to reshape a mask of shape {}", mask.shape)
-        return self._reshaped(g, mask, (new[0] * new[2], 1))
+        return self._reshape(g, mask, (new[0] * new[2], 1))
 
-    def _reshaped(self, g: Builder, x: Tensor, target: tuple[int, ...]) -> Tensor:
-        shape = _completed(g, x, target)
+    def _reshape(self, g: Builder, x: Tensor, target: tuple[int, ...]) -> Tensor:
+        shape = _infer_shape(g, x, target)
         if self.reshape_order == "c":
             return x.reshape(*shape)
         flipped = x.transpose(*reversed(range(x.rank))).reshape(*reversed(shape))

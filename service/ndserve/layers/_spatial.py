@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from ndserve.layers._layout import cropped, from_channels_first, per_axis, to_channels_first
+from ndserve.layers._layout import crop, from_channels_first, per_axis, to_channels_first
 from ndserve.layers.tracing.builder import Builder
 from ndserve.layers.tracing.layer import Amount, Amounts, Count, Counts, Layer
 from ndserve.layers.tracing.sizes import at_least, equal
@@ -66,7 +66,7 @@ class _Cropping(_Spatial):
         for axis, (before, after) in enumerate(self._pairs(self.cropping, "cropping"), start=2):
             message = f"crops {before} + {after} cells, which leaves nothing of {{}}"
             g.require(at_least(x.shape[axis], before + after + 1), message, x.shape[axis])
-            x = cropped(x, axis, before, after)
+            x = crop(x, axis, before, after)
         return from_channels_first(x, self.channels_last)
 
 

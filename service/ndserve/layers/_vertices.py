@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from functools import reduce
 from typing import Any, Literal
 
-from ndserve.layers._layout import cropped
+from ndserve.layers._layout import crop
 from ndserve.layers.tracing.builder import Builder
 from ndserve.layers.tracing.layer import Amount, Count, Layer
 from ndserve.layers.tracing.sizes import Dim, Size, at_least, either, equal, maximum
@@ -39,7 +39,7 @@ def _broadcast(g: Builder, op: str, first: Tensor, second: Tensor) -> Tensor:
     return first.apply(op, second, shape=tuple(map(joint, first.shape, second.shape)))
 
 
-def _concatenated(g: Builder, inputs: Sequence[Tensor], axis: int) -> Tensor:
+def _concatenate(g: Builder, inputs: Sequence[Tensor], axis: int) -> Tensor:
     first, *rest = inputs
     for x in rest:
         g.require_rank(x, first.rank)
@@ -62,7 +62,7 @@ class Merge(Layer, dl4j="MergeVertex"):
         g.require(inside, f"joins on axis {axis}, which shape {{}} lacks", first.shape)
         if axis % first.rank == 0:
             g.mixes_rows()
-        return _concatenated(g, inputs, axis).with_mask(_union_of_masks(g, inputs))
+        return _concatenate(g, inputs, axis).with_mask(_union_of_masks(g, inputs))
 
 
 class ElementWise(Layer, dl4j="ElementWiseVertex"):
@@ -107,18 +107,18 @@ class Stack(Layer, dl4j="StackVertex"):
         g.mixes_rows()
         masks = [x.mask for x in inputs if x.mask is not None]
         g.require(len(masks) in (0, len(inputs)), "needs a mask for every input, or for none")
-        stacked = self._stacked(g, inputs, sequence_rank=3)
-        return stacked.with_mask(self._stacked(g, masks, sequence_rank=2) if masks else None)
+        stacked = self._stack(g, inputs, sequence_rank=3)
+        return stacked.with_mask(self._stack(g, masks, sequence_rank=2) if masks else None)
 
     @staticmethod
-    def _stacked(g: Builder, parts: Sequence[Tensor], sequence_rank: int) -> Tensor:
+    def _stack(g: Builder, parts: Sequence[Tensor], sequence_rank: int) -> Tensor:
         if all(x.rank == sequence_rank for x in parts):
             longest = reduce(maximum, (x.shape[-1] for x in parts))
             unpadded: list[tuple[Dim, Dim]] = [(0, 0)] * (sequence_rank - 1)
             parts = [
-                x.pad([*unpadded, (0, longest - x.shape[-1])]).declared(-1, longest) for x in parts
+                x.pad([*unpadded, (0, longest - x.shape[-1])]).with_size(-1, longest) for x in parts
             ]
-        return _concatenated(g, parts, 0)
+        return _concatenate(g, parts, 0)
 
 
 class Unstack(Layer, dl4j="UnstackVertex"):
@@ -139,7 +139,7 @@ class Unstack(Layer, dl4j="UnstackVertex"):
 
         def part(whole: Tensor) -> Tensor:
             rows = whole.shape[0] // self.stack_size
-            return whole.slice(0, rows * self.index, rows * (self.index + 1)).declared(0, rows)
+            return whole.slice(0, rows * self.index, rows * (self.index + 1)).with_size(0, rows)
 
         return part(x).with_mask(x.mask and part(x.mask))
 
@@ -151,7 +151,7 @@ class PoolHelper(Layer, dl4j="PoolHelperVertex"):
         g.require_rank(x, 4)
         for axis in (2, 3):
             g.require(at_least(x.shape[axis], 2), "leaves nothing of shape {}", x.shape)
-            x = cropped(x, axis, 1, 0)
+            x = crop(x, axis, 1, 0)
         return x
 
 

@@ -88,14 +88,14 @@ class Bidirectional(_SequenceWrapper, dl4j="Bidirectional"):
     def emit(self, g: Builder, x: Tensor) -> Tensor:
         g.spans_time()
         g.require_rank(x, 3)
-        if both := self._in_one_operator(g, x):
-            return from_time_major(self._merged(both), self.channels_last).with_mask(x.mask)
+        if both := self._emit_fused(g, x):
+            return from_time_major(self._merge(both), self.channels_last).with_mask(x.mask)
         axis = time_axis(self.channels_last)
-        with g.prefixed("f"):
+        with g.prefix_weights("f"):
             forward = self.layer.run(g, x)
         # The padding is reversed along with the steps.
         reversed_x = x.reverse(axis).with_mask(x.mask and x.mask.reverse(1))
-        with g.prefixed("b"):
+        with g.prefix_weights("b"):
             backward = (self.backward_layer or self.layer).run(g, reversed_x)
         if backward.rank == 3:
             backward = backward.reverse(axis)
@@ -106,14 +106,14 @@ class Bidirectional(_SequenceWrapper, dl4j="Bidirectional"):
             return forward * backward
         return forward + backward if self.mode == "add" else (forward + backward) * 0.5
 
-    def _in_one_operator(self, g: Builder, x: Tensor) -> Tensor | None:
+    def _emit_fused(self, g: Builder, x: Tensor) -> Tensor | None:
         layer, other = self.layer, self.backward_layer or self.layer
         if not (isinstance(layer, Recurrent) and type(layer) in (LSTM, GravesLSTM, SimpleRnn)):
             return None
         alike = replace(other, name=layer.name) == layer
-        return layer.both_ways(g, x, [("f", ""), ("b", "")]) if alike else None
+        return layer.recur_both(g, x, [("f", ""), ("b", "")]) if alike else None
 
-    def _merged(self, both: Tensor) -> Tensor:
+    def _merge(self, both: Tensor) -> Tensor:
         """[T, 2, N, n_out] to [T, N, C]."""
         length, _, rows, width = both.shape
         if self.mode == "concat":
@@ -126,7 +126,7 @@ class LastTimeStep(_SequenceWrapper, dl4j="LastTimeStep"):
     """The output of `layer` at the last unmasked step: [N, C, T] -> [N, n_out]."""
 
     def emit(self, g: Builder, x: Tensor) -> Tensor:
-        with nullcontext() if g.dl4j and g.dl4j < Release.BETA4 else g.imposing_mask():
+        with nullcontext() if g.dl4j and g.dl4j < Release.BETA4 else g.impose_mask():
             outputs = self.layer.run(g, x).with_mask(self.mask_inside(g, x))
         g.require_rank(outputs, 3)
         axis = time_axis(self.channels_last)
@@ -152,7 +152,7 @@ class MaskZero(_SequenceWrapper, dl4j="MaskZeroLayer"):
         if g.dl4j and g.variant.stateful:
             # rnnTimeStep goes straight to the layer inside.
             return self.layer.run(g, x).with_mask(None)
-        with g.imposing_mask():
+        with g.impose_mask():
             return self.layer.run(g, x.with_mask(self.mask_inside(g, x))).with_mask(None)
 
 

@@ -110,14 +110,14 @@ class Builder:
         self._layer, self._title = layer, title
 
     @contextmanager
-    def prefixed(self, prefix: str) -> Iterator[None]:
+    def prefix_weights(self, prefix: str) -> Iterator[None]:
         """Put a prefix on parameter names, for a wrapper that holds two layers."""
         outer, self._prefix = self._prefix, self._prefix + prefix
         yield
         self._prefix = outer
 
     @contextmanager
-    def imposing_mask(self) -> Iterator[None]:
+    def impose_mask(self) -> Iterator[None]:
         outer, self.mask_is_imposed = self.mask_is_imposed, True
         yield
         self.mask_is_imposed = outer
@@ -178,7 +178,7 @@ class Builder:
         self, name: str, *shape: int, order: Literal["C", "F"] = "C", used: bool = True
     ) -> Tensor:
         """A weight named `<layer>/<name>`. Declare them in the order that DL4J stores them."""
-        key = self._qualified(name)
+        key = self._qualify(name)
         if key in self.parameters:
             self.fail(f"has two parameters named {key!r}")
         # A damaged size is caught here, before anything is built in proportion to it.
@@ -198,7 +198,7 @@ class Builder:
 
     def constant(self, array: Array) -> Tensor:
         """A constant that keeps its dtype."""
-        name = self._fresh("constant")
+        name = self._make_name("constant")
         self.constants[name] = array
         return Tensor(self, name, array.shape)
 
@@ -216,12 +216,12 @@ class Builder:
         """The value that a recurrent layer starts from, or None where it starts from zero."""
         if not self.variant.stateful:
             return None
-        self.states[self._qualified(name)] = shape
-        return Tensor(self, STATE_IN + self._qualified(name), shape)
+        self.states[self._qualify(name)] = shape
+        return Tensor(self, STATE_IN + self._qualify(name), shape)
 
     def keep_state(self, name: str, final: Tensor) -> None:
         if self.variant.stateful:
-            self.next_states[self._qualified(name)] = final
+            self.next_states[self._qualify(name)] = final
 
     # Operators
 
@@ -229,18 +229,18 @@ class Builder:
         self, op: str, inputs: Sequence[Operand | None], outputs: int = 1, **attributes: Any
     ) -> list[str]:
         names = ["" if item is None else self.operand(item).value for item in inputs]
-        results = [self._fresh(op) for _ in range(outputs)]
+        results = [self._make_name(op) for _ in range(outputs)]
         self._scope.append(Operator(op, names, results, attributes))
         return results
 
-    def transposed(self, value: str, order: tuple[int, ...]) -> str:
+    def emit_transpose(self, value: str, order: tuple[int, ...]) -> str:
         """Transposes in a row merge, so that layers can each work in the layout that suits them."""
         if value in self._transposes:
             value, earlier = self._transposes[value]
             order = tuple(earlier[axis] for axis in order)
         if order == tuple(range(len(order))):
             return value
-        result = self._fresh("Transpose")
+        result = self._make_name("Transpose")
         self._scope.append(Operator("Transpose", [value], [result], {"perm": list(order)}))
         self._transposes[result] = (value, order)
         return result
@@ -255,8 +255,8 @@ class Builder:
 
         Returns the first state at every step, and all the final states.
         """
-        states = [Tensor(self, self._fresh("state"), item.shape) for item in start]
-        slices = [Tensor(self, self._fresh("step"), item.shape[1:]) for item in sequences]
+        states = [Tensor(self, self._make_name("state"), item.shape) for item in start]
+        slices = [Tensor(self, self._make_name("step"), item.shape[1:]) for item in sequences]
         outer, self._scope = self._scope, []
         updated = step(states, slices)
         results = [item.apply("Identity") for item in (*updated, updated[0])]
@@ -285,8 +285,8 @@ class Builder:
             self._scope = inner
         return self._sizes[dim]
 
-    def _qualified(self, name: str) -> str:
+    def _qualify(self, name: str) -> str:
         return f"{self._layer}/{self._prefix}{name}"
 
-    def _fresh(self, hint: str) -> str:
+    def _make_name(self, hint: str) -> str:
         return f"{self._layer}/{hint}:{next(self._numbers)}"

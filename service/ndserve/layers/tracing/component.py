@@ -43,7 +43,7 @@ class Component:
         for name, hint in field_types(type(self)).items():
             value = getattr(self, name)
             try:
-                setattr(self, name, _checked(value, hint))
+                setattr(self, name, _check_field(value, hint))
             except (ValueError, TypeError, ModelError) as error:
                 raise ModelError(
                     f"{type(self).__name__}: {name}={quoted(value)}: {error}"
@@ -136,7 +136,7 @@ def component_type(hint: Any) -> type[Component] | None:
     return None
 
 
-def _checked(value: Any, hint: Any) -> Any:
+def _check_field(value: Any, hint: Any) -> Any:
     kind = component_type(hint)
     if kind is None:
         value = msgspec.convert(msgspec.to_builtins(value, enc_hook=_from_numpy), hint)
@@ -147,7 +147,7 @@ def _checked(value: Any, hint: Any) -> Any:
     if kind is Activation and isinstance(value, str):
         return as_activation(value)
     if get_origin(hint) is tuple:
-        return tuple(_checked(item, kind) for item in value)
+        return tuple(_check_field(item, kind) for item in value)
     if not isinstance(value, hint):
         raise TypeError(f"expected {kind.__name__}")
     return value

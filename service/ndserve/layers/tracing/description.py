@@ -43,7 +43,7 @@ def describe(topology: Topology) -> dict[str, Any]:
     return {
         "inputs": topology.inputs,
         "nodes": [
-            {"name": node.name, "inputs": node.inputs, "layer": _plain(node.layer)}
+            {"name": node.name, "inputs": node.inputs, "layer": _to_plain(node.layer)}
             for node in topology.nodes
         ],
         "alternatives": topology.alternatives,
@@ -57,7 +57,7 @@ def rebuild(description: dict[str, Any]) -> Topology:
     stored = msgspec.convert(description, _Description)
     nodes, known = [], set(stored.inputs)
     for node in stored.nodes:
-        layer = _component(node.layer)
+        layer = _from_plain(node.layer)
         if not (isinstance(layer, Layer) and known.issuperset(node.inputs)):
             raise ValueError(f"{node.name!r} is no layer, or reads what does not come before it")
         nodes.append(Node(node.name, layer, node.inputs))
@@ -72,31 +72,31 @@ def rebuild(description: dict[str, Any]) -> Topology:
 
 def plugin_files(topology: Topology) -> list[Path]:
     """The source files of the classes in it that are not ours."""
-    classes = {type(x) for x in _components(tuple(node.layer for node in topology.nodes))}
+    classes = {type(x) for x in _walk_components(tuple(node.layer for node in topology.nodes))}
     modules = (sys.modules.get(cls.__module__) for cls in classes if not cls.builtin)
     paths = {Path(getattr(module, "__file__", None) or "") for module in modules}
     return sorted(filter(Path.is_file, paths), key=lambda path: path.name)
 
 
-def _components(value: Any) -> Iterator[Component]:
+def _walk_components(value: Any) -> Iterator[Component]:
     if isinstance(value, Component):
         yield value
         value = tuple(getattr(value, name) for name in field_types(type(value)))
     for item in value if isinstance(value, tuple) else ():
-        yield from _components(item)
+        yield from _walk_components(item)
 
 
-def _plain(value: Any) -> Any:
+def _to_plain(value: Any) -> Any:
     if isinstance(value, Component):
-        fields = {name: _plain(getattr(value, name)) for name in field_types(type(value))}
+        fields = {name: _to_plain(getattr(value, name)) for name in field_types(type(value))}
         return {_TYPE: value.type_name, **fields}
-    return [_plain(item) for item in value] if isinstance(value, tuple) else value
+    return [_to_plain(item) for item in value] if isinstance(value, tuple) else value
 
 
-def _component(value: Any) -> Any:
+def _from_plain(value: Any) -> Any:
     if isinstance(value, dict) and _TYPE in value:
         if value[_TYPE] not in BY_TYPE:
             raise MissingType(f"the class {value[_TYPE]!r} is not loaded")
-        fields = {name: _component(item) for name, item in value.items() if name != _TYPE}
+        fields = {name: _from_plain(item) for name, item in value.items() if name != _TYPE}
         return BY_TYPE[value[_TYPE]](**fields)
-    return [_component(item) for item in value] if isinstance(value, list) else value
+    return [_from_plain(item) for item in value] if isinstance(value, list) else value

@@ -25,15 +25,15 @@ def fold_scaling(g: Builder) -> None:
     makers = {operator.outputs[0]: operator for operator in operators}
     g.operators.clear()
     for operator in operators:
-        g.operators.append(_folded(g, operator, makers) or operator)
+        g.operators.append(_fold_divisor(g, operator, makers) or operator)
 
 
-def _folded(g: Builder, product: Operator, makers: Mapping[str, Operator]) -> Operator | None:
+def _fold_divisor(g: Builder, product: Operator, makers: Mapping[str, Operator]) -> Operator | None:
     unusual = product.attributes.get("group", 1) > 1 or {"transA", "transB"} & {*product.attributes}
     if product.op not in _FEATURE_AXES or unusual:
         return None
     data, weights, *others = product.inputs
-    found = _undivided(g, data, makers)
+    found = _split_division(g, data, makers)
     if found is None:
         return None
     x, divisor = found
@@ -46,7 +46,7 @@ def _folded(g: Builder, product: Operator, makers: Mapping[str, Operator]) -> Op
     return replace(product, inputs=[x.value, divided.value, *others])
 
 
-def _undivided(
+def _split_division(
     g: Builder, value: str, makers: Mapping[str, Operator]
 ) -> tuple[Tensor, Array] | None:
     """A tensor and a divisor of its rank whose quotient is `value`, if that is a scaled input."""
@@ -66,7 +66,7 @@ def _undivided(
         return x, np.array(divisor, ndmin=x.rank)
 
     moves = maker.op in ("Transpose", "Reshape")
-    found = _undivided(g, maker.inputs[0], makers) if moves else None
+    found = _split_division(g, maker.inputs[0], makers) if moves else None
     if found is None:
         return None
     x, divisor = found

@@ -19,8 +19,8 @@ from ndserve.layers.tracing.shapes import resolve_inputs
 from ndserve.layers.tracing.signature import read_signature
 from ndserve.layers.tracing.sizes import Dims, Size, evaluate
 from ndserve.layers.tracing.tensor import Tensor
-from ndserve.layers.tracing.time_axes import of_sequences, of_single_steps
-from ndserve.layers.tracing.topology import Topology, Trace, scaled, trace
+from ndserve.layers.tracing.time_axes import find_sequence_axes, find_step_axes
+from ndserve.layers.tracing.topology import Topology, Trace, apply_scaling, trace
 
 
 class LayerSource:
@@ -49,7 +49,7 @@ class LayerSource:
 
     def misfit(self, shapes: Mapping[str, Shape]) -> str | None:
         """Why the plain graph cannot run these shapes."""
-        return _broken_rule(self._trace(Variant()).builder.rules.values(), _axis_sizes(shapes))
+        return _find_broken_rule(self._trace(Variant()).builder.rules.values(), _axis_sizes(shapes))
 
     def plain_model(self) -> ModelProto:
         """The plain graph with its weights inside, which any ONNX runtime can run."""
@@ -89,11 +89,11 @@ class LayerSource:
             values,
             independent_rows=g.independent_rows
             and all(x.shape[:1] == (g.batch,) for x in outputs.values()),
-            check=partial(self._needs, list(g.rules.values()), g.states, footprint),
+            check=partial(self._find_needs, list(g.rules.values()), g.states, footprint),
             weights=referred,
-            time_axes=of_single_steps(signature, traced, answers)
+            time_axes=find_step_axes(signature, traced, answers)
             if variant.stateful
-            else of_sequences(self.topology, signature, traced),
+            else find_sequence_axes(self.topology, signature, traced),
             checks=checks,
             taps={name: x.value for name, x in traced.activations.items()},
             parameters={name: parameter.shape for name, parameter in g.parameters.items()},
@@ -115,24 +115,24 @@ class LayerSource:
         for spec in signature.outputs:
             if scaling := self._scalings.outputs.get(spec.name):
                 traced.builder.enter(spec.name, f"the scaling of output {spec.name!r}")
-                outputs[spec.name] = scaled(outputs[spec.name], scaling, spec, revert=True)
+                outputs[spec.name] = apply_scaling(outputs[spec.name], scaling, spec, revert=True)
         return replace(traced, outputs=outputs)
 
-    def _needs(
+    def _find_needs(
         self,
         rules: list[Rule],
         states: Mapping[str, Dims],
         footprint: Footprint,
         shapes: Mapping[str, Shape],
     ) -> Needs:
-        known = self._sizes(rules, shapes)
+        known = self._check_sizes(rules, shapes)
         state_shapes = {
             name: tuple(int(evaluate(size, known)) for size in shape)
             for name, shape in states.items()
         }
         return Needs(state_shapes, *footprint.largest(known))
 
-    def _sizes(self, rules: list[Rule], shapes: Mapping[str, Shape]) -> dict[Size, Any]:
+    def _check_sizes(self, rules: list[Rule], shapes: Mapping[str, Shape]) -> dict[Size, Any]:
         """The size of each input axis, once they are known to obey the rules."""
         specs = self.signature.required_inputs
         given = {spec.name: shapes[spec.name] for spec in specs}
@@ -140,7 +140,7 @@ class LayerSource:
         if len({shape[0] for shape in given.values()}) > 1:
             raise InputError(f"the inputs must have the same number of rows, but {came}")
         known = _axis_sizes(given)
-        if problem := _broken_rule(rules, known):
+        if problem := _find_broken_rule(rules, known):
             examples = " and ".join(str(list(spec.example_shape or ())) for spec in specs)
             raise InputError(
                 f"input {came}, which does not run: {problem}. For example, {examples} runs"
@@ -156,6 +156,6 @@ def _axis_sizes(shapes: Mapping[str, Shape]) -> dict[Size, Any]:
     }
 
 
-def _broken_rule(rules: Iterable[Rule], known: dict[Size, Any]) -> str | None:
+def _find_broken_rule(rules: Iterable[Rule], known: dict[Size, Any]) -> str | None:
     broken = (rule for rule in rules if not evaluate(rule.condition, known))
     return next((rule.explain(known) for rule in broken), None)

@@ -29,12 +29,12 @@ def to_model(
     """The model, and the large weights that it only refers to unless `embed_weights` is set."""
     naming = [Operator("Identity", [x.value], [name], {}) for name, x in outputs.items()]
     needed = set(outputs)
-    nodes = _nodes([*g.operators, *naming], needed)
+    nodes = _make_nodes([*g.operators, *naming], needed)
     graph = helper.make_graph(
         nodes,
         "ndserve",
-        [_value_info(x.value, x) for x in inputs],
-        [_value_info(name, x) for name, x in outputs.items()],
+        [_make_value_info(x.value, x) for x in inputs],
+        [_make_value_info(name, x) for name, x in outputs.items()],
     )
     model = helper.make_model(
         graph,
@@ -50,13 +50,13 @@ def to_model(
         elif name in needed and array.nbytes >= _LARGE_BYTES and not embed_weights:
             location = f"weight{len(referred)}"
             referred[location] = array
-            model.graph.initializer.append(_reference(name, array, location))
+            model.graph.initializer.append(_make_reference(name, array, location))
         elif name in needed:
             model.graph.initializer.append(from_array(array, name))
     return model, referred
 
 
-def _nodes(operators: list[Operator], needed: set[str]) -> list[NodeProto]:
+def _make_nodes(operators: list[Operator], needed: set[str]) -> list[NodeProto]:
     """The operators that lead to `needed`, which grows by every value that they read."""
     nodes = []
     for operator in reversed(operators):
@@ -64,7 +64,7 @@ def _nodes(operators: list[Operator], needed: set[str]) -> list[NodeProto]:
             continue
         needed.update(operator.inputs)
         attributes: dict[str, Any] = {
-            key: _subgraph(value, needed) if isinstance(value, Body) else value
+            key: _make_subgraph(value, needed) if isinstance(value, Body) else value
             for key, value in operator.attributes.items()
         }
         name = operator.outputs[0]
@@ -74,17 +74,17 @@ def _nodes(operators: list[Operator], needed: set[str]) -> list[NodeProto]:
     return nodes[::-1]
 
 
-def _subgraph(body: Body, needed: set[str]) -> GraphProto:
+def _make_subgraph(body: Body, needed: set[str]) -> GraphProto:
     needed.update(x.value for x in body.outputs)
     return helper.make_graph(
-        _nodes(body.operators, needed),
+        _make_nodes(body.operators, needed),
         "step",
-        [_value_info(x.value, x) for x in body.inputs],
-        [_value_info(x.value, x) for x in body.outputs],
+        [_make_value_info(x.value, x) for x in body.inputs],
+        [_make_value_info(x.value, x) for x in body.outputs],
     )
 
 
-def _value_info(name: str, x: Tensor) -> ValueInfoProto:
+def _make_value_info(name: str, x: Tensor) -> ValueInfoProto:
     def label(size: Size) -> str | None:
         if size == x.graph.batch:
             return "batch"
@@ -95,7 +95,7 @@ def _value_info(name: str, x: Tensor) -> ValueInfoProto:
     return helper.make_tensor_value_info(name, dtype, shape)
 
 
-def _reference(name: str, array: Array, location: str) -> TensorProto:
+def _make_reference(name: str, array: Array, location: str) -> TensorProto:
     tensor = TensorProto(
         name=name,
         dims=array.shape,

@@ -27,7 +27,7 @@ def resolve_inputs(topology: Topology, declared: Mapping[str, Shape]) -> Topolog
     """
     runnable: list[tuple[int, dict[str, Shape]]] = []
     errors: list[LayerError] = []
-    for shapes in _guesses(topology, declared):
+    for shapes in _guess_shapes(topology, declared):
         try:
             traced = trace(replace(topology, inputs=shapes))
             example_sizes(traced)
@@ -57,14 +57,14 @@ def input_forms(topology: Topology, name: str) -> tuple[Shape, ...]:
     return tuple(form for form in first if all(form in forms for forms in others))
 
 
-def _guesses(topology: Topology, declared: Mapping[str, Shape]) -> list[dict[str, Shape]]:
+def _guess_shapes(topology: Topology, declared: Mapping[str, Shape]) -> list[dict[str, Shape]]:
     stated = {name: (FREE, *declared[name][1:]) for name in topology.inputs if name in declared}
     if all(topology.inputs.values()):
         known = [shapes | stated for shapes in (topology.inputs, *topology.alternatives)]
         guesses = [tuple(shapes.values()) for shapes in known]
     else:
         choices = [
-            [stated[n]] if n in stated else _candidates(topology, n) for n in topology.inputs
+            [stated[n]] if n in stated else _list_candidates(topology, n) for n in topology.inputs
         ]
         # Inputs that meet in a vertex nearly always share a rank, so those guesses go first.
         alike = [tuple(s for shapes in choices for s in shapes if len(s) == r) for r in _RANKS]
@@ -73,7 +73,7 @@ def _guesses(topology: Topology, declared: Mapping[str, Shape]) -> list[dict[str
     return [dict(zip(topology.inputs, shapes, strict=True)) for shapes in dict.fromkeys(guesses)]
 
 
-def _candidates(topology: Topology, name: str) -> list[Shape]:
+def _list_candidates(topology: Topology, name: str) -> list[Shape]:
     if forms := input_forms(topology, name):
         return [forms[0]]
     shapes = [(FREE,) * rank for rank in _RANKS]

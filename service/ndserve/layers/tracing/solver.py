@@ -39,7 +39,7 @@ def fixed_sizes(traced: Trace) -> dict[Size, int]:
         progress = False
         for axis in options.keys() - fixed.keys():
             due = [rule for rule in rules if rule.condition.axes - fixed.keys() == {axis}]
-            values = _filtered(axis, options[axis], due, fixed)
+            values = _filter(axis, options[axis], due, fixed)
             if len(values) == 1:
                 fixed[axis], progress = int(values[0]), True
     return fixed
@@ -61,12 +61,12 @@ def _own_solutions(axis: Size, rules: list[Rule]) -> Array:
         if isinstance(item, int)
     ]
     for candidates in [np.array(stated[:1])] if stated else (np.arange(1, top) for top in _RANGES):
-        values = _filtered(axis, candidates, own, {})
+        values = _filter(axis, candidates, own, {})
         if len(values) and (stated or values[0] < candidates[-1] // 2):
             return values
     # Blame the first rule that leaves nothing, with a value that the earlier ones allowed.
     for rule in own:
-        example, candidates = int(candidates[0]), _filtered(axis, candidates, [rule], {})
+        example, candidates = int(candidates[0]), _filter(axis, candidates, [rule], {})
         if not len(candidates):
             raise LayerError(rule.explain({axis: example}))
     return candidates
@@ -85,21 +85,21 @@ def _linked_groups(options: Mapping[Size, Array], rules: list[Rule]) -> Iterator
 def _solve(
     axes: list[Size], options: Mapping[Size, Array], rules: list[Rule], batch: Size
 ) -> dict[Size, int]:
-    def preferred(axis: Size, breadth: int | None) -> Array:
+    def order_values(axis: Size, breadth: int | None) -> Array:
         # The last axis is solved for all its values at once, so it needs no limit.
         values = options[axis][: None if axis == axes[-1] else breadth]
         return values if axis == batch else np.roll(values, -np.searchsorted(values, _EXAMPLE_SIZE))
 
     for breadth in _BREADTHS:
-        narrowed = {axis: preferred(axis, breadth) for axis in axes}
-        for found in islice(_assignments(axes, narrowed, rules, {}), _MOST_DEAD_ENDS):
+        narrowed = {axis: order_values(axis, breadth) for axis in axes}
+        for found in islice(_search(axes, narrowed, rules, {}), _MOST_DEAD_ENDS):
             if found is not None:
                 return found
-    known = {axis: int(preferred(axis, None)[0]) for axis in axes}
+    known = {axis: int(order_values(axis, None)[0]) for axis in axes}
     raise LayerError(next(r for r in rules if not evaluate(r.condition, known)).explain(known))
 
 
-def _assignments(
+def _search(
     axes: Sequence[Size], options: Mapping[Size, Array], rules: list[Rule], chosen: dict[Size, int]
 ) -> Iterator[dict[Size, int] | None]:
     """Depth-first search. It yields None at each dead end, so that the caller can bound it."""
@@ -108,12 +108,12 @@ def _assignments(
         return
     axis, *rest = axes
     due = [rule for rule in rules if rule.condition.axes - chosen.keys() == {axis}]
-    for value in _filtered(axis, options[axis], due, chosen):
-        yield from _assignments(rest, options, rules, {**chosen, axis: int(value)})
+    for value in _filter(axis, options[axis], due, chosen):
+        yield from _search(rest, options, rules, {**chosen, axis: int(value)})
     yield None
 
 
-def _filtered(axis: Size, values: Array, rules: list[Rule], chosen: Mapping[Size, int]) -> Array:
+def _filter(axis: Size, values: Array, rules: list[Rule], chosen: Mapping[Size, int]) -> Array:
     known: dict[Size, Any] = {**chosen, axis: values}
     allowed = np.ones(len(values), bool)
     with np.errstate(divide="ignore"):

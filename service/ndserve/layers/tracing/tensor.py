@@ -41,7 +41,7 @@ class Tensor:
     def with_mask(self, mask: Tensor | None) -> Tensor:
         return replace(self, mask=mask)
 
-    def declared(self, axis: int, size: Dim) -> Tensor:
+    def with_size(self, axis: int, size: Dim) -> Tensor:
         """The same value, with the size that a rule has settled for one axis."""
         return replace(self, shape=self.resized(axis, size))
 
@@ -87,7 +87,7 @@ class Tensor:
 
     def transpose(self, *order: int) -> Tensor:
         shape = tuple(self.shape[axis] for axis in order)
-        return Tensor(self.graph, self.graph.transposed(self.value, order), shape, self.mask)
+        return Tensor(self.graph, self.graph.emit_transpose(self.value, order), shape, self.mask)
 
     def move_axis(self, source: int, destination: int) -> Tensor:
         order = list(range(self.rank))

@@ -9,7 +9,7 @@ from ndserve.layers.tracing.tensor import Tensor
 from ndserve.layers.tracing.topology import Topology, Trace
 
 
-def of_sequences(topology: Topology, signature: Signature, traced: Trace) -> dict[str, int]:
+def find_sequence_axes(topology: Topology, signature: Signature, traced: Trace) -> dict[str, int]:
     axes = {spec.name: spec.time_axis for spec in signature.required_inputs if len(spec.shape) == 3}
     values = dict(traced.feeds)
     for node in topology.nodes:
@@ -20,7 +20,7 @@ def of_sequences(topology: Topology, signature: Signature, traced: Trace) -> dic
     return {name: axis for name, axis in axes.items() if axis}
 
 
-def of_single_steps(
+def find_step_axes(
     signature: Signature, traced: Trace, answers: Mapping[str, Tensor]
 ) -> dict[str, int]:
     """The axes that have size 1 when one step is sent."""

@@ -88,7 +88,7 @@ def trace(
             mask = Tensor(g, name + MASK_SUFFIX, _mask_shape(x, specs[name], masks[name]))
             result.feeds[mask.value], x = mask, x.with_mask(mask)
         if specs and scalings and name in scalings:
-            x = scaled(x, scalings[name], specs[name])
+            x = apply_scaling(x, scalings[name], specs[name])
             if x.mask is not None and x.rank == 3 and not scale_padding:
                 # DL4J's transform(DataSet) puts the padding back to zero, which a layer can see.
                 x = x * x.mask.unsqueeze(2 if specs[name].time_axis == 1 else 1)
@@ -110,7 +110,7 @@ def trace(
     return result
 
 
-def scaled(x: Tensor, scaling: Scaling, spec: TensorSpec, *, revert: bool = False) -> Tensor:
+def apply_scaling(x: Tensor, scaling: Scaling, spec: TensorSpec, *, revert: bool = False) -> Tensor:
     if len(scaling.shift) > 1 and spec.shape[1:2] == (FREE,):
         x.graph.size_of(x, 1, len(scaling.shift))
     g, unscaled = x.graph, x
