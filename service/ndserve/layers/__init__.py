@@ -1,4 +1,12 @@
-"""The layers that networks are written with, and the classes that a plug-in builds on."""
+"""The layers that networks are written with, and the classes that a plug-in builds on.
+
+In shapes, N is the rows of a batch, C the channels or features, T the time steps, and D, H and W
+the depth, height and width. A network names each weight `<layer>/<weight>`.
+
+The examples follow `import ndserve`, `import numpy as np` and
+`from ndserve import Network, layers`. Those for plug-ins also use what `emit` is given: a `Builder`
+as `g`, and a `Tensor` of shape (-1, 4, 6) as `x`.
+"""
 
 from ndserve.layers import activations
 from ndserve.layers._attention import (

@@ -13,10 +13,7 @@ from ndserve.layers.tracing.tensor import Tensor
 
 
 class _Attention(Layer):
-    """With `project_input` the weights are Wq, Wk, Wv [heads, size, n_in], Wo [heads*size, n_out].
-
-    `head_size` is n_out / n_heads unless given.
-    """
+    """The fields and the projections that every attention layer shares."""
 
     n_out: Amount = 0
     n_heads: Amount = 1
@@ -75,7 +72,33 @@ def _attend(queries: Tensor, keys: Tensor, values: Tensor, penalty: Tensor | Non
 
 
 class SelfAttention(_Attention, dl4j="SelfAttentionLayer"):
-    """[N, n_in, T] -> [N, n_out, T]; the input is the queries, the keys and the values."""
+    """Scaled dot-product attention of a sequence to its own unmasked steps.
+
+    Args:
+        n_out: The output's features. `project_input` needs it.
+        n_heads: The number of heads, with `project_input`.
+        n_in: The input's features. None infers them.
+        head_size: The features of each head. 0 takes n_out // n_heads.
+        project_input: Whether queries, keys and values are projected into heads. Without it there
+            is one head, and no Wq, Wk, Wv or Wo.
+        name: The name in a network. None gives a numbered one, such as "layer0".
+
+    Input shape:
+        [N, n_in, T].
+
+    Output shape:
+        [N, n_out, T], or [N, n_in, T] without `project_input`.
+
+    Weights:
+        Wq, Wk, Wv: [n_heads, head_size, n_in] each.
+        Wo: [n_heads * head_size, n_out].
+
+    Example:
+        >>> net = Network.stack([layers.SelfAttention(4, n_heads=2)], input_shape=(3, None))
+        >>> net.randomize_weights()
+        >>> ndserve.load(net).predict(np.ones((2, 3, 5)))["output"].shape
+        (2, 4, 5)
+    """
 
     n_in: Count | None = None
 
@@ -86,7 +109,36 @@ class SelfAttention(_Attention, dl4j="SelfAttentionLayer"):
 
 
 class LearnedSelfAttention(_Attention, dl4j="LearnedSelfAttentionLayer"):
-    """[N, n_in, T] -> [N, n_out, n_queries]; the queries are the weight Q [1, n_in, n_queries]."""
+    """Attention of learned queries to the unmasked steps of a sequence.
+
+    Args:
+        n_out: The output's features. `project_input` needs it.
+        n_heads: The number of heads, with `project_input`.
+        n_queries: The number of queries.
+        n_in: The input's features. None infers them.
+        head_size: The features of each head. 0 takes n_out // n_heads.
+        project_input: Whether queries, keys and values are projected into heads. Without it there
+            is one head, and no Wq, Wk, Wv or Wo.
+        name: The name in a network. None gives a numbered one, such as "layer0".
+
+    Input shape:
+        [N, n_in, T].
+
+    Output shape:
+        [N, n_out, n_queries], or [N, n_in, n_queries] without `project_input`.
+
+    Weights:
+        Q: [1, n_in, n_queries].
+        Wq, Wk, Wv: [n_heads, head_size, n_in] each.
+        Wo: [n_heads * head_size, n_out].
+
+    Example:
+        >>> layer = layers.LearnedSelfAttention(4, n_queries=6)
+        >>> net = Network.stack([layer], input_shape=(3, None))
+        >>> net.randomize_weights()
+        >>> ndserve.load(net).predict(np.ones((2, 3, 5)))["output"].shape
+        (2, 4, 6)
+    """
 
     n_queries: Count = 1
     n_in: Count | None = None
@@ -100,7 +152,43 @@ class LearnedSelfAttention(_Attention, dl4j="LearnedSelfAttentionLayer"):
 
 
 class RecurrentAttention(_Attention, dl4j="RecurrentAttentionLayer"):
-    """h = activation(x W + b + attention(previous h, the whole input) RW)."""
+    """A recurrent layer whose last output attends to the whole input.
+
+    Each step gives h = activation(x W + b + attention(previous h, input) RW). The first step has no
+    attention term.
+
+    Args:
+        n_out: The output's features, which must be given. Without `project_input` they must equal
+            n_in.
+        n_heads: The number of heads, with `project_input`.
+        activation: An `Activation`, or its name.
+        has_bias: Whether the bias b is added.
+        n_in: The input's features. None infers them.
+        head_size: The features of each head. 0 takes n_out // n_heads.
+        project_input: Whether queries, keys and values are projected into heads. Without it there
+            is one head, and no Wq, Wk, Wv or Wo.
+        name: The name in a network. None gives a numbered one, such as "layer0".
+
+    Input shape:
+        [N, n_in, T].
+
+    Output shape:
+        [N, n_out, T].
+
+    Weights:
+        W: [n_in, n_out].
+        RW: [n_out, n_out].
+        Wq: [n_heads, head_size, n_out].
+        Wk, Wv: [n_heads, head_size, n_in] each.
+        Wo: [n_heads * head_size, n_out].
+        b: [n_out], with `has_bias`.
+
+    Example:
+        >>> net = Network.stack([layers.RecurrentAttention(4, n_heads=2)], input_shape=(3, None))
+        >>> net.randomize_weights()
+        >>> ndserve.load(net).predict(np.ones((2, 3, 5)))["output"].shape
+        (2, 4, 5)
+    """
 
     activation: Activation | str = "tanh"
     has_bias: bool = True
@@ -127,7 +215,40 @@ class RecurrentAttention(_Attention, dl4j="RecurrentAttentionLayer"):
 
 
 class Attention(_Attention, dl4j="AttentionVertex"):
-    """Takes queries, keys and values. Masked queries give zero."""
+    """Scaled dot-product attention, from three inputs: queries, keys and values.
+
+    A step that is masked in the keys or in the values is skipped, and a masked query gives zero.
+
+    Args:
+        n_out: The output's features. `project_input` needs it.
+        n_heads: The number of heads, with `project_input`.
+        n_in_queries: The features of the queries. None infers them.
+        n_in_keys: The features of the keys. None infers them.
+        n_in_values: The features of the values. None infers them.
+        head_size: The features of each head. 0 takes n_out // n_heads.
+        project_input: Whether queries, keys and values are projected into heads. Without it there
+            is one head, and no Wq, Wk, Wv or Wo.
+        name: The name in a network. None gives a numbered one, such as "layer0".
+
+    Input shape:
+        [N, n_in_queries, Tq], [N, n_in_keys, T] and [N, n_in_values, T]. Without `project_input`,
+        the queries and the keys must have equally many features.
+
+    Output shape:
+        [N, n_out, Tq], or [N, n_in_values, Tq] without `project_input`.
+
+    Weights:
+        Wq, Wk, Wv: [n_heads, head_size, features], each with the features of its own input.
+        Wo: [n_heads * head_size, n_out].
+
+    Example:
+        >>> q, kv = layers.Input((3, None), "q"), layers.Input((6, None), "kv")
+        >>> net = Network([q, kv], layers.Attention(4, n_heads=2)(q, kv, kv))
+        >>> net.randomize_weights()
+        >>> inputs = {"q": np.ones((2, 3, 5)), "kv": np.ones((2, 6, 7))}
+        >>> ndserve.load(net).predict(inputs)["layer0"].shape
+        (2, 4, 5)
+    """
 
     n_in_queries: Count | None = None
     n_in_keys: Count | None = None

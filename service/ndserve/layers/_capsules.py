@@ -18,9 +18,41 @@ def _squash(x: Tensor) -> Tensor:
 
 
 class PrimaryCapsules(Layer, dl4j="PrimaryCapsules"):
-    """A convolution, cut into capsules and squashed.
+    """A 2D convolution whose result is cut into capsules, each squashed to a length below 1.
 
-    Weights: weight [kH, kW, input_channels, channels * capsule_dimensions] and bias.
+    Args:
+        capsule_dimensions: The size of each capsule.
+        channels: The number of capsules for each position.
+        kernel_size: The size of the kernel, as one number or one for each axis.
+        stride: How far the kernel moves, as one number or one for each axis.
+        padding: The cells added at both ends, as one number or one for each axis. "same" ignores
+            it.
+        dilation: The spacing of the kernel's cells, as one number or one for each axis.
+        mode: "truncate" to drop leftover cells, "strict" to refuse them, or "same" to pad for
+            ceil(size / stride) cells.
+        has_bias: Whether the bias is added.
+        use_relu: Whether a leaky ReLU follows the convolution.
+        leak: That ReLU's slope below zero.
+        input_channels: The input's channels. None infers them.
+        capsules: The number of capsules that the input has to give. 0 allows any.
+        name: The name in a network. None gives a numbered one, such as "layer0".
+
+    Input shape:
+        [N, input_channels, H, W].
+
+    Output shape:
+        [N, channels * H' * W', capsule_dimensions], with H' and W' as in `Conv2D`.
+
+    Weights:
+        weight: [kH, kW, input_channels, channels * capsule_dimensions].
+        bias: [channels * capsule_dimensions], with `has_bias`.
+
+    Example:
+        >>> layer = layers.PrimaryCapsules(4, 2, kernel_size=3)
+        >>> net = Network.stack([layer], input_shape=(1, 7, 7))
+        >>> net.randomize_weights()
+        >>> ndserve.load(net).predict(np.ones((2, 1, 7, 7)))["output"].shape
+        (2, 18, 4)
     """
 
     capsule_dimensions: Count
@@ -54,15 +86,37 @@ class PrimaryCapsules(Layer, dl4j="PrimaryCapsules"):
 
 
 class Capsules(Layer, dl4j="CapsuleLayer"):
-    """Dynamic routing.
+    """A layer of capsules with dynamic routing.
 
-    Weights: weight [1, input capsules, capsules * capsule_dimensions, input dimensions, 1] and
-    bias [1, 1, capsules, capsule_dimensions, 1].
+    Args:
+        capsules: The number of output capsules.
+        capsule_dimensions: The size of each.
+        routings: The rounds of routing, from 1 to 100.
+        has_bias: Whether the bias is added.
+        input_capsules: The number of input capsules. None infers it.
+        input_capsule_dimensions: The size of each. None infers it.
+        name: The name in a network. None gives a numbered one, such as "layer0".
+
+    Input shape:
+        [N, input_capsules, input_capsule_dimensions].
+
+    Output shape:
+        [N, capsules, capsule_dimensions].
+
+    Weights:
+        weight: [1, input_capsules, capsules * capsule_dimensions, input_capsule_dimensions, 1].
+        bias: [1, 1, capsules, capsule_dimensions, 1], with `has_bias`.
+
+    Example:
+        >>> net = Network.stack([layers.Capsules(3, 8)], input_shape=(6, 4))
+        >>> net.randomize_weights()
+        >>> ndserve.load(net).predict(np.ones((2, 6, 4)))["output"].shape
+        (2, 3, 8)
     """
 
     capsules: Count
     capsule_dimensions: Count
-    # Each is written out in the graph.
+    # The rounds are bounded because each is written out in the graph.
     routings: Annotated[int, Meta(gt=0, le=100)] = 3
     has_bias: bool = False
     input_capsules: Count | None = None
@@ -94,7 +148,22 @@ class Capsules(Layer, dl4j="CapsuleLayer"):
 
 
 class CapsuleStrength(Layer, dl4j="CapsuleStrengthLayer"):
-    """The length of each capsule: [N, capsules, dimensions] -> [N, capsules]."""
+    """The Euclidean length of each capsule.
+
+    Args:
+        name: The name in a network. None gives a numbered one, such as "layer0".
+
+    Input shape:
+        [N, capsules, dimensions].
+
+    Output shape:
+        [N, capsules].
+
+    Example:
+        >>> net = Network.stack([layers.CapsuleStrength()], input_shape=(1, 2))
+        >>> ndserve.load(net).predict([[[3, 4]]])["output"].tolist()
+        [[5.0]]
+    """
 
     def emit(self, g: Builder, x: Tensor) -> Tensor:
         g.require_rank(x, 3)

@@ -61,10 +61,41 @@ def _convolve(
 
 
 class Conv1D(_Convolution, dl4j=["Convolution1DLayer", "Convolution1D"]):
-    """[N, n_in, T] -> [N, n_out, T']. Weights: W [n_out, n_in, k], b.
+    """A convolution over time.
 
-    With `kernel_first`, W keeps that shape but its values are read as [k, n_in, n_out], as DL4J
-    does from M1 on.
+    Args:
+        n_out: The output's channels.
+        kernel_size: The size of the kernel.
+        stride: How far the kernel moves.
+        padding: The cells added at both ends. "same" and "causal" ignore it.
+        dilation: The spacing of the kernel's cells.
+        mode: "truncate" to drop leftover cells, "strict" to refuse them, or "same" or "causal" to
+            pad for ceil(size / stride) cells, "causal" only at the start.
+        activation: An `Activation`, or its name.
+        has_bias: Whether the bias b is added.
+        channels_last: Whether the channels are the last axis, and not axis 1.
+        n_in: The input's channels. None infers them.
+        kernel_first: Whether the values of W are read as [k, n_in, n_out], as DL4J reads them from
+            M1 on. W keeps its shape.
+        name: The name in a network. None gives a numbered one, such as "layer0".
+
+    Input shape:
+        [N, n_in, T], or [N, T, n_in] with `channels_last`.
+
+    Output shape:
+        [N, n_out, T'], in the input's layout.
+        In "truncate" and "strict" mode a size becomes
+        (size + 2 * padding - dilation * (kernel_size - 1) - 1) // stride + 1.
+
+    Weights:
+        W: [n_out, n_in, k].
+        b: [n_out], with `has_bias`.
+
+    Example:
+        >>> net = Network.stack([layers.Conv1D(4, 3, mode="causal")], input_shape=(3, 8))
+        >>> net.randomize_weights()
+        >>> ndserve.load(net).predict(np.ones((2, 3, 8)))["output"].shape
+        (2, 4, 8)
     """
 
     kernel_first: bool = False
@@ -86,17 +117,118 @@ class Conv1D(_Convolution, dl4j=["Convolution1DLayer", "Convolution1D"]):
 
 
 class Conv2D(_Convolution, dl4j=["ConvolutionLayer", "Convolution2D"]):
-    """[N, n_in, H, W] -> [N, n_out, H', W']. Weights: W [n_out, n_in, kH, kW], b."""
+    """A convolution over images.
+
+    Args:
+        n_out: The output's channels.
+        kernel_size: The size of the kernel, as one number or one for each axis.
+        stride: How far the kernel moves, as one number or one for each axis.
+        padding: The cells added at both ends, as one number or one for each axis. "same" ignores
+            it.
+        dilation: The spacing of the kernel's cells, as one number or one for each axis.
+        mode: "truncate" to drop leftover cells, "strict" to refuse them, or "same" to pad for
+            ceil(size / stride) cells.
+        activation: An `Activation`, or its name.
+        has_bias: Whether the bias b is added.
+        channels_last: Whether the channels are the last axis, and not axis 1.
+        n_in: The input's channels. None infers them.
+        name: The name in a network. None gives a numbered one, such as "layer0".
+
+    Input shape:
+        [N, n_in, H, W], or [N, H, W, n_in] with `channels_last`.
+
+    Output shape:
+        [N, n_out, H', W'], in the input's layout.
+        In "truncate" and "strict" mode a size becomes
+        (size + 2 * padding - dilation * (kernel_size - 1) - 1) // stride + 1.
+
+    Weights:
+        W: [n_out, n_in, kH, kW].
+        b: [n_out], with `has_bias`.
+
+    Example:
+        >>> net = Network.stack([layers.Conv2D(4, 3, activation="relu")], input_shape=(3, 8, 8))
+        >>> net.randomize_weights()
+        >>> ndserve.load(net).predict(np.ones((2, 3, 8, 8)))["output"].shape
+        (2, 4, 6, 6)
+    """
 
 
 class Conv3D(_Convolution, dl4j="Convolution3D"):
-    """[N, n_in, D, H, W] -> [N, n_out, D', H', W']. Weights: W [n_out, n_in, kD, kH, kW], b."""
+    """A convolution over volumes.
+
+    Args:
+        n_out: The output's channels.
+        kernel_size: The size of the kernel, as one number or one for each axis.
+        stride: How far the kernel moves, as one number or one for each axis.
+        padding: The cells added at both ends, as one number or one for each axis. "same" ignores
+            it.
+        dilation: The spacing of the kernel's cells, as one number or one for each axis.
+        mode: "truncate" to drop leftover cells, "strict" to refuse them, or "same" to pad for
+            ceil(size / stride) cells.
+        activation: An `Activation`, or its name.
+        has_bias: Whether the bias b is added.
+        channels_last: Whether the channels are the last axis, and not axis 1.
+        n_in: The input's channels. None infers them.
+        name: The name in a network. None gives a numbered one, such as "layer0".
+
+    Input shape:
+        [N, n_in, D, H, W], or [N, D, H, W, n_in] with `channels_last`.
+
+    Output shape:
+        [N, n_out, D', H', W'], in the input's layout.
+        In "truncate" and "strict" mode a size becomes
+        (size + 2 * padding - dilation * (kernel_size - 1) - 1) // stride + 1.
+
+    Weights:
+        W: [n_out, n_in, kD, kH, kW].
+        b: [n_out], with `has_bias`.
+
+    Example:
+        >>> layer = layers.Conv3D(4, 3, stride=2, mode="same")
+        >>> net = Network.stack([layer], input_shape=(1, 5, 8, 8))
+        >>> net.randomize_weights()
+        >>> ndserve.load(net).predict(np.ones((2, 1, 5, 8, 8)))["output"].shape
+        (2, 4, 3, 4, 4)
+    """
 
     axes = 3
 
 
 class DepthwiseConv2D(_Convolution, dl4j="DepthwiseConvolution2D"):
-    """Each channel by itself, into m = n_out / n_in channels. Weights: W [kH, kW, n_in, m], b."""
+    """A convolution of each channel by itself, into n_out / n_in channels.
+
+    Args:
+        n_out: The output's channels, a multiple of n_in.
+        kernel_size: The size of the kernel, as one number or one for each axis.
+        stride: How far the kernel moves, as one number or one for each axis.
+        padding: The cells added at both ends, as one number or one for each axis. "same" ignores
+            it.
+        dilation: The spacing of the kernel's cells, as one number or one for each axis.
+        mode: "truncate" to drop leftover cells, "strict" to refuse them, or "same" to pad for
+            ceil(size / stride) cells.
+        activation: An `Activation`, or its name.
+        has_bias: Whether the bias b is added.
+        channels_last: Whether the channels are the last axis, and not axis 1.
+        n_in: The input's channels. None infers them.
+        name: The name in a network. None gives a numbered one, such as "layer0".
+
+    Input shape:
+        [N, n_in, H, W], or [N, H, W, n_in] with `channels_last`.
+
+    Output shape:
+        [N, n_out, H', W'], in the input's layout. The sizes are those of `Conv2D`.
+
+    Weights:
+        W: [kH, kW, n_in, n_out / n_in].
+        b: [n_out], with `has_bias`.
+
+    Example:
+        >>> net = Network.stack([layers.DepthwiseConv2D(6, 3)], input_shape=(3, 8, 8))
+        >>> net.randomize_weights()
+        >>> ndserve.load(net).predict(np.ones((2, 3, 8, 8)))["output"].shape
+        (2, 6, 6, 6)
+    """
 
     @classmethod
     def from_dl4j(cls, config: Mapping[str, Any]) -> dict[str, Any]:
@@ -112,7 +244,42 @@ class DepthwiseConv2D(_Convolution, dl4j="DepthwiseConvolution2D"):
 
 
 class SeparableConv2D(_Convolution, dl4j="SeparableConvolution2D"):
-    """Depthwise, then 1x1. Weights: W [m, n_in, kH, kW], pW [n_out, n_in * m, 1, 1], b."""
+    """A depthwise convolution, followed by a 1x1 convolution.
+
+    Args:
+        n_out: The output's channels.
+        kernel_size: The size of the kernel, as one number or one for each axis.
+        stride: How far the kernel moves, as one number or one for each axis.
+        padding: The cells added at both ends, as one number or one for each axis. "same" ignores
+            it.
+        dilation: The spacing of the kernel's cells, as one number or one for each axis.
+        mode: "truncate" to drop leftover cells, "strict" to refuse them, or "same" to pad for
+            ceil(size / stride) cells.
+        activation: An `Activation`, or its name.
+        has_bias: Whether the bias b is added.
+        channels_last: Whether the channels are the last axis, and not axis 1.
+        n_in: The input's channels. None infers them.
+        depth_multiplier: How many channels the depthwise part makes of each.
+        name: The name in a network. None gives a numbered one, such as "layer0".
+
+    Input shape:
+        [N, n_in, H, W], or [N, H, W, n_in] with `channels_last`.
+
+    Output shape:
+        [N, n_out, H', W'], in the input's layout. The sizes are those of `Conv2D`.
+
+    Weights:
+        W: [depth_multiplier, n_in, kH, kW].
+        pW: [n_out, n_in * depth_multiplier, 1, 1].
+        b: [n_out], with `has_bias`.
+
+    Example:
+        >>> layer = layers.SeparableConv2D(4, 3, depth_multiplier=2)
+        >>> net = Network.stack([layer], input_shape=(3, 8, 8))
+        >>> net.randomize_weights()
+        >>> ndserve.load(net).predict(np.ones((2, 3, 8, 8)))["output"].shape
+        (2, 4, 6, 6)
+    """
 
     depth_multiplier: Count = 1
 
@@ -128,7 +295,40 @@ class SeparableConv2D(_Convolution, dl4j="SeparableConvolution2D"):
 
 
 class Deconv2D(_Convolution, dl4j="Deconvolution2D"):
-    """Transposed convolution. Weights: W [n_in, n_out, kH, kW], b."""
+    """A transposed convolution over images.
+
+    Args:
+        n_out: The output's channels.
+        kernel_size: The size of the kernel, as one number or one for each axis.
+        stride: How far the kernel moves in the output, as one number or one for each axis.
+        padding: The cells cut from both ends, as one number or one for each axis. "same" ignores
+            it.
+        dilation: The spacing of the kernel's cells, as one number or one for each axis.
+        mode: "same" for size * stride cells, or "truncate" or "strict" to use `padding`.
+        activation: An `Activation`, or its name.
+        has_bias: Whether the bias b is added.
+        channels_last: Whether the channels are the last axis, and not axis 1.
+        n_in: The input's channels. None infers them.
+        name: The name in a network. None gives a numbered one, such as "layer0".
+
+    Input shape:
+        [N, n_in, H, W], or [N, H, W, n_in] with `channels_last`.
+
+    Output shape:
+        [N, n_out, H', W'], in the input's layout.
+        Unless the mode is "same", a size becomes
+        (size - 1) * stride + dilation * (kernel_size - 1) + 1 - 2 * padding.
+
+    Weights:
+        W: [n_in, n_out, kH, kW].
+        b: [n_out], with `has_bias`.
+
+    Example:
+        >>> net = Network.stack([layers.Deconv2D(4, 3, stride=2, padding=1)], input_shape=(3, 5, 5))
+        >>> net.randomize_weights()
+        >>> ndserve.load(net).predict(np.ones((2, 3, 5, 5)))["output"].shape
+        (2, 4, 9, 9)
+    """
 
     def _convolve(
         self, g: Builder, x: Tensor, window: Window, n_in: int, bias: Tensor | None
@@ -137,7 +337,41 @@ class Deconv2D(_Convolution, dl4j="Deconvolution2D"):
 
 
 class Deconv3D(_Convolution, dl4j="Deconvolution3D"):
-    """Transposed convolution. Weights: W [kD, kH, kW, n_out, n_in], b."""
+    """A transposed convolution over volumes.
+
+    Args:
+        n_out: The output's channels.
+        kernel_size: The size of the kernel, as one number or one for each axis.
+        stride: How far the kernel moves in the output, as one number or one for each axis.
+        padding: The cells cut from both ends, as one number or one for each axis. "same" ignores
+            it.
+        dilation: The spacing of the kernel's cells, as one number or one for each axis.
+        mode: "same" for size * stride cells, or "truncate" or "strict" to use `padding`.
+        activation: An `Activation`, or its name.
+        has_bias: Whether the bias b is added.
+        channels_last: Whether the channels are the last axis, and not axis 1.
+        n_in: The input's channels. None infers them.
+        name: The name in a network. None gives a numbered one, such as "layer0".
+
+    Input shape:
+        [N, n_in, D, H, W], or [N, D, H, W, n_in] with `channels_last`.
+
+    Output shape:
+        [N, n_out, D', H', W'], in the input's layout.
+        Unless the mode is "same", a size becomes
+        (size - 1) * stride + dilation * (kernel_size - 1) + 1 - 2 * padding.
+
+    Weights:
+        W: [kD, kH, kW, n_out, n_in].
+        b: [n_out], with `has_bias`.
+
+    Example:
+        >>> layer = layers.Deconv3D(4, 3, stride=2, mode="same")
+        >>> net = Network.stack([layer], input_shape=(1, 2, 3, 3))
+        >>> net.randomize_weights()
+        >>> ndserve.load(net).predict(np.ones((2, 1, 2, 3, 3)))["output"].shape
+        (2, 4, 4, 6, 6)
+    """
 
     axes = 3
 

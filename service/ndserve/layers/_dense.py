@@ -38,7 +38,34 @@ def require_rows(g: Builder, x: Tensor) -> None:
 
 
 class Dense(Layer, dl4j=["DenseLayer", "OutputLayer"]):
-    """[N, n_in] -> [N, n_out]. Weights: W [n_in, n_out], b, and g with layer norm."""
+    """A fully connected layer: activation(x W + b).
+
+    Args:
+        n_out: The output's features.
+        activation: An `Activation`, or its name.
+        has_bias: Whether the bias b is added.
+        has_layer_norm: Whether each row of x W is standardized and multiplied by g, before the
+            bias.
+        n_in: The input's features. None infers them.
+        name: The name in a network. None gives a numbered one, such as "layer0".
+
+    Input shape:
+        [N, n_in].
+
+    Output shape:
+        [N, n_out].
+
+    Weights:
+        W: [n_in, n_out].
+        b: [n_out], with `has_bias`.
+        g: [n_out], with `has_layer_norm`.
+
+    Example:
+        >>> net = Network.stack([layers.Dense(4, "relu")], input_shape=(3,))
+        >>> net.randomize_weights()
+        >>> ndserve.load(net).predict(np.ones((2, 3)))["output"].shape
+        (2, 4)
+    """
 
     n_out: Count
     activation: Activation | str = "identity"
@@ -58,7 +85,37 @@ class Dense(Layer, dl4j=["DenseLayer", "OutputLayer"]):
 
 
 class CenterLossOutput(Dense, dl4j="CenterLossOutputLayer"):
-    """A dense layer. DL4J also stores class centres, and always a bias."""
+    """A `Dense` layer that was trained with a centre loss.
+
+    A DL4J file also stores class centres for it, and a bias even without `has_bias`. Those are
+    skipped.
+
+    Args:
+        n_out: The output's features.
+        activation: An `Activation`, or its name.
+        has_bias: Whether the bias b is added.
+        has_layer_norm: Whether each row of x W is standardized and multiplied by g, before the
+            bias.
+        n_in: The input's features. None infers them.
+        name: The name in a network. None gives a numbered one, such as "layer0".
+
+    Input shape:
+        [N, n_in].
+
+    Output shape:
+        [N, n_out].
+
+    Weights:
+        W: [n_in, n_out].
+        b: [n_out], with `has_bias`.
+        g: [n_out], with `has_layer_norm`.
+
+    Example:
+        >>> net = Network.stack([layers.CenterLossOutput(4, "softmax")], input_shape=(3,))
+        >>> net.randomize_weights()
+        >>> ndserve.load(net).predict(np.ones((2, 3)))["output"].shape
+        (2, 4)
+    """
 
     def emit(self, g: Builder, x: Tensor) -> Tensor:
         result = super().emit(g, x)
@@ -69,7 +126,32 @@ class CenterLossOutput(Dense, dl4j="CenterLossOutputLayer"):
 
 
 class RnnOutput(Layer, dl4j="RnnOutputLayer"):
-    """A dense layer at every step, [N, n_in, T] -> [N, n_out, T]. It does not apply the mask."""
+    """A dense layer at every step. It computes masked steps too, and passes no mask on.
+
+    Args:
+        n_out: The output's features.
+        activation: An `Activation` or its name, applied across the features of each step.
+        has_bias: Whether the bias b is added.
+        channels_last: Whether the channels are the last axis, and not axis 1.
+        n_in: The input's features. None infers them.
+        name: The name in a network. None gives a numbered one, such as "layer0".
+
+    Input shape:
+        [N, n_in, T], or [N, T, n_in] with `channels_last`.
+
+    Output shape:
+        [N, n_out, T], in the input's layout.
+
+    Weights:
+        W: [n_in, n_out].
+        b: [n_out], with `has_bias`.
+
+    Example:
+        >>> net = Network.stack([layers.RnnOutput(4, "softmax")], input_shape=(3, None))
+        >>> net.randomize_weights()
+        >>> ndserve.load(net).predict(np.ones((2, 3, 5)))["output"].shape
+        (2, 4, 5)
+    """
 
     n_out: Count
     activation: Activation | str = "identity"
@@ -85,7 +167,28 @@ class RnnOutput(Layer, dl4j="RnnOutputLayer"):
 
 
 class ElementWiseMultiplication(Layer, dl4j="ElementWiseMultiplicationLayer"):
-    """activation(x * W + b), with one weight and one bias for each feature."""
+    """activation(x * W + b), with one weight and one bias for each feature.
+
+    Args:
+        activation: An `Activation`, or its name.
+        n_in: The input's features. None infers them.
+        name: The name in a network. None gives a numbered one, such as "layer0".
+
+    Input shape:
+        [N, n_in].
+
+    Output shape:
+        That of the input.
+
+    Weights:
+        W, b: [n_in] each.
+
+    Example:
+        >>> net = Network.stack([layers.ElementWiseMultiplication()], input_shape=(2,))
+        >>> net.set_weights({"layer0/W": [3, 4], "layer0/b": [1, 1]})
+        >>> ndserve.load(net).predict([[1, 2]])["output"].tolist()
+        [[4.0, 9.0]]
+    """
 
     activation: Activation | str = "identity"
     n_in: Count | None = None
@@ -98,7 +201,32 @@ class ElementWiseMultiplication(Layer, dl4j="ElementWiseMultiplicationLayer"):
 
 
 class AutoEncoder(Layer, dl4j="AutoEncoder"):
-    """The code, y = activation(x W + b), or with `reconstruct`, activation(y W^T + vb)."""
+    """An autoencoder with tied weights, which gives the code y = activation(x W + b).
+
+    Args:
+        n_out: The size of the code.
+        activation: An `Activation`, or its name.
+        n_in: The input's features. None infers them.
+        reconstruct: Whether to give the reconstruction, activation(y W^T + vb), in place of y.
+        name: The name in a network. None gives a numbered one, such as "layer0".
+
+    Input shape:
+        [N, n_in].
+
+    Output shape:
+        [N, n_out], or [N, n_in] with `reconstruct`.
+
+    Weights:
+        W: [n_in, n_out].
+        b: [n_out].
+        vb: [n_in], with `reconstruct`.
+
+    Example:
+        >>> net = Network.stack([layers.AutoEncoder(2, reconstruct=True)], input_shape=(5,))
+        >>> net.randomize_weights()
+        >>> ndserve.load(net).predict(np.ones((2, 5)))["output"].shape
+        (2, 5)
+    """
 
     n_out: Count
     activation: Activation | str = "sigmoid"
@@ -118,13 +246,40 @@ class AutoEncoder(Layer, dl4j="AutoEncoder"):
 
 
 class VariationalAutoencoder(Layer, dl4j="VariationalAutoencoder"):
-    """The mean of the latent distribution. Weights: e0W, e0b, ..., pZXMeanW, pZXMeanb."""
+    """The encoder of a variational autoencoder, which gives the latent distribution's mean.
+
+    Args:
+        n_out: The size of the latent space.
+        encoder_layer_sizes: The widths of the encoder's hidden layers.
+        activation: The hidden layers' `Activation`, or its name.
+        pzx_activation: The mean's `Activation`, or its name.
+        decoder_sizes: The decoder's widths, its output last. They serve only to skip its weights in
+            a DL4J file.
+        n_in: The input's features. None infers them.
+        name: The name in a network. None gives a numbered one, such as "layer0".
+
+    Input shape:
+        [N, n_in].
+
+    Output shape:
+        [N, n_out].
+
+    Weights:
+        e0W, e0b, e1W, ...: [inputs, width] and [width] for each hidden layer.
+        pZXMeanW, pZXMeanb: [last width, n_out] and [n_out].
+
+    Example:
+        >>> layer = layers.VariationalAutoencoder(3, (8, 6), "tanh")
+        >>> net = Network.stack([layer], input_shape=(5,))
+        >>> net.randomize_weights()
+        >>> ndserve.load(net).predict(np.ones((2, 5)))["output"].shape
+        (2, 3)
+    """
 
     n_out: Count
     encoder_layer_sizes: tuple[Count, ...]
     activation: Activation | str = "identity"
     pzx_activation: Activation | str = "identity"
-    # The widths of the decoder, its output last. They only account for space in a DL4J file.
     decoder_sizes: tuple[Count, ...] = ()
     n_in: Count | None = None
 
@@ -160,7 +315,30 @@ def _reconstruction_width(distribution: Mapping[str, Any], size: int) -> int:
 
 
 class OCNNOutput(Layer, dl4j="OCNNOutputLayer"):
-    """The one-class score activation(x V) w, of shape [N]. Weights: w [hidden_size], v."""
+    """The score of a one-class network: activation(x v) w.
+
+    Args:
+        hidden_size: The number of hidden units.
+        activation: An `Activation`, or its name.
+        n_in: The input's features. None infers them.
+        name: The name in a network. None gives a numbered one, such as "layer0".
+
+    Input shape:
+        [N, n_in].
+
+    Output shape:
+        [N].
+
+    Weights:
+        w: [hidden_size].
+        v: [n_in, hidden_size].
+
+    Example:
+        >>> net = Network.stack([layers.OCNNOutput(4, "sigmoid")], input_shape=(3,))
+        >>> net.randomize_weights()
+        >>> ndserve.load(net).predict(np.ones((2, 3)))["output"].shape
+        (2,)
+    """
 
     hidden_size: Count
     activation: Activation | str = "identity"
@@ -175,7 +353,34 @@ class OCNNOutput(Layer, dl4j="OCNNOutputLayer"):
 
 
 class RBM(AutoEncoder, dl4j="RBM"):
-    """The hidden units of a restricted Boltzmann machine, a layer that ended with DL4J 0.9."""
+    """The hidden units y = activation(x W + b) of a restricted Boltzmann machine.
+
+    Nothing is sampled. DL4J had this layer until 0.9.
+
+    Args:
+        n_out: The number of hidden units.
+        activation: An `Activation`, or its name.
+        n_in: The input's features. None infers them.
+        reconstruct: Whether to give the reconstruction, activation(y W^T + vb), in place of y.
+        name: The name in a network. None gives a numbered one, such as "layer0".
+
+    Input shape:
+        [N, n_in].
+
+    Output shape:
+        [N, n_out], or [N, n_in] with `reconstruct`.
+
+    Weights:
+        W: [n_in, n_out].
+        b: [n_out].
+        vb: [n_in], with `reconstruct`.
+
+    Example:
+        >>> net = Network.stack([layers.RBM(3)], input_shape=(5,))
+        >>> net.randomize_weights()
+        >>> ndserve.load(net).predict(np.ones((2, 5)))["output"].shape
+        (2, 3)
+    """
 
     @classmethod
     def from_dl4j(cls, config: Mapping[str, Any]) -> dict[str, Any]:

@@ -32,7 +32,31 @@ class _Table(Layer):
 
 
 class Embedding(_Table, dl4j="EmbeddingLayer"):
-    """[N, 1] numbers below n_in -> [N, n_out]. Weights: W [n_in, n_out], b."""
+    """Looks up a vector for the one token of each row: activation(W[token] + b).
+
+    Args:
+        n_in: The size of the vocabulary. Tokens run from 0 to n_in - 1.
+        n_out: The size of each vector.
+        activation: An `Activation`, or its name.
+        has_bias: Whether the bias b is added.
+        name: The name in a network. None gives a numbered one, such as "layer0".
+
+    Input shape:
+        [N, 1] or [N].
+
+    Output shape:
+        [N, n_out].
+
+    Weights:
+        W: [n_in, n_out].
+        b: [n_out], with `has_bias`.
+
+    Example:
+        >>> net = Network.stack([layers.Embedding(3, 2)], input_shape=(1,))
+        >>> net.set_weights({"layer0/W": [[1, 2], [3, 4], [5, 6]]})
+        >>> ndserve.load(net).predict([[2], [0]])["output"].tolist()
+        [[5.0, 6.0], [1.0, 2.0]]
+    """
 
     @classmethod
     def from_dl4j(cls, config: Mapping[str, Any]) -> dict[str, Any]:
@@ -47,7 +71,33 @@ class Embedding(_Table, dl4j="EmbeddingLayer"):
 
 
 class EmbeddingSequence(_Table, dl4j="EmbeddingSequenceLayer"):
-    """[N, T] or [N, 1, T] numbers below n_in -> [N, n_out, T], or [N, T, n_out]."""
+    """Looks up a vector for each token of a sequence. A masked step gives zero.
+
+    Args:
+        n_in: The size of the vocabulary. Tokens run from 0 to n_in - 1.
+        n_out: The size of each vector.
+        activation: An `Activation`, or its name.
+        has_bias: Whether the bias b is added.
+        input_length: The T that is required. None allows any.
+        channels_last: Whether the output has its vectors on the last axis, and not on axis 1.
+        name: The name in a network. None gives a numbered one, such as "layer0".
+
+    Input shape:
+        [N, T] or [N, 1, T].
+
+    Output shape:
+        [N, n_out, T], or [N, T, n_out] with `channels_last`.
+
+    Weights:
+        W: [n_in, n_out].
+        b: [n_out], with `has_bias`.
+
+    Example:
+        >>> net = Network.stack([layers.EmbeddingSequence(100, 8)], input_shape=(None,))
+        >>> net.randomize_weights()
+        >>> ndserve.load(net).predict(np.ones((2, 5)))["output"].shape
+        (2, 8, 5)
+    """
 
     input_length: Count | None = None
     channels_last: bool = False

@@ -16,15 +16,12 @@ from ndserve.layers.tracing.layer import Amounts, Count, Counts, Layer
 from ndserve.layers.tracing.sizes import pattern
 from ndserve.layers.tracing.tensor import Tensor
 
-# Each has an index in the graph, which protobuf holds to 2 GB.
+# Each cell of a patch has an index in the graph, which protobuf holds to 2 GB.
 _MOST_CELLS = 1 << 27
 
 
 class _LocallyConnected(Layer):
-    """Weights: W [positions, n_in * kernel cells, n_out] and one shared b.
-
-    As in DL4J, `dilation` enters the output size and the padding, but does not spread the patch.
-    """
+    """The base of the locally connected layers of every rank."""
 
     n_out: Count
     kernel_size: Counts
@@ -80,12 +77,79 @@ class _LocallyConnected(Layer):
 
 
 class LocallyConnected1D(_LocallyConnected, dl4j="LocallyConnected1D"):
-    """[N, n_in, T] -> [N, n_out, T'], for one fixed T."""
+    """A convolution over one fixed T, with separate weights at every position.
+
+    Args:
+        n_out: The output's channels.
+        kernel_size: The size of the kernel.
+        stride: How far the kernel moves.
+        padding: The cells added at both ends. "same" and "causal" ignore it.
+        dilation: As in DL4J, it enters the output size and the padding, but does not spread the
+            kernel.
+        mode: "truncate" to drop leftover cells, "strict" to refuse them, or "same" or "causal" to
+            pad for ceil(size / stride) cells, "causal" only at the start.
+        activation: An `Activation`, or its name.
+        has_bias: Whether the bias b is added.
+        channels_last: Whether the channels are the last axis, and not axis 1.
+        n_in: The input's channels. None infers them.
+        input_size: The input's T. None infers it.
+        name: The name in a network. None gives a numbered one, such as "layer0".
+
+    Input shape:
+        [N, n_in, T], or [N, T, n_in] with `channels_last`.
+
+    Output shape:
+        [N, n_out, T'], in the input's layout. T' is that of `Conv1D`.
+
+    Weights:
+        W: [T', n_in * k, n_out].
+        b: [n_out], with `has_bias`.
+
+    Example:
+        >>> net = Network.stack([layers.LocallyConnected1D(4, 3)], input_shape=(3, 8))
+        >>> net.randomize_weights()
+        >>> ndserve.load(net).predict(np.ones((2, 3, 8)))["output"].shape
+        (2, 4, 6)
+    """
 
     axes = 1
 
 
 class LocallyConnected2D(_LocallyConnected, dl4j="LocallyConnected2D"):
-    """[N, n_in, H, W] -> [N, n_out, H', W'], for one fixed H and W."""
+    """A convolution over one fixed H and W, with separate weights at every position.
+
+    Args:
+        n_out: The output's channels.
+        kernel_size: The size of the kernel, as one number or one for each axis.
+        stride: How far the kernel moves, as one number or one for each axis.
+        padding: The cells added at both ends, as one number or one for each axis. "same" ignores
+            it.
+        dilation: As in DL4J, it enters the output size and the padding, but does not spread the
+            kernel.
+        mode: "truncate" to drop leftover cells, "strict" to refuse them, or "same" to pad for
+            ceil(size / stride) cells.
+        activation: An `Activation`, or its name.
+        has_bias: Whether the bias b is added.
+        channels_last: Whether the channels are the last axis, and not axis 1.
+        n_in: The input's channels. None infers them.
+        input_size: The input's (H, W), or one number for both. None infers them.
+        name: The name in a network. None gives a numbered one, such as "layer0".
+
+    Input shape:
+        [N, n_in, H, W], or [N, H, W, n_in] with `channels_last`.
+
+    Output shape:
+        [N, n_out, H', W'], in the input's layout. The sizes are those of `Conv2D`.
+
+    Weights:
+        W: [H' * W', n_in * kH * kW, n_out].
+        b: [n_out], with `has_bias`.
+
+    Example:
+        >>> net = Network.stack([layers.LocallyConnected2D(4, 3)], input_shape=(3, 5, 5))
+        >>> net.randomize_weights()
+        >>> ndserve.load(net).predict(np.ones((2, 3, 5, 5)))["output"].shape
+        (2, 4, 3, 3)
+    """
 
     axes = 2

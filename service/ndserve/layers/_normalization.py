@@ -15,8 +15,33 @@ from ndserve.layers.tracing.tensor import Tensor
 class BatchNormalization(Layer, dl4j="BatchNormalization"):
     """gamma * (x - mean) / sqrt(var + eps) + beta, with the stored statistics of each channel.
 
-    With `use_log_std` the weight `log10stdev` replaces `var`. With `lock_gamma_beta` the fields
-    `gamma` and `beta` replace those weights.
+    Args:
+        eps: What is added to the variance.
+        channels_last: Whether the channels are the last axis, and not axis 1.
+        use_log_std: Whether the weights hold log10 of the standard deviation, and not the variance.
+        lock_gamma_beta: Whether the fields `gamma` and `beta` replace the weights of those names.
+        gamma: The scale of every channel, with `lock_gamma_beta`.
+        beta: The shift of every channel, with `lock_gamma_beta`.
+        n_out: The number of channels, C. None infers it.
+        name: The name in a network. None gives a numbered one, such as "layer0".
+
+    Input shape:
+        [N, C, ...] of rank 2 to 5, or [N, ..., C] with `channels_last`.
+
+    Output shape:
+        That of the input.
+
+    Weights:
+        gamma, beta: [C] each, unless `lock_gamma_beta` is set.
+        mean: [C].
+        var: [C]. With `use_log_std`, log10stdev takes its place.
+
+    Example:
+        >>> layer = layers.BatchNormalization(eps=0, lock_gamma_beta=True)
+        >>> net = Network.stack([layer], input_shape=(1,))
+        >>> net.set_weights({"layer0/mean": [1], "layer0/var": [4]})
+        >>> ndserve.load(net).predict([[7]])["output"].tolist()
+        [[3.0]]
     """
 
     eps: float = 1e-5
@@ -66,7 +91,27 @@ class BatchNormalization(Layer, dl4j="BatchNormalization"):
 
 
 class LocalResponseNormalization(Layer, dl4j="LocalResponseNormalization"):
-    """x * (k + alpha * S) ** -beta, where S sums x**2 over n // 2 channels on each side."""
+    """x * (k + alpha * S) ** -beta, where S sums x ** 2 over neighbouring channels.
+
+    Args:
+        n: The width of the sum, which takes the channel itself and n // 2 on each side.
+        k: The constant term.
+        alpha: The factor of the sum. It is not divided by n.
+        beta: The exponent.
+        channels_last: Whether the channels are the last axis, and not axis 1.
+        name: The name in a network. None gives a numbered one, such as "layer0".
+
+    Input shape:
+        [N, C, H, W], or [N, H, W, C] with `channels_last`.
+
+    Output shape:
+        That of the input.
+
+    Example:
+        >>> net = Network.stack([layers.LocalResponseNormalization(n=3)], input_shape=(4, 5, 5))
+        >>> ndserve.load(net).predict(np.ones((2, 4, 5, 5)))["output"].shape
+        (2, 4, 5, 5)
+    """
 
     n: Annotated[float, Meta(gt=0, lt=2**31)] = 5.0
     k: float = 2.0
@@ -85,7 +130,28 @@ class LocalResponseNormalization(Layer, dl4j="LocalResponseNormalization"):
 
 
 class PReLU(Layer, dl4j="PReLULayer"):
-    """x where it is positive, else W * x. W has a row's shape, with 1 on each shared axis."""
+    """A rectifier with learned slopes: x where it is positive, and W * x elsewhere.
+
+    Args:
+        shared_axes: The axes along which one slope is shared, where the batch is axis 0.
+        input_shape: A row's shape. None infers it.
+        name: The name in a network. None gives a numbered one, such as "layer0".
+
+    Input shape:
+        [N, ...].
+
+    Output shape:
+        That of the input.
+
+    Weights:
+        W: A row's shape, with size 1 on each shared axis.
+
+    Example:
+        >>> net = Network.stack([layers.PReLU()], input_shape=(2,))
+        >>> net.set_weights({"layer0/W": [0.5, 0.5]})
+        >>> ndserve.load(net).predict([[-2, 2]])["output"].tolist()
+        [[-1.0, 2.0]]
+    """
 
     shared_axes: tuple[Count, ...] = ()
     input_shape: tuple[Count, ...] | None = None

@@ -8,6 +8,24 @@ from ndserve.layers.tracing.tensor import Tensor
 
 
 class ActivationLayer(Layer, dl4j="ActivationLayer"):
+    """Applies an activation.
+
+    Args:
+        activation: An `Activation`, or its name.
+        name: The name in a network. None gives a numbered one, such as "layer0".
+
+    Input shape:
+        Any.
+
+    Output shape:
+        That of the input.
+
+    Example:
+        >>> net = Network.stack([layers.ActivationLayer("relu")], input_shape=(2,))
+        >>> ndserve.load(net).predict([[-1, 2]])["output"].tolist()
+        [[0.0, 2.0]]
+    """
+
     activation: Activation | str
 
     def emit(self, g: Builder, x: Tensor) -> Tensor:
@@ -15,7 +33,23 @@ class ActivationLayer(Layer, dl4j="ActivationLayer"):
 
 
 class Dropout(Layer, dl4j="DropoutLayer"):
-    """Drops nothing at inference, whatever the rate."""
+    """Drops nothing, since this is inference. A masked row of an [N, C] input becomes zero.
+
+    Args:
+        rate: The rate in training, which has no effect here.
+        name: The name in a network. None gives a numbered one, such as "layer0".
+
+    Input shape:
+        Any.
+
+    Output shape:
+        That of the input.
+
+    Example:
+        >>> net = Network.stack([layers.Dropout(0.5)], input_shape=(2,))
+        >>> ndserve.load(net).predict([[1, 2]])["output"].tolist()
+        [[1.0, 2.0]]
+    """
 
     rate: float = 0.0
 
@@ -24,7 +58,25 @@ class Dropout(Layer, dl4j="DropoutLayer"):
 
 
 class Loss(Layer, dl4j="LossLayer"):
-    """The end of a network that has no weights there: the activation alone."""
+    """The end of a network that has no weights there: the activation alone.
+
+    No loss is computed. A masked row of an [N, C] input becomes zero.
+
+    Args:
+        activation: An `Activation`, or its name.
+        name: The name in a network. None gives a numbered one, such as "layer0".
+
+    Input shape:
+        Any.
+
+    Output shape:
+        That of the input.
+
+    Example:
+        >>> net = Network.stack([layers.Loss("softmax")], input_shape=(2,))
+        >>> ndserve.load(net).predict([[3, 3]])["output"].tolist()
+        [[0.5, 0.5]]
+    """
 
     activation: Activation | str = "identity"
 
@@ -45,28 +97,101 @@ class _PositionLoss(Layer):
 
 
 class RnnLoss(_PositionLoss, dl4j="RnnLossLayer"):
-    """The activation across the channels of each step."""
+    """Applies an activation across the channels of each step.
+
+    No loss is computed, and a mask is neither applied nor passed on.
+
+    Args:
+        activation: An `Activation`, or its name.
+        channels_last: Whether the channels are the last axis, and not axis 1.
+        name: The name in a network. None gives a numbered one, such as "layer0".
+
+    Input shape:
+        [N, C, T], or [N, T, C] with `channels_last`.
+
+    Output shape:
+        That of the input.
+
+    Example:
+        >>> net = Network.stack([layers.RnnLoss("softmax")], input_shape=(2, 1))
+        >>> ndserve.load(net).predict([[[3], [3]]])["output"].tolist()
+        [[[0.5], [0.5]]]
+    """
 
     def emit(self, g: Builder, x: Tensor) -> Tensor:
         return self._activate_channels(g, x, 3)
 
 
 class CnnLoss(_PositionLoss, dl4j="CnnLossLayer"):
-    """The activation across the channels of each pixel."""
+    """Applies an activation across the channels of each pixel.
+
+    No loss is computed, and a mask is neither applied nor passed on.
+
+    Args:
+        activation: An `Activation`, or its name.
+        channels_last: Whether the channels are the last axis, and not axis 1.
+        name: The name in a network. None gives a numbered one, such as "layer0".
+
+    Input shape:
+        [N, C, H, W], or [N, H, W, C] with `channels_last`.
+
+    Output shape:
+        That of the input.
+
+    Example:
+        >>> net = Network.stack([layers.CnnLoss("softmax")], input_shape=(2, 1, 1))
+        >>> ndserve.load(net).predict([[[[3]], [[3]]]])["output"].tolist()
+        [[[[0.5]], [[0.5]]]]
+    """
 
     def emit(self, g: Builder, x: Tensor) -> Tensor:
         return self._activate_channels(g, x, 4)
 
 
 class Cnn3DLoss(_PositionLoss, dl4j="Cnn3DLossLayer"):
-    """The activation across the channels of each voxel."""
+    """Applies an activation across the channels of each voxel.
+
+    No loss is computed, and a mask is neither applied nor passed on.
+
+    Args:
+        activation: An `Activation`, or its name.
+        channels_last: Whether the channels are the last axis, and not axis 1.
+        name: The name in a network. None gives a numbered one, such as "layer0".
+
+    Input shape:
+        [N, C, D, H, W], or [N, D, H, W, C] with `channels_last`.
+
+    Output shape:
+        That of the input.
+
+    Example:
+        >>> net = Network.stack([layers.Cnn3DLoss("softmax")], input_shape=(3, 4, 4, 4))
+        >>> ndserve.load(net).predict(np.ones((2, 3, 4, 4, 4)))["output"].shape
+        (2, 3, 4, 4, 4)
+    """
 
     def emit(self, g: Builder, x: Tensor) -> Tensor:
         return self._activate_channels(g, x, 5)
 
 
 class Mask(Layer, dl4j="MaskLayer"):
-    """Multiplies rows, [N,C,T] sequences or images by their mask."""
+    """Multiplies its input by that input's mask, if it has one.
+
+    Args:
+        name: The name in a network. None gives a numbered one, such as "layer0".
+
+    Input shape:
+        [N, C] with a mask [N, 1], [N, C, T] with a mask [N, T], or an image with a mask of rank 4.
+
+    Output shape:
+        That of the input.
+
+    Example:
+        >>> net = Network.stack([layers.Mask()], input_shape=(1, 3))
+        >>> inputs = {"input": [[[1, 2, 3]]], "input_mask": [[1, 1, 0]]}
+        >>> ndserve.load(net).predict(inputs)["output"].tolist()
+        [[[1.0, 2.0, 0.0]]]
+    """
 
     def emit(self, g: Builder, x: Tensor) -> Tensor:
         if x.mask is None or x.rank == 2:

@@ -84,7 +84,32 @@ class _Pooling(Layer):
 
 
 class Pooling1D(_Pooling, dl4j=["Subsampling1DLayer", "Pooling1D"]):
-    """[N, C, T] -> [N, C, T']."""
+    """Pools each channel in a window that slides over time.
+
+    Args:
+        pooling_type: "max", "avg", "sum" or "pnorm".
+        kernel_size: The size of the window.
+        stride: How far the window moves. None takes `kernel_size`.
+        padding: The cells added at both ends. "same" and "causal" ignore it.
+        dilation: The spacing of the window's cells.
+        mode: "truncate" to drop leftover cells, "strict" to refuse them, or "same" or "causal" to
+            pad for ceil(size / stride) cells, "causal" only at the start.
+        pnorm: The p of "pnorm", which gives sum(|x| ** p) ** (1 / p).
+        avg_pool_include_pad_in_divisor: Whether "avg" counts the padding as cells.
+        channels_last: Whether the channels are the last axis, and not axis 1.
+        name: The name in a network. None gives a numbered one, such as "layer0".
+
+    Input shape:
+        [N, C, T], or [N, T, C] with `channels_last`.
+
+    Output shape:
+        [N, C, T'], in the input's layout. The sizes are those of `Conv1D`.
+
+    Example:
+        >>> net = Network.stack([layers.Pooling1D()], input_shape=(1, 4))
+        >>> ndserve.load(net).predict([[[1, 3, 2, 0]]])["output"].tolist()
+        [[[3.0, 2.0]]]
+    """
 
     axes = 1
 
@@ -94,11 +119,65 @@ class Pooling1D(_Pooling, dl4j=["Subsampling1DLayer", "Pooling1D"]):
 
 
 class Pooling2D(_Pooling, dl4j=["SubsamplingLayer", "Pooling2D"]):
-    """[N, C, H, W] -> [N, C, H', W']."""
+    """Pools each channel in a window that slides over images.
+
+    Args:
+        pooling_type: "max", "avg", "sum" or "pnorm".
+        kernel_size: The size of the window, as one number or one for each axis.
+        stride: How far the window moves, as one number or one for each axis. None takes
+            `kernel_size`.
+        padding: The cells added at both ends, as one number or one for each axis. "same" ignores
+            it.
+        dilation: The spacing of the window's cells, as one number or one for each axis.
+        mode: "truncate" to drop leftover cells, "strict" to refuse them, or "same" to pad for
+            ceil(size / stride) cells.
+        pnorm: The p of "pnorm", which gives sum(|x| ** p) ** (1 / p).
+        avg_pool_include_pad_in_divisor: Whether "avg" counts the padding as cells.
+        channels_last: Whether the channels are the last axis, and not axis 1.
+        name: The name in a network. None gives a numbered one, such as "layer0".
+
+    Input shape:
+        [N, C, H, W], or [N, H, W, C] with `channels_last`.
+
+    Output shape:
+        [N, C, H', W'], in the input's layout. The sizes are those of `Conv2D`.
+
+    Example:
+        >>> net = Network.stack([layers.Pooling2D("avg")], input_shape=(1, 2, 2))
+        >>> ndserve.load(net).predict([[[[1, 2], [3, 6]]]])["output"].tolist()
+        [[[[3.0]]]]
+    """
 
 
 class Pooling3D(_Pooling, dl4j="Subsampling3DLayer"):
-    """[N, C, D, H, W] -> [N, C, D', H', W']."""
+    """Pools each channel in a window that slides over volumes.
+
+    Args:
+        pooling_type: "max", "avg", "sum" or "pnorm".
+        kernel_size: The size of the window, as one number or one for each axis.
+        stride: How far the window moves, as one number or one for each axis. None takes
+            `kernel_size`.
+        padding: The cells added at both ends, as one number or one for each axis. "same" ignores
+            it.
+        dilation: The spacing of the window's cells, as one number or one for each axis.
+        mode: "truncate" to drop leftover cells, "strict" to refuse them, or "same" to pad for
+            ceil(size / stride) cells.
+        pnorm: The p of "pnorm", which gives sum(|x| ** p) ** (1 / p).
+        avg_pool_include_pad_in_divisor: Whether "avg" counts the padding as cells.
+        channels_last: Whether the channels are the last axis, and not axis 1.
+        name: The name in a network. None gives a numbered one, such as "layer0".
+
+    Input shape:
+        [N, C, D, H, W], or [N, D, H, W, C] with `channels_last`.
+
+    Output shape:
+        [N, C, D', H', W'], in the input's layout. The sizes are those of `Conv3D`.
+
+    Example:
+        >>> net = Network.stack([layers.Pooling3D()], input_shape=(3, 4, 6, 7))
+        >>> ndserve.load(net).predict(np.ones((2, 3, 4, 6, 7)))["output"].shape
+        (2, 3, 2, 3, 3)
+    """
 
     axes = 3
 
@@ -109,9 +188,29 @@ class Pooling3D(_Pooling, dl4j="Subsampling3DLayer"):
 
 
 class GlobalPooling(Layer, dl4j="GlobalPoolingLayer"):
-    """Pools time or space away, skipping what is masked: [N, C, ...] -> [N, C].
+    """Pools each channel over all of time or space, skipping what is masked.
 
-    `pooling_dimensions` picks other axes, except under a mask, where DL4J ignores it.
+    Args:
+        pooling_type: "max", "avg", "sum" or "pnorm".
+        pooling_dimensions: Other axes to pool, where the batch is axis 0. As in DL4J, it is ignored
+            under a mask.
+        pnorm: The p of "pnorm", which gives sum(|x| ** p) ** (1 / p).
+        collapse_dimensions: Whether the axes of time or space are removed, and not kept with size
+            1.
+        channels_last: Whether the channels are the last axis, and not axis 1.
+        name: The name in a network. None gives a numbered one, such as "layer0".
+
+    Input shape:
+        [N, C, ...] of rank 3 to 5, or [N, ..., C] with `channels_last`.
+
+    Output shape:
+        [N, C], or the axes that `pooling_dimensions` leaves.
+
+    Example:
+        >>> net = Network.stack([layers.GlobalPooling("avg")], input_shape=(1, 3))
+        >>> inputs = {"input": [[[1, 3, 9]]], "input_mask": [[1, 1, 0]]}
+        >>> ndserve.load(net).predict(inputs)["output"].tolist()
+        [[2.0]]
     """
 
     pooling_type: PoolingType = "max"

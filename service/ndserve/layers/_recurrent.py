@@ -165,7 +165,37 @@ def _function_attributes(*activations: Activation | str) -> dict[str, Any] | Non
 
 
 class SimpleRnn(Recurrent, dl4j="SimpleRnn"):
-    """h = activation(x W + h RW + b). With layer norm, g [2 * n_out] scales the two products."""
+    """A plain recurrent layer: h = activation(x W + h RW + b).
+
+    A masked step gives zero and resets the state. A DL4J file keeps DL4J's own treatment.
+
+    Args:
+        n_out: The number of units.
+        activation: An `Activation`, or its name.
+        channels_last: Whether the channels are the last axis, and not axis 1.
+        n_in: The input's features. None infers them.
+        has_layer_norm: Whether x W and h RW are each standardized, and multiplied by their half of
+            g.
+        name: The name in a network. None gives a numbered one, such as "layer0".
+
+    Input shape:
+        [N, n_in, T], or [N, T, n_in] with `channels_last`.
+
+    Output shape:
+        [N, n_out, T], in the input's layout.
+
+    Weights:
+        W: [n_in, n_out].
+        RW: [n_out, n_out].
+        b: [n_out].
+        g: [2 * n_out], with `has_layer_norm`.
+
+    Example:
+        >>> net = Network.stack([layers.SimpleRnn(4)], input_shape=(3, None))
+        >>> net.randomize_weights()
+        >>> ndserve.load(net).predict(np.ones((2, 3, 5)))["output"].shape
+        (2, 4, 5)
+    """
 
     has_layer_norm: bool = False
 
@@ -207,7 +237,35 @@ class SimpleRnn(Recurrent, dl4j="SimpleRnn"):
 
 
 class LSTM(Recurrent, dl4j="LSTM"):
-    """Weights: W [n_in, 4n], RW [n, 4n], b [4n], in blocks: candidate, forget, output, input."""
+    """A long short-term memory, which gives the output of every step.
+
+    A masked step gives zero and resets the state. A DL4J file keeps DL4J's own treatment.
+
+    Args:
+        n_out: The number of units.
+        activation: The `Activation` of the candidate and of the cell's output, or its name.
+        channels_last: Whether the channels are the last axis, and not axis 1.
+        n_in: The input's features. None infers them.
+        gate_activation: The `Activation` of the three gates, or its name.
+        name: The name in a network. None gives a numbered one, such as "layer0".
+
+    Input shape:
+        [N, n_in, T], or [N, T, n_in] with `channels_last`.
+
+    Output shape:
+        [N, n_out, T], in the input's layout.
+
+    Weights:
+        W: [n_in, 4 * n_out], in four blocks: candidate, forget, output and input.
+        RW: [n_out, 4 * n_out], in the same blocks.
+        b: [4 * n_out], in the same blocks.
+
+    Example:
+        >>> net = Network.stack([layers.LSTM(4)], input_shape=(3, None))
+        >>> net.randomize_weights()
+        >>> ndserve.load(net).predict(np.ones((2, 3, 5)))["output"].shape
+        (2, 4, 5)
+    """
 
     gate_activation: Activation | str = "sigmoid"
 
@@ -263,13 +321,68 @@ class LSTM(Recurrent, dl4j="LSTM"):
 
 
 class GravesLSTM(LSTM, dl4j="GravesLSTM"):
-    """An LSTM with peepholes: RW has three more columns, for the forget, output and input gates."""
+    """An `LSTM` with peepholes, through which the gates see the cell.
+
+    A masked step gives zero and resets the state. A DL4J file keeps DL4J's own treatment.
+
+    Args:
+        n_out: The number of units.
+        activation: The `Activation` of the candidate and of the cell's output, or its name.
+        channels_last: Whether the channels are the last axis, and not axis 1.
+        n_in: The input's features. None infers them.
+        gate_activation: The `Activation` of the three gates, or its name.
+        name: The name in a network. None gives a numbered one, such as "layer0".
+
+    Input shape:
+        [N, n_in, T], or [N, T, n_in] with `channels_last`.
+
+    Output shape:
+        [N, n_out, T], in the input's layout.
+
+    Weights:
+        W, b: As in `LSTM`.
+        RW: [n_out, 4 * n_out + 3]. The last three columns are the peepholes of the forget, output
+            and input gates.
+
+    Example:
+        >>> net = Network.stack([layers.GravesLSTM(4)], input_shape=(3, None))
+        >>> net.randomize_weights()
+        >>> ndserve.load(net).predict(np.ones((2, 3, 5)))["output"].shape
+        (2, 4, 5)
+    """
 
     peepholes = True
 
 
 class GravesBidirectionalLSTM(GravesLSTM, dl4j="GravesBidirectionalLSTM"):
-    """The sum of two directions. Weights: WF, RWF, bF, then WB, RWB, bB."""
+    """The sum of a forward and a backward `GravesLSTM`.
+
+    A masked step gives zero and resets the state.
+
+    Args:
+        n_out: The number of units in each direction.
+        activation: The `Activation` of the candidate and of the cell's output, or its name.
+        channels_last: Whether the channels are the last axis, and not axis 1.
+        n_in: The input's features. None infers them.
+        gate_activation: The `Activation` of the three gates, or its name.
+        name: The name in a network. None gives a numbered one, such as "layer0".
+
+    Input shape:
+        [N, n_in, T], or [N, T, n_in] with `channels_last`.
+
+    Output shape:
+        [N, n_out, T], in the input's layout.
+
+    Weights:
+        WF, RWF, bF: The forward W, RW and b, as in `GravesLSTM`.
+        WB, RWB, bB: The backward ones.
+
+    Example:
+        >>> net = Network.stack([layers.GravesBidirectionalLSTM(4)], input_shape=(3, None))
+        >>> net.randomize_weights()
+        >>> ndserve.load(net).predict(np.ones((2, 3, 5)))["output"].shape
+        (2, 4, 5)
+    """
 
     always_masks = True
 

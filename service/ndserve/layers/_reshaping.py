@@ -40,9 +40,24 @@ def _unflatten(g: Builder, x: Tensor, row_shape: tuple[int, ...]) -> Tensor:
 
 
 class Flatten(Layer, dl4j=["CnnToFeedForwardPreProcessor", "Cnn3DToFeedForwardPreProcessor"]):
-    """Each row to one axis, in C order. If `row_shape` is given, every axis is checked.
+    """Flattens each row in C order. An input of rank 2 passes through.
 
-    `channels_last` moves nothing; it tells how to lay out pictures that are sent to this layer.
+    Args:
+        row_shape: The shape that a row must have. None allows any.
+        channels_last: It moves nothing, but tells how to lay out pictures that are sent to this
+            layer.
+        name: The name in a network. None gives a numbered one, such as "layer0".
+
+    Input shape:
+        [N, ...].
+
+    Output shape:
+        [N, size of a row].
+
+    Example:
+        >>> net = Network.stack([layers.Flatten()], input_shape=(3, 4, 5))
+        >>> ndserve.load(net).predict(np.ones((2, 3, 4, 5)))["output"].shape
+        (2, 60)
     """
 
     row_shape: tuple[Count, ...] | None = None
@@ -63,7 +78,25 @@ class Flatten(Layer, dl4j=["CnnToFeedForwardPreProcessor", "Cnn3DToFeedForwardPr
 
 
 class TensorFlowFlatten(Flatten, dl4j="TensorFlowCnnToFeedForwardPreProcessor"):
-    """Flattens [N, C, H, W] in the order that Keras would: height, width, channel."""
+    """Flattens each image in the order that Keras would: height, width, channel.
+
+    Args:
+        row_shape: The (C, H, W) that an image must have. None allows any.
+        channels_last: It moves nothing, but tells how to lay out pictures that are sent to this
+            layer.
+        name: The name in a network. None gives a numbered one, such as "layer0".
+
+    Input shape:
+        [N, C, H, W]. An input of rank 2 passes through.
+
+    Output shape:
+        [N, H * W * C].
+
+    Example:
+        >>> net = Network.stack([layers.TensorFlowFlatten()], input_shape=(2, 1, 2))
+        >>> ndserve.load(net).predict([[[[1, 2]], [[3, 4]]]])["output"].tolist()
+        [[1.0, 3.0, 2.0, 4.0]]
+    """
 
     def input_forms(self) -> tuple[Shape, ...]:
         return super().input_forms()[:1]
@@ -77,7 +110,23 @@ class TensorFlowFlatten(Flatten, dl4j="TensorFlowCnnToFeedForwardPreProcessor"):
 
 
 class Unflatten(Layer, dl4j=["FeedForwardToCnnPreProcessor", "FeedForwardToCnn3DPreProcessor"]):
-    """[N, size] -> [N, *row_shape]. What already has that rank passes through."""
+    """Gives each flat row a shape, in C order. An input that has that rank passes through.
+
+    Args:
+        row_shape: The shape of a row of the result.
+        name: The name in a network. None gives a numbered one, such as "layer0".
+
+    Input shape:
+        [N, size of a row].
+
+    Output shape:
+        [N, *row_shape].
+
+    Example:
+        >>> net = Network.stack([layers.Unflatten((1, 2, 3))], input_shape=(6,))
+        >>> ndserve.load(net).predict(np.ones((2, 6)))["output"].shape
+        (2, 1, 2, 3)
+    """
 
     row_shape: tuple[Count, ...]
 
@@ -118,7 +167,23 @@ def _unfold_time(g: Builder, x: Tensor, channels_last: bool) -> Tensor:
 
 
 class RnnToFeedForward(Layer, dl4j="RnnToFeedForwardPreProcessor"):
-    """[N, C, T] -> [T*N, C]. Rank 2 passes through."""
+    """Makes a row of every step, so that a dense layer can take a sequence.
+
+    Args:
+        channels_last: Whether the sequence has its features on the last axis, and not on axis 1.
+        name: The name in a network. None gives a numbered one, such as "layer0".
+
+    Input shape:
+        [N, C, T], or [N, T, C] with `channels_last`. An input of rank 2 passes through.
+
+    Output shape:
+        [T * N, C]. Step t of row n becomes row t * N + n.
+
+    Example:
+        >>> net = Network.stack([layers.RnnToFeedForward()], input_shape=(3, 5))
+        >>> ndserve.load(net).predict(np.ones((2, 3, 5)))["output"].shape
+        (10, 3)
+    """
 
     channels_last: bool = False
 
@@ -133,7 +198,24 @@ class RnnToFeedForward(Layer, dl4j="RnnToFeedForwardPreProcessor"):
 
 
 class FeedForwardToRnn(Layer, dl4j="FeedForwardToRnnPreProcessor"):
-    """[T*N, C] -> [N, C, T]."""
+    """Joins rows into sequences again, after `RnnToFeedForward`.
+
+    Args:
+        channels_last: Whether the sequence has its features on the last axis, and not on axis 1.
+        name: The name in a network. None gives a numbered one, such as "layer0".
+
+    Input shape:
+        [T * N, C]. Row t * N + n is step t of row n, and N is that of the network's input.
+
+    Output shape:
+        [N, C, T], or [N, T, C] with `channels_last`.
+
+    Example:
+        >>> both = [layers.RnnToFeedForward(), layers.FeedForwardToRnn(channels_last=True)]
+        >>> net = Network.stack(both, input_shape=(3, 5))
+        >>> ndserve.load(net).predict(np.ones((2, 3, 5)))["output"].shape
+        (2, 5, 3)
+    """
 
     channels_last: bool = False
 
@@ -152,7 +234,24 @@ class _ImageSteps(Layer):
 
 
 class RnnToCnn(_ImageSteps, dl4j="RnnToCnnPreProcessor"):
-    """[N, c*h*w, T] -> [T*N, c, h, w]. `channels_last` is the layout of the sequence."""
+    """Makes an image of every step, so that a convolution can take a sequence.
+
+    Args:
+        row_shape: The (C, H, W) of an image.
+        channels_last: Whether the sequence has its features on the last axis, and not on axis 1.
+        name: The name in a network. None gives a numbered one, such as "layer0".
+
+    Input shape:
+        [N, C * H * W, T], or [N, T, C * H * W] with `channels_last`.
+
+    Output shape:
+        [T * N, C, H, W]. Step t of row n becomes row t * N + n.
+
+    Example:
+        >>> net = Network.stack([layers.RnnToCnn((1, 2, 3))], input_shape=(6, 5))
+        >>> ndserve.load(net).predict(np.ones((2, 6, 5)))["output"].shape
+        (10, 1, 2, 3)
+    """
 
     def emit(self, g: Builder, x: Tensor) -> Tensor:
         images = _unflatten(g, _fold_time(g, x, self.channels_last), self.row_shape)
@@ -160,7 +259,25 @@ class RnnToCnn(_ImageSteps, dl4j="RnnToCnnPreProcessor"):
 
 
 class CnnToRnn(_ImageSteps, dl4j="CnnToRnnPreProcessor"):
-    """[T*N, c, h, w] -> [N, c*h*w, T]. `channels_last` is the layout of the sequence."""
+    """Flattens images and joins them into sequences again, after `RnnToCnn`.
+
+    Args:
+        row_shape: The (C, H, W) of an image.
+        channels_last: Whether the sequence has its features on the last axis, and not on axis 1.
+        name: The name in a network. None gives a numbered one, such as "layer0".
+
+    Input shape:
+        [T * N, C, H, W]. Row t * N + n is step t of row n, and N is that of the network's input.
+
+    Output shape:
+        [N, C * H * W, T], or [N, T, C * H * W] with `channels_last`.
+
+    Example:
+        >>> both = [layers.RnnToCnn((1, 2, 3)), layers.CnnToRnn((1, 2, 3))]
+        >>> net = Network.stack(both, input_shape=(6, 5))
+        >>> ndserve.load(net).predict(np.ones((2, 6, 5)))["output"].shape
+        (2, 6, 5)
+    """
 
     def emit(self, g: Builder, x: Tensor) -> Tensor:
         return _unfold_time(g, _flatten(g, x, self.row_shape), self.channels_last)
@@ -189,10 +306,27 @@ def _infer_shape(g: Builder, x: Tensor, target: Dims) -> Dims:
 
 
 class Reshape(Layer, dl4j=["ReshapePreprocessor", "KerasFlattenRnnPreprocessor"]):
-    """Each row of the batch to `target_shape`, in C order. One size may be -1."""
+    """Reshapes each row of the batch, in C order.
+
+    Args:
+        target_shape: The shape of a row. One size may be -1, and is then inferred.
+        input_shape: The shape of a row of the network's input, if that feeds this layer and nothing
+            else tells its shape.
+        name: The name in a network. None gives a numbered one, such as "layer0".
+
+    Input shape:
+        Any that has the right number of values.
+
+    Output shape:
+        [N, *target_shape], where N is that of the network's input.
+
+    Example:
+        >>> net = Network.stack([layers.Reshape((3, -1))], input_shape=(12,))
+        >>> ndserve.load(net).predict(np.ones((2, 12)))["output"].shape
+        (2, 3, 4)
+    """
 
     target_shape: tuple[int, ...]
-    # What the network's input looks like, if it feeds this layer and nothing else says.
     input_shape: tuple[Count, ...] | None = None
 
     @classmethod
@@ -219,7 +353,25 @@ class Reshape(Layer, dl4j=["ReshapePreprocessor", "KerasFlattenRnnPreprocessor"]
 
 
 class ReshapeBatch(Layer, dl4j="ReshapeVertex"):
-    """The whole batch to `new_shape`, whose first size is the rows. One size may be -1."""
+    """Reshapes the whole batch, so the number of rows may change.
+
+    Args:
+        new_shape: The shape, with the rows first. One size may be -1, and is then inferred.
+        reshape_order: "c" for row-major order, or "f" for column-major.
+        mask_shape: The shape that a mask is given. None derives it from `new_shape`.
+        name: The name in a network. None gives a numbered one, such as "layer0".
+
+    Input shape:
+        Any that has the right number of values.
+
+    Output shape:
+        `new_shape`.
+
+    Example:
+        >>> net = Network.stack([layers.ReshapeBatch((-1, 3))], input_shape=(6,))
+        >>> ndserve.load(net).predict(np.ones((2, 6)))["output"].shape
+        (4, 3)
+    """
 
     new_shape: tuple[int, ...]
     reshape_order: Literal["c", "f"] = "c"
@@ -254,7 +406,24 @@ class ReshapeBatch(Layer, dl4j="ReshapeVertex"):
 
 
 class Permute(Layer, dl4j="PermutePreprocessor"):
-    """Transposes. As in Keras, the batch axis 0 may be left out of the list."""
+    """Puts the axes in another order.
+
+    Args:
+        permutation_indices: The input's axis for each axis of the result. The batch is axis 0, and
+            stays first if it is left out.
+        name: The name in a network. None gives a numbered one, such as "layer0".
+
+    Input shape:
+        Any.
+
+    Output shape:
+        The input's sizes, in the new order.
+
+    Example:
+        >>> net = Network.stack([layers.Permute((2, 1))], input_shape=(3, 5))
+        >>> ndserve.load(net).predict(np.ones((2, 3, 5)))["output"].shape
+        (2, 5, 3)
+    """
 
     permutation_indices: tuple[Amount, ...]
 

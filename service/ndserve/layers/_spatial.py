@@ -42,17 +42,69 @@ class _ZeroPadding(_Spatial):
 
 
 class ZeroPadding1D(_ZeroPadding, dl4j="ZeroPadding1DLayer"):
-    """`padding` is (before, after)."""
+    """Adds zeros at the ends of a sequence. A mask is passed on as it is.
+
+    Args:
+        padding: The cells to add: one number for both ends, or (before, after).
+        channels_last: Whether the channels are the last axis, and not axis 1.
+        name: The name in a network. None gives a numbered one, such as "layer0".
+
+    Input shape:
+        [N, C, T], or [N, T, C] with `channels_last`.
+
+    Output shape:
+        [N, C, T'], in the input's layout. A size grows by the padding at its two ends.
+
+    Example:
+        >>> net = Network.stack([layers.ZeroPadding1D((1, 0))], input_shape=(1, 2))
+        >>> ndserve.load(net).predict([[[1, 2]]])["output"].tolist()
+        [[[0.0, 1.0, 2.0]]]
+    """
 
     axes = 1
 
 
 class ZeroPadding2D(_ZeroPadding, dl4j="ZeroPaddingLayer"):
-    """`padding` is (top, bottom, left, right), or (rows, columns)."""
+    """Adds zeros at the sides of an image. A mask is passed on as it is.
+
+    Args:
+        padding: The cells to add: one number, (rows, columns), or (top, bottom, left, right).
+        channels_last: Whether the channels are the last axis, and not axis 1.
+        name: The name in a network. None gives a numbered one, such as "layer0".
+
+    Input shape:
+        [N, C, H, W], or [N, H, W, C] with `channels_last`.
+
+    Output shape:
+        [N, C, H', W'], in the input's layout. A size grows by the padding at its two ends.
+
+    Example:
+        >>> net = Network.stack([layers.ZeroPadding2D((1, 2))], input_shape=(3, 4, 4))
+        >>> ndserve.load(net).predict(np.ones((2, 3, 4, 4)))["output"].shape
+        (2, 3, 6, 8)
+    """
 
 
 class ZeroPadding3D(_ZeroPadding, dl4j="ZeroPadding3DLayer"):
-    """`padding` is before and after for depth, height and width."""
+    """Adds zeros at the sides of a volume. A mask is passed on as it is.
+
+    Args:
+        padding: The cells to add: one number, one for each axis, or before and after for depth,
+            height and width in turn.
+        channels_last: Whether the channels are the last axis, and not axis 1.
+        name: The name in a network. None gives a numbered one, such as "layer0".
+
+    Input shape:
+        [N, C, D, H, W], or [N, D, H, W, C] with `channels_last`.
+
+    Output shape:
+        [N, C, D', H', W'], in the input's layout. A size grows by the padding at its two ends.
+
+    Example:
+        >>> net = Network.stack([layers.ZeroPadding3D(1)], input_shape=(1, 2, 3, 4))
+        >>> ndserve.load(net).predict(np.ones((2, 1, 2, 3, 4)))["output"].shape
+        (2, 1, 4, 5, 6)
+    """
 
     axes = 3
 
@@ -71,17 +123,69 @@ class _Cropping(_Spatial):
 
 
 class Cropping1D(_Cropping, dl4j="Cropping1D"):
-    """`cropping` is (before, after)."""
+    """Cuts cells from the ends of a sequence. A mask is passed on as it is.
+
+    Args:
+        cropping: The cells to cut: one number for both ends, or (before, after).
+        channels_last: Whether the channels are the last axis, and not axis 1.
+        name: The name in a network. None gives a numbered one, such as "layer0".
+
+    Input shape:
+        [N, C, T], or [N, T, C] with `channels_last`.
+
+    Output shape:
+        [N, C, T'], in the input's layout. A size shrinks by the cropping at its two ends.
+
+    Example:
+        >>> net = Network.stack([layers.Cropping1D((1, 0))], input_shape=(1, 3))
+        >>> ndserve.load(net).predict([[[1, 2, 3]]])["output"].tolist()
+        [[[2.0, 3.0]]]
+    """
 
     axes = 1
 
 
 class Cropping2D(_Cropping, dl4j="Cropping2D"):
-    """`cropping` is (top, bottom, left, right), or (rows, columns)."""
+    """Cuts cells from the sides of an image. A mask is passed on as it is.
+
+    Args:
+        cropping: The cells to cut: one number, (rows, columns), or (top, bottom, left, right).
+        channels_last: Whether the channels are the last axis, and not axis 1.
+        name: The name in a network. None gives a numbered one, such as "layer0".
+
+    Input shape:
+        [N, C, H, W], or [N, H, W, C] with `channels_last`.
+
+    Output shape:
+        [N, C, H', W'], in the input's layout. A size shrinks by the cropping at its two ends.
+
+    Example:
+        >>> net = Network.stack([layers.Cropping2D((1, 0, 2, 2))], input_shape=(3, 8, 8))
+        >>> ndserve.load(net).predict(np.ones((2, 3, 8, 8)))["output"].shape
+        (2, 3, 7, 4)
+    """
 
 
 class Cropping3D(_Cropping, dl4j="Cropping3D"):
-    """`cropping` is before and after for depth, height and width."""
+    """Cuts cells from the sides of a volume. A mask is passed on as it is.
+
+    Args:
+        cropping: The cells to cut: one number, one for each axis, or before and after for depth,
+            height and width in turn.
+        channels_last: Whether the channels are the last axis, and not axis 1.
+        name: The name in a network. None gives a numbered one, such as "layer0".
+
+    Input shape:
+        [N, C, D, H, W], or [N, D, H, W, C] with `channels_last`.
+
+    Output shape:
+        [N, C, D', H', W'], in the input's layout. A size shrinks by the cropping at its two ends.
+
+    Example:
+        >>> net = Network.stack([layers.Cropping3D(1)], input_shape=(1, 4, 5, 6))
+        >>> ndserve.load(net).predict(np.ones((2, 1, 4, 5, 6)))["output"].shape
+        (2, 1, 2, 3, 4)
+    """
 
     axes = 3
 
@@ -106,7 +210,24 @@ class _Upsampling(_Spatial):
 
 
 class Upsampling1D(_Upsampling, dl4j="Upsampling1D"):
-    """Repeats each step."""
+    """Repeats each step. A mask is passed on as it is.
+
+    Args:
+        size: The factor.
+        channels_last: Whether the channels are the last axis, and not axis 1.
+        name: The name in a network. None gives a numbered one, such as "layer0".
+
+    Input shape:
+        [N, C, T], or [N, T, C] with `channels_last`.
+
+    Output shape:
+        [N, C, T'], in the input's layout. A size is multiplied by its factor.
+
+    Example:
+        >>> net = Network.stack([layers.Upsampling1D(2)], input_shape=(1, 2))
+        >>> ndserve.load(net).predict([[[1, 2]]])["output"].tolist()
+        [[[1.0, 1.0, 2.0, 2.0]]]
+    """
 
     axes = 1
 
@@ -116,11 +237,45 @@ class Upsampling1D(_Upsampling, dl4j="Upsampling1D"):
 
 
 class Upsampling2D(_Upsampling, dl4j="Upsampling2D"):
-    """Repeats each pixel."""
+    """Repeats each pixel. A mask is passed on as it is.
+
+    Args:
+        size: The factor, as one number or one for each axis.
+        channels_last: Whether the channels are the last axis, and not axis 1.
+        name: The name in a network. None gives a numbered one, such as "layer0".
+
+    Input shape:
+        [N, C, H, W], or [N, H, W, C] with `channels_last`.
+
+    Output shape:
+        [N, C, H', W'], in the input's layout. A size is multiplied by its factor.
+
+    Example:
+        >>> net = Network.stack([layers.Upsampling2D((2, 3))], input_shape=(3, 4, 4))
+        >>> ndserve.load(net).predict(np.ones((2, 3, 4, 4)))["output"].shape
+        (2, 3, 8, 12)
+    """
 
 
 class Upsampling3D(_Upsampling, dl4j="Upsampling3D"):
-    """Repeats each voxel."""
+    """Repeats each voxel. A mask is passed on as it is.
+
+    Args:
+        size: The factor, as one number or one for each axis.
+        channels_last: Whether the channels are the last axis, and not axis 1.
+        name: The name in a network. None gives a numbered one, such as "layer0".
+
+    Input shape:
+        [N, C, D, H, W], or [N, D, H, W, C] with `channels_last`.
+
+    Output shape:
+        [N, C, D', H', W'], in the input's layout. A size is multiplied by its factor.
+
+    Example:
+        >>> net = Network.stack([layers.Upsampling3D(2)], input_shape=(1, 2, 3, 4))
+        >>> ndserve.load(net).predict(np.ones((2, 1, 2, 3, 4)))["output"].shape
+        (2, 1, 4, 6, 8)
+    """
 
     axes = 3
 
@@ -132,7 +287,25 @@ def _require_whole_blocks(g: Builder, x: Tensor, blocks: tuple[int, ...]) -> Non
 
 
 class SpaceToDepth(_Spatial, dl4j="SpaceToDepthLayer"):
-    """[N, C, H, W] -> [N, b*b*C, H/b, W/b]; the new channel is (dy*b + dx)*C + c."""
+    """Moves each square block of pixels into the channels.
+
+    Args:
+        block_size: The side of a block, b.
+        channels_last: Whether the channels are the last axis, and not axis 1.
+        name: The name in a network. None gives a numbered one, such as "layer0".
+
+    Input shape:
+        [N, C, H, W], or [N, H, W, C] with `channels_last`. H and W are multiples of b.
+
+    Output shape:
+        [N, b * b * C, H / b, W / b], in the input's layout. Channel c at (dy, dx) of a block
+        becomes channel (dy * b + dx) * C + c.
+
+    Example:
+        >>> net = Network.stack([layers.SpaceToDepth(2)], input_shape=(3, 4, 6))
+        >>> ndserve.load(net).predict(np.ones((2, 3, 4, 6)))["output"].shape
+        (2, 12, 2, 3)
+    """
 
     block_size: Count = 2
     channels_last: bool = False
@@ -147,7 +320,27 @@ class SpaceToDepth(_Spatial, dl4j="SpaceToDepthLayer"):
 
 
 class SpaceToBatch(_Spatial, dl4j="SpaceToBatchLayer"):
-    """[N, C, H, W] -> [bH*bW*N, C, H/bH, W/bW]; the new row is (dy*bW + dx)*N + n."""
+    """Moves each block of pixels into the rows of the batch.
+
+    Args:
+        blocks: A block's (bH, bW), or one number for both.
+        padding: The zeros to add first, as ((top, bottom), (left, right)).
+        channels_last: Whether the channels are the last axis, and not axis 1.
+        name: The name in a network. None gives a numbered one, such as "layer0".
+
+    Input shape:
+        [N, C, H, W], or [N, H, W, C] with `channels_last`. Once padded, H and W are multiples of bH
+        and bW.
+
+    Output shape:
+        [bH * bW * N, C, H / bH, W / bW] of the padded sizes, in the input's layout. Row n at (dy,
+        dx) of a block becomes row (dy * bW + dx) * N + n.
+
+    Example:
+        >>> net = Network.stack([layers.SpaceToBatch(2)], input_shape=(3, 4, 6))
+        >>> ndserve.load(net).predict(np.ones((2, 3, 4, 6)))["output"].shape
+        (8, 3, 2, 3)
+    """
 
     blocks: Counts = 2
     padding: tuple[tuple[Amount, Amount], tuple[Amount, Amount]] = ((0, 0), (0, 0))

@@ -44,7 +44,28 @@ def _input_mask(g: Builder, x: Tensor, input_name: str | None, axis: int) -> Ten
 
 
 class LastStep(Layer, dl4j="LastTimeStepVertex"):
-    """[N, C, T] -> [N, C], at the last step left by its mask, or by the named input's."""
+    """Takes each row's last unmasked step.
+
+    A row whose steps are all masked is refused. In a DL4J file it gives its first step.
+
+    Args:
+        mask_array_input_name: The network input whose mask is used. None uses the mask of this
+            layer's input, or in a DL4J file no mask.
+        channels_last: Whether the channels are the last axis, and not axis 1.
+        name: The name in a network. None gives a numbered one, such as "layer0".
+
+    Input shape:
+        [N, C, T], or [N, T, C] with `channels_last`.
+
+    Output shape:
+        [N, C].
+
+    Example:
+        >>> net = Network.stack([layers.LastStep()], input_shape=(1, 3))
+        >>> inputs = {"input": [[[1, 2, 3]]], "input_mask": [[1, 1, 0]]}
+        >>> ndserve.load(net).predict(inputs)["output"].tolist()
+        [[2.0]]
+    """
 
     mask_array_input_name: str | None = None
     channels_last: bool = False
@@ -59,7 +80,26 @@ class LastStep(Layer, dl4j="LastTimeStepVertex"):
 
 
 class ReverseTimeSeries(Layer, dl4j="ReverseTimeSeriesVertex"):
-    """Reverses the steps left by its mask, or by the named input's. The others become zero."""
+    """Reverses the order of the unmasked steps. Masked steps stay in place, and become zero.
+
+    Args:
+        mask_array_input_name: The network input whose mask is used. None uses the mask of this
+            layer's input, or in a DL4J file no mask.
+        channels_last: Whether the channels are the last axis, and not axis 1.
+        name: The name in a network. None gives a numbered one, such as "layer0".
+
+    Input shape:
+        [N, C, T], or [N, T, C] with `channels_last`.
+
+    Output shape:
+        That of the input.
+
+    Example:
+        >>> net = Network.stack([layers.ReverseTimeSeries()], input_shape=(1, 3))
+        >>> inputs = {"input": [[[1, 2, 3]]], "input_mask": [[1, 1, 0]]}
+        >>> ndserve.load(net).predict(inputs)["output"].tolist()
+        [[[2.0, 1.0, 0.0]]]
+    """
 
     mask_array_input_name: str | None = None
     channels_last: bool = False
@@ -79,7 +119,24 @@ class ReverseTimeSeries(Layer, dl4j="ReverseTimeSeriesVertex"):
 
 
 class DuplicateToTimeSeries(Layer, dl4j="DuplicateToTimeSeriesVertex"):
-    """[N, C] -> [N, C, T], with the length and the mask of the named [N, C', T] input."""
+    """Repeats each row for every step of a network input, and takes that input's mask.
+
+    Args:
+        input_name: The name of a network input of shape [N, C', T] or [N, T].
+        name: The name in a network. None gives a numbered one, such as "layer0".
+
+    Input shape:
+        [N, C].
+
+    Output shape:
+        [N, C, T].
+
+    Example:
+        >>> row, series = layers.Input((1,), "row"), layers.Input((1, None), "series")
+        >>> net = Network([row, series], layers.DuplicateToTimeSeries("series")(row))
+        >>> ndserve.load(net).predict({"row": [[7]], "series": [[[1, 2, 3]]]})["layer0"].tolist()
+        [[[7.0, 7.0, 7.0]]]
+    """
 
     input_name: str
 
@@ -91,7 +148,24 @@ class DuplicateToTimeSeries(Layer, dl4j="DuplicateToTimeSeriesVertex"):
 
 
 class RepeatVector(Layer, dl4j="RepeatVector"):
-    """[N, C] -> [N, C, n]."""
+    """Repeats each row, to make a sequence.
+
+    Args:
+        n: The number of steps.
+        channels_last: Whether the sequence has its features on the last axis, and not on axis 1.
+        name: The name in a network. None gives a numbered one, such as "layer0".
+
+    Input shape:
+        [N, C].
+
+    Output shape:
+        [N, C, n], or [N, n, C] with `channels_last`.
+
+    Example:
+        >>> net = Network.stack([layers.RepeatVector(3)], input_shape=(1,))
+        >>> ndserve.load(net).predict([[7]])["output"].tolist()
+        [[[7.0, 7.0, 7.0]]]
+    """
 
     n: Count
     channels_last: bool = False

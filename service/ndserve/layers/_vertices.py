@@ -48,7 +48,26 @@ def _concatenate(g: Builder, inputs: Sequence[Tensor], axis: int) -> Tensor:
 
 
 class Merge(Layer, dl4j="MergeVertex"):
-    """Concatenation."""
+    """Concatenates its inputs.
+
+    The result's mask keeps a step if any input keeps it.
+
+    Args:
+        merge_axis: The axis to join along, where the batch is axis 0.
+        name: The name in a network. None gives a numbered one, such as "layer0".
+
+    Input shape:
+        One or more, which are equal but for the merged axis.
+
+    Output shape:
+        The same, with the sum of their sizes on that axis.
+
+    Example:
+        >>> a, b = layers.Input((2,), "a"), layers.Input((1,), "b")
+        >>> net = Network([a, b], layers.Merge()(a, b))
+        >>> ndserve.load(net).predict({"a": [[1, 2]], "b": [[3]]})["layer0"].tolist()
+        [[1.0, 2.0, 3.0]]
+    """
 
     merge_axis: int = 1
 
@@ -66,7 +85,26 @@ class Merge(Layer, dl4j="MergeVertex"):
 
 
 class ElementWise(Layer, dl4j="ElementWiseVertex"):
-    """Combines inputs cell by cell. An axis of size 1 broadcasts."""
+    """Combines its inputs cell by cell.
+
+    The result's mask keeps a step if any input keeps it.
+
+    Args:
+        op: "add", "product", "average", "max", or "subtract" for the first input less the second.
+        name: The name in a network. None gives a numbered one, such as "layer0".
+
+    Input shape:
+        One or more of the same rank. An axis of size 1 broadcasts.
+
+    Output shape:
+        The shape that they broadcast to.
+
+    Example:
+        >>> a, b = layers.Input((2,), "a"), layers.Input((2,), "b")
+        >>> net = Network([a, b], layers.ElementWise("max")(a, b))
+        >>> ndserve.load(net).predict({"a": [[1, 4]], "b": [[3, 2]]})["layer0"].tolist()
+        [[3.0, 4.0]]
+    """
 
     op: Literal["add", "subtract", "product", "average", "max"] = "add"
 
@@ -82,7 +120,24 @@ class ElementWise(Layer, dl4j="ElementWiseVertex"):
 
 
 class Subset(Layer, dl4j="SubsetVertex"):
-    """Entries `first` to `last` of axis 1, both included."""
+    """Takes a range of entries of axis 1.
+
+    Args:
+        first: The first entry, counted from 0.
+        last: The last entry, which is included.
+        name: The name in a network. None gives a numbered one, such as "layer0".
+
+    Input shape:
+        [N, C, ...].
+
+    Output shape:
+        [N, last - first + 1, ...].
+
+    Example:
+        >>> net = Network.stack([layers.Subset(1, 2)], input_shape=(4,))
+        >>> ndserve.load(net).predict([[5, 6, 7, 8]])["output"].tolist()
+        [[6.0, 7.0]]
+    """
 
     first: Amount
     last: Amount
@@ -99,7 +154,24 @@ class Subset(Layer, dl4j="SubsetVertex"):
 
 
 class Stack(Layer, dl4j="StackVertex"):
-    """Concatenation of rows. Shorter [N, C, T] sequences are padded with zeros at the end."""
+    """Concatenates the rows of its inputs. Either all of them have a mask, or none has.
+
+    Args:
+        name: The name in a network. None gives a numbered one, such as "layer0".
+
+    Input shape:
+        One or more, [N, ...] each, whose rows have one shape. [N, C, T] sequences may differ in T,
+        and the shorter ones get zeros at the end.
+
+    Output shape:
+        [the sum of the inputs' rows, ...].
+
+    Example:
+        >>> a, b = layers.Input((2,), "a"), layers.Input((2,), "b")
+        >>> net = Network([a, b], layers.Stack()(a, b))
+        >>> ndserve.load(net).predict({"a": [[1, 2]], "b": [[3, 4]]})["layer0"].tolist()
+        [[1.0, 2.0], [3.0, 4.0]]
+    """
 
     arity = None
 
@@ -122,7 +194,24 @@ class Stack(Layer, dl4j="StackVertex"):
 
 
 class Unstack(Layer, dl4j="UnstackVertex"):
-    """Part number `index` of the rows, split into `stack_size` equal parts."""
+    """Splits the rows into equal parts, and takes one. Leftover rows belong to no part.
+
+    Args:
+        index: The part to take, counted from 0.
+        stack_size: The number of parts.
+        name: The name in a network. None gives a numbered one, such as "layer0".
+
+    Input shape:
+        [N, ...], with at least `stack_size` rows.
+
+    Output shape:
+        [N // stack_size, ...].
+
+    Example:
+        >>> net = Network.stack([layers.Unstack(1, 2)], input_shape=(1,))
+        >>> ndserve.load(net).predict([[1], [2], [3], [4]])["output"].tolist()
+        [[3.0], [4.0]]
+    """
 
     index: Amount
     stack_size: Count
@@ -145,7 +234,22 @@ class Unstack(Layer, dl4j="UnstackVertex"):
 
 
 class PoolHelper(Layer, dl4j="PoolHelperVertex"):
-    """Drops the first row and the first column of [N, C, H, W]."""
+    """Drops the first row and the first column of each image.
+
+    Args:
+        name: The name in a network. None gives a numbered one, such as "layer0".
+
+    Input shape:
+        [N, C, H, W].
+
+    Output shape:
+        [N, C, H - 1, W - 1].
+
+    Example:
+        >>> net = Network.stack([layers.PoolHelper()], input_shape=(1, 2, 2))
+        >>> ndserve.load(net).predict([[[[1, 2], [3, 4]]]])["output"].tolist()
+        [[[[4.0]]]]
+    """
 
     def emit(self, g: Builder, x: Tensor) -> Tensor:
         g.require_rank(x, 4)
@@ -156,6 +260,24 @@ class PoolHelper(Layer, dl4j="PoolHelperVertex"):
 
 
 class Scale(Layer, dl4j="ScaleVertex"):
+    """Multiplies by a constant.
+
+    Args:
+        scale_factor: The constant.
+        name: The name in a network. None gives a numbered one, such as "layer0".
+
+    Input shape:
+        Any.
+
+    Output shape:
+        That of the input.
+
+    Example:
+        >>> net = Network.stack([layers.Scale(0.5)], input_shape=(2,))
+        >>> ndserve.load(net).predict([[2, 4]])["output"].tolist()
+        [[1.0, 2.0]]
+    """
+
     scale_factor: float
 
     def emit(self, g: Builder, x: Tensor) -> Tensor:
@@ -163,6 +285,24 @@ class Scale(Layer, dl4j="ScaleVertex"):
 
 
 class Shift(Layer, dl4j="ShiftVertex"):
+    """Adds a constant.
+
+    Args:
+        shift_factor: The constant.
+        name: The name in a network. None gives a numbered one, such as "layer0".
+
+    Input shape:
+        Any.
+
+    Output shape:
+        That of the input.
+
+    Example:
+        >>> net = Network.stack([layers.Shift(0.5)], input_shape=(2,))
+        >>> ndserve.load(net).predict([[2, 4]])["output"].tolist()
+        [[2.5, 4.5]]
+    """
+
     shift_factor: float
 
     def emit(self, g: Builder, x: Tensor) -> Tensor:
@@ -170,7 +310,24 @@ class Shift(Layer, dl4j="ShiftVertex"):
 
 
 class L2Normalize(Layer, dl4j="L2NormalizeVertex"):
-    """x / max(norm, eps). The norm spans the axes in `dimension`, or the whole row."""
+    """Divides by the Euclidean norm: x / max(norm, eps).
+
+    Args:
+        dimension: The axes that the norm spans, from 1 up. With none, it spans the whole row.
+        eps: The least divisor.
+        name: The name in a network. None gives a numbered one, such as "layer0".
+
+    Input shape:
+        [N, ...].
+
+    Output shape:
+        That of the input.
+
+    Example:
+        >>> net = Network.stack([layers.L2Normalize()], input_shape=(4,))
+        >>> ndserve.load(net).predict([[3, 3, 3, -3]])["output"].tolist()
+        [[0.5, 0.5, 0.5, -0.5]]
+    """
 
     dimension: tuple[int, ...] = ()
     eps: float = 1e-8
@@ -185,7 +342,23 @@ class L2Normalize(Layer, dl4j="L2NormalizeVertex"):
 
 
 class L2Distance(Layer, dl4j="L2Vertex"):
-    """The Euclidean distance between the rows of two inputs, as [N, 1]."""
+    """The Euclidean distance between the rows of two inputs.
+
+    Args:
+        name: The name in a network. None gives a numbered one, such as "layer0".
+
+    Input shape:
+        Two of the same shape, [N, ...].
+
+    Output shape:
+        [N, 1].
+
+    Example:
+        >>> a, b = layers.Input((2,), "a"), layers.Input((2,), "b")
+        >>> net = Network([a, b], layers.L2Distance()(a, b))
+        >>> ndserve.load(net).predict({"a": [[3, 0]], "b": [[0, 4]]})["layer0"].tolist()
+        [[5.0]]
+    """
 
     arity = 2
 

@@ -24,7 +24,28 @@ _CHAINS = [
 
 
 class Chain(Layer, dl4j=_CHAINS):
-    """Layers in a row under one name, such as a preprocessor and a layer. One may have weights."""
+    """Runs layers in a row under one name, such as a preprocessor and a layer.
+
+    Args:
+        layers: The layers, in order.
+        name: The name in a network. None gives a numbered one, such as "layer0".
+
+    Input shape:
+        What the first layer takes.
+
+    Output shape:
+        What the last layer gives.
+
+    Weights:
+        Those of its layers, under this layer's name. No two may have a weight of the same name.
+
+    Example:
+        >>> layer = layers.Chain((layers.Flatten(), layers.Dense(4)))
+        >>> net = Network.stack([layer], input_shape=(3, 5))
+        >>> net.randomize_weights()
+        >>> ndserve.load(net).predict(np.ones((2, 3, 5)))["output"].shape
+        (2, 4)
+    """
 
     layers: tuple[Layer, ...]
 
@@ -76,7 +97,30 @@ class _SequenceWrapper(_Wrapper):
 
 
 class Bidirectional(_SequenceWrapper, dl4j="Bidirectional"):
-    """Runs `layer` forwards and backwards in time. Weights: fW, fRW, fb, then bW, bRW, bb."""
+    """Runs a layer forwards and backwards in time, and merges the two results.
+
+    Args:
+        layer: The layer that runs forwards.
+        mode: "concat", "add", "mul" or "average".
+        backward_layer: The layer that runs backwards. None takes `layer`, with weights of its own.
+        name: The name in a network. None gives a numbered one, such as "layer0".
+
+    Input shape:
+        A sequence in the layout of `layer`, such as [N, n_in, T].
+
+    Output shape:
+        That of `layer`. With "concat" it has the features of both directions, the forward ones
+        first.
+
+    Weights:
+        Those of each direction, with "f" or "b" in front: fW, fRW, fb, bW, bRW and bb for an LSTM.
+
+    Example:
+        >>> net = Network.stack([layers.Bidirectional(layers.LSTM(4))], input_shape=(3, None))
+        >>> net.randomize_weights()
+        >>> ndserve.load(net).predict(np.ones((2, 3, 5)))["output"].shape
+        (2, 8, 5)
+    """
 
     mode: Literal["concat", "add", "mul", "average"] = "concat"
     backward_layer: Layer | None = None
@@ -123,7 +167,29 @@ class Bidirectional(_SequenceWrapper, dl4j="Bidirectional"):
 
 
 class LastTimeStep(_SequenceWrapper, dl4j="LastTimeStep"):
-    """The output of `layer` at the last unmasked step: [N, C, T] -> [N, n_out]."""
+    """Runs a layer, and takes its output at each row's last unmasked step.
+
+    A row whose steps are all masked is refused.
+
+    Args:
+        layer: A layer that gives a sequence.
+        name: The name in a network. None gives a numbered one, such as "layer0".
+
+    Input shape:
+        A sequence in the layout of `layer`, such as [N, n_in, T].
+
+    Output shape:
+        [N, the features that `layer` gives].
+
+    Weights:
+        Those of `layer`, under this layer's name.
+
+    Example:
+        >>> net = Network.stack([layers.LastTimeStep(layers.LSTM(4))], input_shape=(3, None))
+        >>> net.randomize_weights()
+        >>> ndserve.load(net).predict(np.ones((2, 3, 5)))["output"].shape
+        (2, 4)
+    """
 
     def emit(self, g: Builder, x: Tensor) -> Tensor:
         with nullcontext() if g.dl4j and g.dl4j < Release.BETA4 else g.impose_mask():
@@ -136,7 +202,29 @@ class LastTimeStep(_SequenceWrapper, dl4j="LastTimeStep"):
 
 
 class MaskZero(_SequenceWrapper, dl4j="MaskZeroLayer"):
-    """Runs `layer` with each step masked whose features all equal `masking_value`."""
+    """Runs a layer with each step masked whose features all equal one value.
+
+    That mask replaces the input's own, and the result has none.
+
+    Args:
+        layer: The layer to run.
+        masking_value: The value that marks a step as padding.
+        name: The name in a network. None gives a numbered one, such as "layer0".
+
+    Input shape:
+        A sequence in the layout of `layer`, such as [N, n_in, T].
+
+    Output shape:
+        That of `layer`.
+
+    Weights:
+        Those of `layer`, under this layer's name.
+
+    Example:
+        >>> net = Network.stack([layers.MaskZero(layers.GlobalPooling("avg"))], input_shape=(1, 3))
+        >>> ndserve.load(net).predict([[[2, 4, 0]]])["output"].tolist()
+        [[3.0]]
+    """
 
     masking_value: float = 0.0
 
@@ -157,7 +245,28 @@ class MaskZero(_SequenceWrapper, dl4j="MaskZeroLayer"):
 
 
 class TimeDistributed(_Wrapper, dl4j="TimeDistributed"):
-    """Runs `layer` on each step by itself. Time is axis 2, or axis 1 with channels last."""
+    """Runs a layer on each step by itself, with the same weights.
+
+    Args:
+        layer: The layer, which gets the steps as N * T rows.
+        channels_last: Whether time is axis 1, and not axis 2.
+        name: The name in a network. None gives a numbered one, such as "layer0".
+
+    Input shape:
+        [N, C, T, ...] of rank 3 to 5, or [N, T, ...] with `channels_last`.
+
+    Output shape:
+        What `layer` gives for one step, with T on the axis where the input has it.
+
+    Weights:
+        Those of `layer`, under this layer's name.
+
+    Example:
+        >>> net = Network.stack([layers.TimeDistributed(layers.Dense(4))], input_shape=(3, None))
+        >>> net.randomize_weights()
+        >>> ndserve.load(net).predict(np.ones((2, 3, 5)))["output"].shape
+        (2, 4, 5)
+    """
 
     channels_last: bool = False
 

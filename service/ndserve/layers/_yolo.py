@@ -13,9 +13,26 @@ from ndserve.layers.tracing.tensor import Tensor
 
 
 class Yolo2Output(Layer, dl4j="Yolo2OutputLayer"):
-    """Activates [N, B * (5 + classes), H, W]: x, y, width, height, confidence and classes per box.
+    """Activates the grid of a YOLOv2 detector, which `detect` turns into boxes.
 
-    `priors` holds the (width, height) of each of the B boxes, in grid cells.
+    Each box has x, y, width, height, confidence and then its classes. x, y and the confidence get a
+    sigmoid, the classes get a softmax, and each side becomes exp(value) times its prior's.
+
+    Args:
+        priors: The (width, height) of each of the B boxes, in grid cells.
+        channels_last: Whether the channels are the last axis, and not axis 1.
+        name: The name in a network. None gives a numbered one, such as "layer0".
+
+    Input shape:
+        [N, B * (5 + classes), H, W], or [N, H, W, B * (5 + classes)] with `channels_last`.
+
+    Output shape:
+        That of the input.
+
+    Example:
+        >>> net = Network.stack([layers.Yolo2Output(((2, 3),))], input_shape=(7, 1, 1))
+        >>> ndserve.load(net).predict(np.zeros((1, 7, 1, 1)))["output"].ravel().tolist()
+        [0.5, 0.5, 2.0, 3.0, 0.5, 0.5, 0.5]
     """
 
     priors: tuple[tuple[float, float], ...]

@@ -16,6 +16,18 @@ Fused = tuple[str, list[float], list[float]] | None
 
 
 class Identity(Activation, dl4j="ActivationIdentity"):
+    """x itself. It is also known by the name "linear".
+
+    Shape:
+        Any, and the output has the input's.
+
+    Example:
+        >>> layer = layers.ActivationLayer(layers.activations.Identity())
+        >>> model = ndserve.load(Network.stack([layer], input_shape=(2,)))
+        >>> print(model.predict([[-1, 2]])["output"].round(2))
+        [[-1.  2.]]
+    """
+
     def emit(self, x: Tensor) -> Tensor:
         return x
 
@@ -24,7 +36,22 @@ class Identity(Activation, dl4j="ActivationIdentity"):
 
 
 class ReLU(Activation, dl4j="ActivationReLU"):
-    """x from `threshold` up and `negative_slope` * (x - `threshold`) below, capped at `max`."""
+    """x from `threshold` up and `negative_slope` * (x - `threshold`) below, capped at `max`.
+
+    Args:
+        max: The highest output. None sets no cap.
+        threshold: The value from which x passes unchanged.
+        negative_slope: The slope below the threshold.
+
+    Shape:
+        Any, and the output has the input's.
+
+    Example:
+        >>> layer = layers.ActivationLayer(layers.activations.ReLU(max=2))
+        >>> model = ndserve.load(Network.stack([layer], input_shape=(3,)))
+        >>> print(model.predict([[-1, 1, 3]])["output"].round(2))
+        [[0. 1. 2.]]
+    """
 
     max: float | None = None
     threshold: float = 0.0
@@ -45,11 +72,38 @@ class ReLU(Activation, dl4j="ActivationReLU"):
 
 
 class ReLU6(Activation, dl4j="ActivationReLU6"):
+    """x, clipped to the range from 0 to 6.
+
+    Shape:
+        Any, and the output has the input's.
+
+    Example:
+        >>> layer = layers.ActivationLayer(layers.activations.ReLU6())
+        >>> model = ndserve.load(Network.stack([layer], input_shape=(3,)))
+        >>> print(model.predict([[-1, 1, 7]])["output"].round(2))
+        [[0. 1. 6.]]
+    """
+
     def emit(self, x: Tensor) -> Tensor:
         return x.apply("Clip", 0.0, 6.0)
 
 
 class LeakyReLU(Activation, dl4j="ActivationLReLU"):
+    """x where it is positive, and alpha * x elsewhere.
+
+    Args:
+        alpha: The slope below zero.
+
+    Shape:
+        Any, and the output has the input's.
+
+    Example:
+        >>> layer = layers.ActivationLayer(layers.activations.LeakyReLU(alpha=0.1))
+        >>> model = ndserve.load(Network.stack([layer], input_shape=(2,)))
+        >>> print(model.predict([[-2, 2]])["output"].round(2))
+        [[-0.2  2. ]]
+    """
+
     alpha: float = 0.01
 
     def emit(self, x: Tensor) -> Tensor:
@@ -57,7 +111,23 @@ class LeakyReLU(Activation, dl4j="ActivationLReLU"):
 
 
 class RReLU(Activation, dl4j="ActivationRReLU"):
-    """At inference DL4J uses the mean of the two slopes as a floor, not as a slope."""
+    """DL4J's randomized ReLU at inference: max(x, (l + u) / 2).
+
+    DL4J uses the mean of the two slopes as a floor there, and not as a slope.
+
+    Args:
+        l: The lowest slope in training.
+        u: The highest slope in training.
+
+    Shape:
+        Any, and the output has the input's.
+
+    Example:
+        >>> layer = layers.ActivationLayer(layers.activations.RReLU(l=0.1, u=0.3))
+        >>> model = ndserve.load(Network.stack([layer], input_shape=(2,)))
+        >>> print(model.predict([[-2, 2]])["output"].round(2))
+        [[0.2 2. ]]
+    """
 
     l: float = 1 / 8  # noqa: E741 (DL4J's name)
     u: float = 1 / 3
@@ -67,6 +137,21 @@ class RReLU(Activation, dl4j="ActivationRReLU"):
 
 
 class ThresholdedReLU(Activation, dl4j="ActivationThresholdedReLU"):
+    """x where it is above theta, and 0 elsewhere.
+
+    Args:
+        theta: The threshold.
+
+    Shape:
+        Any, and the output has the input's.
+
+    Example:
+        >>> layer = layers.ActivationLayer(layers.activations.ThresholdedReLU())
+        >>> model = ndserve.load(Network.stack([layer], input_shape=(2,)))
+        >>> print(model.predict([[1, 2]])["output"].round(2))
+        [[0. 2.]]
+    """
+
     theta: float = 1.0
 
     def emit(self, x: Tensor) -> Tensor:
@@ -74,6 +159,21 @@ class ThresholdedReLU(Activation, dl4j="ActivationThresholdedReLU"):
 
 
 class ELU(Activation, dl4j="ActivationELU"):
+    """x where it is positive, and alpha * (exp(x) - 1) elsewhere.
+
+    Args:
+        alpha: How far below zero the output can fall.
+
+    Shape:
+        Any, and the output has the input's.
+
+    Example:
+        >>> layer = layers.ActivationLayer(layers.activations.ELU())
+        >>> model = ndserve.load(Network.stack([layer], input_shape=(2,)))
+        >>> print(model.predict([[-1, 2]])["output"].round(2))
+        [[-0.63  2.  ]]
+    """
+
     alpha: float = 1.0
 
     def emit(self, x: Tensor) -> Tensor:
@@ -81,12 +181,40 @@ class ELU(Activation, dl4j="ActivationELU"):
 
 
 class SELU(Activation, dl4j="ActivationSELU"):
+    """About 1.0507 times an `ELU` whose alpha is about 1.6733.
+
+    Shape:
+        Any, and the output has the input's.
+
+    Example:
+        >>> layer = layers.ActivationLayer(layers.activations.SELU())
+        >>> model = ndserve.load(Network.stack([layer], input_shape=(2,)))
+        >>> print(model.predict([[-1, 2]])["output"].round(2))
+        [[-1.11  2.1 ]]
+    """
+
     def emit(self, x: Tensor) -> Tensor:
         return x.apply("Selu")
 
 
 class GELU(Activation, dl4j="ActivationGELU"):
-    """Neither form is ONNX's Gelu: in the precise one, DL4J cubes the constant along with x."""
+    """DL4J's Gaussian error linear unit: x * sigmoid(1.702 * x).
+
+    Neither form is ONNX's Gelu: in the precise one, DL4J cubes the constant along with x.
+
+    Args:
+        precise: Whether to use x / 2 * (1 + tanh(sqrt(2 / pi) * (x + (0.044715 * x) ** 3)))
+            instead.
+
+    Shape:
+        Any, and the output has the input's.
+
+    Example:
+        >>> layer = layers.ActivationLayer(layers.activations.GELU())
+        >>> model = ndserve.load(Network.stack([layer], input_shape=(2,)))
+        >>> print(model.predict([[-1, 2]])["output"].round(2))
+        [[-0.15  1.94]]
+    """
 
     precise: bool = False
 
@@ -98,6 +226,18 @@ class GELU(Activation, dl4j="ActivationGELU"):
 
 
 class Sigmoid(Activation, dl4j="ActivationSigmoid"):
+    """1 / (1 + exp(-x)).
+
+    Shape:
+        Any, and the output has the input's.
+
+    Example:
+        >>> layer = layers.ActivationLayer(layers.activations.Sigmoid())
+        >>> model = ndserve.load(Network.stack([layer], input_shape=(2,)))
+        >>> print(model.predict([[0, 2]])["output"].round(2))
+        [[0.5  0.88]]
+    """
+
     def emit(self, x: Tensor) -> Tensor:
         return x.apply("Sigmoid")
 
@@ -106,6 +246,18 @@ class Sigmoid(Activation, dl4j="ActivationSigmoid"):
 
 
 class HardSigmoid(Activation, dl4j="ActivationHardSigmoid"):
+    """0.2 * x + 0.5, clipped to the range from 0 to 1.
+
+    Shape:
+        Any, and the output has the input's.
+
+    Example:
+        >>> layer = layers.ActivationLayer(layers.activations.HardSigmoid())
+        >>> model = ndserve.load(Network.stack([layer], input_shape=(3,)))
+        >>> print(model.predict([[-3, 1, 3]])["output"].round(2))
+        [[0.  0.7 1. ]]
+    """
+
     def emit(self, x: Tensor) -> Tensor:
         return x.apply("HardSigmoid", alpha=0.2, beta=0.5)
 
@@ -114,6 +266,18 @@ class HardSigmoid(Activation, dl4j="ActivationHardSigmoid"):
 
 
 class Tanh(Activation, dl4j="ActivationTanH"):
+    """The hyperbolic tangent.
+
+    Shape:
+        Any, and the output has the input's.
+
+    Example:
+        >>> layer = layers.ActivationLayer(layers.activations.Tanh())
+        >>> model = ndserve.load(Network.stack([layer], input_shape=(2,)))
+        >>> print(model.predict([[-1, 2]])["output"].round(2))
+        [[-0.76  0.96]]
+    """
+
     def emit(self, x: Tensor) -> Tensor:
         return x.apply("Tanh")
 
@@ -122,11 +286,37 @@ class Tanh(Activation, dl4j="ActivationTanH"):
 
 
 class HardTanh(Activation, dl4j="ActivationHardTanH"):
+    """x, clipped to the range from -1 to 1.
+
+    Shape:
+        Any, and the output has the input's.
+
+    Example:
+        >>> layer = layers.ActivationLayer(layers.activations.HardTanh())
+        >>> model = ndserve.load(Network.stack([layer], input_shape=(3,)))
+        >>> print(model.predict([[-2, 0.5, 2]])["output"].round(2))
+        [[-1.   0.5  1. ]]
+    """
+
     def emit(self, x: Tensor) -> Tensor:
         return x.apply("Clip", -1.0, 1.0)
 
 
 class RationalTanh(Activation, dl4j="ActivationRationalTanh"):
+    """A rational approximation of 1.7159 * tanh(y), where y = 2 * x / 3.
+
+    It is 1.7159 * sign(y) * (1 - 1 / (1 + |y| + y ** 2 + 1.41645 * y ** 4)).
+
+    Shape:
+        Any, and the output has the input's.
+
+    Example:
+        >>> layer = layers.ActivationLayer(layers.activations.RationalTanh())
+        >>> model = ndserve.load(Network.stack([layer], input_shape=(2,)))
+        >>> print(model.predict([[-1.5, 1.5]])["output"].round(2))
+        [[-1.33  1.33]]
+    """
+
     def emit(self, x: Tensor) -> Tensor:
         y = x * (2 / 3)
         square = y * y
@@ -137,16 +327,52 @@ class RationalTanh(Activation, dl4j="ActivationRationalTanh"):
 
 
 class RectifiedTanh(Activation, dl4j="ActivationRectifiedTanh"):
+    """max(0, tanh(x)).
+
+    Shape:
+        Any, and the output has the input's.
+
+    Example:
+        >>> layer = layers.ActivationLayer(layers.activations.RectifiedTanh())
+        >>> model = ndserve.load(Network.stack([layer], input_shape=(2,)))
+        >>> print(model.predict([[-1, 2]])["output"].round(2))
+        [[0.   0.96]]
+    """
+
     def emit(self, x: Tensor) -> Tensor:
         return x.apply("Tanh").apply("Relu")
 
 
 class SoftPlus(Activation, dl4j="ActivationSoftPlus"):
+    """log(1 + exp(x)).
+
+    Shape:
+        Any, and the output has the input's.
+
+    Example:
+        >>> layer = layers.ActivationLayer(layers.activations.SoftPlus())
+        >>> model = ndserve.load(Network.stack([layer], input_shape=(2,)))
+        >>> print(model.predict([[0, 2]])["output"].round(2))
+        [[0.69 2.13]]
+    """
+
     def emit(self, x: Tensor) -> Tensor:
         return x.apply("Softplus")
 
 
 class SoftSign(Activation, dl4j="ActivationSoftSign"):
+    """x / (1 + |x|).
+
+    Shape:
+        Any, and the output has the input's.
+
+    Example:
+        >>> layer = layers.ActivationLayer(layers.activations.SoftSign())
+        >>> model = ndserve.load(Network.stack([layer], input_shape=(2,)))
+        >>> print(model.predict([[-1, 3]])["output"].round(2))
+        [[-0.5   0.75]]
+    """
+
     def emit(self, x: Tensor) -> Tensor:
         return x.apply("Softsign")
 
@@ -155,22 +381,70 @@ class SoftSign(Activation, dl4j="ActivationSoftSign"):
 
 
 class Swish(Activation, dl4j="ActivationSwish"):
+    """x * sigmoid(x).
+
+    Shape:
+        Any, and the output has the input's.
+
+    Example:
+        >>> layer = layers.ActivationLayer(layers.activations.Swish())
+        >>> model = ndserve.load(Network.stack([layer], input_shape=(2,)))
+        >>> print(model.predict([[-1, 2]])["output"].round(2))
+        [[-0.27  1.76]]
+    """
+
     def emit(self, x: Tensor) -> Tensor:
         return x * x.apply("Sigmoid")
 
 
 class Mish(Activation, dl4j="ActivationMish"):
+    """x * tanh(log(1 + exp(x))).
+
+    Shape:
+        Any, and the output has the input's.
+
+    Example:
+        >>> layer = layers.ActivationLayer(layers.activations.Mish())
+        >>> model = ndserve.load(Network.stack([layer], input_shape=(2,)))
+        >>> print(model.predict([[-1, 2]])["output"].round(2))
+        [[-0.3   1.94]]
+    """
+
     def emit(self, x: Tensor) -> Tensor:
         return x.apply("Mish")
 
 
 class Cube(Activation, dl4j="ActivationCube"):
+    """x ** 3.
+
+    Shape:
+        Any, and the output has the input's.
+
+    Example:
+        >>> layer = layers.ActivationLayer(layers.activations.Cube())
+        >>> model = ndserve.load(Network.stack([layer], input_shape=(2,)))
+        >>> print(model.predict([[-1, 2]])["output"].round(2))
+        [[-1.  8.]]
+    """
+
     def emit(self, x: Tensor) -> Tensor:
         return x * x * x
 
 
 class Softmax(Activation, dl4j="ActivationSoftmax"):
-    """Over the last axis, whatever that holds. The loss layers put channels there first."""
+    """exp(x) / sum(exp(x)) over the last axis, whatever that axis holds.
+
+    `RnnOutput`, `RnnLoss`, `CnnLoss` and `Cnn3DLoss` put the channels there first.
+
+    Shape:
+        Any, and the output has the input's.
+
+    Example:
+        >>> layer = layers.ActivationLayer(layers.activations.Softmax())
+        >>> model = ndserve.load(Network.stack([layer], input_shape=(2,)))
+        >>> print(model.predict([[0, 1]])["output"].round(2))
+        [[0.27 0.73]]
+    """
 
     elementwise = False
 

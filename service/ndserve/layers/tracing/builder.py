@@ -71,7 +71,17 @@ class Rule:
 
 
 class Builder:
-    """What a layer's `emit` is given, by convention as `g`."""
+    """What a layer's `emit` is given, by convention as `g`, to declare weights and check sizes.
+
+    A check that fails raises `ModelError`. One that depends on a free size is kept, and refuses
+    each request that breaks it. In the examples of its methods, `x` is a `Tensor` of shape (-1, 4,
+    6).
+
+    Example:
+        >>> weights = g.parameter("W", g.size_of(x, -1, None), 2)
+        >>> (x @ weights).shape
+        (-1, 4, 2)
+    """
 
     def __init__(self, variant: Variant, batch: Size, dl4j: Release | None) -> None:
         self.variant = variant
@@ -136,17 +146,50 @@ class Builder:
             self.fail(message.format(*(list(d) if isinstance(d, tuple) else d for d in details)))
 
     def require_rank(self, x: Tensor, *ranks: int) -> None:
+        """Check how many axes a tensor has.
+
+        Args:
+            x: The tensor.
+            ranks: The ranks that are allowed, with the batch axis counted.
+
+        Example:
+            >>> g.require_rank(x, 2, 3)
+        """
         wanted = " or ".join(map(str, ranks))
         self.require(x.rank in ranks, f"needs rank {wanted}, got shape {{}}", x.shape)
 
     def require_shape(self, x: Tensor, shape: Dims, what: str = "shape") -> None:
+        """Check a tensor's shape: at once where sizes are fixed, and otherwise for each request.
+
+        Args:
+            x: The tensor.
+            shape: The shape that it must have. Sizes may be symbolic.
+            what: The words for it in the error, as in "needs shape [...], got [...]".
+
+        Example:
+            >>> g.require_shape(x, (x.shape[0], 4, 6))
+        """
         message = f"needs {what} {{}}, got {{}}"
         self.require(x.rank == len(shape), message, shape, x.shape)
         for size, wanted in zip(x.shape, shape, strict=True):
             self.require(equal(size, wanted), message, shape, x.shape)
 
     def size_of(self, x: Tensor, axis: int, declared: int | None) -> int:
-        """The size of an axis that weights depend on: checked if declared, else inferred."""
+        """Find the fixed size of an axis that weights depend on.
+
+        Args:
+            x: The tensor.
+            axis: The axis.
+            declared: The size that the axis must have, or None to take the size that it has, which
+                must then be fixed.
+
+        Returns:
+            The size, as an `int`.
+
+        Example:
+            >>> g.size_of(x, 1, None), g.size_of(x, -1, 6)
+            (4, 6)
+        """
         size = x.shape[axis]
         if declared is None:
             if isinstance(size, Size):
@@ -164,7 +207,13 @@ class Builder:
         self.independent_rows = False
 
     def spans_time(self) -> None:
-        """Declare that a step of the result needs other steps, which rules out state."""
+        """Declare that a step of the result needs other steps, so that state is refused.
+
+        Example:
+            >>> g.spans_time()
+            >>> x.reverse(2).shape
+            (-1, 4, 6)
+        """
         if self.variant.stateful:
             self.fail("looks at other time steps, so it cannot be fed in pieces")
 
@@ -177,7 +226,21 @@ class Builder:
     def parameter(
         self, name: str, *shape: int, order: Literal["C", "F"] = "C", used: bool = True
     ) -> Tensor:
-        """A weight named `<layer>/<name>`. Declare them in the order that DL4J stores them."""
+        """Declare a weight. Declare a layer's weights in the order that DL4J stores them.
+
+        Args:
+            name: The weight's name, which a network shows as `<layer>/<name>`.
+            shape: Its sizes.
+            order: How a DL4J file lays its values out: "C" for row-major, or "F" for column-major.
+            used: False for values that serve only in training, which are skipped.
+
+        Returns:
+            A `Tensor` of that shape.
+
+        Example:
+            >>> g.parameter("W", 6, 2, order="F").shape
+            (6, 2)
+        """
         key = self._qualify(name)
         if key in self.parameters:
             self.fail(f"has two parameters named {key!r}")

@@ -66,7 +66,19 @@ class Component:
 
 
 class Activation(Component):
-    """A function of one tensor. Where one is expected, its name in any case will do."""
+    """The base of every activation, and of a plug-in's: a function of one tensor.
+
+    Where a layer takes one, the name of a built-in activation will do, in any case. A subclass has
+    fields, `dl4j=` and `independent_rows` as one of `Layer` does.
+
+    Example:
+        >>> class Square(layers.Activation):
+        ...     def emit(self, x):
+        ...         return x * x
+        >>> net = Network.stack([layers.ActivationLayer(Square())], input_shape=(2,))
+        >>> ndserve.load(net).predict([[2, 3]])["output"].tolist()
+        [[4.0, 9.0]]
+    """
 
     # False for a function of a whole axis, which a layer must apply in the caller's layout.
     elementwise: ClassVar[bool] = False
@@ -78,6 +90,18 @@ class Activation(Component):
             _ACTIVATIONS[cls.__name__.lower()] = cls
 
     def emit(self, x: Tensor) -> Tensor:
+        """Describe the function. A layer calls this through `activate`.
+
+        Args:
+            x: The input `Tensor`.
+
+        Returns:
+            A `Tensor` of the same shape.
+
+        Example:
+            >>> layers.activations.Tanh().emit(x).shape
+            (-1, 4, 6)
+        """
         raise NotImplementedError
 
     def in_fused_rnn(self) -> tuple[str, list[float], list[float]] | None:
@@ -96,6 +120,19 @@ def as_activation(activation: Activation | str) -> Activation:
 
 
 def activate(activation: Activation | str, x: Tensor) -> Tensor:
+    """Apply an activation, within a layer's `emit`.
+
+    Args:
+        activation: An `Activation`, or the name of a built-in one.
+        x: The input `Tensor`.
+
+    Returns:
+        A `Tensor` with the shape and the mask of x.
+
+    Example:
+        >>> layers.activate("relu", x).shape
+        (-1, 4, 6)
+    """
     activation = as_activation(activation)
     note_use(activation, x.graph)
     return activation.emit(x).with_mask(x.mask)

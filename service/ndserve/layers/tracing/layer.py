@@ -22,15 +22,58 @@ Amounts = Amount | tuple[Amount, ...]
 
 
 class Layer(Component):
-    """A layer, vertex or preprocessor: a dataclass whose `emit` turns tensors into a tensor."""
+    """The base of every layer, vertex and preprocessor, and of a plug-in's.
+
+    A subclass is a dataclass, so its annotated fields are its arguments. `dl4j=` in its class
+    statement names the Java classes that it stands for. Calling a layer on `Input`s, or on the
+    results of such calls, wires it into a `Network`.
+
+    Args:
+        name: The name in a network. None gives a numbered one, such as "layer0".
+
+    Attributes:
+        arity: How many tensors `emit` takes, or None for any number. It is 1 by default.
+        independent_rows: Whether each row of the result depends only on the same row of the inputs.
+            Requests are not batched until a plug-in's own class sets it to True.
+
+    Example:
+        >>> class Power(layers.Layer):
+        ...     exponent: float
+        ...     independent_rows = True
+        ...
+        ...     def emit(self, g, x):
+        ...         return x**self.exponent
+        >>> net = Network.stack([Power(2)], input_shape=(2,))
+        >>> ndserve.load(net).predict([[2, 3]])["output"].tolist()
+        [[4.0, 9.0]]
+    """
 
     name: str | None = field(default=None, kw_only=True)
 
-    # How many tensors `emit` takes after the builder; None for any number.
     arity: ClassVar[int | None] = 1
 
     def emit(self, g: Builder, *args: Any, **kwargs: Any) -> Tensor:
-        """Write as `emit(self, g, x)`, or with one argument for each input."""
+        """Describe the computation. It is called when a graph is built, and not for each request.
+
+        Write it as `emit(self, g, x)`, or with one argument for each input.
+
+        Args:
+            g: The `Builder`, which declares weights and checks sizes.
+            args: The input `Tensor`s, `arity` in number.
+            kwargs: None are passed.
+
+        Returns:
+            The output `Tensor`.
+
+        Example:
+            >>> class Difference(layers.Layer):
+            ...     arity = 2
+            ...
+            ...     def emit(self, g, a, b):
+            ...         return a - b
+            >>> Difference().emit(g, x, x).shape
+            (-1, 4, 6)
+        """
         raise NotImplementedError
 
     def input_forms(self) -> tuple[Shape, ...]:
@@ -68,7 +111,21 @@ class Layer(Component):
 
 @dataclass(frozen=True, eq=False)
 class Input:
-    """A network input. `shape` leaves out the batch axis; None or -1 is a free size."""
+    """An input of a network, to call layers on.
+
+    Args:
+        shape: The shape of a row, without the batch axis. None or -1 is a free size.
+        name: The name that callers send it under.
+
+    Output shape:
+        [N, *shape].
+
+    Example:
+        >>> series = layers.Input((3, None), name="series")
+        >>> net = Network(series, layers.GlobalPooling(name="peak")(series))
+        >>> ndserve.load(net).predict({"series": np.ones((2, 3, 5))})["peak"].shape
+        (2, 3)
+    """
 
     shape: Sequence[int | None]
     name: str = "input"
