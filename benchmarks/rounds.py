@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from benchmarks import wrk
-from benchmarks.bench import Bench, Failure, say
+from benchmarks.bench import Bench, say
 from benchmarks.findings import number
 from benchmarks.processes import Server, serving
 from benchmarks.setups import Setup
@@ -42,8 +42,7 @@ class _Cell:
         self.runs.append(run)
         unit = " ms" if self.figure == LATENCY else "/s"
         say(f"  {number(run[self.figure]) + unit:>10}  {self.setup}")
-        if not wrk.is_clean(run):
-            raise Failure(f"requests failed or got wrong answers: {run}")
+        wrk.require_clean(run)
 
 
 def compare(

@@ -1,16 +1,27 @@
--- Posts one body over and over. Arguments: the body's file, its content type, and a file in
--- which to write each distinct 2xx answer, after its length, for wrk.py to check.
+-- Posts one body over and over. Arguments: the body's file, its content type, a file in which to
+-- write each distinct 2xx answer, after its length, for wrk.py to check, and the seconds to run.
 
 local ffi = require("ffi")
-ffi.cdef("int clock_gettime(int clock, long *time);")
+ffi.cdef([[
+  int clock_gettime(int clock, long *time);
+  int getpid(void);
+  int kill(int process, int signal);
+]])
 
-local threads, seen, answers, started = {}, {}, nil, nil
-local time, MONOTONIC = ffi.new("long[2]"), 1
+local threads, seen, answers, started, deadline = {}, {}, nil, nil, nil
+local time, MONOTONIC, SIGINT = ffi.new("long[2]"), 1, 2
 counts, refused, elapsed = {}, 0, 0
 
 local function now()
   ffi.C.clock_gettime(MONOTONIC, time)
   return tonumber(time[0]) + tonumber(time[1]) / 1e9
+end
+
+-- wrk's own duration is in whole seconds, but it reports as usual when it is interrupted.
+local function stop_early()
+  deadline = math.huge
+  wrk.thread:stop()
+  ffi.C.kill(ffi.C.getpid(), SIGINT)
 end
 
 function setup(thread)
@@ -22,6 +33,8 @@ function init(args)
   wrk.body = assert(io.open(args[1], "rb")):read("*a")
   wrk.headers["Content-Type"] = args[2]
   answers = assert(io.open(args[3], "wb"))
+  local seconds = tonumber(args[4])
+  deadline = seconds % 1 > 0 and seconds or math.huge
   started = now()
 end
 
@@ -36,6 +49,9 @@ function response(status, headers, body)
     seen[body] = #counts
     answers:write(#body, "\n", body)
     answers:flush()
+  end
+  if elapsed >= deadline then
+    stop_early()
   end
 end
 

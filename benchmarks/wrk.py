@@ -1,12 +1,14 @@
 """One timed run of wrk, with every answer checked afterwards."""
 
 import json
+import math
 import subprocess
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TypedDict
 
+from benchmarks.bench import Failure
 from benchmarks.calls import Caller
 from benchmarks.processes import CLIENT_CORE, pinned
 from benchmarks.setups import HOST, Setup
@@ -24,20 +26,23 @@ class Run(TypedDict):
     socket_errors: int
 
 
-def is_clean(run: Run) -> bool:
-    return run["answers"] > 0 and not (run["wrong"] or run["non_2xx"] or run["socket_errors"])
+def require_clean(run: Run) -> Run:
+    if not run["answers"] or run["wrong"] or run["non_2xx"] or run["socket_errors"]:
+        raise Failure(f"requests failed or got wrong answers: {run}")
+    return run
 
 
-def run(setup: Setup, workload: Workload, port: int, connections: int, seconds: int) -> Run:
+def run(setup: Setup, workload: Workload, port: int, connections: int, seconds: float) -> Run:
     post = setup.request(workload)
     with tempfile.TemporaryDirectory() as folder:
         body, answers = Path(folder, "body"), Path(folder, "answers")
         body.write_bytes(post.body)
         command = [
-            *("wrk", "--threads=1", f"--connections={connections}", f"--duration={seconds}"),
+            *("wrk", "--threads=1", f"--connections={connections}"),
+            f"--duration={math.ceil(seconds)}",
             *(f"--header={name}: {value}" for name, value in post.headers.items()),
             *("--timeout=30", f"--script={_SCRIPT}", f"http://{HOST}:{port}{post.path}"),
-            *("--", str(body), post.content_type, str(answers)),
+            *("--", str(body), post.content_type, str(answers), str(seconds)),
         ]
         output = subprocess.check_output(pinned(CLIENT_CORE, command), timeout=seconds + 60)
         result = json.loads(output.splitlines()[-1])

@@ -30,9 +30,7 @@ def measure(bench: Bench) -> Iterator[tuple[str, Series]]:
 
 def _wrk(bench: Bench, workload: Workload, port: int, connections: int, figure: str) -> float:
     run = wrk.run(Ndserve(bench.device), workload, port, connections, bench.seconds)
-    if not wrk.is_clean(run):
-        raise Failure(f"wrk's requests failed or got wrong answers: {run}")
-    return run[figure]
+    return wrk.require_clean(run)[figure]
 
 
 def _load(bench: Bench, workload: Workload, port: int, connections: int, figure: str) -> float:
