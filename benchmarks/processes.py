@@ -5,8 +5,9 @@ import socket
 import subprocess
 import tempfile
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager, suppress
 from http.client import HTTPException
 from pathlib import Path
 
@@ -25,6 +26,7 @@ _LOOPBACK = {HOST, f"::ffff:{HOST}", "::1"}
 # Such variables would change a server's settings, or send its traces somewhere.
 _NOT_INHERITED = ("NDSERVE_", "MLSERVER_", "MOSEC_", "BENTOML_", "LIGHTNING_", "OTEL_")
 _NO_REPORTING = {"OTEL_SDK_DISABLED": "true", "BENTOML_DO_NOT_TRACK": "true", "DO_NOT_TRACK": "1"}
+_given_ports: set[int] = set()
 
 
 def pinned(core: int, command: list[str]) -> list[str]:
@@ -43,8 +45,12 @@ def on_core(core: int) -> Iterator[None]:
 
 
 def free_port() -> int:
+    """No port is given twice, since a server that is still starting has yet to bind its own."""
     with socket.create_server((HOST, 0)) as probe:
-        return int(probe.getsockname()[1])
+        port = int(probe.getsockname()[1])
+        is_new = port not in _given_ports
+        _given_ports.add(port)
+    return port if is_new else free_port()
 
 
 def environment() -> dict[str, str]:
@@ -140,6 +146,20 @@ def serving(setup: Setup, workload: Workload) -> Iterator[Server]:
         finally:
             server.kill()
             process.wait()
+
+
+@contextmanager
+def serving_together(setups: Sequence[Setup], workload: Workload) -> Iterator[list[Server]]:
+    """Servers that started at once on their one core, so that a slow spell fell on all alike."""
+    with ExitStack() as stack:
+        with ThreadPoolExecutor(len(setups)) as pool:
+            servers = list(pool.map(stack.enter_context, (serving(s, workload) for s in setups)))
+        # Each is charged only for its share of the core, which grows as the others become ready.
+        elapsed = charged = 0.0
+        for done, server in enumerate(sorted(servers, key=lambda server: server.ready_seconds)):
+            charged += (server.ready_seconds - elapsed) / (len(servers) - done)
+            elapsed, server.ready_seconds = server.ready_seconds, charged
+        yield servers
 
 
 def _first_answer(setup: Setup, workload: Workload, port: int) -> bytes | None:

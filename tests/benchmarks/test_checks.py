@@ -2,18 +2,25 @@
 
 import shutil
 import sys
+import time
 from dataclasses import dataclass
 
 import numpy as np
+import psutil
 import pytest
 
-from benchmarks.bench import Bench
+from benchmarks import wrk
+from benchmarks.bench import Bench, Failure
+from benchmarks.processes import serving, serving_together
 from benchmarks.rounds import compare
 from benchmarks.setups import Post, Setup
 from benchmarks.workloads import Workload
 
 SAMPLE = np.array([[0.25, 0.75]], np.float32)
 ECHO = Workload("echo", None, 2, SAMPLE, SAMPLE)
+needs_wrk = pytest.mark.skipif(
+    not (shutil.which("wrk") and shutil.which("taskset")), reason="needs wrk"
+)
 PROGRAM = """
 import http.server, itertools, sys
 
@@ -59,7 +66,7 @@ def test_what_is_not_the_answer_is_wrong(body):
     assert not Echo(1).is_right(ECHO, body)
 
 
-@pytest.mark.skipif(not (shutil.which("wrk") and shutil.which("taskset")), reason="needs wrk")
+@needs_wrk
 def test_an_occasional_wrong_answer_fails_only_its_server(tmp_path):
     bench = Bench(tmp_path, "cpu", rounds=1, seconds=1, peers=[], workloads=[])
     [cell] = compare(bench, ECHO, {"liar": [Echo(10)], "honest": [Echo(10**9)]})
@@ -69,3 +76,39 @@ def test_an_occasional_wrong_answer_fails_only_its_server(tmp_path):
     [failure] = bench.failures
     assert "wrong answers" in failure
     assert "'wrong': 0" not in failure
+
+
+@needs_wrk
+def test_a_run_can_be_shorter_than_a_second():
+    with serving(Echo(10**9), ECHO) as server:
+        started = time.monotonic()
+        run = wrk.require_clean(wrk.run(Echo(10**9), ECHO, server.port, 2, 0.05))
+        assert time.monotonic() - started < 1
+    assert run["answers"] / run["per_second"] >= 0.0499
+
+
+@dataclass(frozen=True)
+class Delayed(Echo):
+    prelude: str
+
+    def prepare(self, workload, folder, port):
+        python, flag, program, *arguments = super().prepare(workload, folder, port)
+        return [python, flag, f"{self.prelude}\n{program}", *arguments]
+
+
+@needs_wrk
+def test_servers_that_start_together_are_charged_for_their_own_work():
+    spin = "import time\nwhile time.process_time() < {}: pass"
+    setups = [Delayed(10**9, spin.format(seconds)) for seconds in (1.2, 0.4)]
+    with serving_together(setups, ECHO) as (slow, quick):
+        # On the clock, the ratio is about 2.
+        assert 2.2 < slow.ready_seconds / quick.ready_seconds < 4
+
+
+@needs_wrk
+def test_a_failed_start_leaves_no_other_server_running():
+    before = psutil.Process().children()
+    setups = [Delayed(10**9, "raise SystemExit"), Echo(10**9)]
+    with pytest.raises(Failure, match="did not start"), serving_together(setups, ECHO):
+        pass
+    assert set(psutil.Process().children()) <= set(before)
