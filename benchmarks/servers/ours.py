@@ -10,6 +10,7 @@ import numpy as np
 
 import ndserve
 from benchmarks.setups import HOST, Post, Setup
+from benchmarks.sources import importing_from
 from benchmarks.workloads import Array, Workload
 
 NDSERVE = [sys.executable, "-m", "ndserve"]
@@ -21,6 +22,8 @@ class Ndserve(Setup):
     device: str
     fast_path: bool = True
     other_models: tuple[Path, ...] = ()
+    # The folder to import ndserve from, in place of the installed one.
+    source: Path | None = None
 
     @property
     def server(self) -> str:
@@ -33,7 +36,8 @@ class Ndserve(Setup):
     def prepare(self, workload: Workload, folder: Path, port: int) -> list[str]:
         flags = [f"--host={HOST}", f"--port={port}", f"--device={self.device}"]
         flags += [] if self.fast_path else ["--no-fast-path"]
-        return [*NDSERVE, "serve", *map(str, (workload.file, *self.other_models)), *flags]
+        command = [*NDSERVE, "serve", *map(str, (workload.file, *self.other_models)), *flags]
+        return importing_from(self.source, command) if self.source else command
 
     def request(self, workload: Workload) -> Post:
         sample = workload.sample
@@ -44,6 +48,19 @@ class Ndserve(Setup):
     def decode(self, body: bytes) -> Array:
         output = msgspec.msgpack.decode(body)["outputs"]["output"]
         return np.frombuffer(output["data"], np.float32).reshape(output["shape"])
+
+
+class NdserveJson(Ndserve):
+    """Plain lists of numbers, both ways."""
+
+    setting = "JSON, defaults"
+
+    def request(self, workload: Workload) -> Post:
+        body = json.dumps({"inputs": workload.sample.tolist()}).encode()
+        return Post(f"/models/{workload.name}/predict", "application/json", body)
+
+    def decode(self, body: bytes) -> Array:
+        return np.array(json.loads(body)["outputs"]["output"]["data"], np.float32)
 
 
 class NdserveV2(Ndserve):
