@@ -45,7 +45,8 @@ def main() -> None:
                 _run(name, bench, record)
         except KeyboardInterrupt:
             bench.failures.append("the run was interrupted")
-    if bench.peers and record.cases("servers"):
+    # The chart shows only the servers, so a run of other sections leaves it as it is.
+    if bench.peers and record.cases("servers") and ("servers" in sections or not sections):
         with bench.attempt("the chart"):
             record.draw_chart()
     record.write_page()
