@@ -1,8 +1,10 @@
 """Timing in turns, so that a slow spell of the machine falls on every side."""
 
+import random
 import time
 from collections.abc import Callable, Mapping, Sequence
-from statistics import median
+from itertools import chain
+from statistics import median, quantiles
 
 Series = dict[str, list[float]]
 
@@ -18,8 +20,24 @@ def interleave(sides: Mapping[str, Callable[[], float]], times: int) -> Series:
     return {name: values[1:] for name, values in series.items()}
 
 
+def ratios(above: Sequence[float], below: Sequence[float]) -> list[float]:
+    return [a / b for a, b in zip(above, below, strict=True)]
+
+
 def paired_ratio(above: Sequence[float], below: Sequence[float]) -> float:
-    return median(a / b for a, b in zip(above, below, strict=True))
+    return median(ratios(above, below))
+
+
+def confidence_interval(groups: Sequence[Sequence[float]]) -> tuple[float, float]:
+    """The bootstrap's 95% interval for the median of all the values.
+
+    Whole groups are resampled, since the values of one group may share an error.
+    """
+    # The seed is fixed, so that the same figures give the same page.
+    choose = random.Random(0).choices
+    samples = (choose(groups, k=len(groups)) for _ in range(2000))
+    low, *_, high = quantiles((median(chain(*sample)) for sample in samples), n=40)
+    return low, high
 
 
 def median_ms(

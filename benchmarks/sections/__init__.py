@@ -15,6 +15,7 @@ from benchmarks.sections import (
     jpeg,
     load,
     overhead,
+    release,
     servers,
 )
 
@@ -31,6 +32,7 @@ class Section(Protocol):
 
 SECTIONS: dict[str, Section] = {
     "servers": servers,
+    "release": release,
     "overhead": overhead,
     "jpeg": jpeg,
     "dl4j": dl4j,

@@ -51,7 +51,11 @@ def figures_when_ours_takes(time):
     lives = {"ndserve": life, "mosec": {"ready": [1], "memory": [1]}}
     sizes = {"usual": [1], "tenfold": [10 * time]}
     networks = "LeNet BidirectionalGraph GravesLSTM TinyYOLO ResNet50".split()
+    pair = {"checkout": [time], "release": [1]}
+    start = dict.fromkeys((LATENCY, "ready", "memory"), pair)
+    start[THROUGHPUT] = {"checkout": [1 / time], "release": [1]}
     return {
+        "release": {name: {"starts": [start]} for name in ("mlp", "lenet", "bigtensor")},
         "overhead": {
             "latency": {"alone": [1], "served": [time]},
             "throughput": {"alone": [1], "served": [1 / time]},
@@ -84,6 +88,12 @@ def test_pairs_alternate_and_drop_the_warm_up():
     clock = iter(range(6)).__next__
     assert pairs.interleave({"a": clock, "b": clock}, 2) == {"a": [3, 4], "b": [2, 5]}
     assert pairs.paired_ratio([2, 20, 9], [1, 10, 90]) == 2
+
+
+def test_an_interval_is_as_wide_as_the_groups_differ():
+    values = [0.9, 0.95, 1, 1.05, 1.1]
+    assert pairs.confidence_interval([values] * 5) == (1, 1)
+    assert pairs.confidence_interval([[value] * 5 for value in values]) == pytest.approx((0.9, 1.1))
 
 
 def test_a_rerun_replaces_only_its_own_part_of_the_page(tmp_path):
