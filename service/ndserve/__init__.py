@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 # onnxruntime sends telemetry unless this is set before it is imported.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
+from ndserve.core import __version__ as __version__
 from ndserve.core.errors import (
     DeadlineMissed,
     DeviceError,
@@ -26,14 +27,13 @@ from ndserve.core.limits import Limits
 if TYPE_CHECKING:
     from ndserve import layers
     from ndserve.client import AsyncClient, Client
-    from ndserve.core.results import Classification, Explanation, Prediction
+    from ndserve.core.results import Classification, Detection, Explanation, Prediction
+    from ndserve.core.steps import Step
     from ndserve.formats.network import Network
     from ndserve.loading.models import load
-    from ndserve.processing.boxes.yolo_v2 import Detection
     from ndserve.server.http.app import create_app
     from ndserve.tasks.model import Model
 
-__version__ = "0.1.0"
 
 __all__ = [
     "AsyncClient",
@@ -45,6 +45,7 @@ __all__ = [
     "Model",
     "Network",
     "Prediction",
+    "Step",
     "create_app",
     "layers",
     "load",
@@ -68,11 +69,12 @@ _HOMES = {
     "AsyncClient": "ndserve.client",
     "Classification": "ndserve.core.results",
     "Client": "ndserve.client",
-    "Detection": "ndserve.processing.boxes.yolo_v2",
+    "Detection": "ndserve.core.results",
     "Explanation": "ndserve.core.results",
     "Model": "ndserve.tasks.model",
     "Network": "ndserve.formats.network",
     "Prediction": "ndserve.core.results",
+    "Step": "ndserve.core.steps",
     "create_app": "ndserve.server.http.app",
     "load": "ndserve.loading.models",
 }

@@ -15,7 +15,7 @@ from ndserve.core.errors import InputError
 from ndserve.core.limits import Limits
 from ndserve.formats.network import make_blueprint
 from ndserve.loading.models import start
-from ndserve.tasks.inputs import with_batch_axis
+from ndserve.tasks.inputs import add_batch_axis
 from ndserve.wire.codecs import JSON, for_accept, for_content_type
 from ndserve.wire.compression import decompress
 from tests.fuzz.mutations import mutate_bytes, mutate_tree, values_by_key
@@ -117,7 +117,7 @@ def run(data, scratch):
             call = None
         for engine in engines() if call and limits is LIMITS[0] else ():
             try:
-                request = engine.request(batched(call, engine), call.outputs, call.state)
+                request = engine.make_request(batched(call, engine), call.outputs, call.state)
             except InputError as error:
                 check_message(error)
             else:
@@ -125,7 +125,7 @@ def run(data, scratch):
 
 
 def batched(call, engine):
-    return with_batch_axis(call.inputs, engine.card.signature, stateful=call.state is not None)
+    return add_batch_axis(call.inputs, engine.card.signature, stateful=call.state is not None)
 
 
 def check_message(error):

@@ -1,4 +1,4 @@
-"""A request on the fast path. A body read by an earlier one's envelope must read as afresh."""
+"""A request on the fast path. A body read by an earlier one's template must read as afresh."""
 
 import io
 import json
@@ -7,9 +7,9 @@ from random import Random
 import msgpack
 import numpy as np
 
-from ndserve.server.http.fast_path.convoys import planned
+from ndserve.server.endpoints.endpoint import INLINE_BINARY
 from ndserve.server.http.fast_path.heads import read_head
-from ndserve.server.http.fast_path.templates import Envelope
+from ndserve.server.http.fast_path.templates import ByteTemplate
 from tests.fuzz.bodies import engines
 from tests.fuzz.mutations import mutate_bytes
 from tests.support import raw
@@ -19,19 +19,11 @@ END = b"\r\n\r\n"
 X = np.ones((1, 1, 2, 2), "float32")
 
 
-class Exchange:
-    """What a planner needs of one, with no threads and no queue."""
-
-    def __init__(self):
-        self.engine = engines()[2]
-
-    async def decode(self, is_quick, work, *arguments):
-        return work(*arguments)
-
-    def hold(self, size):
-        pass
-
-    shorten = hold
+def prepare(head, body):
+    """The request, and what encodes its outputs. It is None for a body of pictures."""
+    endpoint = head.endpoint(engines()[2], head.codec_headers, head.query)
+    task, inputs = endpoint.decode(body)
+    return None if isinstance(inputs, list) else task.prepare(inputs), endpoint
 
 
 def seeds(scratch):
@@ -58,22 +50,28 @@ def run(data, scratch):
     text, _, body = data.partition(END)
     if not (body and (head := read_head(text + END))):
         return
-    engine, random = Exchange().engine, Random(data)
-    plan = planned(head, Exchange(), body)
-    envelope = Envelope.of(body, plan, engine.run([plan.request])[0])
-    for _ in range(8 if envelope else 0):
+    engine, random = engines()[2], Random(data)
+    request, endpoint = prepare(head, body)
+    if request is None or endpoint.inline_bytes != INLINE_BINARY:
+        return
+    template = ByteTemplate.learn(body, request, engine.run([request])[0], endpoint.encode)
+    for _ in range(8 if template else 0):
         twin = bytearray(body)
         twin[random.randrange(len(twin))] = random.randrange(256)
-        if envelope.fits(bytes(twin)):
+        if template.fits(bytes(twin)):
             try:
-                afresh = planned(head, Exchange(), bytes(twin))
+                afresh, endpoint = prepare(head, bytes(twin))
             except Exception as error:
-                raise AssertionError("the envelope let through what the parser refuses") from error
-            assert contents(envelope.request_for([bytes(twin)])) == contents(afresh.request)
-            [prediction] = engine.run([afresh.request])
-            assert envelope.answers(prediction, 1) == [afresh.write(prediction).body]
+                raise AssertionError("the template let through what the parser refuses") from error
+            assert contents(template.request, template.make_feeds([bytes(twin)])) == contents(
+                afresh, afresh.feeds
+            )
+            [prediction] = engine.run([afresh])
+            assert template.fill_responses(prediction.values(), 1) == [
+                endpoint.encode(prediction).body
+            ]
 
 
-def contents(request):
-    feeds = {name: (x.dtype, x.shape, x.tobytes()) for name, x in request.feeds.items()}
+def contents(request, feeds):
+    feeds = {name: (x.dtype, x.shape, x.tobytes()) for name, x in feeds.items()}
     return request.variant, request.outputs, feeds

@@ -9,8 +9,11 @@ import msgpack_numpy
 import numpy as np
 from open_inference.grpc.protocol import ModelInferRequest
 
+from ndserve import Prediction
 from ndserve.core.errors import InputError
-from ndserve.wire import v2, v2_grpc, v2_rest
+from ndserve.server.endpoints.infer import RestInferEndpoint
+from ndserve.server.endpoints.queries import Query
+from ndserve.wire import v2_grpc, v2_rest
 from ndserve.wire.codecs import MSGPACK
 from ndserve.wire.forms import decode_form
 from ndserve.wire.numpy_formats import from_npy
@@ -82,7 +85,7 @@ def decode_and_answer(kind, body, engine, limits):
     if kind == b"R":
         text, _, rest = body.partition(b"\0")
         asked = v2_rest.decode(text + rest, len(text), engine.card, limits)
-        question = asked.question
+        question = asked.request
     elif kind == b"G":
         question = v2_grpc.decode(v2_grpc.parse(ModelInferRequest, body, limits)[0], engine.card)
     if question:
@@ -96,9 +99,11 @@ def decode_and_answer(kind, body, engine, limits):
     if isinstance(inputs, list):
         return
     state = question and question.call.state
-    request = engine.request(inputs, None, state and {"version": "1"} | state)
+    request = engine.make_request(inputs, None, state and {"version": "1"} | state)
     if question:
-        outputs = v2.outputs_of(question, {"output": request.feeds["input"]}, None, engine.card)
+        endpoint = RestInferEndpoint(engine, {}, Query())
+        endpoint.make_task(question, is_binary=True)
+        outputs = endpoint.list_outputs(Prediction(output=request.feeds["input"]))
         v2_grpc.encode("model", "1", "", outputs)
         if asked:
             v2_rest.encode(asked, "model", "1", outputs)

@@ -1,12 +1,17 @@
 """A CSV for `ndserve run`. An input's first byte picks the options and the model's shape."""
 
-from ndserve.cli.run.columns import Choice
+from ndserve.cli.run.columns import ColumnSelection
 from ndserve.cli.run.csv_text import CsvText, Dialect
 from ndserve.cli.run.tables import Table
-from ndserve.core.card import Card, Signature, TensorSpec
+from ndserve.core.card import Card, Processing, Signature, TensorSpec
 from tests.fuzz.mutations import mutate_bytes, written
 
-CHOICES = [Choice(), Choice(keep=["id"]), Choice(False, ["3-2"]), Choice(True, skip=["1,4-9"])]
+CHOICES = [
+    ColumnSelection(),
+    ColumnSelection(keep=["id"]),
+    ColumnSelection(False, ["3-2"]),
+    ColumnSelection(True, skip=["1,4-9"]),
+]
 DIALECTS = [Dialect(), Dialect(None, ";", ",", 1), Dialect("utf-16"), Dialect("cp1252")]
 INPUTS = [TensorSpec("x", dtype, (-1, size)) for dtype in ("float32", "int64") for size in (2, -1)]
 TEXTS = [
@@ -32,5 +37,6 @@ def mutate(data, random, scratch):
 def run(data, scratch):
     options = data[0] if data else 0
     text = CsvText(written(scratch / "rows.csv", data[1:]), DIALECTS[options >> 2 & 3])
-    card = Card(Signature((INPUTS[options >> 4 & 3],), ()), "onnx")
+    spec = INPUTS[options >> 4 & 3]
+    card = Card(Signature((spec,), ()), "onnx", inputs={spec.name: Processing()})
     list(Table(text, CHOICES[options & 3], card, None, len).batches(2))

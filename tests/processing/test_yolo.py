@@ -7,7 +7,7 @@ from ndserve import Network, layers
 from ndserve.core.card import YoloSpec
 from ndserve.core.errors import TooLarge
 from ndserve.core.limits import Limits
-from ndserve.processing.boxes.yolo_v2 import decode
+from ndserve.processing.boxes.yolo_v2 import YoloV2
 from ndserve.processing.pictures.preparation import Frame
 from tests.processing.pictures.loader.pictures import encoded
 from tests.support.graphs import write_onnx
@@ -23,8 +23,8 @@ def row_of_boxes(*boxes):
 
 def confidences(output, threshold=0.5, iou=0.4, **limits):
     spec = YoloSpec("y", ((1, 1),))
-    found = decode(output, spec, Frame(1, 1), None, threshold, iou, Limits(**limits))
-    return [[round(box.confidence, 2) for box in image] for image in found]
+    found = YoloV2(spec, (), Limits(**limits), threshold, iou).decode(output, [Frame(1, 1)])
+    return [[round(box.confidence, 2) for box in image.values()] for image in found]
 
 
 def test_a_box_falls_to_one_that_falls_later():
@@ -94,10 +94,10 @@ def test_whole_grids_at_threshold_0_agree_with_comparing_every_pair(iou):
     grids = np.random.default_rng(0).random((2, 5, 7, 9, 13))
     grids[:, :, 2:4] *= 4
     grids = grids.reshape(2, 35, 9, 13)
-    found = decode(grids, YoloSpec("y", ((1, 1),) * 5), Frame(1, 1), None, 0, iou, Limits())
+    found = YoloV2(YoloSpec("y", ((1, 1),) * 5), (), Limits(), 0, iou).decode(grids, [Frame(1, 1)])
     for boxes, grid in zip(found, grids, strict=True):
         assert 10 < len(boxes) < 500
-        assert [box.confidence for box in boxes] == suppressed_pair_by_pair(grid, iou)
+        assert [box.confidence for box in boxes.values()] == suppressed_pair_by_pair(grid, iou)
 
 
 def logits():

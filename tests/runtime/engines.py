@@ -8,6 +8,8 @@ from ndserve import Network
 from ndserve.core.limits import Limits
 from ndserve.formats.network import make_blueprint
 from ndserve.loading.models import open_model, start
+from ndserve.tasks.backward import Backpropagate
+from ndserve.tasks.inputs import read_inputs
 
 MIB = 1 << 20
 
@@ -21,7 +23,7 @@ def engine_of(model, settings=None, *, version="1", revision=None, **limits):
 
 
 def predict(engine, *arguments, **options):
-    return engine.run([engine.request(*arguments, **options)])[0]
+    return engine.run([engine.make_request(*arguments, **options)])[0]
 
 
 def resident():
@@ -29,3 +31,7 @@ def resident():
     gc.collect()
     ctypes.CDLL(None).malloc_trim(0)
     return int(Path("/proc/self/status").read_text().split("VmRSS:")[1].split()[0]) * 1024
+
+
+def backward_request(engine, inputs, *options, **named):
+    return Backpropagate(engine, *options, **named).prepare(read_inputs(engine.card, inputs))

@@ -18,6 +18,7 @@ from ndserve.runtime import devices
 from ndserve.runtime.engine import Engine
 from ndserve.runtime.requests import RequestMaker
 from ndserve.runtime.session import Session
+from ndserve.tasks.metadata import describe_model
 from tests.layers.cases import CASES
 from tests.support.graphs import random_stack, write_onnx
 
@@ -95,13 +96,13 @@ def engine_of(stack, **settings):
 def strays(folder):
     stack = [Stray(when, name=when) for when in ("always", "masked", "scan")]
     engine = engine_of([*stack, L.GravesLSTM(2)])
-    at_load = engine.metadata()["cpu_layers"]
+    at_load = describe_model(engine)["cpu_layers"]
     masked = {"input": np.ones((1, 3, 2)), "input_mask": np.ones((1, 2))}
-    engine._build(engine.request(masked).variant)
+    engine._get_session(engine.make_request(masked).variant)
     foreign = ndserve.load(write_onnx(folder / "foreign.onnx", FOREIGN), device="cuda")
     return {
         "at load": at_load,
-        "after a mask": engine.metadata()["cpu_layers"],
+        "after a mask": describe_model(engine)["cpu_layers"],
         "foreign": foreign.metadata["cpu_layers"],
     }
 
@@ -110,7 +111,7 @@ def options(**settings):
     engine = engine_of([L.LSTM(2)], **settings)
     session = engine._sessions[Variant()]._session
     given = session.get_provider_options()[devices.CUDA]
-    return given | {"device": engine.metadata()["device"]}
+    return given | {"device": describe_model(engine)["device"]}
 
 
 def refusal(action):

@@ -47,7 +47,7 @@ def test_a_small_graph_has_no_threads_until_a_run_is_long(monkeypatch):
     monkeypatch.setattr(session, "thread_count", lambda: 3)
     monkeypatch.setattr(session, "thread_time", clock.__next__)
     engine = engine_of(random_stack([layers.Scale(2.0)], (2,)))
-    request = engine.request(np.ones((1, 2), "float32"))
+    request = engine.make_request(np.ones((1, 2), "float32"))
     for want in [1], [1, 3], [1, 3]:
         assert engine.run([request], Stop())[0]["output"].tolist() == [[2, 2]]
         assert opened == want

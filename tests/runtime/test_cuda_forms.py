@@ -85,7 +85,7 @@ def test_batches_are_padded_to_sizes_that_were_warmed(seen):
         feeds = [
             {"input": random.integers(5, size=(n, 4)), "input_mask": np.tri(n, 4)} for n in counts
         ]
-        answers = engine.run([engine.request(item) for item in feeds])
+        answers = engine.run([engine.make_request(item) for item in feeds])
         assert seen["rows"][-1] == want
         for item, answer in zip(feeds, answers, strict=True):
             expected = reference.run_stack(stack, network.get_weights(), item)["output"]

@@ -30,16 +30,16 @@ def test_rows_and_steps():
     engine = engine_of(recurrent_network(), max_rows=3, max_steps=5)
     assert predict(engine, np.ones((3, 3, 5)))["output"].shape == (3, 2, 5)
     with pytest.raises(TooLarge, match=r"4 rows; the limit is 3 \(--max-rows\)"):
-        engine.request(np.ones((4, 3, 1)))
+        engine.make_request(np.ones((4, 3, 1)))
     with pytest.raises(TooLarge, match=r"6 steps; the limit is 5 \(--max-steps\)"):
-        engine.request(np.ones((1, 3, 6)), state={})
+        engine.make_request(np.ones((1, 3, 6)), state={})
 
 
 def test_tokens_are_steps_in_both_their_shapes():
     engine = engine_of(random_stack([L.EmbeddingSequence(4, 2)], (None,)), max_steps=2)
     for shape in (1, 3), (1, 1, 3):
         with pytest.raises(TooLarge, match="3 steps"):
-            engine.request(np.ones(shape))
+            engine.make_request(np.ones(shape))
 
 
 def test_a_pictures_sides_and_a_fixed_length_are_not_steps():
@@ -60,7 +60,7 @@ def test_a_foreign_graph_has_steps_only_if_it_is_recurrent(tmp_path, recurrent):
     predict(engine, np.ones((5, 4, 1)))
     if recurrent:
         with pytest.raises(TooLarge, match="5 steps"):
-            engine.request(np.ones((1, 5, 1)))
+            engine.make_request(np.ones((1, 5, 1)))
     else:
         predict(engine, np.ones((1, 5, 1)))
 
@@ -100,14 +100,14 @@ def test_scratch_space_counts_though_every_tensor_fits():
 
 def test_a_cast_counts():
     engine = engine_of(random_stack([L.Dense(1)], (1024,)), max_run_bytes=MIB)
-    engine.request(np.ones((256, 1024), "uint8"))
+    engine.make_request(np.ones((256, 1024), "uint8"))
     with pytest.raises(TooLarge, match="1052672 bytes as float32"):
-        engine.request(np.ones((257, 1024), "uint8"))
+        engine.make_request(np.ones((257, 1024), "uint8"))
 
 
 def test_requests_that_fit_alone_may_not_fit_together():
     engine = engine_of(random_stack([L.RepeatVector(200_000)], (1,)), max_run_bytes=MIB)
-    request = engine.request([[2]])
+    request = engine.make_request([[2]])
     with pytest.raises(TooLarge):
         engine.run([request, request])
     assert (engine.run([request])[0]["output"] == 2).all()
@@ -154,8 +154,8 @@ def test_an_endless_loop_can_be_stopped(tmp_path):
     stop = Stop()
     threading.Timer(0.05, stop.set).start()
     with pytest.raises(Unavailable, match="the run was stopped"):
-        engine.run([engine.request([-1])], stop)
-    assert engine.run([engine.request([6])], Stop())[0]["y"] == 7
+        engine.run([engine.make_request([-1])], stop)
+    assert engine.run([engine.make_request([6])], Stop())[0]["y"] == 7
 
 
 def test_a_loop_that_never_ends_on_zeros_fails_the_load(tmp_path, monkeypatch):

@@ -30,7 +30,7 @@ def test_a_result_that_outlives_a_trim_comes_back_too(tmp_path, monkeypatch):
     engine = engine_of(grower(tmp_path))
     before = resident()
     held = predict(engine, [50 * MIB], ["big"])["big"][-5:]
-    trimmer = engine._sessions[engine.request([1], ["big"]).variant]._trimmer
+    trimmer = engine._sessions[engine.make_request([1], ["big"]).variant]._trimmer
     wait_until(lambda: not trimmer._pending)
     assert resident() > before + 150 * MIB
     assert held.tolist() == [1] * 5

@@ -19,14 +19,14 @@ NAN, INF = np.nan, np.inf
 @pytest.mark.parametrize("state", [None, {}])
 def test_no_rows_and_no_steps_are_refused(shape, state):
     with pytest.raises(InputError, match="no size of zero") as refusal:
-        engine_of(recurrent_network()).request(np.ones(shape), state=state)
+        engine_of(recurrent_network()).make_request(np.ones(shape), state=state)
     assert refusal.value.status == 400
 
 
 def test_a_foreign_graph_refuses_no_rows_too(tmp_path):
     path = write_onnx(tmp_path / "g.onnx", "g (float[N] x) => (float[N] y) { y = Neg(x) }")
     with pytest.raises(InputError, match="no size of zero"):
-        engine_of(path).request([])
+        engine_of(path).make_request([])
 
 
 @pytest.mark.parametrize(
@@ -103,6 +103,6 @@ def test_nan_stays_in_a_sequences_state():
 def test_nan_is_no_token_and_no_mask():
     engine = engine_of(random_stack([L.EmbeddingSequence(4, 2)], (None,)))
     with pytest.raises(InputError, match="holds nan; expected whole numbers"):
-        engine.request([[NAN]])
+        engine.make_request([[NAN]])
     with pytest.raises(InputError, match="other than 0 and 1"):
-        engine.request({"input": [[1]], "input_mask": [[NAN]]})
+        engine.make_request({"input": [[1]], "input_mask": [[NAN]]})

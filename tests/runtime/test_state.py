@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from ndserve.core.errors import StateConflict
+from ndserve.tasks.metadata import describe_model
 from tests.support.graphs import recurrent_network
 
 from .engines import engine_of, predict
@@ -34,5 +35,5 @@ def test_state_from_other_files_is_a_conflict(second, reason):
 
 
 def test_the_metadata_has_the_revision():
-    metadata = engine_of(recurrent_network(), revision="a").metadata()
+    metadata = describe_model(engine_of(recurrent_network(), revision="a"))
     assert (metadata["version"], metadata["revision"], metadata["cpu_layers"]) == ("1", "a", [])

@@ -15,17 +15,15 @@ from ndserve.cli.destination import (
 )
 from ndserve.cli.options import open_as_asked, printable, warn
 from ndserve.core.atomic import replacing
+from ndserve.core.card import Card
 from ndserve.core.errors import InputError
 from ndserve.core.explain_options import ExplainOptions
 from ndserve.core.results import Explanation
-from ndserve.core.signatures import holds_picture
-from ndserve.formats.array_files import RESULTS_MARK, read_named, write_arrays
+from ndserve.formats.array_files import RESULTS_MARK, write_arrays
 from ndserve.loading.models import start
-from ndserve.processing.pictures.preparation import Frame
-from ndserve.runtime.engine import Engine
-from ndserve.tasks.explain.explainer import Explainer
-from ndserve.tasks.explain.heat_maps import painter
-from ndserve.tasks.inputs import with_batch_axis
+from ndserve.loading.samples import read_input_files
+from ndserve.tasks.explain.task import Explain
+from ndserve.tasks.inputs import Inputs, add_batch_axis, read_inputs
 
 _ROWS_SHOWN = 20
 _PROMISED_ERROR = 0.02
@@ -45,23 +43,18 @@ def main(options: Namespace) -> int:
         refuse_other_kinds(options.output, "a .npz of results", partial(is_npz_of_results, ()))
     engine = start(blueprint, name, files.version, "auto")
 
-    inputs, pictures, frames = _read(options.inputs, engine)
+    inputs = _read_batch(options.inputs, engine.card)
     asked = {key: getattr(options, key) for key in ExplainOptions.__dataclass_fields__}
-    question = ExplainOptions(
-        **asked | {"output": options.of, "baseline": _baseline(options, engine)}
-    )
-    explainer = Explainer(engine, inputs, question, frames)
-    paint = (
-        painter(engine.card, inputs, pictures, frames, engine.limits) if kind == ".png" else None
-    )
-    found = explainer.finish()
+    asked |= {"output": options.of, "baseline": _read_baseline(options.baseline, engine.card)}
+    task = Explain(engine, ExplainOptions(**asked), will_draw=kind == ".png")
+    found = task.run(inputs)
     with replacing(options.output) as file:
-        if paint:
-            file.write(paint(found))
+        if task.will_draw:
+            file.write(task.draw(found))
         else:
             shares = {f"shares/{key}": x for key, x in found.shares.items()}
             write_arrays(file, found | shares, RESULTS_MARK)
-    print("\n".join(_described(found)))
+    print("\n".join(_describe(found)))
     errors = [check["error"] for check in found.completeness or ()]
     if missed := sum(error is None or not error <= _PROMISED_ERROR for error in errors):
         warn(
@@ -71,32 +64,25 @@ def main(options: Namespace) -> int:
     return 0
 
 
-def _read(arguments: list[str], engine: Engine) -> tuple[Any, list[bytes], list[Frame]]:
+def _read_batch(arguments: list[str], card: Card) -> Inputs:
+    """A lone sample gets its batch axis here, so that the .npz always has one."""
     if tables := [x for x in arguments if Path(x).suffix.lower() in (".csv", ".tsv")]:
         raise InputError(f"{tables[0]} is a table; explain takes a picture, a .npy or a .npz")
-    if not any(holds_picture(Path(argument)) for argument in arguments):
-        signature = engine.card.signature
-        arrays = read_named(arguments, [spec.name for spec in signature.inputs], "input")
-        return with_batch_axis(arrays, signature, stateful=False), [], []
-    if len(arguments) > 1:
-        raise InputError(f"got {len(arguments)} files; a picture must come alone")
-    picture = Path(arguments[0]).read_bytes()
-    array, frame = engine.picture(picture)
-    return array, [picture], [frame]
+    sent = read_input_files(card, arguments)
+    if isinstance(sent, dict):
+        sent = add_batch_axis(sent, card.signature, stateful=False)
+    return read_inputs(card, sent)
 
 
-def _baseline(options: Namespace, engine: Engine) -> Any:
-    if options.baseline is None:
+def _read_baseline(argument: str | None, card: Card) -> Any:
+    if argument is None:
         return None
     with suppress(ValueError):
-        return float(options.baseline)
-    if holds_picture(path := Path(options.baseline)):
-        return engine.picture(path.read_bytes())[0]
-    names = [spec.name for spec in engine.card.signature.required_inputs]
-    return read_named([options.baseline], names, "input")
+        return float(argument)
+    return read_inputs(card, read_input_files(card, [argument])).arrays
 
 
-def _described(found: Explanation) -> Iterator[str]:
+def _describe(found: Explanation) -> Iterator[str]:
     yield found.method + (f" at {printable(found.layer)}" if found.layer else "")
     for target in found.targets[:_ROWS_SHOWN]:
         words = [f"{printable(target['output'])}{target['index']} = {target['value']:.6g}"]

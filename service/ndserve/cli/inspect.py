@@ -5,10 +5,11 @@ from argparse import Namespace
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from ndserve.cli.options import printable, settings_of
+from ndserve.cli.options import printable, read_overrides
 from ndserve.core.errors import listed
 from ndserve.loading.models import open_model, start
 from ndserve.loading.plugins import import_plugins
+from ndserve.tasks.metadata import describe_model
 
 _ACTIVATIONS: dict[str | None, str] = {
     "none": "probabilities",
@@ -20,13 +21,13 @@ _ACTIVATIONS: dict[str | None, str] = {
 def main(options: Namespace) -> int:
     import_plugins(options.plugin)
     # Looking at a model needs no GPU, whatever its model.toml asks for.
-    name, files, blueprint = open_model(options.model, settings_of(options) | {"device": "cpu"})
-    metadata = start(blueprint, name, files.version, "cpu").metadata()
-    print(json.dumps(metadata, indent=2) if options.json else "\n".join(_lines(metadata)))
+    name, files, blueprint = open_model(options.model, read_overrides(options) | {"device": "cpu"})
+    metadata = describe_model(start(blueprint, name, files.version, "cpu"))
+    print(json.dumps(metadata, indent=2) if options.json else "\n".join(_describe(metadata)))
     return 0
 
 
-def _lines(model: dict[str, Any]) -> Iterator[str]:
+def _describe(model: dict[str, Any]) -> Iterator[str]:
     yield f"{printable(model['name'])}, version {model['version']}: {model['format']}"
     if model["parameters"] is not None:
         stored = f", stored as {model['weights_dtype']}" if model["weights_dtype"] else ""
@@ -35,10 +36,12 @@ def _lines(model: dict[str, Any]) -> Iterator[str]:
         yield f"computed in {model['compute_dtype']}"
     for side in ("inputs", "outputs"):
         yield f"\n{side}"
-        yield from _table([_tensor(x, model["scaling"][side].get(x["name"])) for x in model[side]])
+        yield from _format_table(
+            [_describe_tensor(x, model["scaling"][side].get(x["name"])) for x in model[side]]
+        )
     if model["layers"]:
         yield "\nlayers"
-        yield from _table(
+        yield from _format_table(
             [
                 (
                     x["name"],
@@ -51,10 +54,10 @@ def _lines(model: dict[str, Any]) -> Iterator[str]:
             ]
         )
     yield ""
-    yield from _facts(model)
+    yield from _list_facts(model)
 
 
-def _tensor(spec: dict[str, Any], scaling: str | None) -> tuple[Any, ...]:
+def _describe_tensor(spec: dict[str, Any], scaling: str | None) -> tuple[Any, ...]:
     notes = [
         "optional" if spec.get("optional") else "",
         *(f"or {shape}" for shape in spec.get("also_accepts", ())),
@@ -62,11 +65,12 @@ def _tensor(spec: dict[str, Any], scaling: str | None) -> tuple[Any, ...]:
         f"whole numbers below {spec['vocabulary']}" if "vocabulary" in spec else "",
         _ACTIVATIONS.get(spec.get("activation"), ""),
         scaling or "",
+        f"steps: {', '.join(spec['steps'])}" if "steps" in spec else "",
     ]
     return spec["name"], spec["dtype"], spec["shape"], "; ".join(filter(None, notes))
 
 
-def _facts(model: dict[str, Any]) -> Iterator[str]:
+def _list_facts(model: dict[str, Any]) -> Iterator[str]:
     if not any(model["scaling"].values()):
         yield "scaling: none; send values as the network saw them in training"
     if image := model["image"]:
@@ -82,7 +86,7 @@ def _facts(model: dict[str, Any]) -> Iterator[str]:
     yield from (f"ignored: {printable(note)}" for note in model["ignored"])
 
 
-def _table(rows: Sequence[Sequence[Any]]) -> Iterator[str]:
+def _format_table(rows: Sequence[Sequence[Any]]) -> Iterator[str]:
     cells = [[printable(str(cell)) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     for row in cells:

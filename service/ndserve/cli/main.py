@@ -8,10 +8,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NoReturn
 
-from ndserve import __version__
 from ndserve.cli.flags.load import add_load_flags
 from ndserve.cli.flags.models import add_explain_flags, add_export_flags, add_run_flags
 from ndserve.cli.flags.serve import add_flags, from_environment
+from ndserve.core import __version__
 from ndserve.core.errors import NdserveError
 
 # The commands that have a folder of their own.
@@ -56,7 +56,7 @@ def parsers() -> tuple[_Parser, dict[str, _Parser]]:
         if name != "serve":
             sub.add_argument("model", type=Path, metavar="MODEL", help="a model file or folder")
         _repeatable(sub, "--set", "KEY=VALUE", "a key of model.toml, such as normalize=false")
-        _repeatable(sub, "--plugin", "MODULE", "a module or .py file with custom layers")
+        _repeatable(sub, "--plugin", "MODULE", "a module or .py file with custom layers or steps")
         return sub
 
     add_flags(command("serve", "Serve models over HTTP."))

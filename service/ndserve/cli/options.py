@@ -12,7 +12,7 @@ from ndserve.loading.models import open_model
 from ndserve.loading.plugins import import_plugins
 
 
-def settings_of(options: Namespace) -> Table:
+def read_overrides(options: Namespace) -> Table:
     """What overrides model.toml."""
     device = getattr(options, "device", None)
     return parse_overrides(options.set) | ({"device": device} if device else {})
@@ -21,7 +21,7 @@ def settings_of(options: Namespace) -> Table:
 def open_as_asked(options: Namespace) -> tuple[str, ModelFiles, Blueprint]:
     """A file that was passed over may be the one that holds the scaling, so each is named."""
     import_plugins(options.plugin)
-    name, files, blueprint = open_model(options.model, settings_of(options))
+    name, files, blueprint = open_model(options.model, read_overrides(options))
     for note in files.ignored:
         warn(f"ignoring {note}")
     return name, files, blueprint

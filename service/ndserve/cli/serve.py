@@ -24,12 +24,12 @@ def main(options: Namespace) -> int:
     allow_many_files()
     # As a container's first process, it would otherwise ignore the signal until it serves.
     signal.signal(signal.SIGTERM, lambda *_: os._exit(0))
-    with _listening(options.host, options.port) as listener:
+    with _listen(options.host, options.port) as listener:
         host, port = listener.getsockname()[:2]
         address = f"[{host}]" if ":" in host else host
         url = f"http{'s' if options.tls_cert else ''}://{address}:{port}"
         if options.grpc_port is not None:
-            options.grpc_port = _port_for_grpc(options.host, options.grpc_port)
+            options.grpc_port = _choose_grpc_port(options.host, options.grpc_port)
 
         def announce() -> None:
             if options.grpc_port:
@@ -49,7 +49,7 @@ def main(options: Namespace) -> int:
     return 0
 
 
-def _listening(host: str, port: int) -> socket.socket:
+def _listen(host: str, port: int) -> socket.socket:
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     # Python would switch IPv4 off, although "::" means every address to other servers.
     takes_both = host == "::" and socket.has_dualstack_ipv6()
@@ -60,11 +60,11 @@ def _listening(host: str, port: int) -> socket.socket:
         raise NdserveError(f"cannot listen on {host}:{port}: {reason}") from None
 
 
-def _port_for_grpc(host: str, port: int) -> int:
+def _choose_grpc_port(host: str, port: int) -> int:
     """It is settled here, so that every worker takes the same one."""
     if not (find_spec("grpc") and find_spec("open_inference")):
         raise NdserveError("--grpc-port needs ndserve's `grpc` extra")
     # Its C core would write lines of its own into the log.
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
-    with _listening(host, port) as trial:
+    with _listen(host, port) as trial:
         return int(trial.getsockname()[1])

@@ -11,15 +11,15 @@ from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, cast
 
 import httpx
 
-from ndserve import __version__
 from ndserve.client import _requests
 from ndserve.client._attempts import Attempts
 from ndserve.client._requests import ApiRequest, T
+from ndserve.core import __version__
+from ndserve.core.card import DEFAULT_IOU, DEFAULT_THRESHOLD
 from ndserve.core.errors import DeadlineMissed, InputError, Unavailable, quoted
 from ndserve.core.explain_options import ExplainOptions
-from ndserve.core.results import Classification, Explanation, Prediction
+from ndserve.core.results import Classification, Detection, Explanation, Prediction
 from ndserve.core.source import Array
-from ndserve.processing.boxes.yolo_v2 import Detection
 
 _Http = TypeVar("_Http", httpx.Client, httpx.AsyncClient)
 _P = ParamSpec("_P")
@@ -149,8 +149,8 @@ class Client(_BaseClient[httpx.Client]):
         name: str,
         inputs: Any,
         *,
-        threshold: float = 0.5,
-        iou: float = 0.4,
+        threshold: float = DEFAULT_THRESHOLD,
+        iou: float = DEFAULT_IOU,
         version: str | int | None = None,
     ) -> list[list[Detection]]:
         """Find the objects in images, with a YOLO model.
@@ -189,8 +189,8 @@ class Client(_BaseClient[httpx.Client]):
         layer: str | None = None,
         baseline: Any = None,
         steps: int | None = None,
-        threshold: float = 0.5,
-        iou: float = 0.4,
+        threshold: float = DEFAULT_THRESHOLD,
+        iou: float = DEFAULT_IOU,
         version: str | int | None = None,
     ) -> Explanation:
         """Tell what each input value did for a class, an output element or a box.

@@ -10,9 +10,8 @@ import numpy as np
 
 from ndserve.core.errors import InputError, NotFound, listed, quoted, unknown
 from ndserve.core.explain_options import ExplainOptions
-from ndserve.core.results import Classification, Explanation, Prediction
+from ndserve.core.results import Classification, Detection, Explanation, Prediction
 from ndserve.core.source import Array
-from ndserve.processing.boxes.yolo_v2 import Detection
 
 T = TypeVar("T")
 Version = str | int | None

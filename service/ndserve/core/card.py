@@ -1,10 +1,15 @@
 """The card: what a model's callers need to know and an ONNX graph cannot say."""
 
 from dataclasses import dataclass, field
-from typing import Literal
+from functools import cached_property
+from typing import ClassVar, Literal
+
+from ndserve.core.steps import Step
 
 FREE = -1
 MASK_SUFFIX = "_mask"
+# By default a box needs this confidence, and may overlap a better one by this much.
+DEFAULT_THRESHOLD, DEFAULT_IOU = 0.5, 0.4
 
 Shape = tuple[int, ...]
 Channels = Literal["rgb", "bgr", "gray"]
@@ -78,6 +83,10 @@ class Signature:
     def required_inputs(self) -> tuple[TensorSpec, ...]:
         return tuple(spec for spec in self.inputs if not spec.optional)
 
+    def find_twins(self, name: str) -> list[TensorSpec]:
+        """Find the same input in each of the alternatives."""
+        return [x for other in self.alternatives for x in other.inputs if x.name == name]
+
 
 @dataclass(frozen=True)
 class ImageSpec:
@@ -114,10 +123,23 @@ class PixelLimit:
 class YoloSpec:
     """An output of shape [N, boxes * (5 + classes), rows, columns], or with channels last."""
 
+    # The name of its decoder.
+    kind: ClassVar[str] = "yolov2"
     output: str
     priors: tuple[tuple[float, float], ...]
     channels_last: bool = False
     activated: bool = True
+
+
+@dataclass(frozen=True)
+class Processing:
+    """What an input or an output holds, and the steps between the caller and the graph."""
+
+    # An input is an array, a picture or a file. An output is an array, classes or boxes.
+    kind: Literal["array", "picture", "file", "classes", "boxes"] = "array"
+    # This step makes a row of each file. Arrays skip it.
+    file_step: Step | None = None
+    steps: tuple[Step, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -143,3 +165,22 @@ class Card:
     max_batch_size: int = 64
     tf32: bool = False
     precision: Precision = "float32"
+    # The shapes to try first where the graph leaves an input's sizes free.
+    trial_shapes: dict[str, Shape] = field(default_factory=dict)
+    # By name, once `processing.setup` has decided them.
+    inputs: dict[str, Processing] = field(default_factory=dict)
+    outputs: dict[str, Processing] = field(default_factory=dict)
+
+    @cached_property
+    def first_input(self) -> Processing:
+        """Files and unnamed arrays go to this input."""
+        return self.inputs[self.signature.inputs[0].name]
+
+    @cached_property
+    def steps(self) -> list[Step]:
+        """The steps that arrays pass through, on either side of the graph."""
+        return [step for x in (*self.inputs.values(), *self.outputs.values()) for step in x.steps]
+
+    def get_labels(self, output: str) -> tuple[str, ...]:
+        """An inner layer has no labels, however wide it is."""
+        return self.labels or () if output in self.outputs else ()

@@ -2,6 +2,7 @@
 
 NdserveError
 ├── ModelError            a model cannot be loaded or built
+├── StepError             a processing step has a fault
 ├── DeviceError           the device that was asked for does not work
 ├── Unavailable           the model is loading or has failed, or the server is stopping
 │   ├── Overloaded
@@ -41,6 +42,13 @@ class NdserveError(Exception):
 
 class ModelError(NdserveError):
     """A model's file, settings or layers are wrong."""
+
+
+class StepError(NdserveError):
+    """A processing step raised an exception, or gave something that is not an array."""
+
+    # The part of the message that a server's caller may see.
+    summary = "a step failed"
 
 
 class DeviceError(NdserveError):

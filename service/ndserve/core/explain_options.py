@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from ndserve.core.card import DEFAULT_IOU, DEFAULT_THRESHOLD
 from ndserve.core.errors import InputError, quoted, unknown
 
 SALIENCY, INTEGRATED_GRADIENTS, GRAD_CAM = METHODS = "saliency", "integrated_gradients", "grad_cam"
@@ -29,8 +30,8 @@ class ExplainOptions:
     layer: str | None = None
     baseline: Any = None
     steps: int | None = None
-    threshold: float = 0.5
-    iou: float = 0.4
+    threshold: float = DEFAULT_THRESHOLD
+    iou: float = DEFAULT_IOU
 
     def __post_init__(self) -> None:
         # "Grad-CAM" and "gradcam" are as common as our own spelling.
@@ -49,11 +50,11 @@ class ExplainOptions:
             raise InputError(
                 f"steps is {quoted(self.steps)}; expected {FEWEST_STEPS} to {MOST_STEPS}"
             )
-        self.target = target_text(self.target)
+        self.target = _format_target(self.target)
 
 
-def target_text(target: Any) -> str | None:
-    """As a query carries it. A number is always an index, while text may be a label."""
+def _format_target(target: Any) -> str | None:
+    """Write it as a query carries it. A number is always an index, while text may be a label."""
     if target is None or isinstance(target, str):
         return target
     numbers = target if isinstance(target, tuple | list) else [target]

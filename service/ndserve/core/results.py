@@ -7,24 +7,34 @@ from ndserve.core.source import Array
 
 
 class Prediction(dict[str, Array]):
-    """Outputs by name. Where state was sent, `state` continues the sequence."""
+    """A dict of output arrays by name, each with the batch axis first.
+
+    Attributes:
+        state: If state was sent, what to send with the next part of the sequence.
+    """
 
     state: dict[str, Any] | None = None
 
 
 class Explanation(dict[str, Array]):
-    """Attributions by input, each in its input's shape, and what they are attributions of."""
+    """A dict of attributions by input name, each in its input's shape.
+
+    Attributes:
+        method: The method that made them.
+        targets: For each row, a dict of "output", "index" and "value", and where they are known
+            "label", "rank" and "box".
+        score: Whether the "output" itself was explained, or a probability's "log_odds".
+        shares: For each sequence input, `[N, T]`: each step's part of its row's attribution.
+        layer: The layer that Grad-CAM used.
+        completeness: From integrated gradients, a dict of "change", "sum", "error" and "steps"
+            for each row.
+    """
 
     method: str
-    # For each row: "output", "index" and "value", and where known "label", "rank" and "box".
     targets: list[dict[str, Any]]
-    # Whether they are of the "output" itself, or of a probability's "log_odds".
     score: str = "output"
-    # For each sequence, [N, T]: each step's part of its row's absolute attribution.
     shares: dict[str, Array]
-    # Of Grad-CAM.
     layer: str | None = None
-    # Of integrated gradients, for each row: "change", "sum", "error" and "steps".
     completeness: list[dict[str, Any]] | None = None
 
     def summary(self) -> dict[str, Any]:
@@ -35,6 +45,44 @@ class Explanation(dict[str, Array]):
 
 @dataclass(frozen=True)
 class Classification:
+    """One of a row's best classes.
+
+    Attributes:
+        label: The name of the class, or its number as text.
+        class_index: The number of the class, from 0.
+        score: A probability where the output's activation is known, or else the raw value.
+    """
+
     label: str
     class_index: int
     score: float
+
+
+@dataclass(frozen=True)
+class Detection:
+    """One box that a detector found.
+
+    Attributes:
+        label: The name of its class, or the class's number as text.
+        class_index: The number of its class, from 0.
+        confidence: How sure the model is that an object is there.
+        probability: How sure it is that the object has this class.
+        box: `(x1, y1, x2, y2)` in the pixels of the picture.
+    """
+
+    label: str
+    class_index: int
+    confidence: float
+    probability: float
+    box: tuple[float, float, float, float]
+
+
+def describe_detection(detection: Detection) -> dict[str, Any]:
+    """Give the form that it has in an answer."""
+    return {
+        "label": detection.label,
+        "class": detection.class_index,
+        "confidence": detection.confidence,
+        "probability": detection.probability,
+        "box": detection.box,
+    }

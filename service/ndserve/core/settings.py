@@ -21,6 +21,8 @@ from ndserve.core.signatures import refuse_pointer
 # "auto", "cpu", "cuda", or one GPU such as "cuda:1".
 Device = str
 Table = dict[str, Any]
+# Each step is its name, or a table of its name and its options.
+StepSettings = tuple[str | Table, ...]
 
 _Positive = Annotated[int, Meta(gt=0)]
 _Side = Annotated[int, Meta(gt=0, le=1 << 14)]
@@ -70,11 +72,13 @@ class ScalingSettings(_Section, frozen=True):
 
 
 class OutputSettings(ScalingSettings, frozen=True):
+    steps: StepSettings = ()
     activation: Activation | None = None
 
 
 class InputSettings(ScalingSettings, frozen=True):
     shape: tuple[int, ...] | None = None
+    steps: StepSettings = ()
 
     def __post_init__(self) -> None:
         if self.shape is not None and not (

@@ -43,8 +43,8 @@ class Variant(NamedTuple):
     cuda: bool = False
     # A source still emits the forward graph, and `gradients` derives the rest from it.
     backward: Backward | None = None
-    # Set for an explanation, whose own source adds to the graph. These inputs hold tokens.
-    probe: tuple[str, ...] | None = None
+    # This wraps the source before it emits. Variants are keys, so it must hash by its value.
+    transform: "Callable[[GraphSource], GraphSource] | None" = None
 
 
 class Needs(NamedTuple):

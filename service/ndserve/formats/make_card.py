@@ -17,7 +17,13 @@ from ndserve.core.card import (
 )
 from ndserve.core.errors import ModelError, quoted, toml_key, unknown
 from ndserve.core.scaling import Scaling, Scalings, WrongNormalizer
-from ndserve.core.settings import ImageSettings, ScalingSettings, Settings, YoloSettings
+from ndserve.core.settings import (
+    ImageSettings,
+    OutputSettings,
+    ScalingSettings,
+    Settings,
+    YoloSettings,
+)
 
 # A whole number this many times beyond a picture's range cannot be one of its values.
 _FAR_BEYOND = 4
@@ -33,13 +39,14 @@ def make_card(
     ignored: Sequence[str],
 ) -> Card:
     if settings.yolo:
-        stated = yolo_from_settings(settings.yolo, signature)
+        stated = _read_yolo(settings.yolo, signature)
         if yolo and stated.output == yolo.output and stated != yolo:
             raise ModelError("model.toml, [yolo]: the network's own YOLO layer says otherwise")
         yolo = stated
-    if settings.labels is not None:
-        check_labels(settings.labels, signature, yolo)
-    found = image_spec(settings.image, signature, scalings)
+    # A step may change the number of classes.
+    if settings.labels is not None and not any(x.steps for x in settings.outputs.values()):
+        _check_labels(settings.labels, signature, yolo)
+    found = _read_image(settings.image, signature, scalings)
     refusal, image = (found, None) if isinstance(found, str) else ("", found)
     return Card(
         signature,
@@ -48,15 +55,16 @@ def make_card(
         settings.labels,
         image=image,
         image_refusal=refusal,
-        pixel_limit=pixel_limit(image, signature.inputs[0], scalings) if image else None,
+        pixel_limit=_find_pixel_limit(image, signature.inputs[0], scalings) if image else None,
         transform=process if isinstance(process := settings.table.transform, str) else None,
-        activations=score_activations(settings, signature),
+        activations=_find_activations(settings, signature),
         yolo=yolo,
         scaling=scalings.in_words(),
         ignored=tuple(ignored),
         batching=settings.batching,
         max_batch_size=settings.max_batch_size,
         tf32=settings.tf32,
+        trial_shapes={signature.inputs[0].name: image.shape} if image else {},
     )
 
 
@@ -71,12 +79,12 @@ def scalings_in_force(settings: Settings, normalizer: Scalings, signature: Signa
         if name not in classifiers and settings.normalize != "inputs"
     }
     return Scalings(
-        _joined("input", settings.inputs, fitted.inputs, signature.required_inputs),
-        _joined("output", settings.outputs, reverted, signature.outputs),
+        _join_scalings("input", settings.inputs, fitted.inputs, signature.required_inputs),
+        _join_scalings("output", settings.outputs, reverted, signature.outputs),
     )
 
 
-def _joined(
+def _join_scalings(
     side: str,
     sections: Mapping[str, ScalingSettings],
     fitted: Mapping[str, Scaling],
@@ -107,22 +115,24 @@ def _joined(
     return scalings
 
 
-def score_activations(settings: Settings, signature: Signature) -> dict[str, Activation]:
+def _find_activations(settings: Settings, signature: Signature) -> dict[str, Activation]:
     """For each output where the graph or model.toml says: what makes probabilities of it."""
     found: dict[str, Activation] = {}
     for spec in signature.outputs:
-        stated = settings.outputs[spec.name].activation if spec.name in settings.outputs else None
-        if spec.made_by and stated not in (None, "none", spec.made_by):
+        section = settings.outputs.get(spec.name, OutputSettings())
+        # After a step, the graph's last operator says nothing about the values.
+        stated, made_by = section.activation, None if section.steps else spec.made_by
+        if made_by and stated not in (None, "none", made_by):
             raise ModelError(
                 f"model.toml, output {quoted(spec.name)}: its activation is {quoted(stated)}, but "
-                f"the graph ends in a {spec.made_by} already"
+                f"the graph ends in a {made_by} already"
             )
-        if activation := "none" if spec.made_by else stated:
+        if activation := "none" if made_by else stated:
             found[spec.name] = activation
     return found
 
 
-def yolo_from_settings(settings: YoloSettings, signature: Signature) -> YoloSpec:
+def _read_yolo(settings: YoloSettings, signature: Signature) -> YoloSpec:
     outputs = {spec.name: spec for spec in signature.outputs}
     name = settings.output or next(iter(outputs))
     if name not in outputs:
@@ -138,7 +148,7 @@ def yolo_from_settings(settings: YoloSettings, signature: Signature) -> YoloSpec
     return yolo
 
 
-def check_labels(labels: Sequence[str], signature: Signature, yolo: YoloSpec | None) -> None:
+def _check_labels(labels: Sequence[str], signature: Signature, yolo: YoloSpec | None) -> None:
     if yolo:
         shape = next(spec.shape for spec in signature.outputs if spec.name == yolo.output)
         channels = shape[-1 if yolo.channels_last else 1]
@@ -155,7 +165,7 @@ def check_labels(labels: Sequence[str], signature: Signature, yolo: YoloSpec | N
         )
 
 
-def image_spec(
+def _read_image(
     settings: ImageSettings, signature: Signature, scalings: Scalings
 ) -> ImageSpec | str:
     """How pictures are prepared, or why they are refused."""
@@ -165,18 +175,18 @@ def image_spec(
     has_scaling = scaled or spec.dtype == "uint8" or settings.range is not None
     shape: Shape | None = next((form for form in spec.forms if len(form) == 4), None)
     if shape is None and len(spec.shape) == 2 and given:
-        shape = _flat_picture(settings, spec)
+        shape = _find_flat_picture(settings, spec)
     if shape is None and len(spec.shape) == 2 and not others:
-        return _instructions(
+        return _write_instructions(
             spec, ["height", "width", "channels", *([] if has_scaling else ["range"])]
         )
     if others or shape is None:
-        reason = f"this model takes no pictures: {_inputs_in_words(signature)}"
+        reason = f"this model takes no pictures: {_describe_inputs(signature)}"
         if given:
             raise ModelError(f"model.toml has an [image] section, but {reason}")
         return reason
 
-    last = _channels_last(settings, spec, shape)
+    last = _is_channels_last(settings, spec, shape)
     _, depth, height, width = (shape[0], shape[3], *shape[1:3]) if last else shape
     channels = settings.channels or ("gray" if depth == 1 else None)
     wanted = {
@@ -194,8 +204,8 @@ def image_spec(
     height, width = settings.height or height, settings.width or width
     known = {"height": height > 0, "width": width > 0, "channels": channels, "range": has_scaling}
     if channels is None or not all(known.values()):
-        return _instructions(spec, [key for key, value in known.items() if not value])
-    scale, offset = _pixel_scaling(settings, 1 if channels == "gray" else 3)
+        return _write_instructions(spec, [key for key, value in known.items() if not value])
+    scale, offset = _read_pixel_scaling(settings, 1 if channels == "gray" else 3)
     if scaled and not settings.scale_twice and (set(scale), set(offset)) != ({1.0}, {0.0}):
         raise ModelError(
             f"model.toml, [image]: input {quoted(spec.name)} already has scaling "
@@ -215,15 +225,15 @@ def image_spec(
     )
 
 
-def pixel_limit(image: ImageSpec, spec: TensorSpec, scalings: Scalings) -> PixelLimit | None:
+def _find_pixel_limit(image: ImageSpec, spec: TensorSpec, scalings: Scalings) -> PixelLimit | None:
     """Set where pictures are scaled to far less than 0 to 255, which an array never is."""
     lows, highs = np.array(image.offset), 255 * np.array(image.scale) + image.offset
     most = _FAR_BEYOND * max(np.abs([lows, highs]).max(), 1)
     scaling = scalings.inputs.get(spec.name)
     if most >= 255 or (scaling and min(scaling.spread) > most):
         return None
-    advice = f"Send the picture's file, or send pixel * {_numbers(image.scale)}"
-    advice += f" + {_numbers(image.offset)}" if any(image.offset) else ""
+    advice = f"Send the picture's file, or send pixel * {_format_numbers(image.scale)}"
+    advice += f" + {_format_numbers(image.offset)}" if any(image.offset) else ""
     if not scaling and len({*lows}) == len({*highs}) == 1:
         advice = "\n".join([
             f"{advice}. Or have the model scale arrays as it does pictures, in model.toml:",
@@ -234,12 +244,12 @@ def pixel_limit(image: ImageSpec, spec: TensorSpec, scalings: Scalings) -> Pixel
     return PixelLimit(spec.name, float(most), advice)
 
 
-def _numbers(values: Sequence[float]) -> str:
+def _format_numbers(values: Sequence[float]) -> str:
     shown = [f"{value:.9g}" for value in values]
     return shown[0] if len(set(shown)) == 1 else f"[{', '.join(shown)}]"
 
 
-def _flat_picture(settings: ImageSettings, spec: TensorSpec) -> Shape | None:
+def _find_flat_picture(settings: ImageSettings, spec: TensorSpec) -> Shape | None:
     """The shape of a picture that the network takes as one flat row."""
     if not (settings.height and settings.width):
         return None
@@ -252,14 +262,14 @@ def _flat_picture(settings: ImageSettings, spec: TensorSpec) -> Shape | None:
     return (FREE, *sides, depth) if settings.layout == "nhwc" else (FREE, depth, *sides)
 
 
-def _channels_last(settings: ImageSettings, spec: TensorSpec, shape: Shape) -> bool:
+def _is_channels_last(settings: ImageSettings, spec: TensorSpec, shape: Shape) -> bool:
     if settings.layout:
         return settings.layout == "nhwc"
     first, last = shape[1] in (1, 3), shape[3] in (1, 3)
     return last if first != last else bool(spec.channels_last)
 
 
-def _pixel_scaling(
+def _read_pixel_scaling(
     settings: ImageSettings, depth: int
 ) -> tuple[tuple[float, ...], tuple[float, ...]]:
     low, high = settings.range or (0.0, 255.0)
@@ -277,12 +287,12 @@ def _pixel_scaling(
     return tuple(scale.tolist()), tuple(offset.tolist())
 
 
-def _inputs_in_words(signature: Signature) -> str:
+def _describe_inputs(signature: Signature) -> str:
     shapes = (f"{quoted(spec.name)} {list(spec.shape)}" for spec in signature.required_inputs)
     return f"its input is {' and '.join(shapes)}"
 
 
-def _instructions(spec: TensorSpec, missing: Sequence[str]) -> str:
+def _write_instructions(spec: TensorSpec, missing: Sequence[str]) -> str:
     """No value is suggested, since a wrong one would load and give plausible wrong answers."""
     lines = {
         "height": "height = <the height that it was trained at>",

@@ -1,8 +1,9 @@
-"""Joins the two halves: reads a model's files into a blueprint, and starts a Model on it."""
+"""Reads a model's files into a blueprint, and starts a Model on it."""
 
 import pkgutil
 import warnings
 from collections.abc import Mapping
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -15,6 +16,7 @@ from ndserve.formats.blueprint import Blueprint
 from ndserve.formats.model_files import ModelFiles
 from ndserve.formats.registry import choose_format
 from ndserve.loading.folders import find_model
+from ndserve.processing.setup import add_processing, find_plugin_files
 from ndserve.runtime.engine import Engine
 from ndserve.tasks.model import Model
 
@@ -28,10 +30,24 @@ def load(
     device: Device | None = None,
     settings: Mapping[str, Any] | None = None,
 ) -> Model:
-    """Load a DL4J zip, an ONNX file, a model folder or a Network.
+    """Load a model to run in this process.
 
-    `settings` has the keys of model.toml, and overrides that file. Without `device`, the model's
-    own setting counts, or else "auto".
+    Args:
+        model: A DL4J zip, an ONNX file, a model folder or a `Network`.
+        device: `"auto"`, `"cpu"`, `"cuda"` or `"cuda:N"`. By default, the model's own setting
+            counts, or else `"auto"`.
+        settings: The keys of model.toml, which override that file.
+
+    Returns:
+        The model, after a trial run.
+
+    Raises:
+        ModelError: If the files or the settings are wrong.
+        DeviceError: If a GPU was asked for and does not work.
+
+    Example:
+        >>> ndserve.load("models/digits", device="cpu").metadata["format"]
+        'dl4j'
     """
     overrides = merged(settings or {}, {"device": device} if device else {})
     if not isinstance(model, str | PathLike):
@@ -46,7 +62,7 @@ def load(
 
 
 def open_model(path: Path, overrides: Table) -> tuple[str, ModelFiles, Blueprint]:
-    """The highest version at a path that can be read."""
+    """Read the highest version at a path that can be read."""
     entry, errors = find_model(path), dict[str, ModelError]()
     for files in entry.versions:
         failed = (f"version {number}, which failed: {error}" for number, error in errors.items())
@@ -66,9 +82,12 @@ def start(
     limits: Limits = OFFLINE_LIMITS,
     revision: str | None = None,
 ) -> Engine:
+    card = add_processing(blueprint.card, blueprint.settings, limits)
+    if blueprint.sources:
+        blueprint = replace(blueprint, sources=(*blueprint.sources, *find_plugin_files(card)))
     return Engine(
         blueprint.source,
-        blueprint.card,
+        card,
         name=name,
         version=version,
         revision=revision or blueprint.compute_revision(),

@@ -5,43 +5,51 @@ from pathlib import Path
 
 import numpy as np
 
+from ndserve.core.card import Card
 from ndserve.core.errors import InputError, ModelError, NdserveError, quoted
-from ndserve.core.signatures import holds_picture
+from ndserve.core.signatures import ARRAY_START, holds_picture, read_head
 from ndserve.core.source import Array
 from ndserve.formats.array_files import read_named
 from ndserve.formats.model_files import ModelFiles
-from ndserve.tasks.model import Model
+from ndserve.runtime.engine import Engine
+from ndserve.tasks.predict import Predict
 
 _RELATIVE_TOLERANCE = 1e-4
 _SMALLEST_SCALE = 1e-3
 
 
-def check_sample(model: Model, files: ModelFiles, atol: float | None) -> None:
+def check_sample(engine: Engine, files: ModelFiles, atol: float | None) -> None:
     """Refuse a model that does not give the sample outputs of its folder."""
     if not (files.sample_inputs or files.sample_outputs):
         return
-    inputs, outputs = ([x["name"] for x in model.metadata[side]] for side in ("inputs", "outputs"))
+    outputs = list(engine.card.outputs)
     try:
         if not files.sample_inputs:
             raise InputError("there is a sample_output and no sample_input")
         expected = read_named([str(path) for path in files.sample_outputs], outputs, "output")
-        sample = read_inputs([str(path) for path in files.sample_inputs], inputs)
-        result = model.predict(sample, outputs=[*outputs, *expected])
+        sample = read_input_files(engine.card, [str(path) for path in files.sample_inputs])
+        result = Predict(engine, [*outputs, *expected]).run(sample)
     except (NdserveError, OSError) as error:
         raise ModelError(f"the sample does not run: {error}") from None
     for name, want in expected.items():
         matches, report = compare(result[name], want, atol)
         if not matches:
-            device = model.metadata["device"]
-            raise ModelError(f"the sample's output {quoted(name)} on {device}: {report}")
+            raise ModelError(f"the sample's output {quoted(name)} on {engine.device}: {report}")
 
 
-def read_inputs(arguments: Sequence[str], names: Sequence[str]) -> bytes | dict[str, Array]:
-    if not holds_picture(first := Path(arguments[0])):
-        return read_named(arguments, names, "input")
+def read_input_files(card: Card, arguments: Sequence[str]) -> bytes | dict[str, Array]:
+    if not any(is_for_file_step(Path(argument), card) for argument in arguments):
+        return read_named(arguments, list(card.inputs), "input")
     if len(arguments) > 1:
         raise InputError(f"got {len(arguments)} files; a picture must come alone")
-    return first.read_bytes()
+    return Path(arguments[0]).read_bytes()
+
+
+def is_for_file_step(path: Path, card: Card) -> bool:
+    """A picture is, and so is any file but one of arrays if a plug-in's step reads files."""
+    if card.first_input.kind == "file" and path.is_file():
+        return not (ARRAY_START.match(read_head(path)) or path.suffix.lower() == ".npz")
+    return holds_picture(path)
 
 
 def compare(got: Array, want: Array, atol: float | None) -> tuple[bool, str]:

@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from ndserve.core.card import Card
+from ndserve.core.card import Card, Shape, TensorSpec
 from ndserve.core.errors import InputError, TooLarge, quoted, toml_key
 from ndserve.core.source import Array
+from ndserve.core.steps import STEPS, Step
 
 # Each becomes text or an object, at a hundred times the size of its score.
 _MOST_CLASSES = 500_000
@@ -16,52 +17,74 @@ _MOST_CLASSES = 500_000
 _ROUNDING = 0.01
 
 
-def top_classes(rows: Array, count: int) -> Array:
-    """For each row, the indices of its highest values. A tie goes to the first, and NaN is last."""
+class Sigmoid(Step, name="sigmoid"):
+    independent_rows = True
+
+    def apply(self, value: Array) -> Any:
+        with np.errstate(all="ignore"):
+            return 1 / (1 + np.exp(-value.astype(np.float64)))
+
+
+class Softmax(Step, name="softmax"):
+    """It works along axis 1, where the classes are."""
+
+    independent_rows = True
+
+    def apply(self, value: Array) -> Any:
+        with np.errstate(all="ignore"):
+            odds = np.exp(value.astype(np.float64) - value.max(axis=1, keepdims=True))
+            return odds / odds.sum(axis=1, keepdims=True)
+
+
+def rank_classes(rows: Array, count: int) -> Array:
+    """Give for each row the indices of its highest values. Ties keep their order; NaN is last."""
     if (total := len(rows) * min(count, rows.shape[1])) > _MOST_CLASSES:
         raise TooLarge(f"the answer would name {total} classes; the limit is {_MOST_CLASSES}")
     descending = -rows if rows.dtype.kind == "f" else ~rows
     return np.argsort(descending, axis=1, kind="stable")[:, :count]
 
 
-def labels_of(name: str, card: Card) -> Sequence[str]:
-    """An inner layer has none, however wide it is."""
-    return card.labels or () if any(x.name == name for x in card.signature.outputs) else ()
-
-
-def has_classes(name: str, array: Array, card: Card) -> bool:
-    """Whether an output has one score for each class in each of its rows."""
-    labels = len(labels_of(name, card))
-    if array.ndim < 2 or not array.size or array[0].size != max(array.shape[1:]):
+def has_classes(name: str, shape: Shape, card: Card) -> bool:
+    """Tell whether an output or a layer of this shape has one score for each class in a row."""
+    labels, width = len(card.get_labels(name)), math.prod(shape[1:])
+    if len(shape) < 2 or not shape[0] or min(shape[1:]) < 1 or width != max(shape[1:]):
         return False
-    if (array[0].size, labels) == (1, 2) and name not in card.activations:
+    if (width, labels) == (1, 2) and name not in card.activations:
         return False
     # In a sequence the long axis may be time, so the labels have to vouch for it.
-    return array.ndim != 3 or (array[0].size == labels and labels > 2)
+    return len(shape) != 3 or (width == labels and labels > 2)
 
 
-def labelled_classes(
+def is_classifier(spec: TensorSpec, card: Card) -> bool:
+    """A regression has the same shape, so labels or an activation have to say that it is one."""
+    width, activation = math.prod(spec.shape[1:]), spec.made_by or card.activations.get(spec.name)
+    is_labelled = len(card.labels or ()) == max(width, 2)
+    has_shares = width > 1 and activation in ("softmax", "none")
+    return (is_labelled or has_shares) and has_classes(spec.name, spec.shape, card)
+
+
+def name_best_classes(
     outputs: Mapping[str, Array], count: int, card: Card
 ) -> dict[str, list[list[dict[str, Any]]]]:
-    """For each output that has classes, and for each of its rows, the best ones."""
+    """Name the best classes in each row of each output that has classes."""
     found = {
-        name: _labelled(
-            class_scores(name, array.reshape(len(array), -1), card), count, labels_of(name, card)
+        name: _name_rows(
+            compute_scores(name, array.reshape(len(array), -1), card), count, card.get_labels(name)
         )
         for name, array in outputs.items()
-        if has_classes(name, array, card)
+        if has_classes(name, array.shape, card)
     }
     if found:
         return found
     for name, array in outputs.items():
-        if array.shape[1:] == (1,) and len(labels_of(name, card)) == 2:
-            raise not_a_probability(name)
+        if array.shape[1:] == (1,) and len(card.get_labels(name)) == 2:
+            raise ask_for_activation(name)
     shapes = ", ".join(str(list(array.shape)) for array in outputs.values())
     raise InputError(f"top needs an output of shape [rows, classes]; got {shapes[:200]}")
 
 
-def class_scores(name: str, rows: Array, card: Card) -> Array:
-    """[rows, classes]: probabilities where the activation is known, and otherwise the values."""
+def compute_scores(name: str, rows: Array, card: Card) -> Array:
+    """Give [rows, classes]: probabilities if the activation is known, or else the raw values."""
     activation = card.activations.get(name)
     is_lone = rows.shape[1] == 1
     if activation in ("sigmoid", "softmax"):
@@ -69,14 +92,8 @@ def class_scores(name: str, rows: Array, card: Card) -> Array:
             raise InputError(
                 f'the output {quoted(name)} has one value, so its activation cannot be "softmax"'
             )
-        logits = rows.astype(np.float64)
-        with np.errstate(all="ignore"):
-            if activation == "sigmoid":
-                rows = 1 / (1 + np.exp(-logits))
-            else:
-                rows = np.exp(logits - logits.max(axis=1, keepdims=True))
-                rows /= rows.sum(axis=1, keepdims=True)
-    if not (activation and is_lone and len(labels_of(name, card)) == 2):
+        rows = STEPS[activation]().apply(rows)
+    if not (activation and is_lone and len(card.get_labels(name)) == 2):
         return rows
     if (outside := rows[(rows < -_ROUNDING) | (rows > 1 + _ROUNDING)]).size:
         raise InputError(
@@ -87,7 +104,7 @@ def class_scores(name: str, rows: Array, card: Card) -> Array:
     return np.hstack([1.0 - rows, rows])
 
 
-def not_a_probability(name: str) -> InputError:
+def ask_for_activation(name: str) -> InputError:
     return InputError(
         f"the output {quoted(name)} has one value for two labels, and nothing says that it is a "
         f"probability. Add to model.toml:\n[outputs.{toml_key(name)}]\n"
@@ -95,9 +112,9 @@ def not_a_probability(name: str) -> InputError:
     )
 
 
-def _labelled(rows: Array, count: int, labels: Sequence[str]) -> list[list[dict[str, Any]]]:
+def _name_rows(rows: Array, count: int, labels: Sequence[str]) -> list[list[dict[str, Any]]]:
     labels = labels if len(labels) == rows.shape[1] else ()
-    indices = top_classes(rows, count)
+    indices = rank_classes(rows, count)
     scores = np.take_along_axis(rows, indices, 1).astype(np.float64)
     return [
         [

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ndserve.core.card import FREE, MASK_SUFFIX, PixelLimit, Shape, Signature, TensorSpec, fits
+from ndserve.core.card import FREE, MASK_SUFFIX, Shape, Signature, TensorSpec, fits
 from ndserve.core.errors import InputError, listed, quoted, unknown
 from ndserve.core.limits import Limits
 from ndserve.core.source import Array, Variant
@@ -24,8 +24,6 @@ class RunRequest:
     single_step: bool = False
     # Whether other values, in the same shapes, might have been refused or run another way.
     depends_on_values: bool = False
-    # An input's gradient goes back in the shape that the input came in.
-    answer_shapes: Mapping[str, Shape] | None = None
     # An ONNX file's optional inputs. They need have no rows, so such a request runs alone.
     optional_feeds: dict[str, Array] | None = None
     # A check that `feeds` passed, and that is quick enough to repeat on other values.
@@ -40,15 +38,15 @@ class RunRequest:
         return counts.pop() if len(counts) == 1 else 0
 
     @property
+    def nbytes(self) -> int:
+        parts = self.feeds, self.state, self.optional_feeds
+        return sum([array.nbytes for arrays in parts if arrays for array in arrays.values()])
+
+    @property
     def kind(self) -> Hashable:
         """Equal for requests that differ only in their rows."""
         shapes = [array.shape[1:] for array in self.feeds.values()]
         return self.variant, self.outputs, self.is_callers, *shapes
-
-    def refuse_optional_feeds(self) -> None:
-        if self.optional_feeds:
-            names = listed(self.optional_feeds)
-            raise InputError(f"gradients are taken without optional inputs, so leave out {names}")
 
 
 class RequestMaker:
@@ -214,20 +212,6 @@ def as_numbers(
             f"{what} has dtype {array.dtype} and holds {changed[0]}; expected {dtype} values"
         )
     return cast
-
-
-def refuse_raw_pixels(limit: PixelLimit, feeds: Mapping[str, Array]) -> None:
-    """It goes by a row's values and not by their type, since callers often cast pixels."""
-    array = feeds[limit.input]
-    # On a small array, `argmax` takes a third of the time of `max`.
-    if not array.size or array.item(array.argmax()) <= limit.most:
-        return
-    for number, row in enumerate(array):
-        if limit.most < row.max() <= 255 and row.min() >= 0 and (np.rint(row) == row).all():
-            raise InputError(
-                f"input {quoted(limit.input)} has whole numbers up to {row.max():g} in row "
-                f"{number}, which are pixels that have not been scaled. {limit.advice}"
-            )
 
 
 def _check_tokens(what: str, array: Array, end: int, counts_back: bool) -> None:

@@ -82,8 +82,8 @@ def _zeros(signature: Signature) -> dict[str, Array]:
 
 def _trial_shape(card: Card, spec: TensorSpec, size: int) -> Shape:
     fallback = spec.example_shape or (1, *[size] * (len(spec.shape) - 1))
-    if card.image and len(spec.shape) == 4 and not spec.optional:
-        fallback = card.image.shape
+    if len(shape := card.trial_shapes.get(spec.name, ())) == len(spec.shape):
+        fallback = shape
     return tuple(b if a == FREE else a for a, b in zip(spec.shape, fallback, strict=False))
 
 

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping
 from urllib.parse import urlsplit
 
 from ndserve.core.errors import Forbidden, NdserveError, Unauthorized
+from ndserve.tasks.task import Permission
 
 Headers = Mapping[bytes, bytes]
 
@@ -18,25 +19,35 @@ _HOW = "send it as `Authorization: Bearer KEY` or as `X-API-Key: KEY`"
 
 class Access:
     def __init__(
-        self, api_keys: Iterable[str], admin_keys: Iterable[str], *, on_loopback: bool
+        self,
+        api_keys: Iterable[str],
+        admin_keys: Iterable[str],
+        *,
+        on_loopback: bool,
+        explains: bool = True,
     ) -> None:
-        self._api, self._admin = _digests(api_keys), _digests(admin_keys)
+        self._api, self._admin = _hash_keys(api_keys), _hash_keys(admin_keys)
         if self._api & self._admin:
             raise NdserveError("one key is both an API key and an admin key; keep them apart")
-        self.needs_key = bool(self._api)
+        self.explains = explains
         # Whoever sets a key expects strangers, also on loopback, where a proxy may bring them.
         self._admin_is_open = on_loopback and not (self._api or self._admin)
 
-    def check_caller(self, headers: Headers) -> None:
-        digest = _presented(headers, "an API key")
-        if not _is_among(digest, self._api) | _is_among(digest, self._admin):
-            raise Unauthorized("the API key is not valid")
+    def check(self, permission: Permission, headers: Headers) -> None:
+        if self._api and permission != "public":
+            digest = _read_key(headers, "an API key")
+            if not _is_among(digest, self._api) | _is_among(digest, self._admin):
+                raise Unauthorized("the API key is not valid")
+        if permission == "admin":
+            self._check_admin(headers)
+        elif permission == "explain" and not self.explains:
+            raise Forbidden("explain is switched off on this server (--no-explain)")
 
-    def check_admin(self, headers: Headers) -> None:
+    def _check_admin(self, headers: Headers) -> None:
         if _is_from_another_origin(headers):
             raise Forbidden("a page on another origin cannot use the admin routes")
         if self._admin:
-            digest = _presented(headers, "an admin key")
+            digest = _read_key(headers, "an admin key")
             if not _is_among(digest, self._admin):
                 refusal = Forbidden if _is_among(digest, self._api) else Unauthorized
                 raise refusal("this route needs an admin key, and that is not one")
@@ -53,7 +64,7 @@ def is_loopback(host: str | None) -> bool:
         return False
 
 
-def _digests(keys: Iterable[str]) -> frozenset[bytes]:
+def _hash_keys(keys: Iterable[str]) -> frozenset[bytes]:
     """Digests have one length, so a comparison does not tell how long a key is either."""
     given = [keys] if isinstance(keys, str) else list(keys)
     if not all(_KEY.fullmatch(key) for key in given):
@@ -61,7 +72,7 @@ def _digests(keys: Iterable[str]) -> frozenset[bytes]:
     return frozenset(hashlib.sha256(key.encode()).digest() for key in given)
 
 
-def _presented(headers: Headers, what: str) -> bytes:
+def _read_key(headers: Headers, what: str) -> bytes:
     scheme, _, token = headers.get(b"authorization", b"").partition(b" ")
     key = headers.get(b"x-api-key") or (token.strip() if scheme.lower() == b"bearer" else b"")
     if not key:

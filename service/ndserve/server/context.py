@@ -1,167 +1,158 @@
-"""One request's stay with a model: its place in the queue, its deadline and its run."""
+"""What one request holds while a model serves it: a deadline, a place in the queue, and bytes."""
 
 import asyncio
-import time
-from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
-from typing import Any, NamedTuple, Self, TypeVar
-
-from opentelemetry.trace import Tracer
+from abc import ABC
+from collections.abc import Awaitable, Callable, Sequence
+from time import perf_counter
+from typing import Any, Self, TypeVar
 
 from ndserve.core.errors import Abandoned, DeadlineMissed, NdserveError
-from ndserve.runtime.engine import Prediction
+from ndserve.core.results import Prediction
 from ndserve.runtime.requests import RunRequest
-from ndserve.server.scheduling.queue import Job, Scheduler
-from ndserve.server.scheduling.threads import Share
-from ndserve.server.tracing import record_stages
+from ndserve.server.scheduling.queue import Job, ModelQueue
+from ndserve.server.scheduling.threads import ThreadQuota
 
 _T = TypeVar("_T")
 
-# Beyond these sizes, decoding or encoding takes long enough to leave the event loop.
-INLINE_TEXT, INLINE_BINARY = 1 << 16, 1 << 22
+# Behind no more work than this, a short run needs nobody to watch its deadline.
+_UNWATCHED_SECONDS = 0.02
 
 
-class Answer(NamedTuple):
-    body: bytes
-    media_type: str = ""
-    headers: tuple[tuple[bytes, bytes], ...] = ()
+class RequestContext(Job, ABC):
+    """Does a request's accounting, and never waits. It is also the job for the request's run."""
+
+    def __init__(self, queue: ModelQueue, timeout: float | None) -> None:
+        self.queue, self.loop_state = queue, queue.get_loop_state()
+        longest = queue.engine.limits.deadline_seconds
+        # The deadline is this long after `received`.
+        self.timeout = timeout if timeout and timeout < longest else longest
+        self.received = perf_counter()
+        self.is_admitted = self.is_queued = False
+        self._bytes = 0
+
+    def reserve(self, size: int) -> None:
+        """Count at least this many bytes against the model's limit, or be refused."""
+        if size > self._bytes:
+            self.queue.admission.resize(self._bytes, size)
+            self._bytes = size
+
+    def reserve_response(self, size: int) -> None:
+        """The response exists already, so its bytes cannot be refused."""
+        self.queue.admission.resize(0, size, may_refuse=False)
+        self._bytes += size
+
+    def admit(self) -> None:
+        """Take a place and start the deadline. The body is in, so no slow sender holds a place."""
+        self.queue.admission.enter(self.timeout)
+        self.is_admitted, self.received = True, perf_counter()
+
+    def set_request(self, request: RunRequest) -> None:
+        self.reserve(request.nbytes)
+        self.request, self.info = request, self.queue.describe(request)
+        self.key, self.is_short = self.info.cost, self.queue.is_short(self.info)
+
+    def count_successes(
+        self, batch: Sequence["RequestContext"], rows: int, submitted: float, started: float
+    ) -> tuple[float, ...]:
+        """Free and count the requests of one run together. The result is their stages' times."""
+        size, received, count = 0, 0.0, len(batch)
+        for context in batch:
+            size += context._bytes
+            received += context.received
+            context.is_admitted, context._bytes = False, 0
+        self.queue.admission.leave(answered=True, requests=count)
+        self.queue.admission.resize(size, 0, may_refuse=False)
+        moments = received / count, submitted, started, self.ended, perf_counter()
+        self.queue.statistics.count_success(rows, moments, count)
+        return moments
+
+    def release(self) -> None:
+        """Give back all that it holds, and drop its run if that is still to come."""
+        if self.is_queued:
+            self.queue.cancel(self)
+        if self.is_admitted:
+            self.queue.admission.leave(answered=False)
+        self.queue.admission.resize(self._bytes, 0, may_refuse=False)
+        self.is_admitted, self.is_queued, self._bytes = False, False, 0
 
 
-@dataclass(slots=True)
-class Plan:
-    """What every protocol makes of a request."""
-
-    request: RunRequest
-    write: Callable[[Prediction], Answer]
-    # The bytes of outputs that `write` gets through quickly. INLINE_BINARY says that it only
-    # copies them.
-    inline_bytes: int
-
-
-def bytes_of(request: RunRequest) -> int:
-    parts = request.feeds, request.state, request.optional_feeds
-    return sum([array.nbytes for arrays in parts if arrays for array in arrays.values()])
-
-
-class Exchange:
-    """A context manager, which gives back whatever the request held.
-
-    `departure` returns when the caller has gone.
-    """
+class AsyncContext(RequestContext):
+    """Also waits for threads and runs, until the deadline passes or the caller disconnects."""
 
     def __init__(
-        self,
-        scheduler: Scheduler,
-        timeout: float | None,
-        departure: Callable[[], Awaitable[object]],
-        tracer: Tracer | None,
+        self, queue: ModelQueue, timeout: float | None, disconnect: Callable[[], Awaitable[object]]
     ) -> None:
-        self.engine = scheduler.engine
-        self._scheduler, self._admission = scheduler, scheduler.admission
-        longest = self.engine.limits.deadline_seconds
-        self._timeout = min(timeout or longest, longest)
-        self._departure, self._tracer = departure, tracer
-        self._received = time.perf_counter()
-        self._bytes = 0
-        self._queued = self._answered = False
+        super().__init__(queue, timeout)
+        self._disconnect = disconnect
         self._watcher: asyncio.Task[None] | None = None
         self._awaited: asyncio.Future[Any] | None = None
         self._interruption: NdserveError | None = None
-        self._job: Job | None = None
-        # Of its first run: the rows, and when it was submitted and started.
-        self._first: tuple[int, float, float] | None = None
+        self._first_run: tuple[int, float, float] | None = None
+        self._output_bytes = 0
+        self._has_succeeded = False
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        if not self._answered:
-            self._scheduler.statistics.count_failure(time.perf_counter() - self._received)
-        self.close()
-
-    def close(self) -> None:
-        """Give back its place and its bytes, and drop its run if that is still to come."""
-        if not self._answered:
-            self._leave()
-            if self._job:
-                self._job.answer.cancel()
-        self._admission.bytes -= self._bytes
-        self._awaited = self._interruption = self._watcher = self._job = None
-
-    def hold(self, size: int) -> None:
-        """Count at least this many bytes against the queue's, or be refused."""
-        if size > self._bytes:
-            self._admission.resize(self._bytes, size)
-            self._bytes = size
-
-    def hold_answer(self, size: int) -> None:
-        """It exists already, so it cannot be refused."""
-        self._admission.bytes += size
-        self._bytes += size
-
-    def join_queue(self) -> None:
-        """Once the body is in, since a slow sender must not hold a place."""
-        self._admission.enter(self._timeout)
-        self._queued, self._received = True, time.perf_counter()
+        if not self._has_succeeded:
+            self.queue.statistics.count_failure(perf_counter() - self.received)
+        self._stop_watching()
+        self.release()
+        # An error's traceback refers to this object, and the cycle would keep the arrays alive.
+        self._awaited = self._interruption = None
 
     def shorten(self, timeout: float) -> None:
-        """For a deadline that came inside the body."""
-        self._timeout = min(self._timeout, timeout)
-        if self._watcher:
-            self._watcher.cancel()
-            self._watcher = None
+        """Apply a deadline that came inside the body."""
+        self.timeout = min(self.timeout, timeout)
+        self._stop_watching()
 
-    async def decode(self, is_quick: bool, work: Callable[..., _T], *arguments: Any) -> _T:
+    async def before_run(self, is_quick: bool, work: Callable[..., _T], *arguments: Any) -> _T:
+        """Call `work` here if it is quick, and otherwise in one of the model's threads."""
         if is_quick:
             return work(*arguments)
-        return await self._in_thread(self._scheduler.decoders, work, *arguments)
+        return await self._call_in(self.queue.decoders, work, *arguments)
 
-    async def fulfil(self, plan: Plan) -> Answer:
-        prediction = await self.run(plan.request)
-        if (size := sum([array.nbytes for array in prediction.values()])) < plan.inline_bytes:
-            answer = plan.write(prediction)
-        else:
-            self.hold(size)
-            answer = await self._in_thread(self._scheduler.encoder, plan.write, prediction)
-        self.conclude()
-        return answer
+    async def after_run(self, is_quick: bool, work: Callable[..., _T], *arguments: Any) -> _T:
+        """Do as `before_run` does, in a thread that new requests cannot hold up."""
+        if is_quick:
+            return work(*arguments)
+        self.reserve(self._output_bytes)
+        return await self._call_in(self.queue.encoder, work, *arguments)
 
     async def run(self, request: RunRequest) -> Prediction:
-        self.hold(bytes_of(request))
-        job = self._job = self._scheduler.job_for(request)
-        self._scheduler.submit(job)
+        self.set_request(request)
         # Watching costs a task, which is much beside a run of microseconds.
-        is_brief = job.is_quick and self._watcher is None
-        prediction = await (job.answer if is_brief else self._watched(job.answer))
-        self._first = self._first or (job.fare.counted_rows, job.submitted, job.started)
+        is_clear = self.queue.is_clear(self.loop_state, _UNWATCHED_SECONDS)
+        is_brief = self.is_short and is_clear and not self._watcher
+        done = self._awaited = self.loop_state.loop.create_future()
+        self.is_queued = True
+        self.queue.submit(self)
+        prediction: Prediction = await (done if is_brief else self._wait(done))
+        self._first_run = self._first_run or (self.info.counted_rows, self.submitted, self.started)
+        self._output_bytes = sum([array.nbytes for array in prediction.values()])
         return prediction
 
-    def conclude(self) -> None:
-        """Count it as answered. Several runs count as one, with the rows of the first."""
-        assert self._first and self._job
-        self._answered = True
-        self._leave()
-        rows, submitted, started = self._first
-        moments = self._received, submitted, started, self._job.ended, time.perf_counter()
-        self._scheduler.statistics.count_success(rows, moments)
-        if self._tracer:
-            record_stages(self._tracer, self.engine, moments)
+    def complete(self, outcome: Any) -> None:
+        self.is_queued = False
+        if (done := self._awaited) and not done.cancelled():
+            (done.set_exception if isinstance(outcome, Exception) else done.set_result)(outcome)
 
-    async def _in_thread(self, pool: Share, work: Callable[..., _T], *arguments: Any) -> _T:
-        return await self._watched(asyncio.wrap_future(pool.submit(work, *arguments)))
+    def succeed(self) -> tuple[float, ...]:
+        """Several runs count as one, with the rows of the first."""
+        assert self._first_run
+        self._has_succeeded, self._awaited = True, None
+        # Its bytes are about to be given back, so its arrays have to go too.
+        del self.request
+        self._stop_watching()
+        return self.count_successes([self], *self._first_run)
 
-    def _leave(self) -> None:
-        if self._queued:
-            self._queued = False
-            self._admission.leave(answered=self._answered)
-            if self._watcher:
-                self._watcher.cancel()
+    async def _call_in(self, quota: ThreadQuota, work: Callable[..., _T], *arguments: Any) -> _T:
+        return await self._wait(asyncio.wrap_future(quota.submit(work, *arguments)))
 
-    async def _watched(self, work: asyncio.Future[_T]) -> _T:
-        """Wait for work, but cancel it if the caller goes or the deadline passes."""
+    async def _wait(self, work: asyncio.Future[_T]) -> _T:
         self._awaited = work
-        if self._watcher is None:
-            self._watcher = asyncio.create_task(self._watch())
+        self._watcher = self._watcher or asyncio.create_task(self._watch())
         if self._interruption:
             work.cancel()
         try:
@@ -173,12 +164,17 @@ class Exchange:
 
     async def _watch(self) -> None:
         try:
-            async with asyncio.timeout(self._received + self._timeout - time.perf_counter()):
-                await self._departure()
+            async with asyncio.timeout(self.received + self.timeout - perf_counter()):
+                await self._disconnect()
             self._interruption = Abandoned("the caller left before the answer")
         except TimeoutError:
             self._interruption = DeadlineMissed(
-                f"there was no answer within the deadline of {self._timeout:g} s"
+                f"there was no answer within the deadline of {self.timeout:g} s"
             )
         if self._awaited:
             self._awaited.cancel()
+
+    def _stop_watching(self) -> None:
+        if self._watcher:
+            self._watcher.cancel()
+            self._watcher = None

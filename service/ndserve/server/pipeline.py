@@ -1,102 +1,124 @@
-"""The one path over HTTP from a request's bytes to its answer. A route brings only its planner."""
+"""The one way from a request's bytes to its response, for every task, protocol and transport."""
 
-from collections.abc import Awaitable, Callable, Coroutine
-from functools import partial
+import asyncio
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
-from opentelemetry.trace import Tracer
-from starlette.types import Receive, Scope, Send
+from opentelemetry.trace import Tracer, TracerProvider, get_current_span
 
-from ndserve.core.errors import Abandoned, InputError, quoted
-from ndserve.core.limits import Limits
-from ndserve.server.access import Headers
-from ndserve.server.context import Answer, Exchange, Plan
-from ndserve.server.endpoints import gradients, infer, native
-from ndserve.server.endpoints.queries import (
-    ArraysQuery,
-    DetectQuery,
-    ExplainQuery,
-    PredictQuery,
-    Query,
-    parse_query,
-)
-from ndserve.server.repository.host import Service
+from ndserve.core import __version__
+from ndserve.core.errors import Abandoned, NdserveError, Unavailable
+from ndserve.runtime.engine import Engine
+from ndserve.runtime.requests import RunRequest
+from ndserve.server.access import Access
+from ndserve.server.context import AsyncContext
+from ndserve.server.endpoints.endpoint import Endpoint
+from ndserve.server.repository.host import ModelHost
+from ndserve.server.request_log import RequestLog
+from ndserve.server.transport import Transport
+from ndserve.tasks.inputs import Inputs, join_rows, read_file
 from ndserve.wire.compression import decompress
 
-Planner = Callable[[Exchange, bytes, Headers, Any], Coroutine[Any, Any, Plan]]
 
-ROUTES: dict[str, tuple[type[Query], Planner]] = {
-    "predict": (PredictQuery, native.predict),
-    "detect": (DetectQuery, native.detect),
-    "backward": (ArraysQuery, gradients.backward),
-    "infer": (Query, infer.rest),
-}
-# An explanation makes its own runs, and so gives an answer in place of a plan.
-_ALL_ROUTES: dict[str, tuple[type[Query], Callable[..., Awaitable[Plan | Answer]]]] = {
-    **ROUTES,
-    "explain": (ExplainQuery, gradients.explain),
-}
-# An answer of this size may sit in a buffer for as long as its caller takes to read it.
-LARGE_ANSWER = 1 << 18
-
-
-class Inference:
-    def __init__(self, service: Service, tracer: Tracer | None) -> None:
-        self._repository = service.repository
-        self._tracer = tracer
-
-    async def answer(
-        self, route: str, name: str, version: str | None, scope: Scope, receive: Receive, send: Send
+class Pipeline:
+    def __init__(
+        self, host: ModelHost, access: Access, access_log: bool, traces: TracerProvider | None
     ) -> None:
-        kind, planner = _ALL_ROUTES[route]
-        query, headers = parse_query(scope["query_string"], kind), dict(scope["headers"])
-        scheduler = self._repository.scheduler(name, version or query.version)
-        departure = partial(_disconnection, receive)
-        with Exchange(scheduler, query.timeout, departure, self._tracer) as exchange:
-            # Nothing here names the body, so that it is freed once it has been decoded.
-            plan = await planner(exchange, await _body(exchange, headers, receive), headers, query)
-            body, media_type, more = await exchange.fulfil(plan) if isinstance(plan, Plan) else plan
-            head = [(b"content-type", media_type.encode()), (b"content-length", b"%d" % len(body))]
-            await send({"type": "http.response.start", "status": 200, "headers": [*head, *more]})
-            if len(body) >= LARGE_ANSWER:
-                exchange.hold_answer(len(body))
-                await send({"type": "http.response.body", "body": body, "more_body": True})
-                # The server holds this last part back until its buffer has drained.
-                body = b""
-            await send({"type": "http.response.body", "body": body})
+        self.host, self.repository, self.limits = host, host.repository, host.limits
+        self.access = access
+        self.log = RequestLog(host, access_log)
+        self.traces = traces
+        self.tracer = traces.get_tracer("ndserve", __version__) if traces else None
+
+    async def handle(self, transport: Transport, kind: type[Endpoint[Any]]) -> None:
+        """Answer one request. Each stage replaces `data`, which frees what the last one made."""
+        with self.track(transport):
+            # 1. Authorise the caller for this task.
+            self.access.check(kind.task_type.permission, transport.headers)
+            # 2. Find the model. The request keeps this version, even if another replaces it.
+            query = await transport.read_query(kind.query_type)
+            queue = self.repository.find_queue(transport.model, query.version)
+            endpoint, has_steps = (
+                kind(queue.engine, transport.headers, query),
+                queue.engine.card.steps,
+            )
+            with AsyncContext(queue, query.timeout, transport.wait_for_disconnect) as context:
+                # 3. Receive the body.
+                data = await transport.receive(context.reserve)
+                # 4. Admit the request, which starts its deadline.
+                context.admit()
+                # 5. Decode the body into a task and its inputs.
+                if encoding := transport.content_encoding:
+                    data = await context.before_run(False, decompress, data, encoding, self.limits)
+                    context.reserve(len(data))
+                is_small = endpoint.is_small(data)
+                task, data = await context.before_run(is_small, endpoint.decode, data)
+                if endpoint.timeout:
+                    context.shorten(endpoint.timeout)
+                # 6. Prepare the model's inputs. A plug-in's step may take any time.
+                if not isinstance(data, Inputs):
+                    is_small = len(data) == 1
+                    data = await _read_files(context, data)
+                context.reserve(endpoint.estimate_bytes(data))
+                is_quick = is_small and task.prepares_quickly and not has_steps
+                data = await context.before_run(is_quick, task.prepare, data)
+                while isinstance(data, RunRequest):
+                    # 7. Run the model, in a batch with whatever else is waiting.
+                    data = await context.run(data)
+                    # 8. Finish the outputs. An explanation asks for further runs.
+                    is_quick = task.finishes_quickly and not has_steps
+                    data = await context.after_run(is_quick, task.finish, data)
+                # 9. Encode the result.
+                data = await context.after_run(
+                    endpoint.encodes_quickly(data), endpoint.encode, data
+                )
+                # 10. Record it. `track` adds the metrics and the log line, after a failure too.
+                moments = context.succeed()
+                if self.tracer:
+                    _record_spans(self.tracer, queue.engine, moments)
+                # A slow caller must not keep the inputs in memory.
+                del task, endpoint
+                await transport.send(data, context.reserve_response)
+
+    @contextmanager
+    def track(self, transport: Transport) -> Iterator[None]:
+        """Record any request, also one that runs no model. A failure goes to `transport.error`."""
+        began = time.perf_counter()
+        error: NdserveError | None = None
+        try:
+            yield
+        except asyncio.CancelledError:
+            if not self.host.stopping.is_set():
+                error = Abandoned("the caller left, or its own deadline passed")
+                raise
+            error = Unavailable("the server stopped before this request was answered")
+        except Exception as raised:
+            error = self.log.explain(transport.explain(raised), transport.request_id)
+        finally:
+            transport.error = error
+            status = transport.status or (error.status if error else 200)
+            seconds = time.perf_counter() - began
+            self.log.record(
+                transport.route, transport.model, status, seconds, error, transport.describe
+            )
 
 
-async def read_body(
-    receive: Receive, declared: bytes, limits: Limits, hold: Callable[[int], object] = int
-) -> bytes:
-    """`declared` is the Content-Length. `hold` is told the size so far, and may refuse it."""
-    if not declared.isdigit():
-        raise InputError(f"Content-Length is {quoted(declared)}; expected a number")
-    chunks, size, known = [], 0, int(declared[:30])
-    while known <= limits.max_body_bytes:
-        message = await receive()
-        if message["type"] == "http.disconnect":
-            raise Abandoned("the connection closed before the body ended")
-        chunks.append(message.get("body", b""))
-        size += len(chunks[-1])
-        known = max(known, size)
-        if known <= limits.max_body_bytes:
-            hold(size)
-            if not message.get("more_body", False):
-                return b"".join(chunks)
-    raise limits.exceeded("max_body_bytes", f"the body has at least {known} bytes")
+async def _read_files(context: AsyncContext, files: Sequence[bytes]) -> Inputs:
+    """Read one at a time, so that a deadline or a caller who leaves ends the work."""
+    card, count, size, rows = context.queue.engine.card, len(files), sum(map(len, files)), []
+    for number, data in enumerate(files, 1):
+        rows.append(await context.before_run(False, read_file, card, data, number, count))
+        context.reserve(size + count * sum(array.nbytes for array in rows[-1].list_arrays()))
+    return await context.before_run(count == 1, join_rows, rows)
 
 
-async def _body(exchange: Exchange, headers: Headers, receive: Receive) -> bytes:
-    limits = exchange.engine.limits
-    body = await read_body(receive, headers.get(b"content-length", b"0"), limits, exchange.hold)
-    exchange.join_queue()
-    if encoding := headers.get(b"content-encoding"):
-        body = await exchange.decode(False, decompress, body, encoding.decode("latin-1"), limits)
-        exchange.hold(len(body))
-    return body
-
-
-async def _disconnection(receive: Receive) -> None:
-    while (await receive())["type"] != "http.disconnect":
-        pass
+def _record_spans(tracer: Tracer, engine: Engine, moments: Sequence[float]) -> None:
+    """Spans are made afterwards, from times that are kept anyway, so no stage knows of tracing."""
+    attributes = {"ndserve.model": engine.name, "ndserve.version": engine.version}
+    get_current_span().set_attributes(attributes)
+    offset = time.time() - time.perf_counter()
+    stamps = [int((moment + offset) * 1e9) for moment in moments]
+    for n, stage in enumerate(["decode", "queue", "run", "encode"]):
+        tracer.start_span(stage, attributes=attributes, start_time=stamps[n]).end(stamps[n + 1])

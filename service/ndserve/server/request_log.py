@@ -8,8 +8,11 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from ndserve.core.errors import NdserveError
-from ndserve.server.repository.host import Service
+from ndserve.core.errors import NdserveError, StepError
+from ndserve.server.access import Headers
+from ndserve.server.repository.host import ModelHost
+
+Fields = Callable[[], dict[str, Any]]
 
 _CALLERS_ID = re.compile(rb"[\w.:=+/-]{1,128}")
 _LOGGED_PER_SECOND = 20
@@ -17,27 +20,29 @@ _LOGGED_PER_SECOND = 20
 log = logging.getLogger("ndserve.requests")
 
 
-class Ledger:
-    def __init__(self, service: Service, access_log: bool) -> None:
-        self._repository, self._metrics = service.repository, service.metrics
-        self.logs_all = access_log
+class RequestLog:
+    def __init__(self, host: ModelHost, logs_all: bool) -> None:
+        self._repository, self._metrics = host.repository, host.metrics
+        self.logs_all = logs_all
         self._id_format, self._counter = secrets.token_hex(6).encode() + b"-%x", itertools.count()
         self._second, self._logged = 0, 0
 
-    def request_id(self, given: bytes | None) -> bytes:
+    def choose_id(self, headers: Headers) -> bytes:
+        given = headers.get(b"x-request-id")
         if given is not None and _CALLERS_ID.fullmatch(given):
             return given
         return self._id_format % next(self._counter)
 
-    def explained(self, error: BaseException, request_id: bytes) -> NdserveError:
-        """As a caller may hear of it."""
-        if isinstance(error, NdserveError):
+    def explain(self, error: Exception, request_id: bytes) -> NdserveError:
+        """Give the error as a caller may hear of it. A fault's details go only to the log."""
+        if isinstance(error, NdserveError) and not isinstance(error, StepError):
             # The traceback's frames hold the request's body, and through `error` one another.
-            error.__context__ = None
+            error.__context__ = error.__cause__ = None
             return error.with_traceback(None)
         fields = {"request_id": request_id.decode()}
         log.error("internal error", exc_info=error, extra={"fields": fields})
-        return NdserveError("an internal error; the server's log has the details")
+        summary = error.summary if isinstance(error, StepError) else "an internal error"
+        return NdserveError(f"{summary}; the server's log has the details")
 
     def record(
         self,
@@ -46,33 +51,26 @@ class Ledger:
         status: int,
         seconds: float,
         error: NdserveError | None,
-        details: Callable[[], dict[str, Any]],
+        fields: Fields,
     ) -> None:
+        # A caller's own text must not become a label.
         model = name if name in self._repository else ""
-        self._metrics.count_requests(route, model, status, [seconds])
+        self._metrics.count_requests(route, model, status, [seconds], is_fast=False)
         if error:
             self._metrics.count_error(model, error.reason)
         if self.logs_all or (error and self._may_log()):
-            self.log(model, status, seconds, error, details())
+            self.write(model, status, seconds, error, fields())
 
-    def count_answers(self, route: str, model: str, seconds: list[float]) -> None:
-        self._metrics.count_requests(route, model, 200, seconds)
-        self._metrics.fast_path_requests.labels(model).inc(len(seconds))
-
-    def log(
+    def write(
         self,
         model: str,
         status: int,
         seconds: float,
         error: NdserveError | None,
-        details: dict[str, Any],
+        fields: dict[str, Any],
     ) -> None:
-        fields = details | {
-            "model": model or None,
-            "status": status,
-            "seconds": round(seconds, 6),
-            "error": error and str(error),
-        }
+        fields |= {"model": model or None, "status": status, "seconds": round(seconds, 6)}
+        fields["error"] = error and str(error)
         log.log(logging.WARNING if error else logging.INFO, "request", extra={"fields": fields})
 
     def _may_log(self) -> bool:

@@ -10,7 +10,7 @@ from ndserve.core.atomic import replacing
 
 
 @dataclass(frozen=True)
-class Board:
+class SharedFolder:
     """A note is replaced whole, so it needs no lock and no reader sees half of one."""
 
     folder: Path

@@ -1,24 +1,119 @@
-"""Gives a lone sample its batch axis, where there is no other way to read it."""
+"""Turns what a caller sent, as arrays or as files, into a request that the engine can run."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypeVar, cast
 
-from ndserve.core.card import Shape, Signature, TensorSpec, fits
+import numpy as np
+
+from ndserve.core.card import Card, Shape, Signature, TensorSpec, fits
+from ndserve.core.errors import InputError, listed
 from ndserve.core.source import Array
-from ndserve.runtime.requests import as_array
+from ndserve.processing.pictures.preparation import Frame, refuse_raw_pixels
+from ndserve.processing.steps import apply_file_step, apply_steps
+from ndserve.runtime.engine import Engine
+from ndserve.runtime.requests import RunRequest, as_array
 
-_Inputs = TypeVar("_Inputs", bound=Array | dict[str, Array])
-
-
-def as_arrays(inputs: Any) -> Array | dict[str, Array]:
-    """What a Python program passes, as the codecs would have decoded it."""
-    if isinstance(inputs, Mapping):
-        return {name: as_array(f"input {name!r}", values) for name, values in inputs.items()}
-    return as_array("the input", inputs)
+_Arrays = TypeVar("_Arrays", bound=Array | dict[str, Array])
 
 
-def with_batch_axis(inputs: _Inputs, signature: Signature, *, stateful: bool) -> _Inputs:
-    """The inputs as they are, unless all lack the axis. Masks then get it too."""
+@dataclass(slots=True)
+class Inputs:
+    # A lone array is for the only input.
+    arrays: Array | dict[str, Array]
+    # Whether a sample may come without its batch axis. V2 and `ndserve run` state whole shapes.
+    may_lack_batch_axis: bool = True
+    # The files that the rows were made from, and where each picture lies in its row.
+    files: Sequence[bytes] = ()
+    frames: Sequence[Frame] = ()
+
+    def list_arrays(self) -> list[Array]:
+        return list(self.arrays.values()) if isinstance(self.arrays, dict) else [self.arrays]
+
+    def get_shapes(self, names: Iterable[str]) -> dict[str, Shape]:
+        """Gradients and attributions go back in the shapes that these inputs came in."""
+        sent = self.arrays
+        return {name: (sent[name] if isinstance(sent, dict) else sent).shape for name in names}
+
+
+def read_inputs(card: Card, value: Any) -> Inputs:
+    """Read what a Python program passes, as a server would have decoded it."""
+    if isinstance(value, Inputs):
+        return value
+    if isinstance(value, bytes):
+        return read_file(card, value)
+    if isinstance(value, Mapping):
+        return Inputs({name: as_array(f"input {name!r}", x) for name, x in value.items()})
+    return Inputs(as_array("the input", value))
+
+
+def read_file(card: Card, data: bytes, number: int = 1, count: int = 1) -> Inputs:
+    """Make a batch of one row. An error names the file by its `number`, if there are several."""
+    if (step := card.first_input.file_step) is None:
+        raise InputError(card.image_refusal)
+    try:
+        rows, frame = apply_file_step(step, card.signature.inputs[0].name, data)
+    except InputError as error:
+        if count > 1:
+            error.args = (f"{card.first_input.kind} {number} of {count}: {error}",)
+        raise
+    return Inputs(
+        {name: x[None] for name, x in rows.items()}, False, [data], [frame] if frame else []
+    )
+
+
+def join_rows(parts: Sequence[Inputs]) -> Inputs:
+    """Join what `read_file` made of several files."""
+    if len(parts) == 1:
+        return parts[0]
+    rows = [cast(dict[str, Array], part.arrays) for part in parts]
+    if len({str({name: x.shape for name, x in row.items()}) for row in rows}) > 1:
+        raise InputError("the files give rows of different shapes, so send one at a time")
+    return Inputs(
+        {name: np.concatenate([row[name] for row in rows]) for name in rows[0]},
+        False,
+        [data for part in parts for data in part.files],
+        [frame for part in parts for frame in part.frames],
+    )
+
+
+def make_request(
+    engine: Engine,
+    inputs: Inputs,
+    outputs: Sequence[str] | None = None,
+    state: Mapping[str, Any] | None = None,
+) -> RunRequest:
+    """Apply the inputs' steps, and check the result against the model."""
+    card, arrays = engine.card, inputs.arrays
+    if card.steps and (isinstance(arrays, dict) or card.first_input.steps):
+        arrays = dict(arrays) if isinstance(arrays, dict) else {next(iter(card.inputs)): arrays}
+        apply_steps(card.inputs, arrays, may_add=True)
+    if inputs.may_lack_batch_axis:
+        arrays = add_batch_axis(arrays, card.signature, stateful=state is not None)
+    request = engine.make_request(arrays, outputs, state)
+    if card.pixel_limit:
+        request.recheck = partial(refuse_raw_pixels, card.pixel_limit)
+        request.recheck(request.feeds)
+    return request
+
+
+def make_gradient_request(
+    engine: Engine, inputs: Inputs, outputs: Sequence[str] | None = None
+) -> RunRequest:
+    """Do as `make_request` does, but refuse what no gradient can pass through."""
+    if steps := engine.card.steps:
+        names = listed(step.name for step in steps)
+        raise InputError(f"this model has the steps {names}, and a step has no gradient")
+    request = make_request(engine, inputs, outputs)
+    if request.optional_feeds:
+        names = listed(request.optional_feeds)
+        raise InputError(f"gradients are taken without optional inputs, so leave out {names}")
+    return request
+
+
+def add_batch_axis(inputs: _Arrays, signature: Signature, *, stateful: bool) -> _Arrays:
+    """Add the axis only if every input lacks it, and can be read in no other way."""
     named = inputs if isinstance(inputs, dict) else {signature.inputs[0].name: inputs}
     for spec in signature.inputs:
         if spec.optional:
@@ -26,27 +121,22 @@ def with_batch_axis(inputs: _Inputs, signature: Signature, *, stateful: bool) ->
         array = named.get(spec.name)
         if array is None or array.ndim == len(spec.shape):
             return inputs
-        twins = (x for other in signature.alternatives for x in other.inputs if x.name == spec.name)
-        forms = [form for twin in (spec, *twins) for form in _forms(twin, stateful)]
+        twins = signature.find_twins(spec.name)
+        forms = [form for twin in (spec, *twins) for form in _list_forms(twin, stateful)]
         if not _is_single(array.shape, forms):
             return inputs
     if not isinstance(inputs, dict):
-        return cast(_Inputs, inputs[None])
+        return cast(_Arrays, inputs[None])
     # An ONNX file's optional input need have no batch axis.
     whole = {
         x.name
         for x in signature.inputs
         if x.optional and x.name in inputs and fits(inputs[x.name].shape, x.shape)
     }
-    return cast(_Inputs, {name: x if name in whole else x[None] for name, x in inputs.items()})
+    return cast(_Arrays, {name: x if name in whole else x[None] for name, x in inputs.items()})
 
 
-def shapes_as_sent(sent: Array | dict[str, Array], names: Iterable[str]) -> dict[str, Shape]:
-    """A lone sample's gradients and attributions lose the batch axis again."""
-    return {name: (sent[name] if isinstance(sent, dict) else sent).shape for name in names}
-
-
-def _forms(spec: TensorSpec, stateful: bool) -> tuple[Shape, ...]:
+def _list_forms(spec: TensorSpec, stateful: bool) -> tuple[Shape, ...]:
     if stateful and spec.time_axis and len(spec.shape) == 3:
         return *spec.forms, (spec.shape[0], spec.shape[3 - spec.time_axis])
     return spec.forms

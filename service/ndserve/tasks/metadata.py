@@ -1,23 +1,28 @@
 """The card as callers see it, over HTTP and from `ndserve inspect --json`."""
 
+from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any
 
 import msgspec
 
-from ndserve.core.card import Card, Signature, TensorSpec
+from ndserve.core.card import Card, Processing, TensorSpec
+from ndserve.runtime.engine import Engine
 
 
-def describe(card: Card, batching: bool, **deployment: Any) -> dict[str, Any]:
-    """`deployment` is what the engine adds, such as the name and the device."""
-    signature = card.signature
+def describe_model(engine: Engine) -> dict[str, Any]:
+    card, signature = engine.card, engine.card.signature
     # A foreign graph computes in whatever types it names.
-    unknown = card.format == "onnx" and card.precision == "float32"
+    unknown = not signature.layers and card.precision == "float32"
     metadata = {
-        **deployment,
-        "inputs": [_input(spec, signature) for spec in signature.inputs],
+        "name": engine.name,
+        "version": engine.version,
+        "revision": engine.revision,
+        "device": engine.device,
+        "cpu_layers": sorted(engine.cpu_layers),
+        "inputs": [_describe_input(spec, card) for spec in signature.inputs],
         "outputs": [
-            _tensor(spec) | {"activation": card.activations.get(spec.name)}
+            _describe_tensor(spec, card.outputs) | {"activation": card.activations.get(spec.name)}
             for spec in signature.outputs
         ],
         "format": card.format,
@@ -26,7 +31,7 @@ def describe(card: Card, batching: bool, **deployment: Any) -> dict[str, Any]:
         "parameters": sum(layer.parameters for layer in signature.layers)
         if signature.layers
         else None,
-        "batching": batching,
+        "batching": engine.batching,
         "scaling": card.scaling,
         "image": card.image and asdict(card.image),
         "yolo": card.yolo and asdict(card.yolo),
@@ -39,17 +44,21 @@ def describe(card: Card, batching: bool, **deployment: Any) -> dict[str, Any]:
     return msgspec.json.decode(msgspec.json.encode(metadata), type=dict[str, Any])
 
 
-def _tensor(spec: TensorSpec) -> dict[str, Any]:
+def _describe_tensor(spec: TensorSpec, side: Mapping[str, Processing]) -> dict[str, Any]:
+    processing = side[spec.name]
+    steps = [step.name for step in (processing.file_step, *processing.steps) if step and step.name]
     return {
         "name": spec.name,
         "dtype": spec.dtype,
         "shape": spec.shape,
         "example_shape": spec.example_shape,
-    }
+        "kind": processing.kind,
+    } | ({"steps": steps} if steps else {})
 
 
-def _input(spec: TensorSpec, signature: Signature) -> dict[str, Any]:
-    twins = (x for other in signature.alternatives for x in other.inputs if x.name == spec.name)
+def _describe_input(spec: TensorSpec, card: Card) -> dict[str, Any]:
+    twins = card.signature.find_twins(spec.name)
     shapes = dict.fromkeys([*spec.forms, *(twin.shape for twin in twins)])
     extras = {"also_accepts": list(shapes)[1:], "vocabulary": spec.vocabulary}
-    return _tensor(spec) | {"optional": spec.optional} | {k: v for k, v in extras.items() if v}
+    described = _describe_tensor(spec, card.inputs) | {"optional": spec.optional}
+    return described | {k: v for k, v in extras.items() if v}

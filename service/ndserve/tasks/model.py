@@ -3,20 +3,30 @@
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
+from ndserve.core.card import DEFAULT_IOU, DEFAULT_THRESHOLD
 from ndserve.core.errors import InputError, quoted
-from ndserve.core.explain_options import ExplainOptions
-from ndserve.core.results import Explanation
+from ndserve.core.explain_options import INTEGRATED_GRADIENTS, ExplainOptions
+from ndserve.core.results import Detection, Explanation, Prediction
 from ndserve.core.source import Array
-from ndserve.processing.boxes.yolo_v2 import Detection
-from ndserve.processing.pictures.preparation import Frame
-from ndserve.runtime.engine import Engine, Prediction
-from ndserve.tasks.inputs import as_arrays, shapes_as_sent, with_batch_axis
-
-_Arrays = Array | dict[str, Array]
+from ndserve.runtime.engine import Engine
+from ndserve.tasks.backward import Backpropagate
+from ndserve.tasks.detect import Detect
+from ndserve.tasks.explain.task import Explain
+from ndserve.tasks.metadata import describe_model
+from ndserve.tasks.predict import Predict
 
 
 class Model:
-    """Made by `ndserve.load`. Several threads may use it at once."""
+    """A model that runs in this process. `ndserve.load` makes one, and threads may share it.
+
+    Every method takes the same `inputs`: an array with the batch axis first, a dict of arrays by
+    input name, or the bytes of a picture. One sample may come without its batch axis.
+
+    Example:
+        >>> model = ndserve.load("models/digits")
+        >>> model.metadata["inputs"][0]["shape"]
+        [-1, 784]
+    """
 
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
@@ -24,7 +34,7 @@ class Model:
     @property
     def metadata(self) -> dict[str, Any]:
         """What `GET /models/{name}` answers: inputs, outputs, layers, device, scaling and more."""
-        return self._engine.metadata()
+        return describe_model(self._engine)
 
     def predict(
         self,
@@ -33,19 +43,43 @@ class Model:
         outputs: Sequence[str] | None = None,
         state: Mapping[str, Any] | None = None,
     ) -> Prediction:
-        """Run an array, a dict of arrays by input name, or the bytes of a picture.
+        """Run the model.
 
-        `outputs` may name any layer. `state={}` starts a sequence, and the result's `state`
-        continues it.
+        Args:
+            inputs: Arrays of shape `[N, ...]`, or a picture.
+            outputs: The names of the outputs or layers to give. By default, all outputs.
+            state: `{}` starts a sequence, and the last result's `state` continues it.
+
+        Returns:
+            A dict of arrays by name, each of shape `[N, ...]`.
+
+        Example:
+            >>> ndserve.load("models/digits").predict(np.zeros((2, 784)))["output"].shape
+            (2, 10)
         """
-        _, inputs, _ = self._read(inputs, stateful=state is not None)
-        names = [outputs] if isinstance(outputs, str) else outputs
         if not (state is None or isinstance(state, Mapping)):
             raise InputError(f"state is {quoted(state)}; expected {{}} or the last result's state")
-        if not all(isinstance(name, str) for name in names or ()):
-            raise InputError(f"outputs is {quoted(names)}; expected names")
-        [prediction] = self._engine.run([self._engine.request(inputs, names, state)])
-        return prediction
+        return Predict(self._engine, _read_names("outputs", outputs), state).run(inputs)
+
+    def detect(
+        self, inputs: Any, *, threshold: float = DEFAULT_THRESHOLD, iou: float = DEFAULT_IOU
+    ) -> list[list[Detection]]:
+        """Find a YOLO detector's boxes.
+
+        Args:
+            inputs: A picture, or images as an array such as `[N, 3, H, W]`.
+            threshold: The least confidence of a box.
+            iou: A box is dropped if it overlaps a better one of its class by more than this.
+                0 keeps every box.
+
+        Returns:
+            For each image, its boxes with the best first.
+
+        Example:
+            >>> ndserve.load("models/shapes").detect(np.zeros((1, 3, 96, 96)))
+            [[]]
+        """
+        return Detect(self._engine, threshold, iou).run(inputs)
 
     def backward(
         self,
@@ -55,62 +89,67 @@ class Model:
         wrt: Sequence[str] | None = None,
         batch_statistics: bool = False,
     ) -> dict[str, Array]:
-        """The gradients of sum(epsilon * output), by name, for inputs as `predict` takes them.
+        """Compute the gradients of `sum(epsilon * output)`.
 
-        `epsilons` is an array, or a dict of arrays by the name of an output or a layer. `wrt` names
-        inputs, layers and parameters such as "dense/W"; by default, the inputs. With
-        `batch_statistics`, batch normalization uses the batch's own mean and variance.
+        Args:
+            inputs: Arrays of shape `[N, ...]`, or a picture.
+            epsilons: An array in the output's shape, or a dict of arrays by output or layer.
+            wrt: The names of inputs, layers and parameters such as `"dense/W"`. By default, the
+                inputs.
+            batch_statistics: Whether batch normalization uses the batch's own mean and variance.
+
+        Returns:
+            A dict of gradients by name, each in the shape of what it is the gradient of.
+
+        Example:
+            >>> model = ndserve.load("models/digits")
+            >>> model.backward(np.zeros((2, 784)), np.ones((2, 10)))["input"].shape
+            (2, 784)
         """
-        sent, inputs, _ = self._read(inputs)
-        names = [wrt] if isinstance(wrt, str) else wrt
-        listing = isinstance(names, Collection) and all(isinstance(name, str) for name in names)
-        if not (names is None or listing):
-            raise InputError(f"wrt is {quoted(names)}; expected names")
-        wanted = None if names is None else [str(name) for name in names]
-        request = self._engine.backward_request(inputs, epsilons, wanted, bool(batch_statistics))
-        request.answer_shapes = shapes_as_sent(sent, request.answer_shapes or {})
-        return dict(self._engine.run([request])[0])
+        names = _read_names("wrt", wrt)
+        return Backpropagate(self._engine, epsilons, names, bool(batch_statistics)).run(inputs)
 
     def explain(
         self,
         inputs: Any,
         *,
-        method: str = "integrated_gradients",
+        method: str = INTEGRATED_GRADIENTS,
         target: str | int | Sequence[int] | None = None,
         output: str | None = None,
         layer: str | None = None,
         baseline: Any = None,
         steps: int | None = None,
-        threshold: float = 0.5,
-        iou: float = 0.4,
+        threshold: float = DEFAULT_THRESHOLD,
+        iou: float = DEFAULT_IOU,
     ) -> Explanation:
-        """What each input value did for a target, for inputs as `predict` takes them.
+        """Tell what each input value did for a target.
 
-        `method` is "integrated_gradients" (from `baseline`, in at most `steps`), "saliency" or
-        "grad_cam" (at `layer`). `target` is a label, an index in `output`, or "box:K" among the
-        boxes that `detect` gives for `threshold` and `iou`; by default, each row's best.
+        Args:
+            inputs: Arrays of shape `[N, ...]`, or a picture.
+            method: `"integrated_gradients"`, `"saliency"` or `"grad_cam"`.
+            target: A label, an index in `output`, or `"box:K"`. By default, each row's best.
+            output: The output or layer that the target is in.
+            layer: The layer that Grad-CAM uses. By default, the last convolution.
+            baseline: The input that stands for nothing, as a number or as arrays.
+            steps: The most points that integrated gradients takes for a row.
+            threshold: Chooses the boxes that `"box:K"` counts, as in `detect`.
+            iou: Chooses them too.
+
+        Returns:
+            A dict of attributions by input name, each in its input's shape.
+
+        Example:
+            >>> model = ndserve.load("models/digits")
+            >>> model.explain(np.zeros(784), method="saliency", target="3")["input"].shape
+            (784,)
         """
-        from ndserve.tasks.explain.explainer import Explainer
+        options = ExplainOptions(method, target, output, layer, baseline, steps, threshold, iou)
+        return Explain(self._engine, options).run(inputs)
 
-        sent, inputs, frames = self._read(inputs)
-        question = ExplainOptions(method, target, output, layer, baseline, steps, threshold, iou)
-        found = Explainer(self._engine, inputs, question, frames).finish()
-        found |= {name: found[name].reshape(x) for name, x in shapes_as_sent(sent, found).items()}
-        return found
 
-    def detect(
-        self, inputs: Any, *, threshold: float = 0.5, iou: float = 0.4
-    ) -> list[list[Detection]]:
-        """The YOLO boxes of each image, best first. It takes what `predict` takes."""
-        if not isinstance(inputs, bytes):
-            _, inputs, _ = self._read(inputs)
-        request, decode = self._engine.detection(inputs, threshold, iou)
-        return decode(self._engine.run([request])[0])
-
-    def _read(self, inputs: Any, *, stateful: bool = False) -> tuple[_Arrays, _Arrays, list[Frame]]:
-        """The arrays that were sent, the same with a batch axis, and a picture's frame."""
-        if isinstance(inputs, bytes):
-            array, frame = self._engine.picture(inputs)
-            return array, array, [frame]
-        sent = as_arrays(inputs)
-        return sent, with_batch_axis(sent, self._engine.card.signature, stateful=stateful), []
+def _read_names(argument: str, names: Any) -> list[str] | None:
+    if names is None or isinstance(names, str):
+        return None if names is None else [names]
+    if not (isinstance(names, Collection) and all(isinstance(name, str) for name in names)):
+        raise InputError(f"{argument} is {quoted(names)}; expected names")
+    return [str(name) for name in names]

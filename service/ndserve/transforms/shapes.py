@@ -10,6 +10,7 @@ from onnx import GraphProto, ModelProto, NodeProto, TensorProto, TypeProto, help
 
 from ndserve.core.card import Shape
 from ndserve.core.source import Array
+from ndserve.transforms.graphs import get_opset
 
 # Arithmetic on shapes has no more values than this.
 _SMALL = 64
@@ -21,9 +22,9 @@ class ShapeInference:
     def __init__(
         self, model: ModelProto, nodes: Sequence[NodeProto], weights: Mapping[str, Array]
     ) -> None:
-        # A copy, since a part of a message would keep all of it in memory.
+        # The nodes are copied, since a part of a message would keep all of it in memory.
         self.nodes = GraphProto(node=nodes).node
-        self._opset = max(x.version for x in model.opset_import if x.domain in ("", "ai.onnx"))
+        self._opset = get_opset(model)
         self._dtypes = {x.name: x.type.tensor_type.elem_type for x in model.graph.input}
         self._types: dict[str, TypeProto] = {}
         self._constants: dict[str, Array] = {}
@@ -38,7 +39,7 @@ class ShapeInference:
                 self._constants[x.name] = numpy_helper.to_array(x)
 
     def infer(self, inputs: Mapping[str, Shape]) -> tuple[dict[str, Shape], dict[str, Array]]:
-        """The shapes that can be told, and the values of the constants and of shape arithmetic.
+        """Give the shapes that can be told, and the values of constants and shape arithmetic.
 
         ONNX's own inference of a whole graph gives up at a size that the graph computes.
         """
@@ -49,7 +50,7 @@ class ShapeInference:
             # What follows an operator that ONNX does not know, or cannot infer, stays unknown.
             with suppress(Exception):
                 self._infer_node(node, types, values)
-        shapes = {name: shape for name, kind in types.items() if (shape := _shape(kind))}
+        shapes = {name: shape for name, kind in types.items() if (shape := _read_shape(kind))}
         return shapes, values
 
     def _infer_node(
@@ -66,14 +67,14 @@ class ShapeInference:
             {name: numpy_helper.from_array(array) for name, array in known.items()},
             opset_imports=[helper.make_opsetid("", self._opset)],
         )
-        if node.op_type == "Shape" and (shape := _shape(types[names[0]])):
+        if node.op_type == "Shape" and (shape := _read_shape(types[names[0]])):
             known = {names[0]: np.broadcast_to(0, shape)}
-        is_small = all(math.prod(_shape(types[name]) or ()) <= _SMALL for name in node.output)
+        is_small = all(math.prod(_read_shape(types[name]) or ()) <= _SMALL for name in node.output)
         if is_small and known.keys() == set(names):
             results = ReferenceEvaluator(node, opsets={"": self._opset}).run(None, known)
             values.update(zip(node.output, map(np.asarray, results), strict=True))
 
 
-def _shape(kind: TypeProto) -> Shape | None:
+def _read_shape(kind: TypeProto) -> Shape | None:
     dims = kind.tensor_type.shape.dim
     return tuple(x.dim_value for x in dims) if all(x.HasField("dim_value") for x in dims) else None

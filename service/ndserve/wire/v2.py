@@ -7,10 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from ndserve.core.card import FREE, Card, Shape
+from ndserve.core.card import Card, Shape
 from ndserve.core.errors import InputError, quoted
 from ndserve.core.source import Array
-from ndserve.processing.classes import labels_of, top_classes
 from ndserve.wire.codecs import Call
 from ndserve.wire.ndarray import NAMES, NDArray, from_buffer, to_array
 
@@ -29,7 +28,7 @@ Values = Array | list[bytes]
 
 
 @dataclass(slots=True)
-class Question:
+class V2Request:
     call: Call
     # The parameters of each output that was asked for by name.
     outputs: Mapping[str, Parameters]
@@ -50,13 +49,13 @@ class Output:
         return self.values.ravel().view(np.uint8).data
 
 
-def values_of(name: str, datatype: str, shape: Shape, data: Any) -> Values:
+def read_values(name: str, datatype: str, shape: Shape, data: Any) -> Values:
     """`data` is a memoryview of raw bytes, or else a list."""
     what = f"input {quoted(name)}"
     if datatype in _NUMPY_NAMES:
         return to_array(what, NDArray(_NUMPY_NAMES[datatype], shape, data))
     if datatype == "BYTES":
-        elements = _elements(what, data) if isinstance(data, memoryview) else data
+        elements = _split_elements(what, data) if isinstance(data, memoryview) else data
         if not 0 < len(elements) == math.prod(shape[:16]) <= _MOST_ELEMENTS:
             raise InputError(
                 f"{what} has the shape {quoted(list(shape[:16]))} and {len(elements)} elements; "
@@ -70,26 +69,26 @@ def values_of(name: str, datatype: str, shape: Shape, data: Any) -> Values:
     raise InputError(f"{what} has the datatype {quoted(datatype)}; expected {expected}")
 
 
-def question(
+def read_request(
     card: Card,
     inputs: Iterable[tuple[str, Values]],
     outputs: Iterable[tuple[str, Parameters]],
     parameters: Parameters,
-) -> Question:
+) -> V2Request:
     if parameters and parameters.get("sequence_id"):
         raise InputError(
             "sequence_id is not supported, since the server keeps no state. Start with the "
             f'parameter "state": true, and send the "{STATE}..." outputs back as inputs'
         )
-    tensors, wanted = _by_name("input", inputs), _by_name("output", outputs)
+    tensors, wanted = _index_by_name("input", inputs), _index_by_name("output", outputs)
     state = {
         name.removeprefix(STATE): tensors.pop(name)
         for name in list(tensors)
         if _is_state(name, card)
     }
     names = [name for name in wanted if not _is_state(name, card)]
-    call = Call(_arrays_or_pictures(tensors, card), names or None)
-    if state or len(names) < len(wanted) or flag(parameters, "state"):
+    call = Call(_find_files(tensors, card), names or None)
+    if state or len(names) < len(wanted) or read_flag(parameters, "state"):
         call.state = state
         if isinstance(stamp := state.get("version"), list):
             state["version"] = stamp[0][:_LONGEST_STAMP].decode(errors="replace")
@@ -97,33 +96,11 @@ def question(
             raise InputError(f"input {quoted(STATE + wrong[0])} is BYTES; expected numbers")
     for options in wanted.values():
         refuse_shared_memory(options)
-        _count(options, "classification")
-    return Question(call, wanted, _count(parameters, "timeout") / 1e6 or None)
+        _read_count(options, "classification")
+    return V2Request(call, wanted, _read_count(parameters, "timeout") / 1e6 or None)
 
 
-def outputs_of(
-    asked: Question,
-    arrays: Mapping[str, Array],
-    state: Mapping[str, Any] | None,
-    card: Card,
-) -> list[Output]:
-    outputs = []
-    for name, array in arrays.items():
-        if name in asked.outputs and (count := asked.outputs[name].get("classification")):
-            outputs.append(_classified(name, array, count, card))
-        else:
-            outputs.append(Output(name, DATATYPES[NAMES[array.dtype]], array.shape, array))
-    for name, value in state.items() if state else ():
-        if isinstance(value, str):
-            outputs.append(Output(STATE + name, "BYTES", (1,), [value.encode()]))
-        else:
-            outputs.append(Output(STATE + name, "FP32", value.shape, value))
-    if strangers := asked.outputs and asked.outputs.keys() - {item.name for item in outputs}:
-        raise InputError(f"unknown output {quoted(min(strangers))}")
-    return outputs
-
-
-def flag(parameters: Parameters, name: str, default: bool = False) -> bool:
+def read_flag(parameters: Parameters, name: str, default: bool = False) -> bool:
     value = parameters.get(name, default)
     if not isinstance(value, bool):
         raise InputError(f"the parameter {name} is {quoted(value)}; expected true or false")
@@ -135,14 +112,14 @@ def refuse_shared_memory(parameters: Parameters) -> None:
         raise InputError("shared memory is not supported; send tensors in the request")
 
 
-def _count(parameters: Parameters, name: str) -> int:
+def _read_count(parameters: Parameters, name: str) -> int:
     value = parameters.get(name, 0)
     if type(value) is not int or not 0 <= value < 2**64:
         raise InputError(f"the parameter {name} is {quoted(value)}; expected a whole number")
     return value
 
 
-def _by_name(kind: str, pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
+def _index_by_name(kind: str, pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
     found = {}
     for name, value in pairs:
         if name in found:
@@ -153,10 +130,10 @@ def _by_name(kind: str, pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
 
 def _is_state(name: str, card: Card) -> bool:
     """An ONNX file's own tensors may be called anything."""
-    return name.startswith(STATE) and card.format != "onnx"
+    return name.startswith(STATE) and bool(card.signature.layers)
 
 
-def _arrays_or_pictures(tensors: dict[str, Any], card: Card) -> dict[str, Array] | list[bytes]:
+def _find_files(tensors: dict[str, Any], card: Card) -> dict[str, Array] | list[bytes]:
     for name, values in tensors.items():
         if isinstance(values, list):
             if list(tensors) != [spec.name for spec in card.signature.required_inputs][:1]:
@@ -168,7 +145,7 @@ def _arrays_or_pictures(tensors: dict[str, Any], card: Card) -> dict[str, Array]
     return tensors
 
 
-def _elements(what: str, data: memoryview) -> list[bytes]:
+def _split_elements(what: str, data: memoryview) -> list[bytes]:
     elements: list[bytes] = []
     while data and len(elements) <= _MOST_ELEMENTS:
         end = _LENGTH_BYTES + int.from_bytes(data[:_LENGTH_BYTES], "little")
@@ -177,31 +154,3 @@ def _elements(what: str, data: memoryview) -> list[bytes]:
         elements.append(bytes(data[_LENGTH_BYTES:end]))
         data = data[end:]
     return elements
-
-
-def _classified(name: str, array: Array, count: int, card: Card) -> Output:
-    """As in Triton, all of a row's values compete, and each is written as value:index[:label].
-
-    With no batch axis, which is a first axis of free size, the whole tensor is one row.
-    """
-    signature = card.signature
-    is_free = all(x.shape[:1] == (FREE,) for x in signature.outputs if x.name == name)
-    # Some exporters make the batch axis free only in the input, and leave a 1 in the output.
-    has_rows = (
-        array.ndim > 1 and signature.inputs[0].shape[:1] == (FREE,) and (is_free or len(array) > 1)
-    )
-    rows = (
-        array.reshape(len(array), math.prod(array.shape[1:]))
-        if has_rows
-        else array.reshape(1, array.size)
-    )
-    indices, labels = top_classes(rows, count), labels_of(name, card)
-    names = [f":{label}" for label in labels] if labels and len(labels) == rows.shape[1] else None
-    texts = [
-        f"{row[index]!s}:{index}{names[index] if names else ''}".encode()
-        for row, best in zip(
-            rows.view(np.uint8) if rows.dtype == bool else rows, indices, strict=True
-        )
-        for index in best
-    ]
-    return Output(name, "BYTES", indices.shape if has_rows else indices.shape[1:], texts)

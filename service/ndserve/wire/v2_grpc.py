@@ -31,9 +31,11 @@ def parse(kind: type[_M], data: bytes, limits: Limits) -> tuple[_M, int]:
         raise InputError(f"the message is not a valid {kind.__name__}") from None
 
 
-def decode(message: ModelInferRequest, card: Card) -> v2.Question:
-    outputs = [(output.name, _parameters(output.parameters)) for output in message.outputs]
-    return v2.question(card, _inputs(message), outputs, _parameters(message.parameters))
+def decode(message: ModelInferRequest, card: Card) -> v2.V2Request:
+    outputs = [(output.name, _read_parameters(output.parameters)) for output in message.outputs]
+    return v2.read_request(
+        card, _read_inputs(message), outputs, _read_parameters(message.parameters)
+    )
 
 
 def encode(name: str, version: str, request_id: str, outputs: Sequence[v2.Output]) -> bytes:
@@ -45,7 +47,7 @@ def encode(name: str, version: str, request_id: str, outputs: Sequence[v2.Output
     return answer.SerializeToString()
 
 
-def _inputs(message: ModelInferRequest) -> Iterator[tuple[str, v2.Values]]:
+def _read_inputs(message: ModelInferRequest) -> Iterator[tuple[str, v2.Values]]:
     raw = message.raw_input_contents
     if raw and len(raw) != len(message.inputs):
         raise InputError(f"got {len(raw)} raw_input_contents for {len(message.inputs)} inputs")
@@ -60,8 +62,8 @@ def _inputs(message: ModelInferRequest) -> Iterator[tuple[str, v2.Values]]:
                 f"{expected[0] if expected else 'its raw_input_contents'}"
             )
         data = memoryview(raw[index]) if raw else list(filled[expected[0]])
-        yield tensor.name, v2.values_of(tensor.name, tensor.datatype, tuple(tensor.shape), data)
+        yield tensor.name, v2.read_values(tensor.name, tensor.datatype, tuple(tensor.shape), data)
 
 
-def _parameters(parameters: Mapping[str, InferParameter]) -> dict[str, Any]:
+def _read_parameters(parameters: Mapping[str, InferParameter]) -> dict[str, Any]:
     return {name: value for name, item in parameters.items() for _, value in item.ListFields()}

@@ -49,42 +49,44 @@ _BODY, _NUMBERS, _TEXTS = (
 
 
 @dataclass(slots=True)
-class RestQuestion:
-    question: v2.Question
+class RestRequest:
+    request: v2.V2Request
     id: str | None
     # Whether outputs that do not say otherwise are answered as bytes.
     binary: bool
 
     @property
     def is_all_binary(self) -> bool:
-        return all(map(self.is_binary, self.question.outputs or [""]))
+        return all(map(self.is_binary, self.request.outputs or [""]))
 
     def is_binary(self, name: str) -> bool:
-        return v2.flag(self.question.outputs.get(name, {}), "binary_data", self.binary)
+        return v2.read_flag(self.request.outputs.get(name, {}), "binary_data", self.binary)
 
 
-def decode(body: bytes, json_length: int, card: Card, limits: Limits) -> RestQuestion:
+def decode(body: bytes, json_length: int, card: Card, limits: Limits) -> RestRequest:
     """Arrays that came as bytes are views of `body`."""
     if json_length > len(body):
         raise InputError(
             f"Inference-Header-Content-Length is {json_length}, but the body has {len(body)} bytes"
         )
     if body and not json_length:
-        return RestQuestion(v2.question(card, [_only_input(body, card)], (), {}), None, True)
+        return RestRequest(
+            v2.read_request(card, [_read_only_input(body, card)], (), {}), None, True
+        )
 
-    def parse(text: bytes) -> RestQuestion:
+    def parse(text: bytes) -> RestRequest:
         parsed: _Body = JSON.parsed(_BODY, text, "the body", _EXPECTED)
         parameters = parsed.parameters or {}
-        inputs = _inputs(parsed.inputs, memoryview(body)[json_length:])
+        inputs = _read_inputs(parsed.inputs, memoryview(body)[json_length:])
         outputs = [(item.name, item.parameters or {}) for item in parsed.outputs or ()]
-        question = v2.question(card, inputs, outputs, parameters)
-        return RestQuestion(question, parsed.id, v2.flag(parameters, "binary_data_output"))
+        request = v2.read_request(card, inputs, outputs, parameters)
+        return RestRequest(request, parsed.id, v2.read_flag(parameters, "binary_data_output"))
 
     return JSON.within_limits(parse, body[:json_length], limits)
 
 
 def encode(
-    asked: RestQuestion, name: str, version: str, outputs: Sequence[v2.Output]
+    asked: RestRequest, name: str, version: str, outputs: Sequence[v2.Output]
 ) -> tuple[bytes, int | None]:
     """The body, and the length of its JSON if bytes follow that."""
     tensors, buffers = [], []
@@ -107,7 +109,7 @@ def encode(
     return (b"".join([text, *buffers]), len(text)) if buffers else (text, None)
 
 
-def _inputs(inputs: Sequence[_Input], rest: memoryview) -> Iterator[tuple[str, v2.Values]]:
+def _read_inputs(inputs: Sequence[_Input], rest: memoryview) -> Iterator[tuple[str, v2.Values]]:
     for tensor in inputs:
         parameters = tensor.parameters or {}
         v2.refuse_shared_memory(parameters)
@@ -115,7 +117,7 @@ def _inputs(inputs: Sequence[_Input], rest: memoryview) -> Iterator[tuple[str, v
         if (size is None) != bool(tensor.data):
             raise InputError(f"input {quoted(tensor.name)} needs either data or binary_data_size")
         if size is None:
-            data = _listed(tensor)
+            data = _read_list(tensor)
         elif type(size) is int and 0 <= size <= len(rest):
             data, rest = rest[:size], rest[size:]
         else:
@@ -123,12 +125,12 @@ def _inputs(inputs: Sequence[_Input], rest: memoryview) -> Iterator[tuple[str, v
                 f"input {quoted(tensor.name)} has binary_data_size {quoted(size)}, but "
                 f"{len(rest)} bytes are left after Inference-Header-Content-Length"
             )
-        yield tensor.name, v2.values_of(tensor.name, tensor.datatype, tensor.shape, data)
+        yield tensor.name, v2.read_values(tensor.name, tensor.datatype, tensor.shape, data)
     if rest:
         raise InputError(f"{len(rest)} bytes follow the last input's binary data")
 
 
-def _listed(tensor: _Input) -> Any:
+def _read_list(tensor: _Input) -> Any:
     what = f"the data of input {quoted(tensor.name)}"
     if tensor.datatype != "BYTES":
         return JSON.parsed(_NUMBERS, tensor.data, what, "a list of numbers")
@@ -137,19 +139,19 @@ def _listed(tensor: _Input) -> Any:
     if tensor.name.startswith(v2.STATE):
         return [text.encode() for text in texts]
     try:
-        return [_from_base64(text) for text in texts]
+        return [_decode_base64(text) for text in texts]
     except ValueError:
         raise InputError(f"{what} is text; expected numbers, or pictures in base64") from None
 
 
-def _from_base64(text: str) -> bytes:
+def _decode_base64(text: str) -> bytes:
     """Also as the `base64` command wraps it, and as a browser writes it in a data URL."""
     prefix = _DATA_URL.match(text)
     letters = text[prefix.end() if prefix else 0 :].encode("ascii").translate(None, b" \t\r\n")
     return base64.b64decode(letters, validate=True)
 
 
-def _only_input(body: bytes, card: Card) -> tuple[str, v2.Values]:
+def _read_only_input(body: bytes, card: Card) -> tuple[str, v2.Values]:
     """With no JSON at all, the body is one row of the model's one input."""
     spec, *others = card.signature.required_inputs
     shape = (1, *spec.shape[1:]) if spec.shape[:1] == (FREE,) else spec.shape
@@ -159,4 +161,4 @@ def _only_input(body: bytes, card: Card) -> tuple[str, v2.Values]:
         )
     free = len(body) // (abs(math.prod(shape)) * np.dtype(spec.dtype).itemsize)
     shape = tuple(free if size == FREE else size for size in shape)
-    return spec.name, v2.values_of(spec.name, v2.DATATYPES[spec.dtype], shape, memoryview(body))
+    return spec.name, v2.read_values(spec.name, v2.DATATYPES[spec.dtype], shape, memoryview(body))

@@ -145,7 +145,7 @@ def test_it_is_off_by_default_and_for_admins_only(folder, server, guarded):
 )
 def test_a_wildcard_address_is_tested_over_loopback(monkeypatch, bound, tls, url):
     """No process starts: the stand-in answers with the order that it was given."""
-    monkeypatch.setattr(load_generator, "_child", io.BytesIO)
+    monkeypatch.setattr(load_generator, "_start_child", io.BytesIO)
     generator = load_generator.LoadGenerator((bound, 81), None, threading.Event(), None, tls=tls)
     order = asyncio.run(generator.run("affine", "1", 1, [1], asyncio.Event().wait))
     assert json.loads(order)["aim"]["url"] == url

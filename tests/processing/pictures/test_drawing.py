@@ -8,7 +8,7 @@ from PIL import Image, ImageOps
 from ndserve.core.card import ImageSpec
 from ndserve.core.errors import InputError, TooLarge
 from ndserve.core.limits import Limits
-from ndserve.processing.boxes.yolo_v2 import Detection
+from ndserve.core.results import Detection
 from ndserve.processing.pictures.drawing import caption, draw_boxes, draw_boxes_on_array
 from tests.processing.pictures.loader.pictures import encoded, woven
 

@@ -13,9 +13,9 @@ SIZE = 4000, 3000
 SCRIPT = """
 import re, sys
 from concurrent.futures import ThreadPoolExecutor
-from ndserve.card import ImageSpec
-from ndserve.limits import Limits
-from ndserve.vision.images import prepare
+from ndserve.core.card import ImageSpec
+from ndserve.core.limits import Limits
+from ndserve.processing.pictures.preparation import prepare
 
 def peak():
     return 1024 * int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])

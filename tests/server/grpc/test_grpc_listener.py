@@ -13,7 +13,7 @@ listener = pytest.importorskip("ndserve.server.grpc.service", reason="needs the 
 
 
 @pytest.mark.parametrize("is_fault", [False, True])
-def test_a_fault_is_logged_and_a_call_that_has_ended_is_not(caplog, is_fault):
+def test_a_fault_is_logged_and_a_call_that_has_ended_is_not(caplog, monkeypatch, is_fault):
     async def failing(*_):
         # The second is what grpcio raises in a race that a test cannot force.
         raise ValueError if is_fault else grpc._cython.cygrpc.ExecuteBatchError
@@ -27,9 +27,10 @@ def test_a_fault_is_logged_and_a_call_that_has_ended_is_not(caplog, is_fault):
 
     async def serve(port):
         methods = {"b": grpc.unary_unary_rpc_method_handler(failing)}
-        api = SimpleNamespace(handler=lambda: grpc.method_handlers_generic_handler("a", methods))
+        handler = grpc.method_handlers_generic_handler("a", methods)
+        monkeypatch.setattr(listener, "_make_handler", lambda _: handler)
         options = Namespace(workers=1, grpc_port=port, tls_cert=None)
-        server = await listener.start(api, "127.0.0.1", options, Limits())
+        server = await listener.start_grpc(SimpleNamespace(limits=Limits()), "127.0.0.1", options)
         await asyncio.to_thread(call, port)
         await server.stop(1)
 

@@ -5,7 +5,7 @@ import ssl
 import pytest
 import trustme
 
-from ndserve.server.http.acceptor import Backlog
+from ndserve.server.http.acceptor import ConnectionAcceptor
 
 
 class Echo(asyncio.Protocol):
@@ -40,7 +40,7 @@ def test_one_drain_takes_every_connection_that_waits(tls):
     async def main(listener):
         listener.setblocking(False)
         waiting = [socket.create_connection(listener.getsockname()) for _ in range(20)]
-        backlog = Backlog(listener, Echo, ours)
+        backlog = ConnectionAcceptor(listener, Echo, ours)
         backlog.drain()
         return await asyncio.wait_for(asyncio.gather(*map(call, waiting)), 30)
 

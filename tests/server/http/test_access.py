@@ -86,10 +86,10 @@ def test_a_key_that_protects_nothing_is_refused(folder, keys):
 
 def test_admin_routes_need_a_key_except_on_loopback_with_no_keys_at_all(folder):
     assert [is_loopback(host) for host in ("127.0.0.1", "::1", "0.0.0.0", "::")] == [1, 1, 0, 0]
-    Access((), (), on_loopback=True).check_admin({b"host": b"[::1]:8080"})
+    Access((), (), on_loopback=True).check("admin", {b"host": b"[::1]:8080"})
     for access in Access((), (), on_loopback=False), Access(["k"], (), on_loopback=True):
         with pytest.raises(Forbidden, match="--admin-key"):
-            access.check_admin({b"host": b"localhost", b"x-api-key": b"k"})
+            access.check("admin", {b"host": b"localhost", b"x-api-key": b"k"})
     assert TestClient(ndserve.create_app(folder)).post(INDEX).status_code == 403
 
 

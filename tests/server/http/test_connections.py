@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from ndserve import Network, layers
-from ndserve.cli.serve import _listening
+from ndserve.cli.serve import _listen
 from tests.support import raw
 from tests.support.graphs import write_spinner
 from tests.support.raw import FOR_EVER, spin
@@ -162,5 +162,5 @@ def test_the_idle_limit_is_a_flag(tmp_path):
 @pytest.mark.skipif(not socket.has_dualstack_ipv6(), reason="needs IPv6")
 def test_the_ipv6_wildcard_takes_ipv4_too(monkeypatch):
     monkeypatch.setattr(socket, "create_server", lambda address, **options: options)
-    asked = [_listening(host, 0).get("dualstack_ipv6") for host in ("::", "::1", "127.0.0.1")]
+    asked = [_listen(host, 0).get("dualstack_ipv6") for host in ("::", "::1", "127.0.0.1")]
     assert asked == [True, False, False]

@@ -91,7 +91,7 @@ def test_a_request_id_is_in_the_answer_and_the_log(server):
 
 def test_a_bug_is_logged_and_not_shown(folder, monkeypatch, caplog):
     client = TestClient(ndserve.create_app(folder))
-    monkeypatch.setattr(Engine, "request", lambda *_: {}["/a/secret/path"])
+    monkeypatch.setattr(Engine, "make_request", lambda *_: {}["/a/secret/path"])
     response = client.post(PREDICT, json=X)
     assert response.status_code == 500 and "secret" not in response.json()["error"]
     [record] = [record for record in caplog.records if record.exc_info]

@@ -8,21 +8,31 @@ import pytest
 
 import ndserve
 from ndserve import InputError, Network, layers
+from ndserve.server.context import RequestContext
 from ndserve.server.scheduling.metrics import Metrics
-from ndserve.server.scheduling.queue import Scheduler
-from ndserve.server.scheduling.run_cost import Cost
+from ndserve.server.scheduling.queue import ModelQueue
+from ndserve.server.scheduling.run_cost import RunCost
 from tests.support.graphs import random_stack, recurrent_network, write_onnx
 
 
+class Waiter(RequestContext):
+    def complete(self, outcome):
+        self.is_queued = False
+        if isinstance(outcome, Exception):
+            self.answer.set_exception(outcome)
+        else:
+            self.answer.set_result(outcome)
+
+
 class Watched:
-    """A real engine behind a scheduler, with a record of its runs and a clock that it controls."""
+    """A real engine behind a queue, with a record of its runs and a clock that it controls."""
 
     def __init__(self, network, seconds_per_row=1e-6, seconds_to_join=0.0, **settings):
         self.model = ndserve.load(network, settings=settings)
         self.engine = self.model._engine
-        self.scheduler = Scheduler(self.engine, Metrics())
+        self.queue = ModelQueue(self.engine, Metrics())
         self.batches, self.threads, self.now = [], [], 0.0
-        self.scheduler.clock = lambda: self.now
+        self.queue.clock = lambda: self.now
         self.seconds_to_join, run = seconds_to_join, self.engine.run
 
         def recorded(requests, stop=None):
@@ -34,16 +44,22 @@ class Watched:
 
         self.engine.run = recorded
 
+    def submit(self, *arguments):
+        job = Waiter(self.queue, None)
+        job.answer = asyncio.get_running_loop().create_future()
+        job.set_request(self.engine.make_request(*arguments))
+        job.is_queued = True
+        self.queue.submit(job)
+        return job
+
     def together(self, inputs, states=None, leaving=()):
         """Send requests in one turn of the event loop."""
 
         async def send():
             pairs = zip(inputs, states or [None] * len(inputs), strict=True)
-            jobs = []
-            for x, state in pairs:
-                jobs.append(self.scheduler.job_for(self.engine.request(x, None, state)))
-                self.scheduler.submit(jobs[-1])
+            jobs = [self.submit(x, None, state) for x, state in pairs]
             for index in leaving:
+                jobs[index].release()
                 jobs[index].answer.cancel()
             return await asyncio.gather(*(job.answer for job in jobs), return_exceptions=True)
 
@@ -132,34 +148,35 @@ def test_a_batch_of_short_requests_is_cut_short_and_stays_on_the_event_loop():
 def test_a_short_request_is_watched_behind_a_run_whose_caller_has_left():
     watched, began, release = Watched(DOUBLE), threading.Event(), threading.Event()
     watched.together([[[1.0]]])
-    scheduler, request = watched.scheduler, watched.engine.request
     watched.engine.run = lambda requests, stop: began.set() or [release.wait(30)]
 
     async def leave():
-        assert scheduler.job_for(request([[1.0]])).is_quick
-        scheduler.submit(slow := scheduler.job_for(request([[1.0, 2.0]])))
+        assert watched.queue.is_clear(watched.queue.get_loop_state(), 1)
+        slow = watched.submit([[1.0, 2.0]])
         await asyncio.to_thread(began.wait, 30)
-        slow.answer.cancel()
+        slow.release()
         await asyncio.sleep(0)
-        assert not scheduler.job_for(request([[1.0]])).is_quick
+        assert not watched.queue.is_clear(watched.queue.get_loop_state(), 1)
         release.set()
 
     asyncio.run(leave())
 
 
 def test_a_row_is_not_taken_for_short_by_its_share_of_a_large_run():
-    cost = Cost()
+    cost = RunCost()
     cost.learn(0.1, 1000, shared=False)
     assert not cost.is_short(1)
     cost.learn(0.001, 1, shared=False)
     assert cost.is_short(1)
 
 
-def test_no_request_overtakes_another_to_join_a_batch():
-    watched, narrow, wide = Watched(DOUBLE), [[1.0]], [[1.0, 2.0]]
+@pytest.mark.parametrize(("seconds", "batches"), [(0.004, [2, 1, 1]), (1e-6, [3, 1])])
+def test_a_request_passes_another_to_join_a_batch_only_if_all_are_short(seconds, batches):
+    watched, narrow, wide = Watched(DOUBLE, seconds), [[1.0]], [[1.0, 2.0]]
     watched.together([narrow, wide])
-    watched.together([narrow, narrow, wide, narrow])
-    assert watched.batches == [2, 1, 1]
+    answers = watched.together([narrow, [[2.0]], wide, [[3.0]]])
+    assert watched.batches == batches
+    assert [answer["output"].tolist() for answer in answers] == [[[2]], [[4]], [[2, 4]], [[6]]]
 
 
 def test_a_cancelled_request_is_never_run():
@@ -170,9 +187,7 @@ def test_a_cancelled_request_is_never_run():
 
 def answers_together(watched, requests):
     async def send():
-        jobs = [watched.scheduler.job_for(watched.engine.request(*x)) for x in requests]
-        for job in jobs:
-            watched.scheduler.submit(job)
+        jobs = [watched.submit(*x) for x in requests]
         return await asyncio.gather(*(job.answer for job in jobs))
 
     # One round builds the graph and one learns its cost, so only the third may be batched.
@@ -201,8 +216,7 @@ def test_an_event_loop_that_closes_during_a_run_does_not_block_the_next():
     watched.engine.run = lambda *arguments: may_end.wait(60) and run(*arguments)
 
     async def send(seconds):
-        watched.scheduler.submit(job := watched.scheduler.job_for(watched.engine.request([[1]])))
-        return await asyncio.wait_for(job.answer, seconds)
+        return await asyncio.wait_for(watched.submit([[1]]).answer, seconds)
 
     with pytest.raises(TimeoutError):
         asyncio.run(send(0.05))
@@ -213,13 +227,12 @@ def test_an_event_loop_that_closes_during_a_run_does_not_block_the_next():
 def test_a_request_that_a_closed_event_loop_left_waiting_is_freed():
     watched, loop = Watched(DOUBLE), asyncio.new_event_loop()
     x = np.ones((1, 1), "float32")
-    request = watched.engine.request(x)
-    loop.call_soon(lambda sent: watched.scheduler.submit(watched.scheduler.job_for(sent)), request)
+    loop.call_soon(watched.submit, x)
     loop.stop()
     loop.run_forever()
     loop.close()
     left = weakref.ref(x)
-    del x, request, loop
+    del x, loop
     gc.collect()
     assert left() is not None
     watched.together([[[1.0]]])

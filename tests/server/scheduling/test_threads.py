@@ -3,13 +3,13 @@ import time
 
 import pytest
 
-from ndserve.server.scheduling.threads import Share
+from ndserve.server.scheduling.threads import ThreadQuota
 
 
 def test_a_share_runs_so_much_at_once_and_holds_up_no_other():
-    share, release, started = Share(2), threading.Event(), []
+    share, release, started = ThreadQuota(2), threading.Event(), []
     futures = [share.submit(lambda n: started.append(n) or release.wait(30), n) for n in range(5)]
-    assert Share(1).submit(abs, -3).result(30) == 3
+    assert ThreadQuota(1).submit(abs, -3).result(30) == 3
     assert futures[3].cancel()
     time.sleep(0.05)
     assert set(started) <= {0, 1}
@@ -19,12 +19,12 @@ def test_a_share_runs_so_much_at_once_and_holds_up_no_other():
 
 
 def test_an_error_reaches_its_caller_and_frees_the_thread():
-    share = Share(1)
+    share = ThreadQuota(1)
     with pytest.raises(ValueError, match="invalid literal"):
         share.submit(int, "x").result(30)
     assert share.submit(int, "7").result(30) == 7
 
 
 def test_many_models_in_turn_use_few_threads():
-    shares = [Share(2) for _ in range(200)]
+    shares = [ThreadQuota(2) for _ in range(200)]
     assert len({share.submit(threading.get_ident).result(30) for share in shares}) < 50

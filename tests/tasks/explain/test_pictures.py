@@ -147,3 +147,9 @@ def test_the_command_writes_a_heat_map_or_arrays(ndserve, tmp_path):
     ):
         code, text = ndserve(f"explain {line}")
         assert (code, message in text) == (1, True), text
+
+
+def test_the_command_keeps_the_batch_axis_of_a_lone_sample(ndserve):
+    np.save("lone.npy", [5, 6])
+    assert ndserve("explain net.zip lone.npy --target 1 --baseline lone.npy -o out.npz")[0] == 0
+    assert np.load("out.npz")["input"].tolist() == [[0, 0]]

@@ -9,6 +9,7 @@ from ndserve.loading.models import start
 from ndserve.runtime import devices
 from ndserve.runtime.engine import Engine
 from tests.layers.cases import CASES
+from tests.runtime.engines import backward_request
 
 
 def cpu_nodes(case, *, free):
@@ -18,7 +19,8 @@ def cpu_nodes(case, *, free):
     engine = start(make_blueprint(network, {}), "m", "1", "cuda")
     signature = engine.card.signature
     masks = case.draw_masks(random, sizes, case.masks[0] if case.masks else {})
-    request = engine.backward_request(
+    request = backward_request(
+        engine,
         case.draw_inputs(random, sizes) | masks,
         {spec.name: 1.0 for spec in signature.outputs},
         [*(x.name for x in signature.required_inputs if not x.vocabulary), *network.weight_shapes],

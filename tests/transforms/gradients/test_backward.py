@@ -10,6 +10,7 @@ from ndserve.core.limits import Limits
 from ndserve.formats.network import make_blueprint
 from ndserve.loading.models import start
 from tests import reference
+from tests.runtime.engines import backward_request
 from tests.support.checks import close
 from tests.support.graphs import random_stack, recurrent_network
 from tests.support.paths import MODELS
@@ -174,7 +175,7 @@ def test_tokens_are_refused_with_the_layer_to_ask_for(wrt):
 )
 def test_gradients_that_sum_over_rows_are_never_batched(settings, wrt, batch_statistics, batches):
     engine = engine_of(linear_pair()[0], settings)
-    request = engine.backward_request(X, EPSILON, wrt, batch_statistics)
+    request = backward_request(engine, X, EPSILON, wrt, batch_statistics)
     assert not engine.is_built(request.variant)
     engine.run([request])
     assert engine.batches(request.variant) is batches
@@ -183,7 +184,7 @@ def test_gradients_that_sum_over_rows_are_never_batched(settings, wrt, batch_sta
 def test_requests_share_a_run():
     network, first, second = linear_pair()
     engine, parts = engine_of(network), [slice(0, 1), slice(1, 4)]
-    answers = engine.run([engine.backward_request(X[rows], EPSILON[rows]) for rows in parts])
+    answers = engine.run([backward_request(engine, X[rows], EPSILON[rows]) for rows in parts])
     for rows, answer in zip(parts, answers, strict=True):
         close(answer["input"], EPSILON[rows] @ second.T @ first.T)
 
@@ -194,12 +195,12 @@ def test_the_memory_limit_holds():
         max_run_bytes=8 << 20,
     )
     with pytest.raises(TooLarge, match="--max-run-bytes"):
-        engine.run([engine.backward_request(np.ones((1, 1, 64, 64)), [[1]])])
+        engine.run([backward_request(engine, np.ones((1, 1, 64, 64)), [[1]])])
 
 
 def test_memory_is_linear_in_the_number_of_steps():
     """Each step attends to all, so keeping what the steps compute would take 64 MB and more."""
     engine = engine_of(random_stack([L.RecurrentAttention(4, 4)], (2, None)), max_run_bytes=8 << 20)
     x = np.random.default_rng(5).normal(size=(1, 2, 2000))
-    [answer] = engine.run([engine.backward_request(x, np.ones((1, 4, 2000)))])
+    [answer] = engine.run([backward_request(engine, x, np.ones((1, 4, 2000)))])
     assert answer["input"].all()

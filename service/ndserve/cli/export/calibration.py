@@ -5,12 +5,13 @@ from contextlib import suppress
 
 import numpy as np
 
-from ndserve.cli.run.running import Task, safe_batch_size
+from ndserve.cli.run.running import RunOptions, choose_batch_size
 from ndserve.cli.run.sources import Arrays, Batch, Source
 from ndserve.core.card import FREE
 from ndserve.core.errors import InputError, listed, quoted
 from ndserve.core.source import Array
 from ndserve.runtime.engine import Engine
+from ndserve.tasks.inputs import make_request
 
 Feeds = dict[str, Array]
 
@@ -20,18 +21,18 @@ _FEWEST_TO_SPLIT = 10
 _ROWS_TOGETHER = 8
 
 
-class Data:
+class CalibrationData:
     """Reads the source once to check it, so that a bad row is found before the slow steps."""
 
     def __init__(self, source: Source, engine: Engine, batch_size: int | None) -> None:
         self._source, self._engine = source, engine
-        self.rows_are_apart: bool = engine.metadata()["batching"]
-        self._size = batch_size or self._usual_size()
+        self.rows_are_apart: bool = engine.batching
+        self._size = batch_size or self._choose_size()
         self.rows = units = 0
         first, varies = None, False
-        for feeds in self._batches():
-            self.rows += rows_in(feeds)
-            units += self._units_in(feeds)
+        for feeds in self._read_batches():
+            self.rows += count_rows(feeds)
+            units += self._count_units(feeds)
             first = first or {name: x.flat[0] for name, x in feeds.items()}
             varies = varies or any((x != first[name]).any() for name, x in feeds.items())
         if not varies:
@@ -39,47 +40,46 @@ class Data:
         self.is_split = units >= _FEWEST_TO_SPLIT
 
     def for_calibrating(self) -> Iterator[Feeds]:
-        return self._part(held_out=False) if self.is_split else self._batches()
+        return self._read_part(held_out=False) if self.is_split else self._read_batches()
 
     def for_measuring(self) -> Iterator[Feeds]:
-        return self._part(held_out=True) if self.is_split else self._batches()
+        return self._read_part(held_out=True) if self.is_split else self._read_batches()
 
     def one_request(self) -> Feeds:
-        feeds = next(self._batches())
+        feeds = next(self._read_batches())
         return {name: x[:1] for name, x in feeds.items()} if self.rows_are_apart else feeds
 
-    def _part(self, *, held_out: bool) -> Iterator[Feeds]:
-        draws = _draws()
-        for feeds in self._batches():
-            mine = np.fromiter(draws, bool, self._units_in(feeds)) == held_out
+    def _read_part(self, *, held_out: bool) -> Iterator[Feeds]:
+        draws = _draw_held_out()
+        for feeds in self._read_batches():
+            mine = np.fromiter(draws, bool, self._count_units(feeds)) == held_out
             if mine.any():
                 yield feeds if mine.all() else {name: x[mine] for name, x in feeds.items()}
 
-    def _units_in(self, feeds: Feeds) -> int:
-        return rows_in(feeds) if self.rows_are_apart else 1
+    def _count_units(self, feeds: Feeds) -> int:
+        return count_rows(feeds) if self.rows_are_apart else 1
 
-    def _usual_size(self) -> int | None:
+    def _choose_size(self) -> int | None:
         source, card = self._source, self._engine.card
         if not source.row_bytes or (isinstance(source, Arrays) and not source.has_rows_for(card)):
             return None
-        task = Task([spec.name for spec in card.signature.outputs])
         # If the first batch is bad, reading it again says so with its place.
         with suppress(InputError):
-            if size := safe_batch_size(self._engine, source, task):
+            if size := choose_batch_size(self._engine, source, RunOptions(list(card.outputs))):
                 return size
         [fixed] = card.signature.inputs[0].shape[:1] or [FREE]
         return _ROWS_TOGETHER if fixed == FREE else fixed
 
-    def _batches(self) -> Iterator[Feeds]:
+    def _read_batches(self) -> Iterator[Feeds]:
         for batch in self._source.batches(self._size):
             try:
-                feeds = self._checked(batch)
+                feeds = self._check(batch)
             except InputError as error:
                 raise InputError(f"{batch.place or 'the calibration data'}: {error}") from None
             yield feeds
 
-    def _checked(self, batch: Batch) -> Feeds:
-        request = self._engine.request(batch.inputs)
+    def _check(self, batch: Batch) -> Feeds:
+        request = make_request(self._engine, batch.inputs)
         if masks := [name for name, _ in request.variant.masks]:
             raise InputError(f"an int8 export takes no mask, and {listed(masks)} has one")
         if request.variant.alternative is not None:
@@ -90,11 +90,11 @@ class Data:
         return request.feeds
 
 
-def rows_in(feeds: Feeds) -> int:
+def count_rows(feeds: Feeds) -> int:
     return len(np.atleast_1d(next(iter(feeds.values()))))
 
 
-def _draws() -> Iterator[bool]:
+def _draw_held_out() -> Iterator[bool]:
     """One of every five, at random: files are often sorted by class, or cycle through them."""
     random = np.random.default_rng(0)
     while True:

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from msgspec import structs
 
-from ndserve.cli.export.calibration import Data
-from ndserve.cli.export.measuring import Errors, errors_of, seconds_of
+from ndserve.cli.export.calibration import CalibrationData
+from ndserve.cli.export.measuring import Errors, measure_errors, measure_seconds
 from ndserve.cli.options import printable, warn
 from ndserve.cli.run.files import open_source
 from ndserve.core.atomic import replacing
@@ -36,18 +36,18 @@ def export_int8(options: Namespace, name: str, blueprint: Blueprint) -> None:
         tempfile.TemporaryDirectory(dir=options.output.parent, prefix=".") as folder,
     ):
         draft = Path(folder, "export.onnx")
-        data = Data(source, engine, options.batch_size)
+        data = CalibrationData(source, engine, options.batch_size)
         request = data.one_request()
         # A shape that the layers refuse gets their message, and not the quantizer's.
-        engine.run([engine.request(request)])
+        engine.run([engine.make_request(request)])
         blueprint.export(draft)
         size_before = draft.stat().st_size
         choice = _quantize_export(draft, data)
         size_after = draft.stat().st_size
         # What is measured is the file itself, loaded as a server would load it.
         int8 = start(open_model(draft, {})[2], name, "1", "cpu")
-        errors = errors_of(engine, int8, data.for_measuring())
-        before, after = seconds_of([engine, int8], request)
+        errors = measure_errors(engine, int8, data.for_measuring())
+        before, after = measure_seconds([engine, int8], request)
         with draft.open("rb") as made:
             shutil.copyfileobj(made, file)
 
@@ -57,7 +57,7 @@ def export_int8(options: Namespace, name: str, blueprint: Blueprint) -> None:
     print(f"{'bytes':9}{size_before:>14,}{size_after:>14,}")
     print(f"{'ms a run':9}{before * 1e3:>14.3f}{after * 1e3:>14.3f}")
     print(f"speed: {before / after:.2f}x float32, on {shapes}, with {thread_count()} CPU core(s)")
-    print("\n".join(_error_lines(errors, data)))
+    print("\n".join(_describe_errors(errors, data)))
     if data.rows < _FEW_ROWS:
         warn(f"{data.rows} row(s) are few to calibrate on; values outside their range are clipped")
     if after >= before:
@@ -66,7 +66,7 @@ def export_int8(options: Namespace, name: str, blueprint: Blueprint) -> None:
         warn(f"the error is over {_LARGE_ERROR:.0%}; check the answers before serving this file")
 
 
-def _quantize_export(path: Path, data: Data) -> QuantizedNodes:
+def _quantize_export(path: Path, data: CalibrationData) -> QuantizedNodes:
     record = read_record(read_onnx(path))
     assert record
     choice = quantize(path, data.for_calibrating)
@@ -77,7 +77,7 @@ def _quantize_export(path: Path, data: Data) -> QuantizedNodes:
     return choice
 
 
-def _error_lines(errors: Errors, data: Data) -> Iterator[str]:
+def _describe_errors(errors: Errors, data: CalibrationData) -> Iterator[str]:
     if data.is_split:
         others = data.rows - errors.rows
         yield f"error on {errors.rows:,} held-out rows, after calibrating on {others:,} others:"
@@ -86,7 +86,7 @@ def _error_lines(errors: Errors, data: Data) -> Iterator[str]:
     for name, error in errors.outputs.items():
         line = f"  {printable(name)}: {error.relative:.2%} RMS, at most {error.largest:.3g}"
         same = f"; the best class is the same in {error.same_class:,} of {error.rows:,} rows"
-        yield line + same * bool(error.rows)
+        yield line + same if error.rows else line
     if errors.boxes_before or errors.boxes_after:
         yield (
             f"  boxes: {errors.boxes_kept:,} of float32's {errors.boxes_before:,} are found, "

@@ -1,11 +1,10 @@
-"""The arguments of `ndserve run`."""
+"""The arguments of `ndserve run`, `export` and `explain`."""
 
-import argparse
 from argparse import ArgumentParser, ArgumentTypeError, BooleanOptionalAction
 from pathlib import Path
 from typing import get_args
 
-from ndserve.core.card import Precision
+from ndserve.core.card import DEFAULT_IOU, DEFAULT_THRESHOLD, Precision
 
 TABLE_FLAGS = ("header", "columns", "keep", "skip", "skip_lines", "shape")
 READING_FLAGS = (*TABLE_FLAGS, "delimiter", "decimal", "encoding", "batch_size")
@@ -95,7 +94,7 @@ def add_export_flags(parser: ArgumentParser) -> None:
     add_reading_flags(parser)
 
 
-def add_explain_flags(explain: argparse.ArgumentParser) -> None:
+def add_explain_flags(explain: ArgumentParser) -> None:
     flag = explain.add_argument
     flag("inputs", nargs="+", metavar="INPUT", help="a picture, or arrays as FILE or NAME=FILE")
     flag("-o", "--output", type=Path, required=True, metavar="FILE", help="a .png or a .npz")
@@ -105,6 +104,11 @@ def add_explain_flags(explain: argparse.ArgumentParser) -> None:
     flag("--layer", help="for grad_cam (the last convolution)")
     flag("--baseline", metavar="NUMBER|FILE", help="an empty input (0; for a box, its ground)")
     flag("--steps", type=int, metavar="N", help="the most that integrated_gradients takes (512)")
-    flag("--threshold", type=float, default=0.5, help="which boxes count, as for detect (0.5)")
-    flag("--iou", type=float, default=0.4, help="as for detect (0.4)")
+    flag(
+        "--threshold",
+        type=float,
+        default=DEFAULT_THRESHOLD,
+        help="which boxes count, as for detect (0.5)",
+    )
+    flag("--iou", type=float, default=DEFAULT_IOU, help="as for detect (0.4)")
     flag("--device", help="auto, cpu, cuda or cuda:N (auto)")

@@ -10,7 +10,7 @@ from urllib.parse import quote
 import httpx
 import msgspec
 
-from ndserve import __version__
+from ndserve.core import __version__
 from ndserve.core.card import TensorSpec
 from ndserve.core.errors import InputError, NdserveError, Unreachable, quoted
 

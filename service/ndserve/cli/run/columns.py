@@ -13,7 +13,7 @@ _SAY_WHICH = "pass --header or --no-header"
 
 
 @dataclass(frozen=True)
-class Choice:
+class ColumnSelection:
     """Each entry is a name, a number from 1, a range of numbers, or several with commas."""
 
     header: bool | None = None
@@ -23,7 +23,7 @@ class Choice:
 
 
 class Columns:
-    def __init__(self, text: CsvText, choice: Choice, head: Sequence[Row]) -> None:
+    def __init__(self, text: CsvText, choice: ColumnSelection, head: Sequence[Row]) -> None:
         """`head` is the first few rows."""
         self._text, self._first = text, head[0]
         self._names = [cell.strip() for cell in self._first.cells]

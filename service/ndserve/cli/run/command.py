@@ -12,11 +12,13 @@ from tqdm import tqdm
 from ndserve.cli.destination import refuse_overwriting
 from ndserve.cli.options import open_as_asked, printable, warn
 from ndserve.cli.run.expect import matches, read_expected, try_other_scalings
-from ndserve.cli.run.files import open_source, open_writer, output_format, protect_output
-from ndserve.cli.run.running import Result, Task, results, safe_batch_size
-from ndserve.cli.run.sources import Arrays, Pictures, Source
+from ndserve.cli.run.files import get_output_format, open_source, open_writer, protect_output
+from ndserve.cli.run.running import Result, RunOptions, choose_batch_size, run_batches
+from ndserve.cli.run.sources import Arrays, Files, Source
 from ndserve.core.atomic import replacing
+from ndserve.core.card import DEFAULT_IOU, DEFAULT_THRESHOLD, Card
 from ndserve.core.errors import InputError, NdserveError
+from ndserve.core.source import Array
 from ndserve.formats.array_files import read_arrays, write_arrays
 from ndserve.loading.models import start
 from ndserve.runtime.engine import Engine
@@ -30,93 +32,98 @@ def main(options: Namespace) -> int:
     engine = start(blueprint, name, files.version, "auto")
     source = open_source(options, engine)
     _protect_inputs(options, [*blueprint.sources, *files.companions], source)
-    names = options.layer or [spec.name for spec in engine.card.signature.outputs]
     if options.output:
         protect_output(options, engine, source)
+    names = options.layer or list(engine.card.outputs)
     expected = read_expected(options, names)
-    task = Task([*names, *expected], _read_state(options.state))
+    wanted = RunOptions([*names, *expected], _read_state(options.state))
+    wanted = _choose_findings(wanted, options, engine.card, is_comparing=bool(expected))
 
-    many = not (isinstance(source, Arrays) or (isinstance(source, Pictures) and source.total == 1))
-    writes = bool(options.output) or (many and not expected)
-    if output_format(options.output) != ".npz" if options.output else not expected:
-        task = _for_reading(task, options, engine)
-    elif options.top:
-        raise InputError("--top is for text, so write a .csv or .jsonl, or print")
-    _refuse_idle_flags(options, task, engine)
-    if writes and not (expected or options.state):
-        _stream(options, engine, source, task)
-    else:
-        if options.batch_size and (expected or options.state):
-            raise InputError("--expect and --state run all rows at once, so drop --batch-size")
-        [result] = results(engine, source, task, None)
-        if writes:
-            with open_writer(options, engine) as writer:
-                writer.write(result)
-        elif not expected:
-            print("\n".join(_shown(result)))
-        if expected and not matches(result.outputs, expected, options.atol):
-            try_other_scalings(options, engine, result, task, expected)
-            return 1
-        # Last, so that a run that failed can be repeated from the same state.
-        if result.outputs.state is not None:
-            with replacing(options.state) as file:
-                write_arrays(file, result.outputs.state)
-    if options.output:
-        kind = output_format(options.output)
-        unusual = kind == ".npz" and options.output.suffix != kind
+    is_single = isinstance(source, Arrays) or (isinstance(source, Files) and source.total == 1)
+    writes_rows = bool(options.output) or not (is_single or expected)
+    if writes_rows and not (expected or options.state):
+        _stream(options, engine, source, wanted)
+    elif not _run_whole(options, engine, source, wanted, expected, writes_rows=writes_rows):
+        return 1
+    if path := options.output:
+        is_misnamed = get_output_format(path) == ".npz" != path.suffix
         print(
-            f"wrote {options.output}" + " as a .npz; for text, end it in .csv or .jsonl" * unusual
+            f"wrote {path}{' as a .npz; for text, end it in .csv or .jsonl' if is_misnamed else ''}"
         )
-    if isinstance(source, Pictures) and source.skipped:
-        warn(f"{len(source.skipped)} of {source.total} pictures were skipped")
+    if isinstance(source, Files) and source.skipped:
+        warn(f"{len(source.skipped)} of {source.total} {source.unit}s were skipped")
         return _SOME_SKIPPED
     return 0
 
 
+def _run_whole(
+    options: Namespace,
+    engine: Engine,
+    source: Source,
+    wanted: RunOptions,
+    expected: dict[str, Array],
+    *,
+    writes_rows: bool,
+) -> bool:
+    """Run all rows at once, and tell whether they match what is expected."""
+    if options.batch_size and (expected or options.state):
+        raise InputError("--expect and --state run all rows at once, so drop --batch-size")
+    [result] = run_batches(engine, source, wanted, None)
+    if writes_rows:
+        with open_writer(options, engine) as writer:
+            writer.write(result)
+    elif not expected:
+        print("\n".join(_describe(result)))
+    if expected and not matches(result.outputs, expected, options.atol):
+        try_other_scalings(options, engine, result, wanted, expected)
+        return False
+    # The state is saved last, so that a run that failed can be repeated from the same state.
+    if result.outputs.state is not None:
+        with replacing(options.state) as file:
+            write_arrays(file, result.outputs.state)
+    return True
+
+
 def _protect_inputs(options: Namespace, model_files: list[Path], source: Source) -> None:
     read = [*options.inputs, *(options.expect or ()), *model_files]
-    read += source.files if isinstance(source, Pictures) else []
+    read += source.files if isinstance(source, Files) else []
     for written in filter(None, (options.output, options.state)):
         refuse_overwriting(written, read)
     if options.output and options.state and options.output.resolve() == options.state.resolve():
         raise InputError("-o and --state name the same file")
 
 
-def _for_reading(task: Task, options: Namespace, engine: Engine) -> Task:
-    """Text has boxes or class names, where a .npz has only the arrays."""
-    card = engine.card
-    if options.layer:
-        return replace(task, top=options.top or 0)
-    if card.yolo:
-        threshold = 0.5 if options.threshold is None else options.threshold
-        return replace(task, boxes=(threshold, 0.4 if options.iou is None else options.iou))
-    rows = [
-        [n for n in spec.shape[1:] if n != 1] for spec in card.signature.outputs if spec.shape[1:]
-    ]
-    classes = len(card.labels or ())
-    labelled = [classes] in rows or (classes == 2 and [] in rows)
-    if options.top is None:
-        return replace(task, top=int(labelled), top_is_asked=False)
-    return replace(task, top=options.top)
-
-
-def _refuse_idle_flags(options: Namespace, task: Task, engine: Engine) -> None:
+def _choose_findings(
+    wanted: RunOptions, options: Namespace, card: Card, *, is_comparing: bool
+) -> RunOptions:
+    """Text has boxes or class names, where a .npz and a comparison have only the arrays."""
+    is_text = get_output_format(options.output) != ".npz" if options.output else not is_comparing
+    kinds = {output.kind for output in card.outputs.values()}
     given = [flag for flag in ("threshold", "iou") if getattr(options, flag) is not None]
-    if given and not engine.card.yolo:
+    if options.top and not is_text:
+        raise InputError("--top is for text, so write a .csv or .jsonl, or print")
+    if given and "boxes" not in kinds:
         raise InputError(f"--{given[0]} is for a detector, and this model has no YOLO output")
-    if options.top and task.boxes:
-        raise InputError("--top is for a classifier; --threshold chooses a detector's boxes")
-    if given and not task.boxes:
+    if is_text and "boxes" in kinds and not options.layer:
+        if options.top:
+            raise InputError("--top is for a classifier; --threshold chooses a detector's boxes")
+        threshold = DEFAULT_THRESHOLD if options.threshold is None else options.threshold
+        return replace(
+            wanted, boxes=(threshold, DEFAULT_IOU if options.iou is None else options.iou)
+        )
+    if given:
         raise InputError(
             f"--{given[0]} is for boxes, so write a .csv or .jsonl, or print; "
             "a .npz, --expect and --layer have the raw arrays"
         )
+    names_classes = is_text and bool(card.labels) and "classes" in kinds and not options.layer
+    return replace(wanted, top=int(names_classes) if options.top is None else options.top)
 
 
-def _stream(options: Namespace, engine: Engine, source: Source, task: Task) -> None:
-    size = options.batch_size or safe_batch_size(engine, source, task)
-    if size is None and isinstance(source, Pictures):
-        # Pictures are separate requests, as they would be to the server.
+def _stream(options: Namespace, engine: Engine, source: Source, wanted: RunOptions) -> None:
+    size = options.batch_size or choose_batch_size(engine, source, wanted)
+    if size is None and isinstance(source, Files):
+        # The files are separate requests, as they would be to the server.
         size = 1
     with (
         open_writer(options, engine) as writer,
@@ -129,7 +136,7 @@ def _stream(options: Namespace, engine: Engine, source: Source, task: Task) -> N
             disable=None if options.output else True,
         ) as bar,
     ):
-        for result in results(engine, source, task, size):
+        for result in run_batches(engine, source, wanted, size):
             writer.write(result)
             bar.update(result.batch.progress - bar.n)
 
@@ -143,7 +150,7 @@ def _read_state(path: Path | None) -> dict[str, Any] | None:
     return arrays | {"version": str(arrays["version"])}
 
 
-def _shown(result: Result) -> Iterator[str]:
+def _describe(result: Result) -> Iterator[str]:
     if result.detections is not None:
         for number, found in enumerate(result.detections):
             yield f"image {number}: {len(found)} box(es)"

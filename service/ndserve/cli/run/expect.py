@@ -5,15 +5,16 @@ from argparse import Namespace
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ndserve.cli.options import printable, settings_of
-from ndserve.cli.run.running import Result, Task
+from ndserve.cli.options import printable, read_overrides
+from ndserve.cli.run.running import Result, RunOptions
 from ndserve.core.errors import InputError, NdserveError
 from ndserve.core.source import Array
 from ndserve.formats.array_files import read_named
 from ndserve.loading.models import open_model, start
 from ndserve.loading.samples import compare
 from ndserve.runtime.engine import Engine
-from ndserve.tasks.model import Model
+from ndserve.tasks.inputs import make_request
+from ndserve.tasks.predict import Predict
 
 _NO_REVERT = "the outputs were saved without revertLabels"
 _SCALED_PADDING = "the padding was scaled too, as normalizer.transform(features) does"
@@ -53,22 +54,22 @@ def try_other_scalings(
     options: Namespace,
     engine: Engine,
     result: Result,
-    task: Task,
+    wanted: RunOptions,
     expected: Mapping[str, Array],
 ) -> None:
     """After a mismatch, name the settings under which the outputs do match."""
     if not any(engine.card.scaling.values()):
         return
     inputs = result.batch.inputs
-    has_masks = bool(engine.request(inputs, None, task.state).variant.masks)
+    has_masks = bool(make_request(engine, inputs, None, wanted.state).variant.masks)
     for changes, meaning in _ALTERNATIVES:
         if "scale_padding" in changes and not has_masks:
             continue
         try:
-            _, _, blueprint = open_model(options.model, settings_of(options) | changes)
+            _, _, blueprint = open_model(options.model, read_overrides(options) | changes)
             # It keeps the first engine's revision, so that it takes the same state.
             other = start(blueprint, "", engine.version, engine.device, revision=engine.revision)
-            again = Model(other).predict(inputs, outputs=task.outputs, state=task.state)
+            again = Predict(other, wanted.outputs, wanted.state).run(inputs)
         except NdserveError:
             continue
         if all(compare(again[name], want, options.atol)[0] for name, want in expected.items()):

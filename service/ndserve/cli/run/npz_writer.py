@@ -8,7 +8,7 @@ from typing import IO
 import numpy as np
 
 from ndserve.cli.run.running import Result
-from ndserve.cli.run.text_writers import free_name
+from ndserve.cli.run.text_writers import find_free_name
 from ndserve.core.errors import InputError
 from ndserve.core.source import Array
 from ndserve.formats.array_files import RESULTS_MARK
@@ -49,7 +49,7 @@ class NpzWriter:
 
     def write(self, result: Result) -> None:
         keys = result.batch.keys.items()
-        named = {free_name(key, result.outputs): np.array(cells) for key, cells in keys}
+        named = {find_free_name(key, result.outputs): np.array(cells) for key, cells in keys}
         for name, array in (result.outputs | named).items():
             if name not in self._spools:
                 self._spools[name] = _Spool(name, array, self._folder)

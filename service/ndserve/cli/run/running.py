@@ -3,29 +3,30 @@
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, cast
 
 from ndserve.cli.run.sources import Arrays, Batch, Source
 from ndserve.core.card import FREE
 from ndserve.core.errors import InputError
 from ndserve.core.results import Prediction
-from ndserve.processing.boxes.yolo_v2 import Detection
-from ndserve.processing.classes import has_classes, labelled_classes
+from ndserve.processing.classes import name_best_classes
 from ndserve.runtime.engine import Engine
 from ndserve.runtime.requests import RunRequest
+from ndserve.tasks.detect import Detect, Detections
+from ndserve.tasks.inputs import make_request
+from ndserve.tasks.predict import Predict
+from ndserve.tasks.task import Task
 
 _BATCH_BYTES = 16 << 20
 
 
 @dataclass(frozen=True)
-class Task:
+class RunOptions:
     outputs: Sequence[str]
     state: dict[str, Any] | None = None
     # The threshold and iou, if boxes are wanted.
     boxes: tuple[float, float] | None = None
     top: int = 0
-    # If nobody asked for classes, an output that has none is no error.
-    top_is_asked: bool = True
 
 
 @dataclass
@@ -34,7 +35,7 @@ class Result:
     # 0 if the inputs share no first axis.
     rows: int
     outputs: Prediction
-    detections: list[list[Detection]] | None = None
+    detections: Detections | None = None
     top: dict[str, list[list[dict[str, Any]]]] = field(default_factory=dict)
     # The outputs that may have as many rows as the input only by chance.
     unpaired: Collection[str] = ()
@@ -57,20 +58,22 @@ class Result:
                 )
 
 
-def safe_batch_size(engine: Engine, source: Source, task: Task) -> int | None:
-    """None if all rows have to run together."""
+def choose_batch_size(engine: Engine, source: Source, wanted: RunOptions) -> int | None:
+    """Give None if all rows have to run together."""
     if not source.row_bytes or (
         isinstance(source, Arrays) and not source.has_rows_for(engine.card)
     ):
         return None
-    if not engine.metadata()["batching"]:
+    if not all(step.independent_rows for step in engine.card.steps):
+        return None
+    if not engine.batching:
         # Such a model has no other way to take several rows.
         single = all(spec.shape[:1] == (1,) for spec in engine.card.signature.required_inputs)
         return 1 if single else None
     size = max(1, min(engine.card.max_batch_size, _BATCH_BYTES // source.row_bytes))
     # Masks and inner layers have a graph of their own, which is judged only once it is built.
     batch = next(source.batches(size))
-    request = engine.request(batch.inputs, task.outputs)
+    request = make_request(engine, batch.inputs, wanted.outputs)
     if request.optional_feeds:
         return None
     if not engine.is_built(request.variant):
@@ -80,29 +83,33 @@ def safe_batch_size(engine: Engine, source: Source, task: Task) -> int | None:
     return size if engine.batches(request.variant) else None
 
 
-def results(engine: Engine, source: Source, task: Task, size: int | None) -> Iterator[Result]:
+def run_batches(
+    engine: Engine, source: Source, wanted: RunOptions, size: int | None
+) -> Iterator[Result]:
     for batch in source.batches(size):
         try:
-            result = _run(engine, batch, task)
+            result = _run(engine, batch, wanted)
         except InputError as error:
             place = f"{batch.place}: " if batch.place else ""
-            raise InputError(f"{place}{error}{_fixed_size_hint(engine)}") from None
+            raise InputError(f"{place}{error}{_suggest_batch_size(engine)}") from None
         if size is not None and batch.place:
             result.pair_rows()
         yield result
 
 
-def _run(engine: Engine, batch: Batch, task: Task) -> Result:
-    request = engine.request(batch.inputs, task.outputs, task.state)
-    result = Result(batch, request.rows, engine.run([request])[0])
-    if task.boxes:
-        _, decode = engine.detection(batch.inputs, *task.boxes, batch.frames)
-        result.detections = decode(result.outputs)
+def _run(engine: Engine, batch: Batch, wanted: RunOptions) -> Result:
+    task: Task[Any] = Predict(engine, wanted.outputs, wanted.state)
+    if wanted.boxes:
+        task = Detect(engine, *wanted.boxes, outputs=wanted.outputs, state=wanted.state)
+    request = task.prepare(batch.inputs)
+    [outputs] = engine.run([request])
+    # Finishing also applies the outputs' steps, in place.
+    found = task.finish(outputs)
+    result = Result(batch, request.rows, outputs, cast(Detections, found) if wanted.boxes else None)
     if request.rows > 1 and not engine.batches(request.variant):
         result.unpaired = _find_unpaired(engine, request)
-    classifies = (has_classes(*output, engine.card) for output in result.outputs.items())
-    if task.top and (task.top_is_asked or any(classifies)):
-        result.top = labelled_classes(result.outputs, task.top, engine.card)
+    if wanted.top:
+        result.top = name_best_classes(outputs, wanted.top, engine.card)
     return result
 
 
@@ -118,7 +125,7 @@ def _find_unpaired(engine: Engine, request: RunRequest) -> set[str]:
     return unpaired
 
 
-def _fixed_size_hint(engine: Engine) -> str:
+def _suggest_batch_size(engine: Engine) -> str:
     shape = engine.card.signature.required_inputs[0].shape
     if len(shape) < 2 or shape[0] in (FREE, 1):
         return ""

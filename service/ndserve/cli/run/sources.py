@@ -1,9 +1,10 @@
-"""Inputs cut into batches: what every source gives, and the one for array files."""
+"""Cuts array files, pictures and other files into batches."""
 
+import math
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
 from typing import Protocol
@@ -12,23 +13,21 @@ import numpy as np
 
 from ndserve.core.card import Card
 from ndserve.core.errors import InputError, listed
-from ndserve.core.signatures import holds_picture
 from ndserve.core.source import Array
 from ndserve.formats.array_files import copy_rows
-from ndserve.processing.pictures.preparation import Frame
-from ndserve.runtime.engine import Engine
+from ndserve.loading.samples import is_for_file_step
+from ndserve.tasks.inputs import Inputs, join_rows, read_file
 
 
 @dataclass
 class Batch:
-    inputs: Array | Mapping[str, Array]
+    inputs: Inputs
     # The source's progress once this batch is done, in its unit.
     progress: int
     # Where it lies in the source, for messages. Empty if it is all of it.
     place: str = ""
     # The columns that name each row in the output.
     keys: dict[str, list[str]] = field(default_factory=dict)
-    frames: Sequence[Frame] = ()
 
 
 class Source(Protocol):
@@ -57,48 +56,55 @@ class Arrays:
 
     def batches(self, size: int | None) -> Iterator[Batch]:
         if size is None or size >= self.total:
-            yield Batch({name: np.asarray(x) for name, x in self._arrays.items()}, self.total)
+            whole = {name: np.asarray(x) for name, x in self._arrays.items()}
+            yield Batch(Inputs(whole), self.total)
             return
         for start in range(0, self.total, size):
             stop = min(start + size, self.total)
             inputs = {name: copy_rows(array, start, stop) for name, array in self._arrays.items()}
-            yield Batch(inputs, stop, f"rows {start + 1} to {stop} of {self.total}")
+            yield Batch(
+                Inputs(inputs, may_lack_batch_axis=False),
+                stop,
+                f"rows {start + 1} to {stop} of {self.total}",
+            )
 
 
 # A file that is named as a picture and is not one is damaged, and not just some other file.
 _SUFFIXES = set(".jpg .jpeg .png .webp .bmp .gif .tif .tiff .heic .heif .avif".split())
 
 
-class Pictures:
-    unit = "picture"
+class Files:
+    """Pictures, or files that a plug-in's step reads. One that cannot be read is left out."""
 
-    def __init__(self, paths: Sequence[Path], engine: Engine, warn: Callable[[str], None]) -> None:
-        if engine.card.image is None:
-            raise InputError(engine.card.image_refusal)
-        self._engine, self._warn = engine, warn
+    def __init__(self, paths: Sequence[Path], card: Card, warn: Callable[[str], None]) -> None:
+        if card.first_input.file_step is None:
+            raise InputError(card.image_refusal)
+        self._card, self._warn = card, warn
+        self.unit: str = card.first_input.kind
         self._others: list[str] = []
         self.skipped: set[str] = set()
-        self.files = [file for path in paths for file in self._within(path)]
+        self.files = [file for path in paths for file in self._walk(path)]
         if not self.files:
-            raise InputError(f"there are no pictures in {listed(map(str, paths))}")
+            raise InputError(f"there are no {self.unit}s in {listed(map(str, paths))}")
         if self._others:
-            warn(f"not pictures, or links to folders: {listed(self._others, 3)}")
+            warn(f"not {self.unit}s, or links to folders: {listed(self._others, 3)}")
         self.total = len(self.files)
-        self.row_bytes = 4 * int(np.prod(engine.card.image.shape))
+        # A plug-in's rows may differ in shape, so they run one at a time.
+        self.row_bytes = 4 * math.prod(card.image.shape) if card.image else 0
 
     def batches(self, size: int | None) -> Iterator[Batch]:
-        prepared = self._prepared()
+        prepared = self._read_files()
         while chunk := list(islice(prepared, size)):
-            numbers, names, arrays, frames = zip(*chunk, strict=True)
-            yield Batch(np.concatenate(arrays), numbers[-1], names[0], {"file": [*names]}, frames)
+            numbers, names, rows = zip(*chunk, strict=True)
+            yield Batch(join_rows(rows), numbers[-1], names[0], {"file": [*names]})
         if len(self.skipped) == len(set(self.files)):
-            raise InputError("none of the pictures can be read")
+            raise InputError(f"none of the {self.unit}s can be read")
 
-    def _prepared(self) -> Iterator[tuple[int, str, Array, Frame]]:
+    def _read_files(self) -> Iterator[tuple[int, str, Inputs]]:
         for number, file in enumerate(self.files, 1):
             name = os.fsencode(file).decode(errors="backslashreplace")
             try:
-                array, frame = self._engine.picture(Path(file).read_bytes())
+                row = read_file(self._card, Path(file).read_bytes())
             except (InputError, OSError) as error:
                 if self.total == 1:
                     raise
@@ -106,24 +112,25 @@ class Pictures:
                     self.skipped.add(file)
                     self._warn(f"skipped {name}: {getattr(error, 'strerror', error)}")
             else:
-                yield number, name, array, frame
+                # A batch of large photos would otherwise hold every file.
+                yield number, name, replace(row, files=())
 
-    def _within(self, path: Path) -> Iterator[str]:
+    def _walk(self, path: Path) -> Iterator[str]:
         if not path.is_dir():
             yield str(path)
             return
-        for entry in sorted(path.iterdir(), key=_natural_order):
+        for entry in sorted(path.iterdir(), key=_split_numbers):
             if entry.name.startswith("."):
                 continue
             if entry.is_dir() and not entry.is_symlink():
-                yield from self._within(entry)
-            elif entry.suffix.lower() in _SUFFIXES or holds_picture(entry):
+                yield from self._walk(entry)
+            elif entry.suffix.lower() in _SUFFIXES or is_for_file_step(entry, self._card):
                 yield str(entry)
             else:
                 self._others.append(str(entry))
 
 
-def _natural_order(path: Path) -> tuple[list[str | int], str]:
-    """So that frame2 comes before frame10."""
+def _split_numbers(path: Path) -> tuple[list[str | int], str]:
+    """With this sort key, frame2 comes before frame10."""
     parts = re.split(r"(\d+)", path.name)
     return [int(part) if n % 2 else part for n, part in enumerate(parts)], path.name

@@ -7,12 +7,13 @@ from itertools import islice
 
 import numpy as np
 
-from ndserve.cli.run.columns import Choice, Columns
+from ndserve.cli.run.columns import Columns, ColumnSelection
 from ndserve.cli.run.csv_text import CsvText, Row, parse_numbers, why_not_a_number
 from ndserve.cli.run.sources import Batch
 from ndserve.core.card import FREE, Card, Shape, TensorSpec
 from ndserve.core.errors import InputError, listed, quoted
 from ndserve.core.source import Array
+from ndserve.tasks.inputs import Inputs
 
 _HEAD_ROWS = 20
 _TOTAL = re.compile(r"\s*(grand )?(totals?|sum|average|mean):?\s*", re.IGNORECASE)
@@ -24,7 +25,7 @@ class Table:
     def __init__(
         self,
         text: CsvText,
-        choice: Choice,
+        choice: ColumnSelection,
         card: Card,
         shape: Shape | None,
         warn: Callable[[str], None],
@@ -38,7 +39,10 @@ class Table:
             )
         self._text, self._warn = text, warn
         self._spec, *others = specs = card.signature.required_inputs
-        if others:
+        if card.first_input.steps:
+            # Only the steps know what a row should be, so they get every column as it is.
+            self._spec = TensorSpec(self._spec.name, "float64", (FREE, FREE))
+        elif others:
             names = listed(spec.name for spec in specs)
             raise InputError(f"a CSV fills one input, and the model has {names}; use a .npz")
         head = list(islice(text.rows(), _HEAD_ROWS))
@@ -48,6 +52,8 @@ class Table:
         self.kept = list(self._columns.kept.values())
         if len(head) == self._columns.header:
             raise text.error(head[0].line, "there is a header, and no rows below it")
+        if card.first_input.steps:
+            shape = shape or (len(self._columns.features),)
         self._shape = self._row_shape(shape, head[0])
         self._mark = text.decimal_mark(Row(row.line, self._features(row)) for row in self._rows())
         self.total = text.path.stat().st_size
@@ -63,7 +69,9 @@ class Table:
                 unique = f"{name}_{index + 1}" if name in keys else name
                 keys[unique] = [row.cells[index].strip() for row in chunk]
             place = f"{self._text.path}, lines {chunk[0].line} to {chunk[-1].line}"
-            yield Batch(array, self._text.bytes_read, place, keys)
+            yield Batch(
+                Inputs(array, may_lack_batch_axis=False), self._text.bytes_read, place, keys
+            )
             last = chunk[-1]
         if total := next(filter(_TOTAL.fullmatch, last.cells), None):
             self._warn(f"line {last.line} says {quoted(total)}, and was run as any other row")

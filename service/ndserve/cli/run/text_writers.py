@@ -13,8 +13,8 @@ import orjson
 from ndserve.cli.run.csv_text import Dialect
 from ndserve.cli.run.running import Result
 from ndserve.core.errors import InputError, quoted
+from ndserve.core.results import describe_detection
 from ndserve.core.source import Array
-from ndserve.processing.boxes.yolo_v2 import as_json
 
 _BOX_COLUMNS = "label class confidence probability x1 y1 x2 y2".split()
 _FORMULA = re.compile(r"\s*(?![-+][\d.,]+([eE][-+]?\d+)?$)[-+=@]|[\t\r]")
@@ -34,10 +34,14 @@ class JsonLinesWriter:
         for row in range(result.rows):
             answer: dict[str, Any] = {"outputs": {name: y[row] for name, y in outputs.items()}}
             if result.detections is not None:
-                answer = {"detections": [as_json(found) for found in result.detections[row]]}
+                answer = {
+                    "detections": [describe_detection(found) for found in result.detections[row]]
+                }
             if result.top:
                 answer["top"] = {name: rows[row] for name, rows in result.top.items()}
-            keys = {free_name(key, answer): cells[row] for key, cells in result.batch.keys.items()}
+            keys = {
+                find_free_name(key, answer): cells[row] for key, cells in result.batch.keys.items()
+            }
             self._file.write(orjson.dumps(keys | answer, option=options))
 
     def close(self) -> None:
@@ -64,7 +68,9 @@ class CsvWriter:
         shapes = [array.shape[1:] for array in result.outputs.values()]
         if self._shapes is None:
             self._shapes, header = shapes, list(self._header(result))
-            writer.writerow(map(self._text, [*(free_name(key, header) for key in keys), *header]))
+            writer.writerow(
+                map(self._text, [*(find_free_name(key, header) for key in keys), *header])
+            )
         elif shapes != self._shapes:
             raise InputError("the outputs change shape between batches; write JSON lines")
         for row in range(result.rows):
@@ -122,6 +128,6 @@ class CsvWriter:
         return _CONTROL.sub(lambda match: repr(match[0])[1:-1], text)
 
 
-def free_name(key: str, taken: Container[str]) -> str:
+def find_free_name(key: str, taken: Container[str]) -> str:
     """A kept column gives way to a result of the same name."""
     return f"input_{key}" if key in taken else key

@@ -12,8 +12,8 @@ from PIL import Image, ImageDraw, ImageFont
 from ndserve.core.card import Colour, ImageSpec
 from ndserve.core.errors import InputError
 from ndserve.core.limits import Limits
+from ndserve.core.results import Detection
 from ndserve.core.source import Array
-from ndserve.processing.boxes.yolo_v2 import Detection
 from ndserve.processing.pictures import pillow
 from ndserve.processing.pictures.decoding import opened
 
@@ -36,13 +36,13 @@ def draw_boxes(
 ) -> bytes:
     """A PNG of the upright picture with its boxes, at most 2048 pixels a side."""
     with opened(picture, limits, background) as source:
-        planes = pillow.resized(source, *_reduced(source.size), gray=False, draft=True)
-    return _drawn(Image.fromarray(planes.transpose(1, 2, 0)), source.size, detections)
+        planes = pillow.resized(source, *_reduce_size(source.size), gray=False, draft=True)
+    return _draw(Image.fromarray(planes.transpose(1, 2, 0)), source.size, detections)
 
 
 def draw_boxes_on_array(array: Array, spec: ImageSpec, detections: Sequence[Detection]) -> bytes:
     """The same for an input of one picture, which may be of another size than `spec` gives."""
-    planes = _planes_of(array, spec)
+    planes = _split_planes(array, spec)
     bands = []
     for plane, scale, offset in zip(planes, spec.scale, spec.offset, strict=True):
         with np.errstate(all="ignore"):
@@ -50,11 +50,11 @@ def draw_boxes_on_array(array: Array, spec: ImageSpec, detections: Sequence[Dete
         bands.append(Image.fromarray(np.rint(levels.clip(0, 255)).astype(np.uint8)))
     ordered = {"rgb": bands, "bgr": bands[::-1], "gray": bands * 3}[spec.channels]
     whole = Image.merge("RGB", ordered)
-    canvas = whole.resize(_reduced(whole.size), Image.Resampling.BILINEAR)
-    return _drawn(canvas, whole.size, detections)
+    canvas = whole.resize(_reduce_size(whole.size), Image.Resampling.BILINEAR)
+    return _draw(canvas, whole.size, detections)
 
 
-def _planes_of(array: Array, spec: ImageSpec) -> Array:
+def _split_planes(array: Array, spec: ImageSpec) -> Array:
     if array.shape == (1, np.prod(spec.shape)):
         array = array.reshape(spec.shape)
     depth = len(spec.scale)
@@ -68,12 +68,12 @@ def _planes_of(array: Array, spec: ImageSpec) -> Array:
     )
 
 
-def _reduced(size: tuple[int, int]) -> tuple[int, int]:
+def _reduce_size(size: tuple[int, int]) -> tuple[int, int]:
     ratio = min(1, _LONGEST_SIDE / max(size))
     return max(1, round(size[0] * ratio)), max(1, round(size[1] * ratio))
 
 
-def _drawn(canvas: Image.Image, size: tuple[int, int], detections: Sequence[Detection]) -> bytes:
+def _draw(canvas: Image.Image, size: tuple[int, int], detections: Sequence[Detection]) -> bytes:
     """The boxes are in pixels of a picture of `size`, which the canvas may be a reduction of."""
     pen = ImageDraw.Draw(canvas)
     font = ImageFont.load_default(max(_SMALLEST_TEXT, max(canvas.size) // 50))
@@ -85,14 +85,14 @@ def _drawn(canvas: Image.Image, size: tuple[int, int], detections: Sequence[Dete
     boxes = np.minimum(corners, np.subtract(canvas.size, 1)).reshape(-1, 4).astype(int).tolist()
     placed = list(zip(ranked, boxes, strict=True))
     for found, box in placed:
-        pen.rectangle(box, outline=_colour(found), width=thickness)
+        pen.rectangle(box, outline=_choose_colour(found), width=thickness)
     for found, (x, y, _, _) in placed[-_MOST_CAPTIONS:]:
         text = caption(found)
         _, top, right, bottom = font.getbbox(text)
         width, height = right + 2 * thickness, bottom - top + 2 * thickness
         # Above the box where there is room, and else inside it.
         x, y = max(0, min(x, canvas.width - width)), y - height if y >= height else y
-        pen.rectangle((x, y, x + width - 1, y + height - 1), fill=_colour(found))
+        pen.rectangle((x, y, x + width - 1, y + height - 1), fill=_choose_colour(found))
         pen.text((x + thickness, y + thickness - top), text, fill="black", font=font)
     canvas.save(file := io.BytesIO(), "PNG", compress_level=1)
     return file.getvalue()
@@ -110,7 +110,7 @@ def caption(found: Detection) -> str:
     return f"{shown} {found.confidence:.2f}"
 
 
-def _colour(found: Detection) -> _Colour:
+def _choose_colour(found: Detection) -> _Colour:
     """Light enough for black text."""
     shares = colorsys.hsv_to_rgb(found.class_index * _HUE_STEP % 1, 0.65, 1)
     return tuple(round(255 * share) for share in shares)

@@ -27,14 +27,14 @@ def over_picture(
     """A PNG of the upright picture at its own size. `heat` covers the network's whole input."""
     with opened(picture, limits, background) as source:
         [gray] = pillow.resized(source, *source.size, gray=True, draft=False)
-    return _laid(Image.fromarray(gray), frame, heat)
+    return _overlay(Image.fromarray(gray), frame, heat)
 
 
 def over_array(planes: Array, heat: Array) -> bytes:
     """The same for [channels, height, width] in any units."""
     with np.errstate(all="ignore"):
         gray = planes.mean(axis=0, dtype=np.float32)
-        return _laid(_levels(gray - gray.min()), Frame(*gray.shape[::-1]), heat)
+        return _overlay(_to_gray_levels(gray - gray.min()), Frame(*gray.shape[::-1]), heat)
 
 
 def window(frame: Frame, height: int, width: int) -> tuple[slice, slice]:
@@ -43,11 +43,11 @@ def window(frame: Frame, height: int, width: int) -> tuple[slice, slice]:
     return rows, slice(round(frame.left * width), round(frame.right * width))
 
 
-def _laid(gray: Image.Image, frame: Frame, heat: Array) -> bytes:
-    blurred = _levels(heat[window(frame, *heat.shape)]).filter(
+def _overlay(gray: Image.Image, frame: Frame, heat: Array) -> bytes:
+    blurred = _to_gray_levels(heat[window(frame, *heat.shape)]).filter(
         ImageFilter.GaussianBlur(_BLUR * max(heat.shape))
     )
-    levels = _levels(np.asarray(blurred)).resize(gray.size, Image.Resampling.BILINEAR)
+    levels = _to_gray_levels(np.asarray(blurred)).resize(gray.size, Image.Resampling.BILINEAR)
     canvas = gray.point(lambda level: level * _BACKDROP // 255).convert("RGB")
     canvas.paste(ImageOps.colorize(levels, _COLD, _HOT, _WARM), mask=levels.point(_OPACITY))
     # `ndserve explain` replaces only a PNG that has this mark.
@@ -57,7 +57,7 @@ def _laid(gray: Image.Image, frame: Frame, heat: Array) -> bytes:
     return file.getvalue()
 
 
-def _levels(values: Array) -> Image.Image:
+def _to_gray_levels(values: Array) -> Image.Image:
     """From 0 to the highest value."""
     values = np.nan_to_num(values, posinf=0).clip(0)
     return Image.fromarray(np.rint(values / (values.max() or 1) * 255).astype(np.uint8))

@@ -1,13 +1,16 @@
 """Turns a picture into the array that a network was trained on."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from ndserve.core.card import ImageSpec
+from ndserve.core.card import Card, ImageSpec, PixelLimit, Shape, TensorSpec
+from ndserve.core.errors import InputError, quoted
 from ndserve.core.limits import Limits
 from ndserve.core.source import Array
+from ndserve.core.steps import Step
 
 if TYPE_CHECKING:
     from ndserve.processing.pictures.decoding import Picture
@@ -36,13 +39,33 @@ class Frame:
         return pixels
 
 
+class FramedRow(NamedTuple):
+    row: Array
+    frame: Frame
+
+
+class PreparePicture(Step):
+    """The step that the `[image]` section of model.toml describes."""
+
+    takes = "file"
+    independent_rows = True
+    image: ImageSpec
+    input: TensorSpec
+    limits: Limits
+
+    def apply(self, value: bytes) -> FramedRow:
+        [row], frame = prepare(value, self.image, self.limits)
+        row = row if np.dtype(self.input.dtype).kind == "f" else np.rint(row)
+        return FramedRow(row.ravel() if len(self.input.shape) == 2 else row, frame)
+
+
 def prepare(data: bytes, spec: ImageSpec, limits: Limits) -> tuple[Array, Frame]:
-    """A batch of one picture, and where it lies in that array."""
+    """Make a batch of one picture, and tell where it lies in that array."""
     # A server that never sees a picture starts sooner without Pillow.
     from ndserve.processing.pictures.decoding import opened
 
     with opened(data, limits, spec.background) as picture:
-        planes, frame = _fitted(picture, spec)
+        planes, frame = _resize(picture, spec)
     scaled = (planes[::-1] if spec.channels == "bgr" else planes).astype(np.float32, order="C")
     scaled *= np.array(spec.scale, np.float32)[:, None, None]
     if any(spec.offset):
@@ -51,7 +74,7 @@ def prepare(data: bytes, spec: ImageSpec, limits: Limits) -> tuple[Array, Frame]
     return np.ascontiguousarray(arranged[None]), frame
 
 
-def _fitted(picture: "Picture", spec: ImageSpec) -> tuple[Array, Frame]:
+def _resize(picture: "Picture", spec: ImageSpec) -> tuple[Array, Frame]:
     from ndserve.processing.pictures import opencv, pillow
 
     whole = width, height = spec.width, spec.height
@@ -70,3 +93,32 @@ def _fitted(picture: "Picture", spec: ImageSpec) -> tuple[Array, Frame]:
     fitted[:, top : top + height, left : left + width] = planes
     corners = np.divide([left, top, left + width, top + height], whole * 2)
     return fitted, Frame(*picture.size, *corners.tolist())
+
+
+def find_frame(card: Card, feeds: Mapping[str, Array], channels_last: bool) -> Frame:
+    """An image that was sent as an array fills the whole input. `channels_last` breaks a tie."""
+    spec = card.signature.inputs[0]
+    forms = feeds[spec.name].shape, *spec.forms
+    shape: Shape | None = next((form for form in forms if len(form) == 4), None)
+    if card.image:
+        shape, channels_last = shape or card.image.shape, card.image.channels_last
+    elif shape and (shape[1] in (1, 3)) != (shape[3] in (1, 3)):
+        channels_last = shape[3] in (1, 3)
+    if shape is None:
+        raise InputError("the input is not an image, so boxes have no pixels; set [image]")
+    height, width = shape[1:3] if channels_last else shape[2:]
+    return Frame(width, height)
+
+
+def refuse_raw_pixels(limit: PixelLimit, feeds: Mapping[str, Array]) -> None:
+    """The check goes by a row's values and not by their type, since callers cast pixels."""
+    array = feeds[limit.input]
+    # On a small array, `argmax` takes a third of the time of `max`.
+    if not array.size or array.item(array.argmax()) <= limit.most:
+        return
+    for number, row in enumerate(array):
+        if limit.most < row.max() <= 255 and row.min() >= 0 and (np.rint(row) == row).all():
+            raise InputError(
+                f"input {quoted(limit.input)} has whole numbers up to {row.max():g} in row "
+                f"{number}, which are pixels that have not been scaled. {limit.advice}"
+            )

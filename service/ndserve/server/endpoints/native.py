@@ -1,82 +1,113 @@
-"""What predict and detect make of a request, and how they write their answers."""
+"""What the endpoints under `/models/{name}/` share: telling a body's format, and the response."""
 
-from collections.abc import Callable, Sequence
-from functools import partial
+import re
+from abc import ABC
+from codecs import BOM_UTF8
+from collections.abc import Mapping
+from typing import Any, ClassVar
 
-from ndserve.core.errors import InputError
-from ndserve.processing.boxes.yolo_v2 import Detection, as_json
-from ndserve.processing.classes import labelled_classes
-from ndserve.runtime.engine import Engine, Prediction
-from ndserve.runtime.requests import RunRequest
-from ndserve.server.access import Headers
-from ndserve.server.context import Answer, Exchange, Plan
-from ndserve.server.endpoints.bodies import INLINE_BYTES, read_call, read_inputs
-from ndserve.server.endpoints.queries import DetectQuery, PredictQuery
-from ndserve.wire.codecs import JSON, Call, Codec, check_listed, for_accept, prefers_png
+from ndserve.core.errors import NdserveError, UnsupportedMedia, quoted
+from ndserve.core.limits import Limits
+from ndserve.core.signatures import NPY_MAGIC, is_picture
+from ndserve.server.endpoints.endpoint import INLINE_BINARY, INLINE_TEXT, Endpoint, Q, Response
+from ndserve.server.endpoints.schemas import Schema
+from ndserve.tasks.inputs import Inputs
+from ndserve.wire.codecs import (
+    JSON,
+    MSGPACK,
+    Body,
+    Call,
+    Codec,
+    check_listed,
+    for_accept,
+    for_content_type,
+)
+from ndserve.wire.forms import decode_form
+from ndserve.wire.numpy_formats import from_npy
+from ndserve.wire.scans import scan_msgpack
 
-_Boxes = Callable[[Prediction], list[list[Detection]]]
-_Painter = Callable[[Sequence[Detection]], bytes]
+# curl sends this unless it is told otherwise.
+CURL_TYPE = "application/x-www-form-urlencoded"
+CURL_HINT = ". With curl, send a file as --data-binary @FILE, since -d changes its bytes"
 
-# Naming a class costs as much as writing a hundred numbers.
-_INLINE_CLASSES = 1 << 10
-
-
-async def predict(exchange: Exchange, body: bytes, headers: Headers, query: PredictQuery) -> Plan:
-    engine = exchange.engine
-    call, codec, is_quick = await read_call(exchange, body, headers)
-    inputs, _ = await read_inputs(exchange, call, headers)
-    request = await exchange.decode(is_quick, engine.request, inputs, call.outputs, call.state)
-    codec = for_accept(headers.get(b"accept", b"").decode("latin-1"), codec)
-    inline_bytes = _INLINE_CLASSES if query.top else INLINE_BYTES[codec]
-    return Plan(request, partial(_outputs, engine, codec, query), inline_bytes)
-
-
-async def detect(exchange: Exchange, body: bytes, headers: Headers, query: DetectQuery) -> Plan:
-    engine, accept = exchange.engine, headers.get(b"accept", b"").decode("latin-1")
-    call, codec, is_quick = await read_call(exchange, body, headers)
-    if call.outputs is not None or call.state is not None:
-        raise InputError("detect takes neither outputs nor state; use predict")
-    inputs, frames = await read_inputs(exchange, call, headers)
-    arguments = inputs, query.threshold, query.iou, frames
-    request, boxes = await exchange.decode(is_quick or bool(frames), engine.detection, *arguments)
-    if prefers_png(accept):
-        return Plan(request, partial(_drawn, _painter(engine, call, request), boxes), 0)
-    return Plan(request, partial(_detections, engine, for_accept(accept, codec), boxes), 0)
+_FEW_VALUES = Limits(max_list_values=1 << 10)
+_JSON_START = re.compile(rb"(\xef\xbb\xbf)?\s{0,4096}+[\[{]")
 
 
-def _outputs(engine: Engine, codec: Codec, query: PredictQuery, prediction: Prediction) -> Answer:
-    as_base64 = query.encoding == "base64"
-    if codec is JSON and not as_base64:
-        arrays = [*prediction.values(), *(prediction.state or {}).values()]
-        check_listed(arrays, engine.limits, "ask for msgpack or ?encoding=base64")
-    outputs = codec.tensors(prediction, as_base64=as_base64)
-    answer = {"model": engine.name, "version": engine.version, "outputs": outputs}
-    if prediction.state is not None:
-        answer["state"] = codec.tensors(prediction.state, as_base64=as_base64)
-    if query.top:
-        answer["top"] = labelled_classes(prediction, query.top, engine.card)
-    return Answer(codec.dumps(answer), codec.media_type)
+class NativeEndpoint(Endpoint[Q], ABC):
+    """Each subclass becomes `POST /models/{name}/<route>`, described by its own docstring."""
+
+    # The OpenAPI page shows these, by media type, and tries them on the example model.
+    bodies: ClassVar[Schema]
+    answers: ClassVar[Schema]
+    example_model = "digits"
+    _format: Codec | str = ""
+
+    def is_small(self, body: bytes) -> bool:
+        form = self._format = self._find_format(body)
+        if form is JSON or form == "form":
+            return form is JSON and len(body) <= INLINE_TEXT
+        if form is MSGPACK:
+            return len(body) <= INLINE_TEXT or _is_mostly_bytes(body)
+        return form == "file" or len(body) <= INLINE_BINARY
+
+    def read_call(self, body: bytes, kind: type[Body] = Body) -> tuple[Call, Inputs | list[bytes]]:
+        """Decode the body, and choose the codec of the response."""
+        form, engine = self._format or self._find_format(body), self.engine
+        if isinstance(form, Codec):
+            call = form.decode(
+                body.removeprefix(BOM_UTF8) if form is JSON else body, engine.limits, kind
+            )
+        elif form == "form":
+            call = decode_form(
+                body, self.headers[b"content-type"], engine.card.inputs, engine.limits
+            )
+        else:
+            call = Call(from_npy("the body", body) if form == "npy" else [body])
+        self.accept = self.headers.get(b"accept", b"").decode("latin-1")
+        self.codec = for_accept(self.accept, MSGPACK if form is MSGPACK else JSON)
+        self.inline_bytes = INLINE_BINARY if self.codec is MSGPACK else INLINE_TEXT
+        return call, call.inputs if isinstance(call.inputs, list) else Inputs(call.inputs)
+
+    def pack_arrays(self, arrays: Mapping[str, Any], encoding: str) -> dict[str, Any]:
+        if self.codec is JSON and encoding != "base64":
+            check_listed(arrays.values(), self.engine.limits, "ask for msgpack or ?encoding=base64")
+        return self.codec.tensors(arrays, as_base64=encoding == "base64")
+
+    def respond(self, fields: Mapping[str, Any]) -> Response:
+        answer = {"model": self.engine.name, "version": self.engine.version, **fields}
+        return Response(self.codec.dumps(answer), self.codec.media_type)
+
+    def _find_format(self, body: bytes) -> Codec | str:
+        """Give a codec, "form", "npy" or "file". Callers often state no type, or a wrong one."""
+        stated = self.headers.get(b"content-type", b"").decode("latin-1")
+        codec = for_content_type(stated)
+        if codec is MSGPACK or (codec is JSON and _JSON_START.match(body)):
+            return codec
+        media_type = stated.partition(";")[0].strip().lower()
+        if media_type == "multipart/form-data":
+            return "form"
+        if body.startswith(NPY_MAGIC):
+            return "npy"
+        if media_type.startswith("image/") or is_picture(body):
+            return "file"
+        if codec is JSON or _JSON_START.match(body):
+            return JSON
+        if self.engine.card.first_input.kind == "file":
+            return "file"
+        raise UnsupportedMedia(
+            f"got Content-Type {quoted(stated)} and a body that starts {quoted(body[:12])}; "
+            "expected JSON, a .npy, a picture, a multipart form, or msgpack with "
+            f"Content-Type: application/msgpack{CURL_HINT if media_type == CURL_TYPE else ''}"
+        )
 
 
-def _detections(engine: Engine, codec: Codec, boxes: _Boxes, prediction: Prediction) -> Answer:
-    detections = [[as_json(box) for box in image] for image in boxes(prediction)]
-    answer = {"model": engine.name, "version": engine.version, "detections": detections}
-    return Answer(codec.dumps(answer), codec.media_type)
-
-
-def _painter(engine: Engine, call: Call, request: RunRequest) -> _Painter:
-    from ndserve.processing.pictures import drawing
-
-    if request.rows != 1:
-        raise InputError(f"got {request.rows} images; a PNG answer shows one")
-    if engine.card.image is None:
-        raise InputError(f"an array cannot be drawn, since {engine.card.image_refusal}")
-    if isinstance(call.inputs, list):
-        picture, background = call.inputs[0], engine.card.image.background
-        return lambda found: drawing.draw_boxes(picture, found, engine.limits, background)
-    array = request.feeds[engine.card.signature.inputs[0].name]
-    return partial(drawing.draw_boxes_on_array, array, engine.card.image)
-
-
-def _drawn(paint: _Painter, boxes: _Boxes, prediction: Prediction) -> Answer:
-    return Answer(paint(boxes(prediction)[0]), "image/png")
+def _is_mostly_bytes(body: bytes) -> bool:
+    """Numbers in msgpack's lists take as long to parse as they do in JSON."""
+    if len(body) > INLINE_BINARY:
+        return False
+    try:
+        scan_msgpack(body, _FEW_VALUES)
+    except NdserveError:
+        return False
+    return True

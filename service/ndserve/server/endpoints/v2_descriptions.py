@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
-from ndserve import __version__
+from ndserve.core import __version__
 from ndserve.core.card import FREE, TensorSpec
-from ndserve.server.repository.host import Service
+from ndserve.server.repository.host import ModelHost
 from ndserve.server.repository.versions import Repository
 from ndserve.server.scheduling.statistics import Statistics
 from ndserve.wire.v2 import DATATYPES
@@ -21,18 +21,18 @@ _STAGES = {
 }
 
 
-def server(*extensions: str) -> Description:
+def describe_server(*extensions: str) -> Description:
     return {"name": "ndserve", "version": __version__, "extensions": extensions}
 
 
-def metadata(repository: Repository, name: str, version: str | None) -> Description:
+def describe_model(repository: Repository, name: str, version: str | None) -> Description:
     """Masks and state are left out, since tools fill every input that is listed."""
-    signature = repository.scheduler(name, version).engine.card.signature
+    signature = repository.find_queue(name, version).engine.card.signature
 
     def tensors(specs: Sequence[TensorSpec]) -> list[Description]:
         return [{"name": x.name, "datatype": DATATYPES[x.dtype], "shape": x.shape} for x in specs]
 
-    served = [number for number, item in repository.versions(name).items() if item.scheduler]
+    served = [number for number, item in repository.versions(name).items() if item.queue]
     return {
         "name": name,
         "versions": [version] if version else served[::-1],
@@ -42,9 +42,9 @@ def metadata(repository: Repository, name: str, version: str | None) -> Descript
     }
 
 
-def config(repository: Repository, name: str, version: str | None) -> Description:
+def describe_config(repository: Repository, name: str, version: str | None) -> Description:
     """Where `max_batch_size` is not 0, `dims` leave out the batch axis."""
-    engine = repository.scheduler(name, version).engine
+    engine = repository.find_queue(name, version).engine
     inputs, outputs = engine.card.signature.required_inputs, engine.card.signature.outputs
     has_rows = all(len(x.shape) > 1 and x.shape[0] == FREE for x in (*inputs, *outputs))
 
@@ -70,29 +70,35 @@ def config(repository: Repository, name: str, version: str | None) -> Descriptio
         "instance_group": [
             {"count": 1, "kind": "KIND_CPU" if engine.device == "cpu" else "KIND_GPU"}
         ],
-    } | ({"dynamic_batching": {}} if has_rows and engine.metadata()["batching"] else {})
+    } | ({"dynamic_batching": {}} if has_rows and engine.batching else {})
 
 
-def statistics(service: Service, name: str | None, version: str | None) -> Description:
+def describe_statistics(host: ModelHost, name: str | None, version: str | None) -> Description:
     """Summed over the workers."""
     if name is not None:
-        service.repository.scheduler(name, version)
+        host.repository.find_queue(name, version)
     found: dict[tuple[str, str], list[Statistics]] = {}
-    for model in (model for report in service.reports() for model in report.models):
+    for model in (model for report in host.reports() for model in report.models):
         for number, counts in model.statistics.items():
             if name in (None, model.name) and version in (None, number):
                 found.setdefault((model.name, number), []).append(counts)
-    return {"model_stats": [_statistics(*key, parts) for key, parts in sorted(found.items())]}
+    return {"model_stats": [_sum_statistics(*key, parts) for key, parts in sorted(found.items())]}
 
 
-def _statistics(name: str, version: str, parts: list[Statistics]) -> Description:
+def _sum_statistics(name: str, version: str, parts: list[Statistics]) -> Description:
     def total(field: str) -> Any:
         return sum(getattr(part, field) for part in parts)
 
     def of_batch(rows: int) -> Description:
         counts, times = zip(*(part.batches.get(rows, (0, 0.0)) for part in parts), strict=True)
-        untimed = dict.fromkeys(("compute_input", "compute_output"), _duration(sum(counts), 0))
-        return {"batch_size": rows, "compute_infer": _duration(sum(counts), sum(times)), **untimed}
+        untimed = dict.fromkeys(
+            ("compute_input", "compute_output"), _describe_duration(sum(counts), 0)
+        )
+        return {
+            "batch_size": rows,
+            "compute_infer": _describe_duration(sum(counts), sum(times)),
+            **untimed,
+        }
 
     successes = total("successes")
     return {
@@ -102,14 +108,17 @@ def _statistics(name: str, version: str, parts: list[Statistics]) -> Description
         "inference_count": total("rows"),
         "execution_count": total("runs"),
         "inference_stats": {
-            "success": _duration(successes, total("success")),
-            "fail": _duration(total("failures"), total("failure")),
-            **{stage: _duration(successes, total(field)) for stage, field in _STAGES.items()},
-            **dict.fromkeys(("cache_hit", "cache_miss"), _duration(0, 0)),
+            "success": _describe_duration(successes, total("success")),
+            "fail": _describe_duration(total("failures"), total("failure")),
+            **{
+                stage: _describe_duration(successes, total(field))
+                for stage, field in _STAGES.items()
+            },
+            **dict.fromkeys(("cache_hit", "cache_miss"), _describe_duration(0, 0)),
         },
         "batch_stats": [of_batch(n) for n in sorted(set().union(*(x.batches for x in parts)))],
     }
 
 
-def _duration(count: int, seconds: float) -> Description:
+def _describe_duration(count: int, seconds: float) -> Description:
     return {"count": count, "ns": int(seconds * 1e9)}

@@ -1,30 +1,29 @@
-"""The Open Inference Protocol over gRPC, under the same keys, limits and metrics as HTTP."""
+"""The Open Inference Protocol over gRPC, on the same event loop and pipeline as HTTP."""
 
 import asyncio
 import logging
-import time
 from argparse import Namespace
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
 import grpc
-from google.protobuf.message import Message
 from open_inference.grpc import protocol
 from opentelemetry.propagate import extract
-from opentelemetry.trace import SpanKind, Tracer
+from opentelemetry.trace import SpanKind
 
-from ndserve.core.errors import Abandoned, InputError, NdserveError, SlowClient, Unavailable
-from ndserve.core.limits import Limits, flag_of
-from ndserve.runtime.engine import Engine, Prediction
-from ndserve.server.access import Access
-from ndserve.server.context import INLINE_BINARY, INLINE_TEXT, Answer, Exchange, Plan
-from ndserve.server.endpoints import infer, v2_descriptions
-from ndserve.server.repository.host import Service
-from ndserve.server.request_log import Ledger
-from ndserve.wire import v2, v2_grpc
+from ndserve.core.errors import InputError, NdserveError, SlowClient, Unavailable
+from ndserve.core.limits import flag_of
+from ndserve.core.results import Prediction
+from ndserve.server.endpoints import v2_descriptions
+from ndserve.server.endpoints.endpoint import INLINE_BINARY, INLINE_TEXT, Decoded, Response
+from ndserve.server.endpoints.infer import InferEndpoint
+from ndserve.server.endpoints.queries import Query
+from ndserve.server.pipeline import Pipeline
+from ndserve.server.transport import Reserve, Transport
+from ndserve.tasks.task import Permission
+from ndserve.wire import v2_grpc
 
 _SERVICE = "inference.GRPCInferenceService"
 _CODES = {
@@ -42,151 +41,140 @@ _CODES = {
 _LONGEST_STATUS = 600
 
 _Context = grpc.aio.ServicerContext[bytes, bytes]
+_LARGEST_OPTION = 2**31 - 1
+_CALLS_PER_CONNECTION = 128
+# Each method's label in the metrics.
+_ROUTES = dict.fromkeys(["ServerLive", "ServerReady"], "health") | {"ModelInfer": "grpc"}
+_ROUTES |= dict.fromkeys(["ServerMetadata", "ModelReady", "ModelMetadata"], "metadata")
 
 
-@dataclass(slots=True)
-class _Rpc:
-    context: _Context
-    message: Any = field(init=False)
-    size: int = 0
-    is_small: bool = False
-    model: str = ""
+class _GrpcInferEndpoint(InferEndpoint):
+    """Its body is the parsed message, and whether that is small."""
+
+    def is_small(self, body: tuple[Any, bool]) -> bool:
+        return body[1]
+
+    def decode(self, body: tuple[Any, bool]) -> Decoded:
+        self._id = body[0].id
+        return self.make_task(v2_grpc.decode(body[0], self.engine.card), is_binary=True)
+
+    def encode(self, result: Prediction) -> Response:
+        engine, outputs = self.engine, self.list_outputs(result)
+        return Response(v2_grpc.encode(engine.name, engine.version, self._id, outputs))
 
 
-_Method = Callable[[_Rpc], Awaitable[bytes]]
+class _GrpcTransport(Transport):
+    def __init__(self, pipeline: Pipeline, method: str, context: _Context) -> None:
+        self._pipeline, self._method, self._context = pipeline, method, context
+        self._texts = {k: v for k, v in context.invocation_metadata() or () if isinstance(v, str)}
+        self.headers = {k.encode(): v.encode(errors="replace") for k, v in self._texts.items()}
+        self.request_id, self.route = pipeline.log.choose_id(self.headers), _ROUTES[method]
+        self._answer = b""
 
+    async def serve(self) -> bytes:
+        trailers = (("x-request-id", self.request_id.decode()),)
+        with self._start_span():
+            if self._method == "ModelInfer":
+                await self._pipeline.handle(self, _GrpcInferEndpoint)
+            else:
+                await self._answer_without_model()
+            if (error := self.error) is None:
+                self._context.set_trailing_metadata(trailers)
+                return self._answer
+            text = str(error)[:_LONGEST_STATUS].encode(errors="backslashreplace").decode()
+            code = _CODES.get(error.status, grpc.StatusCode.INTERNAL)
+            return await self._context.abort(code, text, trailers)
 
-class GrpcApi:
-    def __init__(
-        self, service: Service, access: Access, ledger: Ledger, tracer: Tracer | None
-    ) -> None:
-        self._service, self._access, self._ledger, self._tracer = service, access, ledger, tracer
-        self._repository, self._limits = service.repository, service.limits
+    async def read_query(self, kind: type[Query]) -> Query:
+        """The message names the model, so here it is read before the model is found."""
+        message = await self._read_message()
+        self._message, self.model = message, message.model_name
+        return kind(message.model_version or None, self._context.time_remaining())
 
-    def handler(self) -> grpc.GenericRpcHandler:
-        methods: dict[str, tuple[str, _Method]] = {
-            "ServerLive": ("health", self._live),
-            "ServerReady": ("health", self._ready),
-            "ServerMetadata": ("metadata", self._server_metadata),
-            "ModelReady": ("metadata", self._model_ready),
-            "ModelMetadata": ("metadata", self._model_metadata),
-            "ModelInfer": ("grpc", self._infer),
-        }
-        # On the wire a stream of one message is a unary call. Taken as a stream, it is not read
-        # until its key has been checked.
-        handlers: dict[str, grpc.RpcMethodHandler[bytes, bytes]] = {
-            name: grpc.stream_unary_rpc_method_handler(partial(self._call, name, *method))
-            for name, method in methods.items()
-        }
-        return grpc.method_handlers_generic_handler(_SERVICE, handlers)
+    async def receive(self, reserve: Reserve) -> tuple[Any, bool]:
+        reserve(self._size)
+        message, self._message = self._message, None
+        return message, self._size <= INLINE_BINARY and self._parsed_bytes <= INLINE_TEXT
 
-    async def _call(
-        self, name: str, route: str, method: _Method, _: AsyncIterator[bytes], context: _Context
-    ) -> bytes:
-        began, rpc = time.perf_counter(), _Rpc(context)
-        texts = {k: v for k, v in context.invocation_metadata() or () if isinstance(v, str)}
-        headers = {key.encode(): value.encode(errors="replace") for key, value in texts.items()}
-        request_id = self._ledger.request_id(headers.get(b"x-request-id"))
-        trailers = (("x-request-id", request_id.decode()),)
-        error: NdserveError | None = None
+    async def wait_for_disconnect(self) -> None:
+        """gRPC cancels the call's task when the caller goes, so there is nothing to wait for."""
+        await asyncio.Event().wait()
+
+    async def send(self, response: Response, reserve: Reserve) -> None:
+        self._answer = response.body
+
+    def describe(self) -> dict[str, Any]:
+        request_id = self.request_id.decode()
+        return {"request_id": request_id, "client": self._context.peer(), "rpc": self._method}
+
+    async def _answer_without_model(self) -> None:
+        with self._pipeline.track(self):
+            permission: Permission = "public" if self.route == "health" else "caller"
+            self._pipeline.access.check(permission, self.headers)
+            fields = self._describe(await self._read_message())
+            self._answer = getattr(protocol, f"{self._method}Response")(
+                **fields
+            ).SerializeToString()
+
+    def _describe(self, message: Any) -> dict[str, Any]:
+        host = self._pipeline.host
+        match self._method:
+            case "ServerLive":
+                return {"live": host.is_live()}
+            case "ServerReady":
+                return {"ready": host.is_ready()}
+            case "ServerMetadata":
+                return v2_descriptions.describe_server("classification")
+            case "ModelMetadata":
+                self.model, version = message.name, message.version or None
+                return v2_descriptions.describe_model(host.repository, self.model, version)
         try:
-            if self._access.needs_key and route != "health":
-                self._access.check_caller(headers)
-            with self._span(name, route, texts):
-                await self._read(rpc, getattr(protocol, f"{name}Request"))
-                answer = await method(rpc)
-            context.set_trailing_metadata(trailers)
-            return answer
-        except asyncio.CancelledError:
-            error = Abandoned("the caller left, or its own deadline passed")
-            if self._service.stopping.is_set():
-                error = Unavailable("the server stopped before this request was answered")
-            raise
-        except Exception as raised:
-            error = self._ledger.explained(raised, request_id)
-        finally:
-            details = {"request_id": request_id.decode(), "client": context.peer(), "rpc": name}
-            status, seconds = error.status if error else 200, time.perf_counter() - began
-            self._ledger.record(route, rpc.model, status, seconds, error, details.copy)
-        text = str(error)[:_LONGEST_STATUS].encode(errors="backslashreplace").decode()
-        code = _CODES.get(error.status, grpc.StatusCode.INTERNAL)
-        return await context.abort(code, text, trailers)
+            host.repository.find_queue(message.name, message.version or None)
+        except (InputError, Unavailable):
+            return {"ready": False}
+        return {"ready": True}
 
-    def _span(self, name: str, route: str, texts: dict[str, str]) -> AbstractContextManager[object]:
-        if self._tracer is None or route == "health":
-            return nullcontext()
-        title, parent = f"{_SERVICE}/{name}", extract(texts)
-        return self._tracer.start_as_current_span(title, parent, SpanKind.SERVER)
-
-    async def _read(self, rpc: _Rpc, kind: type[Message]) -> None:
+    async def _read_message(self) -> Any:
+        limits = self._pipeline.limits
         try:
-            async with asyncio.timeout(self._limits.client_seconds):
-                data = await rpc.context.read()
+            async with asyncio.timeout(limits.client_seconds):
+                data = await self._context.read()
         except TimeoutError:
             raise SlowClient(f"too slow to send ({flag_of('client_seconds')})") from None
         if not isinstance(data, bytes):
             # gRPC has refused it already, and does not say so.
-            raise self._limits.exceeded("max_body_bytes", "the message is too large, or absent")
-        rpc.message, parsed = v2_grpc.parse(kind, data, self._limits)
-        rpc.size, rpc.is_small = len(data), len(data) <= INLINE_BINARY and parsed <= INLINE_TEXT
+            raise limits.exceeded("max_body_bytes", "the message is too large, or absent")
+        kind, self._size = getattr(protocol, f"{self._method}Request"), len(data)
+        message, self._parsed_bytes = v2_grpc.parse(kind, data, limits)
+        return message
 
-    async def _live(self, _: _Rpc) -> bytes:
-        return protocol.ServerLiveResponse(live=self._service.is_live()).SerializeToString()
-
-    async def _ready(self, _: _Rpc) -> bytes:
-        return protocol.ServerReadyResponse(ready=self._service.is_ready()).SerializeToString()
-
-    async def _server_metadata(self, _: _Rpc) -> bytes:
-        described = v2_descriptions.server("classification")
-        return protocol.ServerMetadataResponse(**described).SerializeToString()
-
-    async def _model_ready(self, rpc: _Rpc) -> bytes:
-        ready = True
-        try:
-            self._repository.scheduler(rpc.message.name, rpc.message.version or None)
-        except (InputError, Unavailable):
-            ready = False
-        return protocol.ModelReadyResponse(ready=ready).SerializeToString()
-
-    async def _model_metadata(self, rpc: _Rpc) -> bytes:
-        rpc.model, version = rpc.message.name, rpc.message.version or None
-        described = v2_descriptions.metadata(self._repository, rpc.model, version)
-        return protocol.ModelMetadataResponse(**described).SerializeToString()
-
-    async def _infer(self, rpc: _Rpc) -> bytes:
-        message = rpc.message
-        rpc.model = message.model_name
-        scheduler = self._repository.scheduler(rpc.model, message.model_version or None)
-        # gRPC cancels this task when the caller goes, so there is nothing else to wait for.
-        never = asyncio.Event().wait
-        with Exchange(scheduler, rpc.context.time_remaining(), never, self._tracer) as exchange:
-            exchange.hold(rpc.size)
-            exchange.join_queue()
-            engine, is_quick = exchange.engine, rpc.is_small
-            question = await exchange.decode(is_quick, v2_grpc.decode, message, engine.card)
-            request = await infer.request_of(exchange, question, is_quick)
-            write = partial(_answer, engine, question, message.id)
-            plan = Plan(request, write, infer.inline_bytes(question, binary=True))
-            rpc.message = message = None
-            return (await exchange.fulfil(plan)).body
+    def _start_span(self) -> AbstractContextManager[object]:
+        if (tracer := self._pipeline.tracer) is None or self.route == "health":
+            return nullcontext()
+        title, parent = f"{_SERVICE}/{self._method}", extract(self._texts)
+        return tracer.start_as_current_span(title, parent, SpanKind.SERVER)
 
 
-def _answer(engine: Engine, asked: v2.Question, request_id: str, prediction: Prediction) -> Answer:
-    outputs = v2.outputs_of(asked, prediction, prediction.state, engine.card)
-    return Answer(v2_grpc.encode(engine.name, engine.version, request_id, outputs))
+def _make_handler(pipeline: Pipeline) -> grpc.GenericRpcHandler:
+    async def call(method: str, _: AsyncIterator[bytes], context: _Context) -> bytes:
+        return await _GrpcTransport(pipeline, method, context).serve()
+
+    # On the wire a stream of one message is a unary call. Taken as a stream, it is not read
+    # until its key has been checked.
+    handlers: dict[str, grpc.RpcMethodHandler[bytes, bytes]] = {
+        method: grpc.stream_unary_rpc_method_handler(partial(call, method)) for method in _ROUTES
+    }
+    return grpc.method_handlers_generic_handler(_SERVICE, handlers)
 
 
-_LARGEST_OPTION = 2**31 - 1
-_CALLS_PER_CONNECTION = 128
-
-
-def _is_news(record: logging.LogRecord) -> bool:
+def _is_worth_logging(record: logging.LogRecord) -> bool:
     """grpcio logs a traceback if a call ends, as at its deadline, while its answer is sent."""
     return not (record.exc_info and type(record.exc_info[1]).__name__ == "ExecuteBatchError")
 
 
-async def start(api: GrpcApi, host: str, options: Namespace, limits: Limits) -> grpc.aio.Server:
-    logging.getLogger("grpc._cython.cygrpc").addFilter(_is_news)
+async def start_grpc(pipeline: Pipeline, host: str, options: Namespace) -> grpc.aio.Server:
+    limits = pipeline.limits
+    logging.getLogger("grpc._cython.cygrpc").addFilter(_is_worth_logging)
     settings = {
         # Only workers may share the port, and never a second server.
         "grpc.so_reuseport": options.workers > 1,
@@ -199,7 +187,7 @@ async def start(api: GrpcApi, host: str, options: Namespace, limits: Limits) -> 
         "grpc.max_connection_idle_ms": limits.idle_seconds * 1000,
     }
     server = grpc.aio.server(
-        handlers=[api.handler()],
+        handlers=[_make_handler(pipeline)],
         options=[(name, min(int(value), _LARGEST_OPTION)) for name, value in settings.items()],
         maximum_concurrent_rpcs=limits.max_connections,
     )

@@ -13,7 +13,7 @@ from contextlib import suppress
 BACKLOG = 2048
 
 
-class Backlog:
+class ConnectionAcceptor:
     def __init__(
         self,
         listener: socket.socket,

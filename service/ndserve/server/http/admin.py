@@ -10,14 +10,17 @@ from fastapi import APIRouter, Depends, Request, Response
 from ndserve.core.errors import InputError, ModelError, listed, quoted
 from ndserve.server.access import Access
 from ndserve.server.endpoints import schemas
-from ndserve.server.pipeline import read_body
-from ndserve.server.repository.host import Service
+from ndserve.server.http.routes import ModelName
+from ndserve.server.http.transport import read_body
+from ndserve.server.repository.host import ModelHost
 from ndserve.server.repository.lifecycle import Action
-from ndserve.server.repository.reports import ModelReport, merged
+from ndserve.server.repository.reports import ModelReport, merge_reports
 from ndserve.wire.codecs import JSON
 
 _LARGEST_BODY = 1 << 16
 _STATES = {"ready": "READY", "loading": "LOADING", "failed": "UNAVAILABLE"}
+_TEXTS = dict.fromkeys(["name", "version", "reason"], schemas.TEXT)
+_INDEX = schemas.list_of(schemas.record(_TEXTS | {"state": {"enum": list(_STATES.values())}}))
 
 
 class _Body(msgspec.Struct, forbid_unknown_fields=True):
@@ -25,12 +28,12 @@ class _Body(msgspec.Struct, forbid_unknown_fields=True):
     parameters: dict[str, msgspec.Raw] = {}
 
 
-def admin_routes(service: Service, access: Access) -> APIRouter:
+def make_admin_routes(host: ModelHost, access: Access) -> APIRouter:
     async def admit(request: Request) -> None:
-        access.check_admin(dict(request.scope["headers"]))
+        access.check("admin", dict(request.scope["headers"]))
 
     router = APIRouter(prefix="/v2/repository", tags=["admin"], dependencies=[Depends(admit)])
-    limits = replace(service.limits, max_body_bytes=_LARGEST_BODY)
+    limits = replace(host.limits, max_body_bytes=_LARGEST_BODY)
 
     async def read(request: Request) -> _Body:
         declared = request.headers.get("content-length", "0").encode("latin-1")
@@ -47,10 +50,10 @@ def admin_routes(service: Service, access: Access) -> APIRouter:
             )
         return body
 
-    async def order(request: Request, name: str, action: Action) -> Response:
+    async def apply(request: Request, name: str, action: Action) -> Response:
         await read(request)
         try:
-            problem = await service.order(name, action)
+            problem = await host.apply_command(name, action)
         except ModelError as error:
             problem = str(error)
         if problem:
@@ -61,43 +64,45 @@ def admin_routes(service: Service, access: Access) -> APIRouter:
         "/index",
         name="repository",
         summary="Index",
-        **schemas.admin(schemas.REPOSITORY, {"ready": {"type": "boolean"}}),
+        **schemas.admin(_INDEX, {"ready": {"type": "boolean"}}),
     )
     async def index(request: Request) -> Response:
         """Every version, loaded or only on disk. `{"ready": true}` lists those that serve."""
         only_ready = (await read(request)).ready
         rows = {
             (row["name"], row["version"]): row
-            for model in merged(service.reports())
-            for row in _rows(model)
+            for model in merge_reports(host.reports())
+            for row in _list_rows(model)
         }
         try:
-            on_disk = await asyncio.to_thread(service.lifecycle.on_disk)
+            on_disk = await asyncio.to_thread(host.lifecycle.on_disk)
         except ModelError:
             on_disk = {}
         for name, entry in on_disk.items():
             for files in entry.versions:
-                unseen = _row(name, files.version, "UNAVAILABLE", "not loaded")
+                unseen = _make_row(name, files.version, "UNAVAILABLE", "not loaded")
                 rows.setdefault((name, files.version), unseen)
         kept = [row for row in rows.values() if row["state"] == "READY" or not only_ready]
         return Response(JSON.dumps(kept), media_type=JSON.media_type)
 
     @router.post("/models/{name}/load", name="repository", summary="Load", **schemas.admin())
-    async def load(name: schemas.ModelName, request: Request) -> Response:
+    async def load(name: ModelName, request: Request) -> Response:
         """Load what is new or changed on disk. If that fails, what served before still does."""
-        return await order(request, name, "load")
+        return await apply(request, name, "load")
 
     @router.post("/models/{name}/unload", name="repository", summary="Unload", **schemas.admin())
     async def unload(name: str, request: Request) -> Response:
         """Unload every version until the next load. Requests that were let in still finish."""
-        return await order(request, name, "unload")
+        return await apply(request, name, "unload")
 
     return router
 
 
-def _rows(model: ModelReport) -> list[dict[str, Any]]:
-    return [_row(model.name, v.version, _STATES[v.state], v.error or "") for v in model.versions]
+def _list_rows(model: ModelReport) -> list[dict[str, Any]]:
+    return [
+        _make_row(model.name, v.version, _STATES[v.state], v.error or "") for v in model.versions
+    ]
 
 
-def _row(name: str, version: str, state: str, reason: str) -> dict[str, Any]:
+def _make_row(name: str, version: str, state: str, reason: str) -> dict[str, Any]:
     return {"name": name, "version": version, "state": state, "reason": reason}

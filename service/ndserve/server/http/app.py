@@ -10,29 +10,28 @@ from typing import Any
 from fastapi import FastAPI
 from fastapi.middleware.cors import CORSMiddleware
 from fastapi_offline import FastAPIOffline
-from opentelemetry.trace import Tracer, TracerProvider
+from opentelemetry.trace import TracerProvider
 from starlette.exceptions import HTTPException
 
-from ndserve import __version__
+from ndserve.core import __version__
 from ndserve.core.errors import NdserveError, quoted
 from ndserve.core.limits import DEFAULT_LIMITS, Limits
 from ndserve.core.settings import Device, check_keys
 from ndserve.loading.folders import find_examples
 from ndserve.runtime.devices import choose_device
 from ndserve.server.access import Access
-from ndserve.server.endpoints.schemas import declare_keys
-from ndserve.server.http.admin import admin_routes
-from ndserve.server.http.console import console_routes
+from ndserve.server.http.admin import make_admin_routes
+from ndserve.server.http.console import make_console_routes
 from ndserve.server.http.load_generator import LoadGenerator
-from ndserve.server.http.load_routes import load_routes
-from ndserve.server.http.middleware import Gate, raise_as_ours
-from ndserve.server.http.routes import gradient_routes, model_routes, monitoring_routes
-from ndserve.server.http.v2_routes import v2_routes
-from ndserve.server.pipeline import Inference
+from ndserve.server.http.load_routes import make_load_routes
+from ndserve.server.http.middleware import HttpMiddleware
+from ndserve.server.http.routes import make_model_routes, make_monitoring_routes
+from ndserve.server.http.transport import raise_as_ours
+from ndserve.server.http.v2_routes import make_v2_routes
+from ndserve.server.pipeline import Pipeline
 from ndserve.server.repository.catalog import Catalog
-from ndserve.server.repository.host import Service
+from ndserve.server.repository.host import ModelHost
 from ndserve.server.repository.loader import Loader
-from ndserve.server.request_log import Ledger
 from ndserve.server.scheduling.metrics import Metrics
 
 Paths = str | PathLike[str] | Sequence[str | PathLike[str]]
@@ -57,22 +56,42 @@ def create_app(
     tracer_provider: TracerProvider | None = None,
     wait: bool = True,
 ) -> FastAPI:
-    """An app, to run or to mount, that serves the models at `paths`, or else the examples.
+    """Make a FastAPI app that serves models, to run or to mount in another app.
 
-    `settings` has the keys of model.toml, and applies to every model. With `wait=False` the
-    models load in the background, and the readiness route tells when they have. The app cannot
-    know where it is bound, so its admin routes are off without `admin_keys`. Gradients can
-    reveal a model's weights, and `explain=False` switches that route off.
+    Args:
+        paths: Model files, model folders or repositories. By default, the example models.
+        device: `"auto"`, `"cpu"`, `"cuda"` or `"cuda:N"`.
+        name: The name to serve a lone model under.
+        settings: The keys of model.toml, which apply to every model.
+        strict_ready: Whether the app is ready only once every model is.
+        watch_seconds: How often to look for changed files. By default, never.
+        limits: The limits on requests.
+        api_keys: If there are any, a caller needs one of them.
+        admin_keys: The keys for the admin routes. The app cannot know where it is bound, so
+            without any these routes are off.
+        cors_origins: The origins whose pages may call the app.
+        explain: Whether to offer `explain`, whose gradients can reveal a model's weights.
+        access_log: Whether to log every request, and not only those that fail.
+        tracer_provider: An OpenTelemetry provider to send spans to.
+        wait: Whether to return only once the models have loaded. Otherwise the readiness route
+            tells when they have.
+
+    Returns:
+        The app.
+
+    Example:
+        >>> app = ndserve.create_app("models/digits", device="cpu")
+        >>> "/models/{name}/predict" in app.openapi()["paths"]
+        True
     """
-    access = Access(api_keys, admin_keys, on_loopback=False)
+    access = Access(api_keys, admin_keys, on_loopback=False, explains=explain)
     loader = make_loader(paths, name, device, settings or {}, limits)
-    service = Service(loader, watch_seconds=watch_seconds, strict_ready=strict_ready)
-    ledger = Ledger(service, access_log)
-    app = build_app(service, access, cors_origins, ledger, tracer_provider, explain=explain)
-    weakref.finalize(app, service.stopping.set)
-    service.start()
+    host = ModelHost(loader, watch_seconds=watch_seconds, strict_ready=strict_ready)
+    app = build_app(Pipeline(host, access, access_log, tracer_provider), cors_origins)
+    weakref.finalize(app, host.stopping.set)
+    host.start()
     if wait:
-        service.started.wait()
+        host.started.wait()
     return app
 
 
@@ -87,14 +106,7 @@ def make_loader(
 
 
 def build_app(
-    service: Service,
-    access: Access,
-    cors_origins: Sequence[str],
-    ledger: Ledger,
-    tracer_provider: TracerProvider | None,
-    generator: LoadGenerator | None = None,
-    *,
-    explain: bool = True,
+    pipeline: Pipeline, cors_origins: Sequence[str], generator: LoadGenerator | None = None
 ) -> FastAPI:
     app = FastAPIOffline(
         title="ndserve",
@@ -104,8 +116,8 @@ def build_app(
         redoc_url=None,
         exception_handlers={HTTPException: raise_as_ours},
         telemetry={
-            "tracing": tracer_provider is not None,
-            "tracer_provider": tracer_provider,
+            "tracing": pipeline.traces is not None,
+            "tracer_provider": pipeline.traces,
             "operation_spans": False,
             "exclude": lambda scope: scope["path"].endswith(("/live", "/health/ready", "/metrics")),
             "metrics": False,
@@ -113,23 +125,19 @@ def build_app(
             "auto_configure": False,
         },
     )
-    tracer = tracer_of(tracer_provider)
-    inference = Inference(service, tracer)
-    app.include_router(model_routes(service, inference))
-    app.include_router(gradient_routes(inference, access, explains=explain))
-    app.include_router(v2_routes(service, inference))
-    app.include_router(monitoring_routes(service))
-    app.include_router(admin_routes(service, access))
-    app.include_router(load_routes(service, access, generator))
-    app.include_router(console_routes())
-    declare_keys(app)
-    # Added first, so that middleware which the app's user adds still sees every request. FastAPI
-    # names a span after its route, and so tracing takes no shortcut.
-    app.add_middleware(Gate, service, access, None if tracer else inference, ledger)
+    app.include_router(make_model_routes(pipeline))
+    app.include_router(make_v2_routes(pipeline))
+    app.include_router(make_monitoring_routes(pipeline.host))
+    app.include_router(make_admin_routes(pipeline.host, pipeline.access))
+    app.include_router(make_load_routes(pipeline.host, pipeline.access, generator))
+    app.include_router(make_console_routes())
+    _declare_keys(app)
+    # It is added first, so that middleware which the app's user adds still sees every request.
+    app.add_middleware(HttpMiddleware, pipeline)
     if cors_origins:
         app.add_middleware(
             CORSMiddleware,
-            allow_origins=[_origin(text) for text in cors_origins],
+            allow_origins=[_read_origin(text) for text in cors_origins],
             allow_methods=["GET", "POST"],
             allow_headers=["*"],
             expose_headers=["Retry-After", "X-Explanation", "X-Request-Id"],
@@ -137,12 +145,21 @@ def build_app(
     return app
 
 
-def tracer_of(provider: TracerProvider | None) -> Tracer | None:
-    return provider.get_tracer("ndserve", __version__) if provider else None
+def _declare_keys(app: FastAPI) -> None:
+    """Keys are checked ahead of the routes, so FastAPI does not know of them."""
+    generate = app.openapi
+
+    def openapi() -> dict[str, Any]:
+        schema = generate()
+        scheme = {"type": "http", "scheme": "bearer", "description": "If the server has keys"}
+        schema.setdefault("components", {})["securitySchemes"] = {"key": scheme}
+        return schema
+
+    app.openapi = openapi  # type: ignore[method-assign]
 
 
-def _origin(text: str) -> str:
-    """As a browser sends it."""
+def _read_origin(text: str) -> str:
+    """Spell it as a browser does."""
     origin = text.lower().removesuffix("/")
     if not _ORIGIN.fullmatch(origin):
         raise NdserveError(f"got the origin {quoted(text)}; expected https://HOST[:PORT], or *")

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import deque
-from typing import Any, ClassVar, cast
+from typing import Any, cast
 
 import httptools
 from uvicorn.protocols.http.flow_control import FlowControl
@@ -14,9 +14,8 @@ from uvicorn.protocols.http.httptools_impl import (
 
 from ndserve.core.errors import InputError, NdserveError, Overloaded, SlowClient
 from ndserve.core.limits import flag_of
-from ndserve.server.http.middleware import REFUSAL, REQUEST_ID, failure
-from ndserve.server.repository.host import Service
-from ndserve.server.request_log import Ledger
+from ndserve.server.http.transport import REFUSAL, REQUEST_ID, make_error_response
+from ndserve.server.pipeline import Pipeline
 
 _LIVENESS_PROBE = b"/v2/health/live"
 # A client that moves fewer bytes a second than this runs out of time in the end.
@@ -37,25 +36,25 @@ class _Flow(FlowControl):
 
 
 class Connection(HttpToolsProtocol):
-    service: ClassVar[Service]
-    ledger: ClassVar[Ledger]
+    def __init__(self, pipeline: Pipeline, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self._limits, self._log = pipeline.limits, pipeline.log
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
         self.flow = _Flow(transport, self.pipeline)
-        self._limits = self.service.limits
         self._running: RequestResponseCycle | None = None
         self._refusal: NdserveError | None = None
         self._mid_request = False
         # Bytes since the last piece of a body: headers, trailers and chunk sizes.
         self._framing = 0
         # The seconds that the client has left, and its progress since the last check.
-        self._patience: float = self._limits.client_seconds
+        self._seconds_left: float = self._limits.client_seconds
         self._moved, self._unsent = 0, 0
         if len(self.connections) > self._limits.max_connections:
             # Told once it has spoken, since closing on unread data would discard the answer.
             self._refusal = Overloaded(f"too many connections ({flag_of('max_connections')})")
-            self._patience = 1
+            self._seconds_left = 1
 
     def connection_lost(self, exc: Exception | None) -> None:
         # uvicorn tells only the last of several pipelined requests.
@@ -77,9 +76,9 @@ class Connection(HttpToolsProtocol):
                 return
         allowed = self._limits.client_seconds
         if unsent or self._mid_request:
-            self._patience = min(self._patience + moved / _SLOWEST_RATE, allowed + elapsed)
-        self._patience -= elapsed
-        if self._patience >= 0:
+            self._seconds_left = min(self._seconds_left + moved / _SLOWEST_RATE, allowed + elapsed)
+        self._seconds_left -= elapsed
+        if self._seconds_left >= 0:
             return
         if unsent or self._mid_request:
             what = "read the answer" if unsent else "send the request"
@@ -94,23 +93,23 @@ class Connection(HttpToolsProtocol):
             while data:
                 data = self._feed(data)
             if self._framing > self._limits.max_header_bytes:
-                self._refuse(self._headers_too_large())
+                self._refuse(self._refuse_headers())
         except httptools.HttpParserError as error:
             self._refuse(self._refusal or InputError(f"the request is not valid HTTP: {error}"))
 
     def on_message_begin(self) -> None:
         super().on_message_begin()
-        self._mid_request, self._patience = True, self._limits.client_seconds
+        self._mid_request, self._seconds_left = True, self._limits.client_seconds
 
     def on_headers_complete(self) -> None:
         limit = self._limits.max_header_bytes
         if self._framing > limit:
             size = len(self.url) + sum(len(name) + len(value) + 4 for name, value in self.headers)
-            self._refusal = self._headers_too_large() if size > limit else self._refusal
+            self._refusal = self._refuse_headers() if size > limit else self._refusal
         # A full server is still alive, and a refused probe would have it restarted.
         is_spared = isinstance(self._refusal, Overloaded) and self._is_liveness_probe()
         if not is_spared:
-            self._refusal = self._refusal or self._host_problem()
+            self._refusal = self._refusal or self._check_host()
             if self._refusal:
                 raise self._refusal
         self._framing = 0
@@ -123,7 +122,7 @@ class Connection(HttpToolsProtocol):
         super().on_body(body)
 
     def on_message_complete(self) -> None:
-        self._mid_request, self._framing, self._patience = False, 0, self._limits.idle_seconds
+        self._mid_request, self._framing, self._seconds_left = False, 0, self._limits.idle_seconds
         if not self.parser.should_upgrade():
             super().on_message_complete()
 
@@ -158,7 +157,7 @@ class Connection(HttpToolsProtocol):
         is_read = self.parser.get_method() in (b"GET", b"HEAD")
         return is_read and self.url.partition(b"?")[0] == _LIVENESS_PROBE
 
-    def _host_problem(self) -> InputError | None:
+    def _check_host(self) -> InputError | None:
         """RFC 9112, section 3.2. Only HTTP/1.0 may leave the header out."""
         count = [name for name, _ in self.headers].count(b"host")
         is_old = self.parser.get_http_version() == "1.0"
@@ -167,7 +166,7 @@ class Connection(HttpToolsProtocol):
             return None
         return InputError(f"the request has {count} Host headers; expected one")
 
-    def _headers_too_large(self) -> NdserveError:
+    def _refuse_headers(self) -> NdserveError:
         error = self._limits.exceeded("max_header_bytes", "the headers are too large")
         error.status = _HEADERS_TOO_LARGE
         return error
@@ -176,7 +175,7 @@ class Connection(HttpToolsProtocol):
         """Say why, unless that would garble or stand for another answer, and close."""
         if self.transport.is_closing():
             return
-        running, request_id = self._running, self.ledger.request_id(None)
+        running, request_id = self._running, self._log.choose_id({})
         if running and not running.response_complete:
             running.scope[REFUSAL] = error  # type: ignore[literal-required]
             running.disconnected = True
@@ -184,13 +183,13 @@ class Connection(HttpToolsProtocol):
             request_id = cast(bytes, running.scope.get(REQUEST_ID, request_id))
         else:
             details = {"request_id": request_id.decode(), "client": self.client and self.client[0]}
-            self.ledger.record("other", "", error.status, 0.0, error, details.copy)
+            self._log.record("other", "", error.status, 0.0, error, details.copy)
         if running is None or (
             not running.response_started
             if running.scope is self.scope and running.more_body
             else running.response_complete
         ):
-            answer = failure(error)
+            answer = make_error_response(error)
             answer.raw_headers.append((b"x-request-id", request_id))
             answer.raw_headers += self.server_state.default_headers
             headers = [b"%s: %s\r\n" % header for header in answer.raw_headers]

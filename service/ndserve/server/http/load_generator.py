@@ -21,7 +21,7 @@ from ndserve.core.errors import (
     StateConflict,
     Unavailable,
 )
-from ndserve.server.shared_folder import Board
+from ndserve.server.shared_folder import SharedFolder
 
 _REQUEST_SECONDS = 10
 # For its start, its trial request and its warm-up.
@@ -41,7 +41,7 @@ class LoadGenerator:
         address: tuple[str, int],
         key: str | None,
         stopping: threading.Event,
-        board: Board | None,
+        shared: SharedFolder | None,
         *,
         tls: bool,
     ) -> None:
@@ -51,8 +51,8 @@ class LoadGenerator:
         shown = host if host.version == 4 else f"[{host}]"
         url = f"http{'s' if tls else ''}://{shown}:{address[1]}"
         # The certificate is for the name that callers use, and the port is known to be ours.
-        self._aim = {"url": url, "key": key, "verify": False, "timeout": _REQUEST_SECONDS}
-        self._stopping, self._board = stopping, board
+        self._target = {"url": url, "key": key, "verify": False, "timeout": _REQUEST_SECONDS}
+        self._stopping, self._shared = stopping, shared
         self._is_running = False
 
     async def run(
@@ -61,15 +61,17 @@ class LoadGenerator:
         version: str,
         duration: float,
         concurrency: Sequence[int],
-        departure: Callable[[], Awaitable[None]],
+        disconnect: Callable[[], Awaitable[object]],
     ) -> bytes:
-        """The answer, in JSON. `departure` returns when the caller has gone."""
-        aim = self._aim | {"model": model, "version": version}
-        order = msgspec.json.encode({"aim": aim, "duration": duration, "concurrency": concurrency})
+        """The answer, in JSON. `disconnect` returns when the caller has gone."""
+        target = self._target | {"model": model, "version": version}
+        plan = msgspec.json.encode(
+            {"aim": target, "duration": duration, "concurrency": concurrency}
+        )
         seconds = len(concurrency) * (duration + _REQUEST_SECONDS) + _SPARE_SECONDS
-        with self._turn(), _child(order) as output:
+        with self._claim(), _start_child(plan) as output:
             reading = asyncio.ensure_future(asyncio.to_thread(output.read))
-            answer = await self._watched(reading, asyncio.ensure_future(departure()), seconds)
+            answer = await self._wait(reading, asyncio.ensure_future(disconnect()), seconds)
         try:
             error = msgspec.json.decode(answer, type=_Outcome).error
         except ValueError:
@@ -79,8 +81,8 @@ class LoadGenerator:
         return answer
 
     @contextmanager
-    def _turn(self) -> Iterator[None]:
-        with self._board.claim("load-test") if self._board else nullcontext(True) as is_ours:
+    def _claim(self) -> Iterator[None]:
+        with self._shared.claim("load-test") if self._shared else nullcontext(True) as is_ours:
             if self._is_running or not is_ours:
                 raise StateConflict("a load test is running already; try again when it has ended")
             self._is_running = True
@@ -89,8 +91,8 @@ class LoadGenerator:
             finally:
                 self._is_running = False
 
-    async def _watched(
-        self, reading: asyncio.Future[bytes], leaving: asyncio.Future[None], seconds: float
+    async def _wait(
+        self, reading: asyncio.Future[bytes], leaving: asyncio.Future[object], seconds: float
     ) -> bytes:
         deadline = time.monotonic() + seconds
         try:
@@ -109,8 +111,8 @@ class LoadGenerator:
 
 
 @contextmanager
-def _child(order: bytes) -> Iterator[IO[bytes]]:
-    """The order holds the key, so it goes through a pipe and not the command line."""
+def _start_child(plan: bytes) -> Iterator[IO[bytes]]:
+    """The plan holds the key, so it goes through a pipe and not the command line."""
     with subprocess.Popen(
         # It finds the modules that this process does, and none in the working folder.
         [sys.executable, "-P", "-m", "ndserve.cli.load"],
@@ -123,7 +125,7 @@ def _child(order: bytes) -> Iterator[IO[bytes]]:
     ) as child:
         try:
             with suppress(BrokenPipeError):
-                cast(IO[bytes], child.stdin).write(order + b"\n")
+                cast(IO[bytes], child.stdin).write(plan + b"\n")
             yield cast(IO[bytes], child.stdout)
         finally:
             child.kill()

@@ -3,7 +3,7 @@
 import asyncio
 import math
 from dataclasses import replace
-from functools import lru_cache, partial
+from functools import lru_cache
 from typing import Annotated
 
 import msgspec
@@ -16,10 +16,11 @@ from ndserve.runtime.engine import Engine
 from ndserve.server.access import Access
 from ndserve.server.endpoints import schemas
 from ndserve.server.endpoints.queries import VersionQuery, parse_query
-from ndserve.server.endpoints.schemas import INTEGER, TEXT, ModelName, by_name, list_of, record
+from ndserve.server.endpoints.schemas import ERROR, INTEGER, NDARRAY, TEXT, by_name, list_of, record
 from ndserve.server.http.load_generator import LoadGenerator
-from ndserve.server.pipeline import read_body
-from ndserve.server.repository.host import Service
+from ndserve.server.http.routes import ModelName
+from ndserve.server.http.transport import read_body
+from ndserve.server.repository.host import ModelHost
 from ndserve.wire.codecs import JSON, Codec, for_accept
 from ndserve.wire.synthetic import check_examples, made_up_inputs, predict_body
 
@@ -35,7 +36,7 @@ _EXPECTED = (
 _Level = Annotated[int, Meta(ge=1, le=_MOST_CONNECTIONS)]
 
 
-class _Order(msgspec.Struct, forbid_unknown_fields=True):
+class _Plan(msgspec.Struct, forbid_unknown_fields=True):
     duration: Annotated[
         float, Meta(ge=0.1, le=_LONGEST_SECONDS, description="Seconds at each level")
     ] = 2
@@ -66,16 +67,21 @@ _STEP = _FIGURES | {
     "timeline": list_of(record({"second": _NUMBER} | _FIGURES)),
 }
 _RESULT = record({"model": TEXT, "version": TEXT, "request": TEXT, "steps": list_of(record(_STEP))})
+_NO_RESULT = {
+    409: ERROR | {"description": "Another load test is running"},
+    503: ERROR | {"description": "The model is loading or has failed, or the server is stopping"},
+    504: ERROR | {"description": "The test did not end in time"},
+}
 
 
-def load_routes(service: Service, access: Access, generator: LoadGenerator | None) -> APIRouter:
+def make_load_routes(host: ModelHost, access: Access, generator: LoadGenerator | None) -> APIRouter:
     router = APIRouter(prefix="/models")
-    limits = replace(service.limits, max_body_bytes=_LARGEST_BODY)
-    [order_schema] = msgspec.json.schema_components([_Order])[1].values()
+    limits = replace(host.limits, max_body_bytes=_LARGEST_BODY)
+    [plan_schema] = msgspec.json.schema_components([_Plan])[1].values()
 
-    def engine_for(name: str, request: Request) -> Engine:
+    def find_engine(name: str, request: Request) -> Engine:
         query = parse_query(request.scope["query_string"], VersionQuery)
-        return service.repository.scheduler(name, query.version).engine
+        return host.repository.find_queue(name, query.version).engine
 
     @router.get(
         "/{name}/sample",
@@ -83,31 +89,34 @@ def load_routes(service: Service, access: Access, generator: LoadGenerator | Non
         summary="Sample",
         operation_id="sample",
         tags=["models"],
-        **schemas.operation(schemas.SAMPLE, VersionQuery),
+        **schemas.operation(schemas.negotiated(record({"inputs": by_name(NDARRAY)})), VersionQuery),
     )
     async def sample(name: ModelName, request: Request) -> Response:
         """A valid body for predict, with made-up values in the example shapes."""
-        specs = engine_for(name, request).card.signature.required_inputs
+        specs = find_engine(name, request).card.signature.required_inputs
         codec = for_accept(request.headers.get("accept", ""), JSON)
         values = sum(math.prod(spec.example_shape or ()) for spec in specs)
         as_base64 = values > _MOST_LISTED or 2 * values > limits.max_list_values
-        body = await asyncio.to_thread(_sample, specs, codec, as_base64)
+        body = await asyncio.to_thread(_encode_sample, specs, codec, as_base64)
         return Response(body, media_type=codec.media_type)
 
-    described = schemas.admin(_RESULT, order_schema["properties"], VersionQuery)
-    described["responses"] |= schemas.NO_RESULT
+    described = schemas.admin(_RESULT, plan_schema["properties"], VersionQuery)
+    described["responses"] |= _NO_RESULT
 
     @router.post("/{name}/load-test", tags=["admin"], **described)
     async def load_test(name: ModelName, request: Request) -> Response:
         """Send the sample to this server from each number of connections. Needs --load-test."""
-        access.check_admin(dict(request.scope["headers"]))
+        access.check("admin", dict(request.scope["headers"]))
         if generator is None:
             raise Forbidden("load tests are off; start the server with `ndserve serve --load-test`")
         declared = request.headers.get("content-length", "0").encode("latin-1")
-        order = _order(await read_body(request.receive, declared, limits))
-        engine, departure = engine_for(name, request), partial(_departure, request)
+        plan = _read_plan(await read_body(request.receive, declared, limits))
+        engine = find_engine(name, request)
         check_examples(engine.card.signature.required_inputs)
-        answer = await generator.run(name, engine.version, order.duration, order.levels, departure)
+        # Once the body has been read, the only message left is the one that ends the connection.
+        answer = await generator.run(
+            name, engine.version, plan.duration, plan.levels, request.receive
+        )
         return Response(answer, media_type=JSON.media_type)
 
     return router
@@ -115,20 +124,15 @@ def load_routes(service: Service, access: Access, generator: LoadGenerator | Non
 
 # So that callers who are slow to read a large sample all hold the same bytes.
 @lru_cache(2)
-def _sample(specs: tuple[TensorSpec, ...], codec: Codec, as_base64: bool) -> bytes:
+def _encode_sample(specs: tuple[TensorSpec, ...], codec: Codec, as_base64: bool) -> bytes:
     return predict_body(made_up_inputs(specs), codec, as_base64=as_base64)
 
 
-def _order(body: bytes) -> _Order:
+def _read_plan(body: bytes) -> _Plan:
     try:
-        order = msgspec.json.decode(body.strip() or b"{}", type=_Order)
+        plan = msgspec.json.decode(body.strip() or b"{}", type=_Plan)
     except (ValueError, RecursionError) as error:
         raise InputError(f"the body: {str(error)[:300]}; {_EXPECTED}") from None
-    if (seconds := order.duration * len(order.levels)) > _LONGEST_SECONDS:
-        raise InputError(f"{len(order.levels)} levels would take {seconds:g} s; {_EXPECTED}")
-    return order
-
-
-async def _departure(request: Request) -> None:
-    """Once the body has been read, the only message left is the one that ends the connection."""
-    await request.receive()
+    if (seconds := plan.duration * len(plan.levels)) > _LONGEST_SECONDS:
+        raise InputError(f"{len(plan.levels)} levels would take {seconds:g} s; {_EXPECTED}")
+    return plan

@@ -1,48 +1,67 @@
 """The routes of models, probes and metrics. A route's `name` is its label in the metrics."""
 
 import asyncio
-from functools import partial
-from typing import Any
+import inspect
+from typing import Annotated, Any
 
 import msgspec
-from fastapi import APIRouter, Request, Response
+from fastapi import APIRouter, Path, Request, Response
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
+from starlette._utils import get_route_path
 from starlette.types import Receive, Scope, Send
 
-from ndserve.core.errors import Forbidden, Unavailable
-from ndserve.server.access import Access
-from ndserve.server.endpoints import schemas
-from ndserve.server.endpoints.queries import (
-    ArraysQuery,
-    DetectQuery,
-    ExplainQuery,
-    PredictQuery,
-    VersionQuery,
-)
-from ndserve.server.endpoints.schemas import DetectorName, ModelName, operation
-from ndserve.server.pipeline import Inference
-from ndserve.server.repository.host import Service
-from ndserve.server.repository.reports import merged
+from ndserve.core.errors import Unavailable
+from ndserve.server.endpoints import schemas as s
+from ndserve.server.endpoints.queries import VersionQuery
+from ndserve.server.endpoints.registry import NATIVE, find_target
+from ndserve.server.http.transport import HttpTransport
+from ndserve.server.pipeline import Pipeline
+from ndserve.server.repository.host import ModelHost
+from ndserve.server.repository.reports import merge_reports
+from ndserve.tasks.metadata import describe_model
 from ndserve.wire.codecs import JSON, for_accept
 
+ModelName = Annotated[str, Path(openapi_examples={"digits": {"value": "digits"}})]
 
-class Delegated(Response):
-    """Leaves the whole exchange to the inference path, which speaks ASGI."""
+_STATUS = {"state": {"enum": ["loading", "ready", "failed"]}, "error": s.MAYBE_TEXT}
+_VERSION = s.record({"version": s.TEXT, **_STATUS, "revision": s.MAYBE_TEXT})
+_MODEL = s.record({"name": s.TEXT, **_STATUS, "versions": s.list_of(_VERSION)})
+_INDEX = s.record({"models": s.list_of(_MODEL)})
+_TENSOR: s.Schema = {"name": s.TEXT, "dtype": s.TEXT, "shape": s.SHAPE, "kind": s.TEXT}
+_TENSOR["example_shape"] = {"type": ["array", "null"]}
+_ACTIVATION = {"enum": ["softmax", "sigmoid", "none", None]}
+_METADATA = {
+    "name": s.TEXT,
+    "version": s.TEXT,
+    "device": s.TEXT | {"examples": ["cpu", "cuda", "cuda:1"]},
+    "inputs": s.list_of(s.record(_TENSOR | {"optional": {"type": "boolean"}})),
+    "outputs": s.list_of(s.record(_TENSOR | {"activation": _ACTIVATION})),
+}
+_NOT_READY = s.record({"ready": {"const": False}, "error": s.TEXT})
+_READINESS: dict[int | str, s.Schema] = {
+    200: {"content": s.as_json(s.record({"ready": {"const": True}}))},
+    503: {"description": "Not ready", "content": s.as_json(_NOT_READY)},
+}
 
-    def __init__(
-        self, inference: Inference, route: str, name: str, version: str | None = None
-    ) -> None:
+
+class PipelineResponse(Response):
+    """Leaves the whole request to the pipeline. Only a traced request comes this way."""
+
+    def __init__(self, pipeline: Pipeline) -> None:
         super().__init__()
-        self._answer = partial(inference.answer, route, name, version)
+        self._pipeline = pipeline
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        await self._answer(scope, receive, send)
+        target = find_target(get_route_path(scope))
+        assert target
+        await HttpTransport(self._pipeline, scope, receive, send).serve(target)
 
 
-def model_routes(service: Service, inference: Inference) -> APIRouter:
-    router = APIRouter(prefix="/models", tags=["models"])
+def make_model_routes(pipeline: Pipeline) -> APIRouter:
+    host = pipeline.host
+    router = APIRouter(prefix="/models")
 
-    @router.get("", **operation(schemas.negotiated(schemas.INDEX)))
+    @router.get("", tags=["models"], **s.operation(s.negotiated(_INDEX)))
     async def index(request: Request) -> Response:
         """Every model, with its state and the reason if it failed."""
         models = [
@@ -52,41 +71,44 @@ def model_routes(service: Service, inference: Inference) -> APIRouter:
                 "error": model.default.error,
                 "versions": msgspec.to_builtins(model.versions),
             }
-            for model in merged(service.reports())
+            for model in merge_reports(host.reports())
             if not model.unloaded
         ]
-        return _negotiated(request, {"models": models})
+        return _negotiate(request, {"models": models})
 
-    @router.get("/{name}", **operation(schemas.negotiated(schemas.METADATA), VersionQuery))
+    @router.get(
+        "/{name}", tags=["models"], **s.operation(s.negotiated(s.record(_METADATA)), VersionQuery)
+    )
     async def metadata(name: ModelName, request: Request) -> Response:
         """Inputs, outputs, layers, device and scaling. A free size is -1."""
-        scheduler = service.repository.scheduler(name, request.query_params.get("version"))
-        return _negotiated(request, scheduler.engine.metadata())
+        queue = host.repository.find_queue(name, request.query_params.get("version"))
+        return _negotiate(request, describe_model(queue.engine))
 
-    @router.post(
-        "/{name}/predict", **operation(schemas.PREDICTION, PredictQuery, schemas.PREDICT_BODIES)
-    )
-    async def predict(name: ModelName) -> Response:
-        """Run the model. An input `x` may come with `x_mask`, and `outputs` may name any layer."""
-        return Delegated(inference, "predict", name)
+    async def run_task() -> Response:
+        return PipelineResponse(pipeline)
 
-    @router.post(
-        "/{name}/detect", **operation(schemas.DETECTIONS, DetectQuery, schemas.DETECT_BODIES)
-    )
-    async def detect(name: DetectorName) -> Response:
-        """The YOLO boxes of each image, best first; or for `Accept: image/png`, drawn on it."""
-        return Delegated(inference, "detect", name)
-
+    for route in sorted(NATIVE, key=lambda route: route != "predict"):
+        kind, example = NATIVE[route], NATIVE[route].example_model
+        described = s.operation(kind.answers, kind.query_type, kind.bodies)
+        described["openapi_extra"]["parameters"].insert(0, s.describe_path("name", example))
+        router.post(
+            f"/{{name}}/{route}",
+            name=route,
+            description=inspect.getdoc(kind),
+            tags=["admin" if kind.task_type.permission == "admin" else "models"],
+            include_in_schema=pipeline.access.explains or kind.task_type.permission != "explain",
+            **described,
+        )(run_task)
     return router
 
 
-def monitoring_routes(service: Service) -> APIRouter:
+def make_monitoring_routes(host: ModelHost) -> APIRouter:
     router = APIRouter(tags=["monitoring"])
 
     @router.get("/v2/health/live", name="health", summary="Live")
     async def live() -> dict[str, bool]:
         """Answers as long as the process does, while models load too, unless its GPU is lost."""
-        if not service.is_live():
+        if not host.is_live():
             raise Unavailable("the GPU has stopped working, and the server needs a restart")
         return {"live": True}
 
@@ -94,55 +116,26 @@ def monitoring_routes(service: Service) -> APIRouter:
         "/v2/health/ready",
         name="health",
         summary="Ready",
-        responses=schemas.READINESS,
+        responses=_READINESS,
         response_model=None,
     )
     async def ready(response: Response) -> dict[str, bool | str]:
         """Whether the first loads have ended and a model serves; with --strict-ready, all do."""
-        if service.is_ready():
+        if host.is_ready():
             return {"ready": True}
         response.status_code, response.headers["Retry-After"] = 503, "1"
         why = "models are loading, missing or have failed; /models says which"
-        return {"ready": False, "error": "stopping" if service.stopping.is_set() else why}
+        return {"ready": False, "error": "stopping" if host.stopping.is_set() else why}
 
-    @router.get("/metrics", response_class=Response, **operation({"text/plain": {}}))
+    @router.get("/metrics", response_class=Response, **s.operation({"text/plain": {}}))
     async def metrics() -> Response:
         """For Prometheus, summed over the workers."""
-        text = await asyncio.to_thread(generate_latest, service.scrape())
+        text = await asyncio.to_thread(generate_latest, host.scrape())
         return Response(text, media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
     return router
 
 
-def _negotiated(request: Request, content: Any) -> Response:
+def _negotiate(request: Request, content: Any) -> Response:
     codec = for_accept(request.headers.get("accept", ""), JSON)
     return Response(codec.dumps(content), media_type=codec.media_type)
-
-
-def gradient_routes(inference: Inference, access: Access, *, explains: bool) -> APIRouter:
-    router = APIRouter(prefix="/models")
-
-    @router.post(
-        "/{name}/explain",
-        tags=["models"],
-        include_in_schema=explains,
-        **operation(schemas.EXPLANATION, ExplainQuery, schemas.EXPLAIN_BODIES),
-    )
-    async def explain(name: ModelName) -> Response:
-        """What each input value did for a class, an element or a box; for `Accept: image/png`,
-        as a heat map, with the rest of the answer in the header `X-Explanation`."""
-        if not explains:
-            raise Forbidden("explain is switched off on this server (--no-explain)")
-        return Delegated(inference, "explain", name)
-
-    @router.post(
-        "/{name}/backward",
-        tags=["admin"],
-        **operation(schemas.GRADIENTS, ArraysQuery, schemas.BACKWARD_BODIES),
-    )
-    async def backward(name: ModelName, request: Request) -> Response:
-        """The gradients of sum(epsilon * output), for inputs, layers and parameters."""
-        access.check_admin(dict(request.scope["headers"]))
-        return Delegated(inference, "backward", name)
-
-    return router

@@ -6,36 +6,31 @@ from typing import Any
 
 from fastapi import APIRouter, Request, Response
 
-from ndserve.server.endpoints import v2_descriptions, v2_schemas
-from ndserve.server.endpoints.schemas import ModelName, as_json, operation
-from ndserve.server.http.routes import Delegated
-from ndserve.server.pipeline import Inference
-from ndserve.server.repository.host import Service
+from ndserve.server.endpoints import v2_descriptions
+from ndserve.server.endpoints.schemas import as_json, describe_path, operation
+from ndserve.server.http import v2_schemas
+from ndserve.server.http.routes import ModelName, PipelineResponse
+from ndserve.server.pipeline import Pipeline
 from ndserve.wire.codecs import JSON
 
 _EXTENSIONS = """binary_tensor_data classification model_configuration model_repository
     statistics""".split()
-_VERSION = {
-    "name": "version",
-    "in": "path",
-    "required": True,
-    "schema": {"type": "string"},
-    "example": "1",
-}
+_VERSION = describe_path("version", "1")
 
 
-def v2_routes(service: Service, inference: Inference) -> APIRouter:
-    router, repository = APIRouter(tags=["Open Inference Protocol"]), service.repository
+def make_v2_routes(pipeline: Pipeline) -> APIRouter:
+    host = pipeline.host
+    router, repository = APIRouter(tags=["Open Inference Protocol"]), host.repository
 
     @router.get("/v2", name="metadata", summary="Server", **operation(as_json(v2_schemas.SERVER)))
     async def server() -> Response:
-        return _json(v2_descriptions.server(*_EXTENSIONS))
+        return _respond(v2_descriptions.describe_server(*_EXTENSIONS))
 
     # Ahead of the route for a model, which would take "stats" for a name.
     @router.get("/v2/models/stats", name="stats", **operation(as_json(v2_schemas.STATISTICS)))
     async def all_statistics() -> Response:
         """For every version that serves, since it was loaded."""
-        return _json(v2_descriptions.statistics(service, None, None))
+        return _respond(v2_descriptions.describe_statistics(host, None, None))
 
     def route(
         method: str, suffix: str, label: str, described: dict[str, Any]
@@ -62,28 +57,28 @@ def v2_routes(service: Service, inference: Inference) -> APIRouter:
 
     @route("GET", "", "metadata", operation(as_json(v2_schemas.METADATA)))
     def metadata(name: str, version: str | None) -> Response:
-        return _json(v2_descriptions.metadata(repository, name, version))
+        return _respond(v2_descriptions.describe_model(repository, name, version))
 
     @route("GET", "/ready", "metadata", operation(as_json(v2_schemas.MODEL_READY)))
     def ready(name: str, version: str | None) -> Response:
-        repository.scheduler(name, version)
-        return _json({"name": name, "ready": True})
+        repository.find_queue(name, version)
+        return _respond({"name": name, "ready": True})
 
     @route("GET", "/config", "metadata", operation(as_json(v2_schemas.CONFIG)))
     def configuration(name: str, version: str | None) -> Response:
-        return _json(v2_descriptions.config(repository, name, version))
+        return _respond(v2_descriptions.describe_config(repository, name, version))
 
     @route("GET", "/stats", "stats", operation(as_json(v2_schemas.STATISTICS)))
     def statistics(name: str, version: str | None) -> Response:
-        return _json(v2_descriptions.statistics(service, name, version))
+        return _respond(v2_descriptions.describe_statistics(host, name, version))
 
     @route("POST", "/infer", "infer", operation(v2_schemas.ANSWERS, None, v2_schemas.BODIES))
     def infer(name: str, version: str | None) -> Response:
         """With `Inference-Header-Content-Length`, binary tensors follow that much JSON."""
-        return Delegated(inference, "infer", name, version)
+        return PipelineResponse(pipeline)
 
     return router
 
 
-def _json(content: Any) -> Response:
+def _respond(content: Any) -> Response:
     return Response(JSON.dumps(content), media_type=JSON.media_type)

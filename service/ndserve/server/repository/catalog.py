@@ -40,17 +40,17 @@ class Catalog:
             entries = [replace(entry, name=self.name) for entry in entries]
         by_name: dict[str, list[Entry]] = {}
         for entry in entries:
-            by_name.setdefault(_as_text(entry.name), []).append(entry)
+            by_name.setdefault(_make_printable(entry.name), []).append(entry)
         if not allow_none and all(others for _, *others in by_name.values()):
             raise ModelError(f"two models have the same name: {listed(by_name)}")
-        return {name: _only(name, same) for name, same in by_name.items()}
+        return {name: _choose_entry(name, same) for name, same in by_name.items()}
 
     def require_paths(self) -> None:
         """A path that is missing or cannot be read is an error, and one with no models is not."""
         for path in self.paths:
             find_models(path, allow_none=True)
 
-    def without_paths(self, message: str) -> str:
+    def hide_paths(self, message: str) -> str:
         """For callers, who may learn a file's name in the repository but not where that lies."""
         places = {str(form) for path in self.paths for form in (path.absolute(), path.resolve())}
         parents = {str(Path(place).parent) for place in places} | {
@@ -58,19 +58,19 @@ class Catalog:
         }
         for parent in sorted(parents - {".", "/"}, key=len, reverse=True):
             message = message.replace(f"{parent}/", "")
-        return _as_text(message)
+        return _make_printable(message)
 
 
-def _only(name: str, entries: Sequence[Entry]) -> Entry:
+def _choose_entry(name: str, entries: Sequence[Entry]) -> Entry:
     entry = replace(entries[0], name=name)
     if len(entries) == 1:
         return entry
-    places = listed(_as_text(item.path.name) for item in entries)
+    places = listed(_make_printable(item.path.name) for item in entries)
     problem = f"two models have the same name: {quoted(name)}, from {places}; rename or remove one"
     return replace(entry, versions=(ModelFiles(problem=problem),))
 
 
-def _as_text(name: str) -> str:
+def _make_printable(name: str) -> str:
     """A file's name need not be UTF-8, and an answer has to be."""
     return name.encode(errors="backslashreplace").decode()
 
@@ -82,14 +82,14 @@ def snapshot(files: ModelFiles) -> Snapshot:
         paths += [
             files.model,
             *find_external_files(
-                _locations(files.model, read_stamp(files.model)), files.model
+                _find_locations(files.model, read_stamp(files.model)), files.model
             ).values(),
         ]
     return files, tuple(read_stamp(path) for path in paths)
 
 
 @lru_cache(4096)
-def _locations(model: Path, stamp: Stamp) -> tuple[str, ...]:
+def _find_locations(model: Path, stamp: Stamp) -> tuple[str, ...]:
     """Of an ONNX file's external data."""
     try:
         is_split = identify(model) is ONNX and _holds(model, b"\x08location")

@@ -1,4 +1,4 @@
-"""All that a protocol needs from one worker: its models, their state, and orders for them."""
+"""All that a protocol needs from one worker: its models, their state, and commands for them."""
 
 import asyncio
 import logging
@@ -11,13 +11,13 @@ from ndserve.runtime.devices import GPU_LOST
 from ndserve.server.repository.lifecycle import Action, Lifecycle
 from ndserve.server.repository.loader import Loader
 from ndserve.server.repository.reports import Report, is_ready
-from ndserve.server.scheduling.metrics import Scrape, resident_bytes
+from ndserve.server.repository.scrape import Scrape, measure_resident_bytes
 
 log = logging.getLogger("ndserve")
 
 
-class Service:
-    """A server's only worker. `Crew` is one of several."""
+class ModelHost:
+    """A server's only worker. `WorkerSync` is one of several."""
 
     def __init__(self, loader: Loader, *, watch_seconds: float | None, strict_ready: bool) -> None:
         self.lifecycle = Lifecycle(loader, allow_none=watch_seconds is not None)
@@ -28,13 +28,13 @@ class Service:
         self._loader = loader
         self._watch_seconds = watch_seconds
         self._strict_ready = strict_ready
-        # An order waits for its load, and so must not take a thread that anything else needs.
-        self._orders = ThreadPoolExecutor(32, "ndserve-order")
+        # A command waits for its load, and so must not take a thread that anything else needs.
+        self._commands = ThreadPoolExecutor(32, "ndserve-command")
 
     def start(self) -> None:
         """Load in the background, and then watch."""
         self._loader.log_device()
-        threading.Thread(target=self._keep, name="ndserve-watch", daemon=True).start()
+        threading.Thread(target=self._load_and_watch, name="ndserve-watch", daemon=True).start()
 
     def is_live(self) -> bool:
         return not GPU_LOST.is_set()
@@ -50,21 +50,25 @@ class Service:
     def scrape(self) -> Collector:
         return Scrape(self.metrics, None, self.reports(), 0)
 
-    async def order(self, name: str, action: Action) -> str | None:
+    async def apply_command(self, name: str, action: Action) -> str | None:
         """Returns when every worker has carried it out, with the reason if it failed."""
         loop = asyncio.get_running_loop()
-        await loop.run_in_executor(self._orders, self.lifecycle.find, name, action)
-        return await self._carry_out(name, action)
+        await loop.run_in_executor(self._commands, self.lifecycle.find, name, action)
+        return await self._broadcast(name, action)
 
-    async def _carry_out(self, name: str, action: Action) -> str | None:
+    async def _broadcast(self, name: str, action: Action) -> str | None:
         loop = asyncio.get_running_loop()
-        return await loop.run_in_executor(self._orders, self.lifecycle.obey, name, action)
+        return await loop.run_in_executor(
+            self._commands, self.lifecycle.apply_command, name, action
+        )
 
     def _report(self) -> Report:
         started, (models, served) = self.started.is_set(), self.lifecycle.describe()
-        return Report(started=started, models=models, served=served, memory=resident_bytes())
+        return Report(
+            started=started, models=models, served=served, memory=measure_resident_bytes()
+        )
 
-    def _keep(self) -> None:
+    def _load_and_watch(self) -> None:
         try:
             self._load_first()
         finally:

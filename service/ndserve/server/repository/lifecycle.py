@@ -1,4 +1,4 @@
-"""Keeps a repository in step with the disk: the first loads, watching, and an operator's orders."""
+"""Keeps a repository in step with the disk, by first loads, watching and an operator's commands."""
 
 import logging
 import os
@@ -40,7 +40,7 @@ class Lifecycle:
         # For each model that is held: where it lay, and the files that each version last tried.
         self._entries = self._catalog.scan(allow_none=allow_none)
         self._tried: dict[str, dict[str, Snapshot]] = {}
-        # What an order has unloaded stays so, whatever happens on disk, until another loads it.
+        # What a command has unloaded stays so, whatever happens on disk, until another loads it.
         self._unloaded: dict[str, tuple[str, ...]] = {}
         self._last_look: dict[str, list[Snapshot] | None] = {}
         self._updates: dict[str, Future[None]] = {}
@@ -70,7 +70,7 @@ class Lifecycle:
             for name, numbers in inherited.items()
             if name not in known
         )
-        return (*models, *gone), inherited | {name: self._served(name) for name in ready}
+        return (*models, *gone), inherited | {name: self._list_served(name) for name in ready}
 
     def load_all(self) -> None:
         """Follow the disk now, without waiting for it to settle."""
@@ -99,7 +99,7 @@ class Lifecycle:
                 found[name] = None
             else:
                 entries[name] = replace(entry, versions=(ModelFiles(problem=_GONE),))
-        found |= {name: _snapshots(entry) for name, entry in entries.items()}
+        found |= {name: _take_snapshots(entry) for name, entry in entries.items()}
         before, self._last_look = self._last_look, found
         self._updates = {name: task for name, task in self._updates.items() if not task.done()}
         for name, seen in found.items():
@@ -108,8 +108,8 @@ class Lifecycle:
             if settled and changed and name not in self._updates and name not in self._unloaded:
                 self._updates[name] = self._pool.submit(self._follow, name, entries.get(name), seen)
 
-    def obey(self, name: str, action: Action, *, force: bool = True) -> str | None:
-        """Carry out an order, and give the reason if the newest version does not serve after it.
+    def apply_command(self, name: str, action: Action, *, force: bool = True) -> str | None:
+        """Carry out a command, and give the reason if the newest version does not serve after it.
 
         With `force`, a load also takes the files that watching holds back.
         """
@@ -123,7 +123,7 @@ class Lifecycle:
                 self._remove(name)
             return None
         self._unloaded.pop(name, None)
-        self._pool.submit(self._follow, name, entry, _snapshots(entry), force=force).result()
+        self._pool.submit(self._follow, name, entry, _take_snapshots(entry), force=force).result()
         versions = self.repository.versions(name)
         newest = versions.get(entry.versions[0].version) or next(iter(versions.values()), None)
         return newest.error if newest else "it was unloaded meanwhile"
@@ -146,7 +146,7 @@ class Lifecycle:
                 self._catalog.require_paths()
             return entries
         except ModelError as error:
-            raise ModelError(self._catalog.without_paths(str(error))) from None
+            raise ModelError(self._catalog.hide_paths(str(error))) from None
 
     def _follow(
         self, name: str, entry: Entry | None, seen: list[Snapshot] | None, *, force: bool = False
@@ -154,7 +154,7 @@ class Lifecycle:
         with self._locks[name]:
             if entry is None or seen is None:
                 if any(v.error == _GONE for v in self.repository.versions(name).values()):
-                    self._awaited[name] = self._served(name)
+                    self._awaited[name] = self._list_served(name)
                 self._remove(name)
             elif name not in self._unloaded:
                 self._entries[name] = entry
@@ -164,7 +164,7 @@ class Lifecycle:
     def _update(self, name: str, seen: dict[str, Snapshot], force: bool) -> None:
         """From the highest version down, so that the default does not pass through old ones."""
         tried, held = self._tried.get(name, {}), self.repository.versions(name)
-        before = self._served(name) or self.inherited.get(name) or self._awaited.get(name, {})
+        before = self._list_served(name) or self.inherited.get(name) or self._awaited.get(name, {})
         served = {} if force else before
         newest = next(iter(served.values()), ())
         versions = {number: Version(number) for number in seen} | held
@@ -172,25 +172,23 @@ class Lifecycle:
         for number, files in seen.items():
             if files != tried.get(number) or (force and versions[number].error):
                 new = self._loader.load(name, files, served.get(number, newest))
-                versions[number] = (
-                    new if new.scheduler else replace(versions[number], error=new.error)
-                )
+                versions[number] = new if new.queue else replace(versions[number], error=new.error)
                 self._publish(name, versions)
         self._tried[name] = seen
         on_disk = {number: versions[number] for number in seen}
-        if not any(on_disk[n].scheduler and files.model for n, (files, _) in seen.items()):
+        if not any(on_disk[n].queue and files.model for n, (files, _) in seen.items()):
             # A version that has left the disk serves on until one that is there can take over.
             error = next(iter(on_disk.values())).error
             on_disk |= {
-                n: replace(v, error=error) for n, v in held.items() if v.scheduler and n not in seen
+                n: replace(v, error=error) for n, v in held.items() if v.queue and n not in seen
             }
         self._publish(name, on_disk)
-        if self._served(name):
+        if self._list_served(name):
             self._awaited.pop(name, None)
 
-    def _served(self, name: str) -> dict[str, OptionalParts]:
+    def _list_served(self, name: str) -> dict[str, OptionalParts]:
         """The highest version first."""
-        return {n: v.parts for n, v in self.repository.versions(name).items() if v.scheduler}
+        return {n: v.parts for n, v in self.repository.versions(name).items() if v.queue}
 
     def _remove(self, name: str) -> None:
         if name in self.repository:
@@ -200,13 +198,13 @@ class Lifecycle:
         self._publish(name, {})
 
     def _publish(self, name: str, versions: dict[str, Version]) -> None:
-        before = {version.scheduler for version in self.repository.versions(name).values()}
+        before = {version.queue for version in self.repository.versions(name).values()}
         self.repository.put(name, versions.values())
-        if name in self.inherited and (not versions or self._served(name)):
+        if name in self.inherited and (not versions or self._list_served(name)):
             self.inherited = {key: value for key, value in self.inherited.items() if key != name}
-        retired = before - {version.scheduler for version in versions.values()}
-        memory.trim_after(scheduler.engine for scheduler in retired if scheduler)
+        retired = before - {version.queue for version in versions.values()}
+        memory.trim_after(queue.engine for queue in retired if queue)
 
 
-def _snapshots(entry: Entry) -> list[Snapshot]:
+def _take_snapshots(entry: Entry) -> list[Snapshot]:
     return [snapshot(files) for files in entry.versions]

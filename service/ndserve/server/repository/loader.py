@@ -1,4 +1,4 @@
-"""Turns a version's files into a scheduler that is warm and has passed its sample."""
+"""Turns a version's files into a queue that is warm and has passed its sample."""
 
 import logging
 import time
@@ -16,8 +16,7 @@ from ndserve.server.repository.optional_parts import OptionalParts, find_parts, 
 from ndserve.server.repository.versions import Version
 from ndserve.server.scheduling.admission import Admission
 from ndserve.server.scheduling.metrics import Metrics
-from ndserve.server.scheduling.queue import Scheduler
-from ndserve.tasks.model import Model
+from ndserve.server.scheduling.queue import ModelQueue
 
 log = logging.getLogger("ndserve")
 
@@ -45,7 +44,7 @@ class Loader:
             version = self._start(name, seen, required)
         except (NdserveError, OSError) as error:
             log.error("%s failed: %s", label, error)
-            version = Version(number, error=self.catalog.without_paths(str(error)))
+            version = Version(number, error=self.catalog.hide_paths(str(error)))
         except Exception as error:
             # A plug-in's bug, or ours, must not stop the other models.
             log.exception("%s failed", label)
@@ -53,8 +52,8 @@ class Loader:
             version = Version(number, error=problem)
         seconds = time.perf_counter() - started
         self.metrics.count_load(name, version.error is None, seconds)
-        if version.scheduler is not None:
-            engine = version.scheduler.engine
+        if version.queue is not None:
+            engine = version.queue.engine
             log.info("%s is ready on %s (%.2f s)", label, engine.device, seconds)
             for note in engine.card.ignored:
                 log.info("%s ignores %s", label, note)
@@ -66,8 +65,8 @@ class Loader:
         parts = find_parts(files, blueprint)
         require_parts(required, parts, blueprint)
         engine = start(blueprint, name, files.version, self.device, self.limits)
-        check_sample(Model(engine), files, blueprint.settings.sample_atol)
+        check_sample(engine, files, blueprint.settings.sample_atol)
         if snapshot(files) != seen:
             raise ModelError("its files changed while they were read")
         admission = self.admissions.setdefault(name, Admission(self.limits))
-        return Version(files.version, Scheduler(engine, self.metrics, admission), parts=parts)
+        return Version(files.version, ModelQueue(engine, self.metrics, admission), parts=parts)

@@ -51,15 +51,15 @@ class Report(Struct, frozen=True):
     # What it serves, or has to since the worker before it did.
     served: ServedParts = {}
     memory: int = 0
-    # For each model, the last order that was carried out, and its error.
-    obeyed: dict[str, tuple[int, str | None]] = {}
+    # For each model, the last command that was carried out, and its error.
+    applied: dict[str, tuple[int, str | None]] = {}
 
     @property
     def serving(self) -> set[str]:
         return {model.name for model in self.models if model.default.state == "ready"}
 
 
-def merged(reports: Sequence[Report]) -> list[ModelReport]:
+def merge_reports(reports: Sequence[Report]) -> list[ModelReport]:
     """A caller may reach any worker, so a version is ready only once it is so in all of them."""
     workers = [{model.name: model for model in r.models} for r in reports if r.accepting]
     models = []
@@ -69,19 +69,21 @@ def merged(reports: Sequence[Report]) -> list[ModelReport]:
         for version in (version for view in views for version in view.versions):
             by_number.setdefault(version.version, []).append(version)
         numbers = sorted(by_number, key=int, reverse=True)
-        versions = tuple(_agreed(by_number[number], len(workers)) for number in numbers)
+        versions = tuple(_merge_views(by_number[number], len(workers)) for number in numbers)
         models.append(ModelReport(name, versions, all(view.unloaded for view in views)))
     return models
 
 
 def is_ready(reports: Sequence[Report], *, strict: bool) -> bool:
-    ready = [model.default.state == "ready" for model in merged(reports) if not model.unloaded]
+    ready = [
+        model.default.state == "ready" for model in merge_reports(reports) if not model.unloaded
+    ]
     started = all(report.started for report in reports if report.accepting)
     has_lost = any(report.served.keys() - report.serving for report in reports if report.accepting)
     return started and not has_lost and any(ready) and (all(ready) or not strict)
 
 
-def _agreed(views: list[VersionReport], workers: int) -> VersionReport:
+def _merge_views(views: list[VersionReport], workers: int) -> VersionReport:
     worst = min(views, key=lambda v: (("failed", "loading", "ready").index(v.state), not v.error))
     lacking = len(views) < workers and worst.state == "ready"
     return replace(worst, state="loading") if lacking else worst

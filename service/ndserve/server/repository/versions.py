@@ -7,13 +7,13 @@ from dataclasses import dataclass
 from ndserve.core.errors import NotFound, Unavailable, quoted, unknown
 from ndserve.server.repository.optional_parts import OptionalParts
 from ndserve.server.repository.reports import ModelReport, State, VersionReport
-from ndserve.server.scheduling.queue import Scheduler
+from ndserve.server.scheduling.queue import ModelQueue
 
 
 @dataclass(frozen=True, slots=True)
 class Version:
     number: str
-    scheduler: Scheduler | None = None
+    queue: ModelQueue | None = None
     # Why its newest files did not load. Older ones may still serve.
     error: str | None = None
     # Those of the files that serve.
@@ -21,10 +21,10 @@ class Version:
 
     @property
     def state(self) -> State:
-        return "ready" if self.scheduler else "failed" if self.error else "loading"
+        return "ready" if self.queue else "failed" if self.error else "loading"
 
     def report(self) -> VersionReport:
-        revision = self.scheduler.engine.revision if self.scheduler else None
+        revision = self.queue.engine.revision if self.queue else None
         return VersionReport(self.number, self.state, self.error, revision)
 
 
@@ -32,25 +32,26 @@ class Repository:
     """Read without a lock: each change puts a whole new map in place."""
 
     def __init__(self) -> None:
-        self._models: dict[str, tuple[Version, ...]] = {}
+        # A caller may cache a look-up for as long as this is the same object.
+        self.models: dict[str, tuple[Version, ...]] = {}
         self._changing = threading.Lock()
 
     def __contains__(self, name: str) -> bool:
-        return name in self._models
+        return name in self.models
 
     def versions(self, name: str) -> dict[str, Version]:
-        return {version.number: version for version in self._models.get(name, ())}
+        return {version.number: version for version in self.models.get(name, ())}
 
     def put(self, name: str, versions: Iterable[Version]) -> None:
         """No versions removes the model. Requests that were let in finish on what they have."""
         ordered = tuple(sorted(versions, key=lambda version: int(version.number), reverse=True))
         with self._changing:
-            models = self._models | {name: ordered}
-            self._models = {key: value for key, value in models.items() if value}
+            models = self.models | {name: ordered}
+            self.models = {key: value for key, value in models.items() if value}
 
-    def scheduler(self, name: str, number: str | None = None) -> Scheduler:
+    def find_queue(self, name: str, number: str | None = None) -> ModelQueue:
         """Without a number, that of the highest version that serves."""
-        models = self._models
+        models = self.models
         versions = models.get(name)
         if versions is None:
             raise NotFound(unknown("model", name, models))
@@ -60,22 +61,22 @@ class Repository:
                 raise NotFound(unknown(f"version of {quoted(name)}", number, known))
             versions = (versions[known.index(number)],)
         for version in versions:
-            if version.scheduler is not None:
-                return version.scheduler
+            if version.queue is not None:
+                return version.queue
         failed = all(version.error for version in versions)
         problem = f"failed to load: {versions[0].error}" if failed else "is still loading"
         raise Unavailable(f"model {quoted(name)} {problem}")
 
     def report(self) -> list[ModelReport]:
-        return [_report(name, versions) for name, versions in self._models.items()]
+        return [_report(name, versions) for name, versions in self.models.items()]
 
 
 def _report(name: str, versions: tuple[Version, ...]) -> ModelReport:
-    held = {version.scheduler.admission for version in versions if version.scheduler}
+    held = {version.queue.admission for version in versions if version.queue}
     return ModelReport(
         name,
         tuple(version.report() for version in versions),
         requests=sum(admission.requests for admission in held),
         bytes=sum(admission.bytes for admission in held),
-        statistics={v.number: v.scheduler.statistics for v in versions if v.scheduler},
+        statistics={v.number: v.queue.statistics for v in versions if v.queue},
     )

@@ -36,11 +36,11 @@ class Admission:
         if not self.requests:
             self._counted_until = time.monotonic()
         elif self.requests >= self._limits.max_queue:
-            raise _overloaded(f"it holds {self.requests} requests ({flag_of('max_queue')})")
+            raise _refuse(f"it holds {self.requests} requests ({flag_of('max_queue')})")
         elif self._busy_seconds >= min(timeout * _EVIDENCE_SHARE, _MEMORY_SECONDS / 2):
             wait = self.backlog_seconds * (1 + 1 / self.requests)
             if wait > timeout * _DEADLINE_SHARE:
-                raise _overloaded(
+                raise _refuse(
                     f"an answer would take about {wait:.3g} s, "
                     f"too near the deadline of {timeout:g} s"
                 )
@@ -59,15 +59,15 @@ class Admission:
         if answered or not self.requests:
             self._unanswered_seconds = 0.0
 
-    def resize(self, held: int, wanted: int) -> None:
+    def resize(self, held: int, wanted: int, *, may_refuse: bool = True) -> None:
         """Change the bytes of one request from `held` to `wanted`."""
         limit = self._limits.max_queue_bytes
-        if wanted > held and self.bytes - held + wanted > limit:
+        if self.bytes - held + wanted > limit and may_refuse:
             if wanted > limit:
                 raise self._limits.exceeded("max_queue_bytes", f"the request needs {wanted} bytes")
-            raise _overloaded(f"it holds {self.bytes} bytes ({flag_of('max_queue_bytes')})")
+            raise _refuse(f"it holds {self.bytes} bytes ({flag_of('max_queue_bytes')})")
         self.bytes += wanted - held
 
 
-def _overloaded(why: str) -> Overloaded:
+def _refuse(why: str) -> Overloaded:
     return Overloaded(f"the model is overloaded: {why}")

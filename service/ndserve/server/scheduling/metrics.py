@@ -1,15 +1,12 @@
 """Prometheus metrics. No label takes its value from a caller."""
 
+import asyncio
+import os
+import threading
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterator, Sequence
-from pathlib import Path
+from collections.abc import Hashable, Sequence
 
-from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector
-from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
-from prometheus_client.multiprocess import MultiProcessCollector
-from prometheus_client.registry import Collector
-
-from ndserve.server.repository.reports import Report, merged
+from prometheus_client import CollectorRegistry, Counter, Histogram
 
 _SECONDS = (
     *(digit * 10**power / 100_000 for power in range(1, 7) for digit in (1, 2.5, 5)),
@@ -19,20 +16,40 @@ _LOAD_SECONDS = (0.1, 0.5, 1, 5, 10, 30, 60, 300)
 _REASONS = """abandoned bad_request deadline internal not_found overload slow_client too_large
     unauthorized unavailable""".split()
 _ROWS = (1, 2, 4, 8, 16, 32, 64, 256, 1024)
+_MOST_PENDING = 256
 
 
-class BulkHistogram(Histogram):
-    def observe_all(self, amounts: list[float]) -> None:
-        """As `observe` for each, which takes a lock twice a value and has no such form."""
-        self._sum.inc(sum(amounts))
-        if len(amounts) == 1:
-            self._buckets[bisect_left(self._upper_bounds, amounts[0])].inc(1)
-            return
-        amounts, counted = sorted(amounts), 0
+class Series:
+    """One series of a histogram, with any counters of the same events.
+
+    prometheus_client takes two locks for each value, so values are gathered and added together.
+    """
+
+    def __init__(self, histogram: Histogram, *counters: Counter) -> None:
+        self._histogram, self._counters = histogram, counters
+        self._pending: list[float] = []
+        self._lock = threading.Lock()
+        # Another worker may read this one's counts at any moment, and cannot ask for a flush.
+        self._is_shared = "PROMETHEUS_MULTIPROC_DIR" in os.environ
+
+    def observe(self, amounts: list[float]) -> None:
+        if self._is_shared and not self._pending:
+            asyncio.get_running_loop().call_soon(self.flush)
+        self._pending.extend(amounts)
+        if len(self._pending) >= _MOST_PENDING:
+            self.flush()
+
+    def flush(self) -> None:
+        with self._lock:
+            amounts, histogram, counted = sorted(self._pending), self._histogram, 0
+            del self._pending[: len(amounts)]
+        for counter in self._counters:
+            counter.inc(len(amounts))
+        histogram._sum.inc(sum(amounts))
         while counted < len(amounts):
-            bucket = bisect_left(self._upper_bounds, amounts[counted])
-            within = bisect_right(amounts, self._upper_bounds[bucket])
-            self._buckets[bucket].inc(within - counted)
+            bucket = bisect_left(histogram._upper_bounds, amounts[counted])
+            within = bisect_right(amounts, histogram._upper_bounds[bucket])
+            histogram._buckets[bucket].inc(within - counted)
             counted = within
 
 
@@ -41,30 +58,43 @@ class Metrics:
 
     def __init__(self) -> None:
         self.registry = CollectorRegistry()
-        self._requests = self._counter("requests", "Requests ended.", "route", "model", "code")
-        self._errors = self._counter("errors", "Requests refused or failed.", "model", "reason")
-        self._loads = self._counter("loads", "Loads of a model's version.", "model", "outcome")
-        self.fast_path_requests = self._counter(
+        self._requests = self._add_counter("requests", "Requests ended.", "route", "model", "code")
+        self._fast = self._add_counter(
             "fast_path_requests", "Requests that the fast path answered.", "model"
         )
-        self._latency = self._histogram(
+        self._errors = self._add_counter("errors", "Requests refused or failed.", "model", "reason")
+        self._loads = self._add_counter("loads", "Loads of a model's version.", "model", "outcome")
+        self._latency = self._add_histogram(
             "request_seconds", "From a request's headers to its answer.", _SECONDS, "route"
         )
-        self._loading = self._histogram("load_seconds", "Time of a load.", _LOAD_SECONDS)
-        self.queue_seconds = self._histogram("queue_seconds", "Wait for a run.", _SECONDS)
-        self.run_seconds = self._histogram("run_seconds", "Time of a batch's run.", _SECONDS)
-        self.batch_rows = self._histogram("batch_rows", "Rows in a batch.", _ROWS)
-        # `labels` takes longer than the counting does.
-        self._series: dict[tuple[str, str, int], tuple[Counter, BulkHistogram]] = {}
+        self._loading = self._add_histogram("load_seconds", "Time of a load.", _LOAD_SECONDS)
+        self._batch_histograms = (
+            self._add_histogram("queue_seconds", "Wait for a run.", _SECONDS),
+            self._add_histogram("run_seconds", "Time of a batch's run.", _SECONDS),
+            self._add_histogram("batch_rows", "Rows in a batch.", _ROWS),
+        )
+        self._series: dict[Hashable, Series] = {}
         self._start_errors("")
 
-    def count_requests(self, route: str, model: str, status: int, seconds: list[float]) -> None:
-        key = route, model, status
-        if key not in self._series:
-            self._series[key] = self._requests.labels(*key), self._latency.labels(route, model)
-        requests, latency = self._series[key]
-        requests.inc(len(seconds))
-        latency.observe_all(seconds)
+    def get_batch_series(self, model: str) -> list[Series]:
+        """Give a model's queue_seconds, run_seconds and batch_rows."""
+        return [
+            self._series.setdefault((histogram, model), Series(histogram.labels(model)))
+            for histogram in self._batch_histograms
+        ]
+
+    def count_requests(
+        self, route: str, model: str, status: int, seconds: list[float], is_fast: bool
+    ) -> None:
+        if (series := self._series.get(key := (route, model, status, is_fast))) is None:
+            counters = [self._requests.labels(route, model, status)]
+            counters += [self._fast.labels(model)] if is_fast else []
+            series = self._series[key] = Series(self._latency.labels(route, model), *counters)
+        series.observe(seconds)
+
+    def flush(self) -> None:
+        for series in list(self._series.values()):
+            series.flush()
 
     def count_error(self, model: str, reason: str) -> None:
         self._errors.labels(model, reason).inc()
@@ -72,7 +102,7 @@ class Metrics:
     def count_load(self, model: str, ok: bool, seconds: float) -> None:
         # Each series starts at zero, since `increase` cannot see one that starts at one.
         self._start_errors(model)
-        self.fast_path_requests.labels(model)
+        self._fast.labels(model)
         self._loads.labels(model, "ok").inc(ok)
         self._loads.labels(model, "failed").inc(not ok)
         self._loading.labels(model).observe(seconds)
@@ -81,61 +111,12 @@ class Metrics:
         for reason in _REASONS:
             self._errors.labels(model, reason)
 
-    def _counter(self, name: str, summary: str, *labels: str) -> Counter:
+    def _add_counter(self, name: str, summary: str, *labels: str) -> Counter:
         return Counter(f"ndserve_{name}", summary, labels, registry=self.registry)
 
-    def _histogram(
+    def _add_histogram(
         self, name: str, summary: str, buckets: Sequence[float], *labels: str
-    ) -> BulkHistogram:
-        return BulkHistogram(
+    ) -> Histogram:
+        return Histogram(
             f"ndserve_{name}", summary, (*labels, "model"), registry=self.registry, buckets=buckets
         )
-
-
-class Scrape(Collector):
-    """The counts of every worker that has lived, and the state of those that do."""
-
-    def __init__(
-        self, metrics: Metrics, shared: Path | None, reports: Sequence[Report], restarts: int
-    ) -> None:
-        self._counts: Collector = metrics.registry
-        if shared:
-            self._counts = MultiProcessCollector(None, str(shared))  # type: ignore[no-untyped-call]
-        self._reports = reports
-        self._restarts = restarts
-
-    def collect(self) -> Iterator[Metric]:
-        yield from self._counts.collect()
-        reports = self._reports
-        models = [model for model in merged(reports) if not model.unloaded]
-        everywhere = [model for report in reports for model in report.models]
-        gauges: dict[tuple[str, str], dict[str, int]] = {
-            ("model_ready", "1 if the model answers."): {
-                model.name: model.default.state == "ready" for model in models
-            },
-            ("model_stale", "1 if its newest files failed to load, and older ones serve."): {
-                model.name: model.is_stale for model in models
-            },
-        }
-        for field, summary in ("requests", "Requests held."), ("bytes", "Bytes held for requests."):
-            totals = gauges[f"queue_{field}", summary] = {model.name: 0 for model in models}
-            for model in everywhere:
-                if model.name in totals:
-                    totals[model.name] += getattr(model, field)
-        for (name, summary), values in gauges.items():
-            family = GaugeMetricFamily(f"ndserve_{name}", summary, labels=["model"])
-            for label, value in values.items():
-                family.add_metric([label], value)
-            yield family
-        memory = sum(report.memory for report in reports)
-        accepting = sum(report.accepting for report in reports)
-        yield GaugeMetricFamily("ndserve_memory_bytes", "Resident memory.", memory)
-        yield GaugeMetricFamily("ndserve_workers", "Workers that take requests.", accepting)
-        yield CounterMetricFamily("ndserve_worker_restarts", "Workers replaced.", self._restarts)
-
-
-def resident_bytes() -> int:
-    """0 on a system without /proc."""
-    families = ProcessCollector(registry=None).collect()
-    found = (f.samples[0].value for f in families if f.name == "process_resident_memory_bytes")
-    return int(next(found, 0))

@@ -1,230 +1,238 @@
-"""Runs one model's requests in order. It batches what is waiting, and never waits for more."""
+"""Runs one model's requests. It batches what is waiting, and never waits for more."""
 
 import asyncio
 import time
+from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import NamedTuple
+from time import perf_counter
+from typing import Any, NamedTuple
 
 from ndserve.core.source import Variant
-from ndserve.runtime.engine import Engine, Prediction
+from ndserve.runtime.engine import Engine
 from ndserve.runtime.requests import RunRequest
 from ndserve.runtime.session import Stop
 from ndserve.server.scheduling.admission import Admission
 from ndserve.server.scheduling.metrics import Metrics
-from ndserve.server.scheduling.run_cost import Cost
+from ndserve.server.scheduling.run_cost import INLINE_SECONDS, RunCost
 from ndserve.server.scheduling.statistics import Statistics
-from ndserve.server.scheduling.threads import POOL, Share
+from ndserve.server.scheduling.threads import POOL, ThreadQuota
 
 _COSTS_REMEMBERED = 4096
-# Each may hold a whole picture in memory.
+# Each decoder may hold a whole picture in memory.
 _DECODERS = 2
-# Behind no more work than this, a short request needs nobody to watch its deadline.
-_QUICK_BACKLOG_SECONDS = 0.02
-
-_Outcome = Prediction | Exception
+# Short batches follow each other for this long before the event loop gets its next turn.
+_TURN_SECONDS = 0.002
 
 
-class Fare(NamedTuple):
-    """All that scheduling needs to know of a request."""
+class BatchInfo(NamedTuple):
+    """All that batching needs to know of a request."""
 
     variant: Variant
-    # Requests with one `Cost` are of one kind, and may share a run if `batchable`.
-    cost: Cost
-    # 1 if it is not batchable, whatever its `counted_rows` in the statistics.
+    # Requests that differ only in their rows have the same cost object.
+    cost: RunCost
+    # A request that may not share a run counts as one row here, but not in `counted_rows`.
     rows: int
     batchable: bool
     counted_rows: int
 
 
 @dataclass(slots=True)
-class Job:
-    request: RunRequest
-    fare: Fare
-    # Whether it, and all that is ahead of it, is known to be short.
-    is_quick: bool
-    # Cancelling this drops the job, and stops its run unless another caller still shares that.
-    answer: asyncio.Future[Prediction]
-    submitted: float
-    started: float = 0.0
-    ended: float = 0.0
-
-
-@dataclass(slots=True)
-class _Queue:
+class LoopState:
     """The jobs of one event loop."""
 
-    waiting: deque[Job] = field(default_factory=deque)
-    busy: bool = False
-    slow_jobs: int = 0
+    loop: asyncio.AbstractEventLoop
+    waiting: deque["Job"] = field(default_factory=deque)
+    # How many of the waiting jobs are not known to be short.
+    long_jobs: int = 0
+    is_busy: bool = False
+    # The batch that is running in a thread, and what stops it.
+    running: tuple[list["Job"], Stop] | None = None
 
 
-class Scheduler:
+class Job(ABC):
+    """One run that a request waits for. The queue sets its times."""
+
+    loop_state: LoopState
+    request: RunRequest
+    info: BatchInfo
+    # Only jobs with the same key share a run.
+    key: object
+    is_short: bool
+    submitted = started = ended = 0.0
+    is_cancelled = False
+
+    def run_batch(self, engine: Engine, batch: Sequence[Any], stop: Stop | None) -> Sequence[Any]:
+        """Run the batch that starts with this job, and give a result for each job in it."""
+        return engine.run([job.request for job in batch], stop)
+
+    def complete_batch(self, batch: Sequence[Any], outcomes: Sequence[Any]) -> None:
+        """Hand out the outcomes of the batch that starts with this job, on the event loop."""
+        for job, outcome in zip(batch, outcomes, strict=True):
+            if not job.is_cancelled:
+                job.complete(outcome)
+
+    @abstractmethod
+    def complete(self, outcome: Any) -> None:
+        """Take this job's result, or an exception. It must not raise."""
+
+
+# The jobs of a run, their outcomes, and its processor and wall seconds, where it has them.
+_Run = tuple[list[Job], Sequence[Any], float | None, float | None]
+
+
+class ModelQueue:
     def __init__(
         self, engine: Engine, metrics: Metrics, admission: Admission | None = None
     ) -> None:
         self.engine = engine
         self.admission = admission or Admission(engine.limits)
         self.statistics = Statistics()
-        # Of the latest job, as a guess at the next.
+        # Whether the latest job was short, which is a guess at the next.
         self.was_short = False
-        self.decoders, self.encoder = Share(_DECODERS), Share(1)
-        # An embedded app may be called from several loops, as by TestClient. One that closes
-        # during a run never hears of its end, so its queue must not hold up the others.
-        self._queues: dict[asyncio.AbstractEventLoop, _Queue] = {}
-        self._costs: dict[Hashable, Cost] = {}
+        self._latest: int | None = None
+        self.decoders, self.encoder = ThreadQuota(_DECODERS), ThreadQuota(1)
         # Wall time would count waits for the GIL or for a core. On a GPU, waiting is the cost.
-        self.clock = time.thread_time if engine.device == "cpu" else time.perf_counter
-        self.queue_seconds = metrics.queue_seconds.labels(engine.name)
-        self._run_seconds = metrics.run_seconds.labels(engine.name)
-        self._batch_rows = metrics.batch_rows.labels(engine.name)
+        self.clock = time.thread_time if engine.device == "cpu" else perf_counter
+        # An embedded app may be called from several loops, as by TestClient. One that closes
+        # during a run never hears of its end, so its jobs must not hold up the others.
+        self._states: dict[asyncio.AbstractEventLoop, LoopState] = {}
+        self._costs: dict[Hashable, RunCost] = {}
+        self._waits, self._run_seconds, self._batch_rows = metrics.get_batch_series(engine.name)
 
-    def fare_of(self, request: RunRequest) -> Fare:
+    def describe(self, request: RunRequest) -> BatchInfo:
+        rows, kind = request.rows, request.kind
         if request.optional_feeds:
             # Their values may set the work of a run, so nothing is learnt from one.
-            return Fare(request.variant, Cost(), 1, False, request.rows or 1)
-        rows = request.rows if self.engine.batches(request.variant) else 0
-        kind = request.kind
-        if not rows:
+            return BatchInfo(request.variant, RunCost(), 1, False, rows or 1)
+        if not (batchable := rows > 0 and self.engine.batches(request.variant)):
             kind = kind, *[array.shape[:1] for array in request.feeds.values()]
         if (cost := self._costs.get(kind)) is None:
             if len(self._costs) >= _COSTS_REMEMBERED:
                 self._costs.clear()
-            cost = self._costs[kind] = Cost()
-        return Fare(request.variant, cost, rows or 1, rows > 0, rows or request.rows or 1)
+            cost = self._costs[kind] = RunCost()
+        return BatchInfo(request.variant, cost, rows if batchable else 1, batchable, rows or 1)
 
-    def job_for(self, request: RunRequest) -> Job:
-        fare, answer = self.fare_of(request), asyncio.get_running_loop().create_future()
-        self.was_short = self.is_short(fare)
-        is_quick = self.was_short and self.is_clear(_QUICK_BACKLOG_SECONDS)
-        return Job(request, fare, is_quick, answer, time.perf_counter())
-
-    def submit(self, job: Job) -> None:
-        queue = self._queue()
-        if not job.is_quick:
-            job.answer.add_done_callback(partial(_drop_if_cancelled, queue, job))
-            if not self.is_short(job.fare):
-                queue.slow_jobs += 1
-                job.answer.add_done_callback(partial(_end_slow_job, queue))
-        queue.waiting.append(job)
-        if not queue.busy:
-            queue.busy = True
-            # Requests that arrived in this turn of the loop get in first, and so share the batch.
-            job.answer.get_loop().call_soon(self._start_next, queue)
-
-    def is_clear(self, seconds: float) -> bool:
-        """Whether all that waits is short, and will be done within this time."""
-        return not self._queue().slow_jobs and self.admission.backlog_seconds < seconds
-
-    def is_short(self, fare: Fare) -> bool:
+    def is_short(self, info: BatchInfo) -> bool:
+        """Tell whether such a request is known to be short enough to run on the event loop."""
         engine = self.engine
-        return fare.cost.is_short(fare.rows) and engine.steady and engine.is_built(fare.variant)
+        return info.cost.is_short(info.rows) and engine.steady and engine.is_built(info.variant)
 
-    def most_rows(self, fare: Fare) -> float:
-        """For a batch that starts with this request, which is taken in any case."""
-        most = fare.cost.most_rows(fare.rows) if fare.batchable else 0
-        return min(most, self.engine.card.max_batch_size)
+    def is_clear(self, state: LoopState, seconds: float) -> bool:
+        """Tell whether every job here is short, and all will be done within this time."""
+        return not (state.long_jobs or state.running) and self.admission.backlog_seconds < seconds
 
-    def count_runs(self, runs: list[tuple[int, float]]) -> None:
-        """Those of the fast path, each as its rows and its seconds."""
-        self._batch_rows.observe_all([rows for rows, _ in runs])
-        self._run_seconds.observe_all([seconds for _, seconds in runs])
-        for rows, seconds in runs:
-            self.statistics.count_run(rows, seconds)
+    def submit(self, job: Job, connection: int | None = None) -> None:
+        """The other requests of this turn of the loop get in before it starts, to share its run.
 
-    def _queue(self) -> _Queue:
-        loop = asyncio.get_running_loop()
-        if loop not in self._queues:
+        But if nobody has come since the same `connection`'s last job, nobody is worth waiting for.
+        """
+        state, job.submitted, job.started = job.loop_state, perf_counter(), 0.0
+        is_alone = connection and connection == self._latest and self.admission.requests == 1
+        self.was_short, self._latest = job.is_short, connection
+        if is_alone:
+            # Reading the processor's clock is a system call, so such a run teaches no cost.
+            job.started = job.submitted
+            self._finish(self._run([job], None, is_timed=False))
+            if job.ended - job.started > INLINE_SECONDS:
+                self._latest = None
+            return
+        state.waiting.append(job)
+        state.long_jobs += not job.is_short
+        if not state.is_busy:
+            state.is_busy = True
+            state.loop.call_soon(self._run_waiting, state)
+
+    def cancel(self, job: Job) -> None:
+        """Drop a job, and stop its run unless another caller still shares that."""
+        state, job.is_cancelled = job.loop_state, True
+        if not job.started:
+            state.waiting.remove(job)
+            state.long_jobs -= not job.is_short
+        elif state.running and all(other.is_cancelled for other in state.running[0]):
+            state.running[1].set()
+
+    def get_loop_state(self) -> LoopState:
+        if (state := self._states.get(loop := asyncio.get_running_loop())) is None:
             # Waiting jobs refer to their loop, so a weak key would never let a closed one go.
-            for other in list(self._queues):
+            for other in list(self._states):
                 if other.is_closed():
-                    self._queues.pop(other, None)
-            self._queues[loop] = _Queue()
-        return self._queues[loop]
+                    self._states.pop(other, None)
+            state = self._states[loop] = LoopState(loop)
+        return state
 
-    def _start_next(self, queue: _Queue) -> None:
-        while queue.waiting and queue.waiting[0].answer.cancelled():
-            queue.waiting.popleft()
-        if not queue.waiting:
-            queue.busy = False
-            return
-        batch = self._take_batch(queue.waiting)
-        now = time.perf_counter()
-        for job in batch:
-            job.started = now
-        self.queue_seconds.observe_all([now - job.submitted for job in batch])
-        self._batch_rows.observe(_rows_of(batch))
-        if self.is_short(batch[0].fare):
-            self._finish(queue, batch, self._run(batch, None))
-            return
-        stop = Stop()
-        # A run can outlast the callers who wanted it.
-        queue.slow_jobs += 1
-        for job in batch:
-            job.answer.add_done_callback(partial(_stop_if_unwanted, batch, stop))
-        running = asyncio.get_running_loop().run_in_executor(POOL, self._run, batch, stop)
-        running.add_done_callback(partial(self._finish_from_thread, queue, batch))
+    def _run_waiting(self, state: LoopState) -> None:
+        end = perf_counter() + _TURN_SECONDS
+        while state.waiting:
+            if (now := perf_counter()) > end:
+                state.loop.call_soon(self._run_waiting, state)
+                return
+            batch = self._take_batch(state)
+            for job in batch:
+                job.started = now
+            if not self.is_short(batch[0].info):
+                state.running, self.was_short = (batch, Stop()), False
+                running = state.loop.run_in_executor(POOL, self._run, *state.running)
+                running.add_done_callback(partial(self._finish_from_thread, state))
+                return
+            self._finish(self._run(batch, None))
+        state.is_busy = False
 
-    def _take_batch(self, waiting: deque[Job]) -> list[Job]:
-        """From the front of the queue only, so that no request overtakes another."""
-        first = waiting.popleft()
-        batch, rows, cost = [first], first.fare.rows, first.fare.cost
-        limit = self.most_rows(first.fare)
-        while waiting and waiting[0].fare.cost is cost and rows + waiting[0].fare.rows <= limit:
-            batch.append(waiting.popleft())
-            rows += batch[-1].fare.rows
+    def _take_batch(self, state: LoopState) -> list[Job]:
+        """A job may pass others to join the batch only while every job is short."""
+        waiting, passed = state.waiting, list[Job]()
+        first, may_pass = waiting.popleft(), not state.long_jobs
+        batch, info, room = [first], first.info, 0.0
+        if waiting and info.batchable:
+            most_rows = info.cost.choose_most_rows(info.rows)
+            room = min(most_rows, self.engine.card.max_batch_size) - info.rows
+        while waiting and waiting[0].info.rows <= room:
+            if waiting[0].key is first.key:
+                batch.append(waiting.popleft())
+                room -= batch[-1].info.rows
+            elif may_pass and len(passed) < self.engine.card.max_batch_size:
+                passed.append(waiting.popleft())
+            else:
+                break
+        waiting.extendleft(reversed(passed))
+        if not may_pass:
+            state.long_jobs -= sum([not job.is_short for job in batch])
         return batch
 
-    def _run(self, batch: list[Job], stop: Stop | None) -> list[_Outcome]:
-        began, started = time.perf_counter(), self.clock()
+    def _run(self, batch: list[Job], stop: Stop | None, is_timed: bool = True) -> list[_Run]:
+        began, used = perf_counter(), self.clock() if is_timed else None
         try:
-            outcomes: list[_Outcome] = [*self.engine.run([job.request for job in batch], stop)]
+            outcomes = batch[0].run_batch(self.engine, batch, stop)
         except Exception as error:
-            # Run one by one, so that only the request at fault gets the error.
-            return [error] if len(batch) == 1 else [self._run([job], stop)[0] for job in batch]
-        used, rows = self.clock() - started, sum([job.fare.rows for job in batch])
-        batch[0].fare.cost.learn(used, rows, shared=len(batch) > 1)
-        seconds = time.perf_counter() - began
-        self._run_seconds.observe(seconds)
-        self.statistics.count_run(_rows_of(batch), seconds)
-        return outcomes
+            if len(batch) == 1:
+                return [(batch, [error], None, None)]
+            # The jobs run again one by one, so that only the one at fault gets the error.
+            return [run for job in batch for run in self._run([job], stop)]
+        used = None if used is None else self.clock() - used
+        return [(batch, outcomes, used, perf_counter() - began)]
 
-    def _finish_from_thread(
-        self, queue: _Queue, batch: list[Job], done: asyncio.Future[list[_Outcome]]
-    ) -> None:
-        queue.slow_jobs -= 1
-        self._finish(queue, batch, done.result())
+    def _finish_from_thread(self, state: LoopState, done: asyncio.Future[list[_Run]]) -> None:
+        state.running = None
+        self._finish(done.result())
+        state.loop.call_soon(self._run_waiting, state)
 
-    def _finish(self, queue: _Queue, batch: list[Job], outcomes: list[_Outcome]) -> None:
-        now = time.perf_counter()
-        for job, outcome in zip(batch, outcomes, strict=True):
-            job.ended = now
-            if job.answer.cancelled():
-                continue
-            if isinstance(outcome, Exception):
-                job.answer.set_exception(outcome)
-            else:
-                job.answer.set_result(outcome)
-        queue.busy = bool(queue.waiting)
-        if queue.busy:
-            asyncio.get_running_loop().call_soon(self._start_next, queue)
-
-
-def _rows_of(batch: list[Job]) -> int:
-    return sum([job.fare.counted_rows for job in batch])
-
-
-def _end_slow_job(queue: _Queue, _: object) -> None:
-    queue.slow_jobs -= 1
-
-
-def _drop_if_cancelled(queue: _Queue, job: Job, answer: asyncio.Future[Prediction]) -> None:
-    if answer.cancelled() and not job.started:
-        queue.waiting = deque(other for other in queue.waiting if other is not job)
-
-
-def _stop_if_unwanted(batch: list[Job], stop: Stop, _: object) -> None:
-    if all(job.answer.cancelled() for job in batch):
-        stop.set()
+    def _finish(self, runs: list[_Run]) -> None:
+        """Complete the jobs first, since their callers need not wait for the counting."""
+        now = perf_counter()
+        for batch, outcomes, used, seconds in runs:
+            rows, counted_rows, waits = 0, 0, []
+            for job in batch:
+                job.ended = now
+                rows += job.info.rows
+                counted_rows += job.info.counted_rows
+                waits.append(job.started - job.submitted)
+            batch[0].complete_batch(batch, outcomes)
+            self._waits.observe(waits)
+            self._batch_rows.observe([counted_rows])
+            if used is not None:
+                job.info.cost.learn(used, rows, shared=len(batch) > 1)
+            if seconds is not None:
+                self._run_seconds.observe([seconds])
+                self.statistics.count_run(counted_rows, seconds)

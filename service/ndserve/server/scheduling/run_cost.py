@@ -15,7 +15,7 @@ _FASTEST_RISE = 1.25
 
 
 @dataclass(slots=True, eq=False)
-class Cost:
+class RunCost:
     """Of one kind of request, in seconds for each row."""
 
     # It rises at once and falls slowly, since a long run on the event loop stalls everyone.
@@ -31,7 +31,7 @@ class Cost:
     def is_short(self, rows: int) -> bool:
         return max(rows * self.row_seconds, self.shortest) <= INLINE_SECONDS
 
-    def most_rows(self, rows: int) -> float:
+    def choose_most_rows(self, rows: int) -> float:
         """For a batch that starts with a request of `rows`."""
         seconds = _INLINE_BATCH_SECONDS if self.is_short(rows) else _BATCH_SECONDS
         most = seconds / self.row_seconds
@@ -46,13 +46,13 @@ class Cost:
         before = self.row_seconds if self._streak else 0.0
         self.row_seconds = max(row_seconds, (before + row_seconds) / 2, 1e-9)
         if shared:
-            self.shared = _blended(self.shared, row_seconds)
+            self.shared = _blend(self.shared, row_seconds)
         else:
-            self.alone = _blended(self.alone, row_seconds)
+            self.alone = _blend(self.alone, row_seconds)
         self._streak = self._streak + 1 if shared == self._was_shared else 1
         self._was_shared = shared
 
 
-def _blended(before: float, now: float) -> float:
+def _blend(before: float, now: float) -> float:
     """Noise only ever adds time, so a fall is believed at once and a rise by degrees."""
     return min(now, before * _FASTEST_RISE) if before else now

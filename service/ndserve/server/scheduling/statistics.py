@@ -25,7 +25,7 @@ class Statistics(Struct):
     # The number of runs and their time, by rows.
     batches: dict[int, tuple[int, float]] = {}
 
-    def count_success(self, rows: int, moments: Sequence[float], times: int = 1) -> None:
+    def count_success(self, rows: int, moments: Sequence[float], times: int) -> None:
         received, submitted, started, ended, answered = moments
         self.last = time.time()
         self.successes += times

@@ -1,4 +1,4 @@
-"""One pool of threads for every model's work, and each model's share of it."""
+"""One pool of threads for every model's work, and each model's quota of it."""
 
 import threading
 from collections import deque
@@ -8,12 +8,12 @@ from typing import Any, TypeVar
 
 _T = TypeVar("_T")
 
-# A thread is started only when none is idle. The shares bound their number, and so no model ever
+# A thread is started only when none is idle. The quotas bound their number, and so no model ever
 # waits for another's thread.
 POOL = ThreadPoolExecutor(1 << 16, "ndserve-work")
 
 
-class Share:
+class ThreadQuota:
     """Runs at most `threads` pieces of work at once, in order."""
 
     def __init__(self, threads: int) -> None:

@@ -16,11 +16,11 @@ class _Text(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         message = record.getMessage()
         words = [
-            _time(record),
+            _format_time(record),
             record.levelname,
             message if message.isprintable() else repr(message),
         ]
-        words += [f"{key}={json.dumps(value)}" for key, value in _fields(record).items()]
+        words += [f"{key}={json.dumps(value)}" for key, value in _get_fields(record).items()]
         # Indented, so that no line of an exception's text can pass for an entry.
         trace = self.formatException(record.exc_info).splitlines() if record.exc_info else []
         return "\n    ".join([" ".join(words), *trace])
@@ -29,11 +29,11 @@ class _Text(logging.Formatter):
 class _Json(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         entry = {
-            "time": _time(record),
+            "time": _format_time(record),
             "level": record.levelname.lower(),
             "pid": record.process,
             "message": record.getMessage(),
-            **_fields(record),
+            **_get_fields(record),
         }
         if record.exc_info:
             entry["traceback"] = self.formatException(record.exc_info)
@@ -66,9 +66,9 @@ def write_from_a_thread() -> QueueListener:
     return listener
 
 
-def _time(record: logging.LogRecord) -> str:
+def _format_time(record: logging.LogRecord) -> str:
     return datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")
 
 
-def _fields(record: logging.LogRecord) -> dict[str, Any]:
+def _get_fields(record: logging.LogRecord) -> dict[str, Any]:
     return {key: value for key, value in getattr(record, "fields", {}).items() if value is not None}

@@ -17,7 +17,7 @@ from pathlib import Path
 
 from ndserve.core.errors import NdserveError
 from ndserve.core.limits import Limits
-from ndserve.server.shared_folder import Board
+from ndserve.server.shared_folder import SharedFolder
 
 _WAKE_SECONDS = 0.1
 # A worker that dies younger than this is started again ever more slowly.
@@ -40,18 +40,23 @@ def supervise(
     with folder:
         # prometheus_client reads this when a worker imports it.
         os.environ["PROMETHEUS_MULTIPROC_DIR"] = folder.name
-        board = Board(Path(folder.name), options.workers)
-        _Supervisor(options, limits, listener, board).run(announce)
+        shared = SharedFolder(Path(folder.name), options.workers)
+        _Supervisor(options, limits, listener, shared).run(announce)
 
 
 class _Supervisor:
     def __init__(
-        self, options: Namespace, limits: Limits, listener: socket.socket, board: Board
+        self, options: Namespace, limits: Limits, listener: socket.socket, shared: SharedFolder
     ) -> None:
-        self._options, self._limits, self._listener, self._board = options, limits, listener, board
+        self._options, self._limits, self._listener, self._shared = (
+            options,
+            limits,
+            listener,
+            shared,
+        )
         self._workers: dict[int, tuple[BaseProcess, float]] = {}
-        self._due = dict.fromkeys(range(board.workers), 0.0)
-        self._pauses = dict.fromkeys(range(board.workers), 0.0)
+        self._due = dict.fromkeys(range(shared.workers), 0.0)
+        self._pauses = dict.fromkeys(range(shared.workers), 0.0)
         self._pid = os.getpid()
         self._restarts = 0
         self._signalled = False
@@ -62,45 +67,56 @@ class _Supervisor:
         announced = False
         try:
             while not self._signalled:
-                for seat in [seat for seat, due in self._due.items() if due <= time.monotonic()]:
-                    self._start(seat)
+                for worker_index in [
+                    worker_index
+                    for worker_index, due in self._due.items()
+                    if due <= time.monotonic()
+                ]:
+                    self._start(worker_index)
                 wait([process.sentinel for process, _ in self._workers.values()], _WAKE_SECONDS)
-                if not announced and self._board.read_all("report"):
+                if not announced and self._shared.read_all("report"):
                     announced = True
                     announce()
-                for seat, (process, _) in list(self._workers.items()):
+                for worker_index, (process, _) in list(self._workers.items()):
                     if not (process.is_alive() or self._signalled):
-                        self._bury(seat, fatal=not announced)
+                        self._replace(worker_index, fatal=not announced)
         finally:
             self._stop()
 
     def _on_signal(self, number: int, frame: object) -> None:
         self._signalled = True
 
-    def _start(self, seat: int) -> None:
-        del self._due[seat]
+    def _start(self, worker_index: int) -> None:
+        del self._due[worker_index]
         # Forking is safe here: this process has no threads, and has not imported onnxruntime.
-        process = multiprocessing.get_context("fork").Process(target=self._work, args=[seat])
+        process = multiprocessing.get_context("fork").Process(
+            target=self._work, args=[worker_index]
+        )
         process.start()
-        self._workers[seat] = process, time.monotonic()
-        log.info("worker %d has the pid %d", seat, process.pid)
+        self._workers[worker_index] = process, time.monotonic()
+        log.info("worker %d has the pid %d", worker_index, process.pid)
 
-    def _bury(self, seat: int, *, fatal: bool) -> None:
-        process, born = self._workers.pop(seat)
-        why = self._board.read("refusal", seat).decode()
+    def _replace(self, worker_index: int, *, fatal: bool) -> None:
+        process, born = self._workers.pop(worker_index)
+        why = self._shared.read("refusal", worker_index).decode()
         if fatal:
             raise NdserveError(why or f"a worker ended at its start with {process.exitcode}")
-        log.error("worker %d ended with %s, and is replaced. %s", seat, process.exitcode, why)
+        log.error(
+            "worker %d ended with %s, and is replaced. %s", worker_index, process.exitcode, why
+        )
         self._restarts += 1
-        self._board.write("restarts", 0, b"%d" % self._restarts)
+        self._shared.write("restarts", 0, b"%d" % self._restarts)
         # If no other worker is left, only this tells the replacement what it has to serve.
-        if last := self._board.read("report", seat):
-            self._board.write("last", seat, last)
+        if last := self._shared.read("report", worker_index):
+            self._shared.write("last", worker_index, last)
         for kind in ("report", "refusal"):
-            self._board.write(kind, seat, b"")
+            self._shared.write(kind, worker_index, b"")
         now = time.monotonic()
-        pause = self._pauses[seat] if now - born < _YOUNG_SECONDS else 0
-        self._due[seat], self._pauses[seat] = now + pause, min(2 * pause or 0.5, _LONGEST_PAUSE)
+        pause = self._pauses[worker_index] if now - born < _YOUNG_SECONDS else 0
+        self._due[worker_index], self._pauses[worker_index] = (
+            now + pause,
+            min(2 * pause or 0.5, _LONGEST_PAUSE),
+        )
 
     def _stop(self) -> None:
         self._listener.close()
@@ -113,7 +129,7 @@ class _Supervisor:
             process.kill()
             process.join()
 
-    def _work(self, seat: int) -> None:
+    def _work(self, worker_index: int) -> None:
         """In the new process."""
         for number in _SIGNALS:
             signal.signal(number, signal.SIG_DFL)
@@ -121,10 +137,12 @@ class _Supervisor:
         from ndserve.server.workers.worker import Worker
 
         try:
-            worker = Worker(self._options, self._limits, self._listener, self._board, seat)
+            worker = Worker(self._options, self._limits, self._listener, self._shared, worker_index)
         except NdserveError as error:
             with suppress(OSError):
-                self._board.write("refusal", seat, str(error).encode(errors="backslashreplace"))
+                self._shared.write(
+                    "refusal", worker_index, str(error).encode(errors="backslashreplace")
+                )
             raise SystemExit(1) from None
         worker.serve_forever()
 

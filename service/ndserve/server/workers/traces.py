@@ -4,14 +4,14 @@ import os
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
-from ndserve import __version__
+from ndserve.core import __version__
 from ndserve.core.errors import NdserveError, quoted
 
 if TYPE_CHECKING:
     from opentelemetry.sdk.trace import TracerProvider
 
 
-def exporting_provider(endpoint: str) -> "TracerProvider":
+def make_tracer_provider(endpoint: str) -> "TracerProvider":
     """The SDK reads its own variables too, such as OTEL_TRACES_SAMPLER."""
     try:
         from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
@@ -27,7 +27,7 @@ def exporting_provider(endpoint: str) -> "TracerProvider":
     if urlsplit(endpoint).path in ("", "/"):
         endpoint = f"{endpoint.removesuffix('/')}/v1/traces"
     name = os.environ.get("OTEL_SERVICE_NAME", "ndserve")
-    resource = Resource.create({"service.name": name, "service.version": __version__})
+    resource = Resource.create({"host.name": name, "host.version": __version__})
     provider = TracerProvider(resource=resource)
     provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter(endpoint)))
     return provider

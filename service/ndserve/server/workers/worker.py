@@ -12,7 +12,7 @@ from argparse import Namespace
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
-from typing import TYPE_CHECKING, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import uvicorn
 
@@ -22,21 +22,19 @@ from ndserve.core.settings import parse_overrides
 from ndserve.loading.plugins import import_plugins
 from ndserve.runtime.cores import share_cores
 from ndserve.server.access import Access, is_loopback
-from ndserve.server.http.acceptor import BACKLOG, Backlog
-from ndserve.server.http.app import build_app, make_loader, tracer_of
+from ndserve.server.http.acceptor import BACKLOG, ConnectionAcceptor
+from ndserve.server.http.app import build_app, make_loader
 from ndserve.server.http.connection import Connection
 from ndserve.server.http.fast_path.connection import FastConnection
-from ndserve.server.http.fast_path.tallies import Tallies
 from ndserve.server.http.load_generator import LoadGenerator
-from ndserve.server.http.middleware import Gate, in_front
-from ndserve.server.pipeline import Inference
-from ndserve.server.repository.host import Service
+from ndserve.server.http.middleware import bypass_fastapi
+from ndserve.server.pipeline import Pipeline
+from ndserve.server.repository.host import ModelHost
 from ndserve.server.repository.memory import IdleTrim, keep_freed_memory
-from ndserve.server.request_log import Ledger
-from ndserve.server.shared_folder import Board
+from ndserve.server.shared_folder import SharedFolder
 from ndserve.server.workers import logs
-from ndserve.server.workers.traces import exporting_provider
-from ndserve.server.workers.worker_sync import Crew
+from ndserve.server.workers.traces import make_tracer_provider
+from ndserve.server.workers.worker_sync import WorkerSync
 
 if TYPE_CHECKING:
     import grpc
@@ -45,34 +43,38 @@ _CHECK_SECONDS = 0.5
 # How long an open connection may still bring a request after SIGTERM.
 _LAME_DUCK_SECONDS = 1.0
 _FLUSH_SECONDS = 1.0
-_TALLY_SECONDS = 0.02
 _YOUNG_OBJECTS = 10_000
 
 log = logging.getLogger("ndserve")
 
 
 class Worker(uvicorn.Server):
-    """Making one checks every option. With a board, it is one of several."""
+    """Making one checks every option. With a shared, it is one of several."""
 
     def __init__(
         self,
         options: Namespace,
         limits: Limits,
         listener: socket.socket,
-        board: Board | None = None,
-        seat: int = 0,
+        shared: SharedFolder | None = None,
+        worker_index: int = 0,
     ) -> None:
         on_loopback = is_loopback(listener.getsockname()[0])
-        access = Access(options.api_key, options.admin_key, on_loopback=on_loopback)
+        access = Access(
+            options.api_key,
+            options.admin_key,
+            on_loopback=on_loopback,
+            explains=not options.no_explain,
+        )
         share_cores(options.workers)
         import_plugins(options.plugin)
         settings = parse_overrides(options.set)
         loader = make_loader(options.paths, options.name, options.device, settings, limits)
         watch, strict = options.watch_seconds if options.watch else None, options.strict_ready
-        self._service = Connection.service = (
-            Crew(loader, board, seat, watch_seconds=watch, strict_ready=strict)
-            if board
-            else Service(loader, watch_seconds=watch, strict_ready=strict)
+        self._host = (
+            WorkerSync(loader, shared, worker_index, watch_seconds=watch, strict_ready=strict)
+            if shared
+            else ModelHost(loader, watch_seconds=watch, strict_ready=strict)
         )
         self._listener = listener
         self._checked = time.monotonic()
@@ -80,41 +82,27 @@ class Worker(uvicorn.Server):
         self._flushes: list[Callable[[], object]] = []
         traces = None
         if options.otlp_endpoint:
-            traces = exporting_provider(options.otlp_endpoint)
+            traces = make_tracer_provider(options.otlp_endpoint)
             self._flushes.append(traces.shutdown)
-        ledger = Connection.ledger = Ledger(self._service, options.access_log)
+        pipeline = Pipeline(self._host, access, options.access_log, traces)
         generator = None
         if options.load_test:
             key, tls = next(iter(options.api_key), None), bool(options.tls_cert)
-            address, stopping = listener.getsockname()[:2], self._service.stopping
-            generator = LoadGenerator(address, key, stopping, board, tls=tls)
-        app = build_app(
-            self._service,
-            access,
-            options.cors_origin,
-            ledger,
-            traces,
-            generator,
-            explain=not options.no_explain,
-        )
-        FastConnection.access = access
-        # Another worker may read this one's counts at any moment.
-        FastConnection.tallies = Tallies(ledger, 0 if board else _TALLY_SECONDS)
+            address, stopping = listener.getsockname()[:2], self._host.stopping
+            generator = LoadGenerator(address, key, stopping, shared, tls=tls)
+        app = build_app(pipeline, options.cors_origin, generator)
         # CORS and tracing are middleware, which has to see every request.
         is_bare = not (options.cors_origin or traces)
-        protocol = FastConnection if is_bare and not options.no_fast_path else Connection
-        gate = Gate(app, self._service, access, Inference(self._service, None), ledger)
+        connection_type = FastConnection if is_bare and not options.no_fast_path else Connection
+        protocol: Any = partial(connection_type, pipeline)
         self._grpc: grpc.aio.Server | None = None
         self._start_grpc: Callable[[], Awaitable[grpc.aio.Server]] | None = None
         if options.grpc_port is not None:
-            from ndserve.server.grpc import service
-            from ndserve.server.grpc.service import GrpcApi
+            from ndserve.server.grpc.service import start_grpc
 
-            api = GrpcApi(self._service, access, ledger, tracer_of(traces))
-            host = listener.getsockname()[0]
-            self._start_grpc = partial(service.start, api, host, options, limits)
+            self._start_grpc = partial(start_grpc, pipeline, listener.getsockname()[0], options)
         config = uvicorn.Config(
-            in_front(app, gate) if is_bare else app,
+            bypass_fastapi(app, pipeline) if is_bare else app,
             http=protocol,
             ws="none",
             lifespan="off",
@@ -138,7 +126,7 @@ class Worker(uvicorn.Server):
             ) from None
         super().__init__(config)
         connection = partial(protocol, config, self.server_state, {})
-        self._backlog = Backlog(listener, connection, config.ssl)
+        self._acceptor = ConnectionAcceptor(listener, connection, config.ssl)
 
     def serve_forever(self) -> None:
         self._flushes.append(logs.write_from_a_thread().stop)
@@ -148,9 +136,9 @@ class Worker(uvicorn.Server):
         gc.set_threshold(_YOUNG_OBJECTS)
         gc.enable()
         keep_freed_memory()
-        self._service.start()
-        if isinstance(self._service, Crew):
-            self._service.accepting.wait()
+        self._host.start()
+        if isinstance(self._host, WorkerSync):
+            self._host.accepting.wait()
         self.run([self._listener])
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
@@ -160,7 +148,7 @@ class Worker(uvicorn.Server):
         await super().startup(sockets)
 
     async def on_tick(self, counter: int) -> bool:
-        self._backlog.drain()
+        self._acceptor.drain()
         now = time.monotonic()
         if now - self._checked >= _CHECK_SECONDS:
             # A pause of our own is not the clients' fault.
@@ -169,17 +157,17 @@ class Worker(uvicorn.Server):
                 if isinstance(connection, Connection):
                     connection.check(elapsed)
             self._idle_trim.look()
-        if not self._service.is_live():
+        if not self._host.is_live():
             log.error("the GPU has stopped working, and only a new process can use it again")
             return True
         return await super().on_tick(counter)
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> NoReturn:
         """The listener closes first, so that a proxy can safely take new requests elsewhere."""
-        self._service.stopping.set()
+        self._host.stopping.set()
         for server in self.servers:
             server.close()
-        seconds, connections = self._service.limits.drain_seconds, self.server_state.connections
+        seconds, connections = self._host.limits.drain_seconds, self.server_state.connections
         log.info("stopping: %d connection(s) have up to %g s", len(connections), seconds)
         lame_duck = min(_LAME_DUCK_SECONDS, seconds / 2) if connections else 0
         self.config.timeout_lame_duck = lame_duck  # type: ignore[assignment]
@@ -194,7 +182,7 @@ class Worker(uvicorn.Server):
         flushing.start()
         flushing.join(_FLUSH_SECONDS)
         # An ordinary exit would wait for a load or an operator that cannot be interrupted.
-        os._exit(0 if self._service.is_live() else 1)
+        os._exit(0 if self._host.is_live() else 1)
 
     def _flush(self) -> None:
         for flush in self._flushes:

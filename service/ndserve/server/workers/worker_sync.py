@@ -1,4 +1,4 @@
-"""One of several workers, which agree through a board on orders, readiness and metrics."""
+"""One of several workers, which agree through a shared folder on commands and readiness."""
 
 import asyncio
 import logging
@@ -10,39 +10,39 @@ import msgspec
 from msgspec.structs import replace
 from prometheus_client.registry import Collector
 
-from ndserve.server.repository.host import Service
+from ndserve.server.repository.host import ModelHost
 from ndserve.server.repository.lifecycle import Action
 from ndserve.server.repository.loader import Loader
 from ndserve.server.repository.reports import Report
-from ndserve.server.scheduling.metrics import Scrape
-from ndserve.server.shared_folder import Board
+from ndserve.server.repository.scrape import Scrape
+from ndserve.server.shared_folder import SharedFolder
 
 _POLL_SECONDS = 0.1
 
 log = logging.getLogger("ndserve")
 
 
-class _Order(msgspec.Struct, frozen=True):
+class _Command(msgspec.Struct, frozen=True):
     serial: int
     name: str
     action: Action
 
 
-class Crew(Service):
+class WorkerSync(ModelHost):
     def __init__(
         self,
         loader: Loader,
-        board: Board,
-        seat: int,
+        shared: SharedFolder,
+        worker_index: int,
         *,
         watch_seconds: float | None,
         strict_ready: bool,
     ) -> None:
         super().__init__(loader, watch_seconds=watch_seconds, strict_ready=strict_ready)
-        self._board, self._seat = board, seat
+        self._shared, self._index = shared, worker_index
         self._restarts = self._count_restarts()
-        self._obeying: dict[str, tuple[int, Future[str | None]]] = {}
-        self._obeyed: dict[str, tuple[int, str | None]] = {}
+        self._applying: dict[str, tuple[int, Future[str | None]]] = {}
+        self._applied: dict[str, tuple[int, str | None]] = {}
         self._posted = b""
         # A replacement takes no request until it can answer for every model that the others can.
         self.accepting = threading.Event()
@@ -50,89 +50,94 @@ class Crew(Service):
         if not self._restarts:
             self.accepting.set()
         else:
-            last = board.read("last", seat)
-            self._inherit(self._accepting() or [msgspec.json.decode(last or b"{}", type=Report)])
+            last = shared.read("last", worker_index)
+            self._inherit(
+                self._list_accepting() or [msgspec.json.decode(last or b"{}", type=Report)]
+            )
 
     def start(self) -> None:
         super().start()
-        threading.Thread(target=self._follow_board, name="ndserve-board", daemon=True).start()
+        threading.Thread(target=self._synchronize, name="ndserve-sync", daemon=True).start()
 
     def reports(self) -> list[Report]:
-        """From the board, its own too, so that callers get one story from every worker."""
-        notes = (self._board.read("report", seat) for seat in range(self._board.workers))
-        # An empty seat is a worker that has yet to start, or one that has died.
+        """Its own is read from the folder too, so that every worker gives the same answer."""
+        notes = (
+            self._shared.read("report", worker_index)
+            for worker_index in range(self._shared.workers)
+        )
+        # An empty worker_index is a worker that has yet to start, or one that has died.
         empty = Report(accepting=not self._restarts and not self._count_restarts())
         return [msgspec.json.decode(note, type=Report) if note else empty for note in notes]
 
     def scrape(self) -> Collector:
-        return Scrape(self.metrics, self._board.folder, self.reports(), self._count_restarts())
+        return Scrape(self.metrics, self._shared.folder, self.reports(), self._count_restarts())
 
-    async def _carry_out(self, name: str, action: Action) -> str | None:
+    async def _broadcast(self, name: str, action: Action) -> str | None:
         serial = time.monotonic_ns()
-        self._board.write("order", name, msgspec.json.encode(_Order(serial, name, action)))
+        self._shared.write("command", name, msgspec.json.encode(_Command(serial, name, action)))
         while True:
             await asyncio.sleep(_POLL_SECONDS / 4)
-            # Another order for this model may have taken the place of ours.
-            order = msgspec.json.decode(self._board.read("order", name), type=_Order)
-            if order.action != action:
-                return f"it was {order.action}ed meanwhile"
-            done = [r.obeyed.get(name, (0, None)) for r in self.reports() if r.accepting]
-            if all(last == order.serial for last, _ in done):
+            # Another command for this model may have taken the place of ours.
+            command = msgspec.json.decode(self._shared.read("command", name), type=_Command)
+            if command.action != action:
+                return f"it was {command.action}ed meanwhile"
+            done = [r.applied.get(name, (0, None)) for r in self.reports() if r.accepting]
+            if all(last == command.serial for last, _ in done):
                 return next((error for _, error in done if error), None)
 
     def _load_first(self) -> None:
-        for order in self._read_orders():
-            if order.action == "unload":
-                self.lifecycle.obey(order.name, order.action)
+        for command in self._read_commands():
+            if command.action == "unload":
+                self.lifecycle.apply_command(command.name, command.action)
         super()._load_first()
 
-    def _follow_board(self) -> None:
+    def _synchronize(self) -> None:
         while True:
             # A full disk must not end this thread. The note is written again next time.
             try:
-                self._take_orders()
+                self._take_commands()
                 self._post_report()
             except Exception:
                 log.exception("agreeing with the other workers failed")
                 time.sleep(_POLL_SECONDS * 10)
             time.sleep(_POLL_SECONDS)
 
-    def _take_orders(self) -> None:
-        for name, (serial, task) in list(self._obeying.items()):
+    def _take_commands(self) -> None:
+        for name, (serial, task) in list(self._applying.items()):
             if task.done():
-                del self._obeying[name]
-                self._obeyed[name] = serial, str(task.exception() or "") or task.result()
-        for order in self._read_orders():
-            last, _ = self._obeyed.get(order.name, (0, None))
-            if order.serial != last and order.name not in self._obeying:
-                # An order from before its time was not about the files that are there now.
-                is_new = order.serial > self._born
-                task = self._orders.submit(
-                    self.lifecycle.obey, order.name, order.action, force=is_new
+                del self._applying[name]
+                self._applied[name] = serial, str(task.exception() or "") or task.result()
+        for command in self._read_commands():
+            last, _ = self._applied.get(command.name, (0, None))
+            if command.serial != last and command.name not in self._applying:
+                # A command from before its time was not about the files that are there now.
+                is_new = command.serial > self._born
+                task = self._commands.submit(
+                    self.lifecycle.apply_command, command.name, command.action, force=is_new
                 )
-                self._obeying[order.name] = order.serial, task
+                self._applying[command.name] = command.serial, task
         restarts = self._count_restarts()
         if restarts != self._restarts and self.started.is_set():
             # A replacement serves what is on disk now, and so the others have to as well.
             self._restarts = restarts
-            self._orders.submit(self.lifecycle.look, settle=False)
+            self._commands.submit(self.lifecycle.look, settle=False)
 
     def _post_report(self) -> None:
-        others = [] if self.accepting.is_set() else self._accepting()
+        others = [] if self.accepting.is_set() else self._list_accepting()
         if others:
             self._inherit(others)
         report = self._report()
         has_caught_up = all(report.serving >= other.serving for other in others)
-        if report.started and not self._obeying and has_caught_up:
+        if report.started and not self._applying and has_caught_up:
             self.accepting.set()
         note = msgspec.json.encode(
-            replace(report, accepting=self.accepting.is_set(), obeyed=self._obeyed)
+            replace(report, accepting=self.accepting.is_set(), applied=self._applied)
         )
         if note != self._posted:
-            self._board.write("report", self._seat, note)
+            self._shared.write("report", self._index, note)
             self._posted = note
 
-    def _accepting(self) -> list[Report]:
+    def _list_accepting(self) -> list[Report]:
         return [report for report in self.reports() if report.accepting]
 
     def _inherit(self, reports: list[Report]) -> None:
@@ -145,8 +150,10 @@ class Crew(Service):
             if name not in ours
         }
 
-    def _read_orders(self) -> list[_Order]:
-        return [msgspec.json.decode(note, type=_Order) for note in self._board.read_all("order")]
+    def _read_commands(self) -> list[_Command]:
+        return [
+            msgspec.json.decode(note, type=_Command) for note in self._shared.read_all("command")
+        ]
 
     def _count_restarts(self) -> int:
-        return int(self._board.read("restarts", 0) or 0)
+        return int(self._shared.read("restarts", 0) or 0)

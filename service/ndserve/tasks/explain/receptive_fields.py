@@ -29,11 +29,11 @@ class Cells(NamedTuple):
     step: float = 1.0
 
     def select(self, size: int, first: float, step: float) -> "Cells":
-        """The cells that are centred on our cells `first`, `first + step` and so on."""
+        """Give the cells that are centred on our cells `first`, `first + step` and so on."""
         return Cells(size, self.first + first * self.step, step * self.step)
 
     def stretch(self, size: int) -> "Cells":
-        """As many cells over the same extent."""
+        """Give `size` cells over the same extent."""
         ratio = self.size / size
         return self.select(size, (ratio - 1) / 2, ratio)
 
@@ -41,7 +41,7 @@ class Cells(NamedTuple):
 @dataclass(frozen=True)
 class _Grid:
     cells: tuple[Cells, ...]
-    # Which axes of its tensor they are. There are none while a reshape hides them.
+    # The cells lie along these axes of their tensor. There are none while a reshape hides them.
     axes: tuple[int, ...] = ()
 
     @property
@@ -49,7 +49,7 @@ class _Grid:
         return tuple(cells.size for cells in self.cells)
 
     def find_in(self, shape: Shape) -> "_Grid":
-        """The same cells, in a tensor that has channels first or last."""
+        """Find the same cells in a tensor that has channels first or last."""
         rank = len(shape)
         for axes in self.axes, tuple(range(2, rank)), tuple(range(1, rank - 1)):
             if axes and max(axes) < rank and tuple(shape[n] for n in axes) == self.sizes:
@@ -64,7 +64,7 @@ def find_cells(
     axes: Mapping[int, int],
     value: str,
 ) -> tuple[Cells, ...]:
-    """The cells of `value` over the input `name`, whose positions have these axes and sizes."""
+    """Find the cells of `value` over the input `name`, whose positions lie along `axes`."""
     shapes, constants = inference.infer(inputs)
     start = _Grid(tuple(map(Cells, axes.values())), tuple(axes))
     grids = {name: start.find_in(inputs[name])}
@@ -85,34 +85,34 @@ def find_cells(
 def _move(
     grid: _Grid, node: NodeProto, shapes: Mapping[str, Shape], operands: list[Array | None]
 ) -> _Grid | None:
-    """None for an operator that leaves each position where it is, as far as is known."""
-    operator, given = node.op_type, read_attributes(node)
+    """Give None for an operator that leaves each position where it is, as far as is known."""
+    operator, attributes = node.op_type, read_attributes(node)
     before, after = shapes[node.input[0]], shapes[node.output[0]]
 
-    def operand(index: int, attribute: str) -> Any:
+    def read_operand(index: int, attribute: str) -> Any:
         found = operands[index] if index < len(operands) else None
-        return given.get(attribute) if found is None else found.tolist()
+        return attributes.get(attribute) if found is None else found.tolist()
 
     if operator in _WINDOWS:
-        kernel = given.get("kernel_shape") or shapes[node.input[1]][2:]
-        return _slide(grid, operator, given | {"kernel_shape": kernel}, before, after)
+        kernel = attributes.get("kernel_shape") or shapes[node.input[1]][2:]
+        return _slide(grid, operator, attributes | {"kernel_shape": kernel}, before, after)
     if operator == "Gather" and not grid.axes and len(before) == 2 and operands[1] is not None:
         return _take_patches(grid, operands[1]) if len(after) == 3 else None
     if not grid.axes:
         return None
     rank, cells = len(before), dict(zip(grid.axes, grid.cells, strict=True))
     if operator == "Transpose":
-        order = given.get("perm") or [*range(rank)][::-1]
+        order = attributes.get("perm") or [*range(rank)][::-1]
         return replace(grid, axes=tuple(map(order.index, grid.axes)))
     if operator in _RESIZING:
         return replace(grid, cells=tuple(x.stretch(after[n]) for n, x in cells.items()))
-    if operator == "Pad" and (pads := operand(1, "pads")):
+    if operator == "Pad" and (pads := read_operand(1, "pads")):
         firsts, steps = [-pad for pad in pads], [1] * rank
-    elif operator == "Slice" and (starts := operand(1, "starts")):
-        firsts, steps = starts, operand(4, "steps") or [1] * rank
+    elif operator == "Slice" and (starts := read_operand(1, "starts")):
+        firsts, steps = starts, read_operand(4, "steps") or [1] * rank
     else:
         return None
-    named = operand(3, "axes") or range(rank)
+    named = read_operand(3, "axes") or range(rank)
     for axis, first, step in zip((n % rank for n in named), firsts, steps, strict=False):
         if operator == "Slice":
             first, _, _ = slice(first, None, step).indices(before[axis])
@@ -122,7 +122,7 @@ def _move(
 
 
 def _slide(
-    grid: _Grid, operator: str, given: Mapping[str, Any], before: Shape, after: Shape
+    grid: _Grid, operator: str, attributes: Mapping[str, Any], before: Shape, after: Shape
 ) -> _Grid | None:
     count = len(before) - 2
     # Keras writes a 1D window as a 2D one, over an added axis of size 1.
@@ -131,13 +131,20 @@ def _slide(
         return None
     moved = []
     for n, cells in zip(axes, grid.cells, strict=True):
-        stride, dilation = (given.get(key, [1] * count)[n] for key in ("strides", "dilations"))
-        span, old, new = (given["kernel_shape"][n] - 1) * dilation + 1, before[2 + n], after[2 + n]
+        stride, dilation = (attributes.get(key, [1] * count)[n] for key in ("strides", "dilations"))
+        span, old, new = (
+            (attributes["kernel_shape"][n] - 1) * dilation + 1,
+            before[2 + n],
+            after[2 + n],
+        )
         few, many = (old, new) if operator == "ConvTranspose" else (new, old)
-        pad, total = given.get("pads", [0] * count)[n], max((few - 1) * stride + span - many, 0)
-        if given.get("auto_pad") == "SAME_UPPER":
+        pad, total = (
+            attributes.get("pads", [0] * count)[n],
+            max((few - 1) * stride + span - many, 0),
+        )
+        if attributes.get("auto_pad") == "SAME_UPPER":
             pad = total // 2
-        elif given.get("auto_pad") == "SAME_LOWER" or "output_shape" in given:
+        elif attributes.get("auto_pad") == "SAME_LOWER" or "output_shape" in attributes:
             pad = total - total // 2
         centre = (span - 1) / 2 - pad
         first, step = (

@@ -22,28 +22,28 @@ _CONSOLE_POLICY = (
 _DOCS_POLICY = f"{_POLICY}; img-src 'self' data: blob:"
 
 
-def console_routes() -> APIRouter:
+def make_console_routes() -> APIRouter:
     router = APIRouter(include_in_schema=False)
     assets = {path.name: path for path in _FOLDER.iterdir() if path.suffix in _MEDIA_TYPES}
 
     @router.api_route("/", methods=["GET", "HEAD"])
     async def console() -> FileResponse:
-        return _file(_FOLDER / "index.html", "text/html", _CONSOLE_POLICY)
+        return _serve_file(_FOLDER / "index.html", "text/html", _CONSOLE_POLICY)
 
     @router.api_route("/docs", methods=["GET", "HEAD"])
     async def docs() -> FileResponse:
-        return _file(_FOLDER / "docs.html", "text/html", _DOCS_POLICY)
+        return _serve_file(_FOLDER / "docs.html", "text/html", _DOCS_POLICY)
 
     @router.get("/console/{file}")
     async def asset(file: str) -> FileResponse:
         if file not in assets:
             raise HTTPException(404)
-        return _file(assets[file], _MEDIA_TYPES[assets[file].suffix], _POLICY)
+        return _serve_file(assets[file], _MEDIA_TYPES[assets[file].suffix], _POLICY)
 
     return router
 
 
-def _file(path: Path, media_type: str, policy: str) -> FileResponse:
+def _serve_file(path: Path, media_type: str, policy: str) -> FileResponse:
     headers = {
         "Content-Security-Policy": policy,
         "X-Content-Type-Options": "nosniff",

@@ -3,39 +3,40 @@
 import re
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import Any
 
 import httptools
 
 from ndserve.core.errors import InputError
 from ndserve.server.access import Headers
-from ndserve.server.context import INLINE_BINARY
+from ndserve.server.endpoints.endpoint import INLINE_BINARY, Endpoint
 from ndserve.server.endpoints.queries import Query, parse_query
-from ndserve.server.http.middleware import hot_route
-from ndserve.server.pipeline import ROUTES, Planner
+from ndserve.server.endpoints.registry import find_target
+from ndserve.tasks.predict import Predict
 
 LONGEST_HEAD = 4096
 _UNUSUAL = frozenset([b"expect", b"transfer-encoding", b"content-encoding"])
 # Java's HttpClient makes this offer in every request, and a server is free to pass over it.
 _H2C_OFFER = re.compile(rb"(?i)\r\nupgrade:[ \t]*h2c[ \t]*(?=\r\n)")
-# A planner is shown only these, so no other can bear on how a body is read or answered.
-_TELLING = frozenset(
+# An endpoint is shown only these, so no other can bear on how a body is read or answered.
+_CODEC_HEADERS = frozenset(
     b"accept accept-encoding content-length content-type inference-header-content-length".split()
 )
 
 
 @dataclass(frozen=True, slots=True)
 class Head:
+    text: bytes
     path: str
-    route: str
-    planner: Planner
+    endpoint: type[Endpoint[Any]]
     model: str
     version: str | None
     query: Query
     headers: Headers
-    telling: Headers
+    codec_headers: Headers
     body_bytes: int
-    # Equal for heads under which one body means the same.
-    likeness: bytes
+    # Under heads with the same key, one body means the same.
+    template_key: bytes
 
 
 class _Reader:
@@ -85,16 +86,14 @@ def read_head(text: bytes) -> Head | None:
         and 0 < size <= INLINE_BINARY
         and "%" not in path
     )
-    # Boxes are never decoded on the event loop.
-    if not (is_usual and (hot := hot_route(path))) or hot[0] == "detect":
+    # A template stands for the task, so the task has to give the outputs as they are.
+    if not (is_usual and (target := find_target(path)) and target.endpoint.task_type is Predict):
         return None
-    route, model, version = hot
-    kind, planner = ROUTES[route]
     try:
-        query = parse_query(url.query or b"", kind)
+        query = parse_query(url.query or b"", target.endpoint.query_type)
     except InputError:
         return None
-    telling = {name: value for name, value in headers.items() if name in _TELLING}
-    likeness = b"\n".join([reader.url, *(b"%b:%b" % header for header in telling.items())])
-    version = version or query.version
-    return Head(path, route, planner, model, version, query, headers, telling, size, likeness)
+    shown = {name: value for name, value in headers.items() if name in _CODEC_HEADERS}
+    key = b"\n".join([reader.url, *(b"%b:%b" % header for header in shown.items())])
+    place = target.endpoint, target.model, target.version or query.version
+    return Head(text, path, *place, query, headers, shown, size, key)

@@ -6,25 +6,21 @@ from collections.abc import Callable
 import numpy as np
 
 from ndserve.core.errors import NdserveError
-from ndserve.server.scheduling.admission import Admission
+from ndserve.server.transport import Reserve
 
 
 class LargeBody(asyncio.BufferedProtocol):
     """Stands in for a transport's protocol, and calls `ended` when it is full or cannot go on."""
 
     def __init__(
-        self,
-        transport: asyncio.Transport,
-        size: int,
-        admission: Admission,
-        ended: Callable[[], None],
+        self, transport: asyncio.Transport, size: int, reserve: Reserve, ended: Callable[[], None]
     ) -> None:
         self._transport, self._owner = transport, transport.get_protocol()
-        self._admission, self._ended = admission, ended
+        self._reserve, self._ended = reserve, ended
         # The allocator reuses freed memory, so only the part that has been filled ever leaves here.
         # Its end is aligned, since most bodies end with an array.
         self._buffer = np.empty(-(-size // 8), np.uint64).view(np.uint8)[-size:].data
-        self._filled = self._held = 0
+        self._filled = 0
 
     def start(self, first: memoryview) -> None:
         self._buffer[: len(first)] = first
@@ -34,9 +30,8 @@ class LargeBody(asyncio.BufferedProtocol):
     def stop(self) -> memoryview:
         """Give the transport back. Returns what has arrived."""
         self._switch_to(self._owner)
-        self._admission.bytes -= self._held
         # uvloop goes on holding this object for as long as the connection is open.
-        arrived, self._buffer = self._buffer[: self._filled], memoryview(b"")
+        arrived, self._buffer, self._reserve = self._buffer[: self._filled], memoryview(b""), int
         return arrived
 
     def get_buffer(self, sizehint: int) -> memoryview:
@@ -45,12 +40,12 @@ class LargeBody(asyncio.BufferedProtocol):
     def buffer_updated(self, nbytes: int) -> None:
         self._filled += nbytes
         try:
-            self._admission.resize(self._held, self._filled)
-            self._held = self._filled
+            self._reserve(self._filled)
         except NdserveError:
-            pass
-        if self._held < self._filled or self._filled == len(self._buffer):
             self._ended()
+        else:
+            if self._filled == len(self._buffer):
+                self._ended()
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._owner.connection_lost(exc)

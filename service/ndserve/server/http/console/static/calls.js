@@ -10,10 +10,11 @@ const TOP = 5;
 
 /** Returns {inputs, action, query, body}. The body is a lone file as it is, or else JSON. */
 export async function makeCall(model, inputs) {
+  const kinds = new Set(model.outputs.map((output) => output.kind));
   const call = {
     inputs,
-    action: model.yolo ? "detect" : "predict",
-    query: hasClasses(model) ? { top: TOP } : {},
+    action: kinds.has("boxes") ? "detect" : "predict",
+    query: kinds.has("classes") && !kinds.has("boxes") ? { top: TOP } : {},
   };
   const file = inputs[0].picture ?? inputs[0].npy;
   const isOnlyInput =
@@ -27,13 +28,4 @@ export async function makeCall(model, inputs) {
     ...call,
     body: JSON.stringify({ inputs: Object.fromEntries(await Promise.all(named)) }),
   };
-}
-
-/** `top` is refused unless an output has one score a class. */
-function hasClasses({ yolo, labels, outputs }) {
-  const isRow = ({ shape, activation }) =>
-    shape.length === 2 && (shape[1] > 1 || (labels?.length === 2 && activation !== null));
-  const isColumnOfPixels = ({ shape }) =>
-    shape.length === 4 && shape[1] > 1 && shape[2] === 1 && shape[3] === 1;
-  return !yolo && outputs.some((spec) => isRow(spec) || isColumnOfPixels(spec));
 }

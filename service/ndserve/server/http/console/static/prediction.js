@@ -11,14 +11,10 @@ const [MOST_ROWS, MOST_COLUMNS] = [50, 50];
 /** Returns the content, and what can be explained in its first row. */
 export function prediction(model, answer, picture) {
   const top = new Map(Object.entries(answer.top ?? {}));
-  const outputs = model.outputs.map(({ name, activation }) => {
+  const outputs = model.outputs.map(({ name, kind, activation }) => {
     const array = flattened(answer.outputs[name]);
     const isShare = activation !== null;
-    const width = array.values.length / array.shape[0];
-    const isLabelled = model.labels?.length === Math.max(width, 2);
-    // Without labels, the outputs of a regression must not be passed off as classes.
-    const isRanked =
-      top.has(name) && (isLabelled || (isShare && width > 1 && sumsToRows(array, activation)));
+    const isRanked = kind === "classes" && top.has(name);
     return { name, array, isShare, rankings: isRanked ? top.get(name) : [] };
   });
   const content = outputs.map(({ name, array, isShare, rankings }) => [
@@ -48,11 +44,6 @@ function targetsIn({ name, rankings: [classes = []] }, isOneOfSeveral) {
     query: { output: name, target: `index:${one.class}` },
     text: isOneOfSeveral ? `${name}: ${one.label}` : one.label,
   }));
-}
-
-function sumsToRows({ shape, values }, activation) {
-  if (activation !== "none") return true;
-  return Math.abs(values.reduce((a, b) => a + b, 0) / shape[0] - 1) < 1e-3;
 }
 
 function ranking(classes, isShare) {

@@ -1,0 +1,78 @@
+"""Decides, once at load, what each input and output holds and which steps it passes."""
+
+import dataclasses
+import sys
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+import msgspec
+
+from ndserve.core.card import Card, Processing
+from ndserve.core.errors import ModelError, quoted, unknown
+from ndserve.core.limits import Limits
+from ndserve.core.settings import Settings, StepSettings
+from ndserve.core.steps import STEPS, Step
+from ndserve.processing.classes import is_classifier
+from ndserve.processing.pictures.preparation import PreparePicture
+
+
+def add_processing(card: Card, settings: Settings, limits: Limits) -> Card:
+    first = card.signature.inputs[0]
+    inputs = {spec.name: Processing() for spec in card.signature.inputs}
+    for name, section in settings.inputs.items():
+        steps = _make_steps(section.steps, f"input {quoted(name)}", may_read=name == first.name)
+        reads_files = steps and steps[0].takes == "file"
+        inputs[name] = (
+            Processing("file", steps[0], steps[1:]) if reads_files else Processing(steps=steps)
+        )
+    if inputs[first.name].file_step:
+        if settings.image != Settings().image:
+            raise ModelError("model.toml: both [image] and a step read the files; remove one")
+        card = replace(card, image=None, image_refusal="a step reads this model's files")
+    elif card.image:
+        step = PreparePicture(image=card.image, input=first, limits=limits)
+        inputs[first.name] = Processing("picture", step, inputs[first.name].steps)
+    if inputs[first.name].steps or not card.image:
+        # Only the steps know which values the graph should get.
+        card = replace(card, pixel_limit=None)
+
+    outputs = {spec.name: Processing() for spec in card.signature.outputs}
+    for name, output in settings.outputs.items():
+        outputs[name] = Processing(steps=_make_steps(output.steps, f"output {quoted(name)}"))
+    card = replace(card, inputs=inputs, outputs=outputs)
+    for spec in card.signature.outputs:
+        if card.yolo and spec.name == card.yolo.output:
+            outputs[spec.name] = replace(outputs[spec.name], kind="boxes")
+        elif not outputs[spec.name].steps and is_classifier(spec, card):
+            outputs[spec.name] = Processing("classes")
+    return card
+
+
+def find_plugin_files(card: Card) -> Iterator[Path]:
+    """Find the source files of the steps that are not ours, since they change the answers."""
+    for step in filter(None, [card.first_input.file_step, *card.steps]):
+        module = sys.modules.get(step.__module__)
+        path = Path(getattr(module, "__file__", None) or "")
+        if not step.__module__.startswith("ndserve.") and path.is_file():
+            yield path
+
+
+def _make_steps(entries: StepSettings, tensor: str, *, may_read: bool = False) -> tuple[Step, ...]:
+    steps: list[Step] = []
+    for entry in entries:
+        options = {"name": entry} if isinstance(entry, str) else dict(entry)
+        if (kind := STEPS.get(name := str(options.pop("name", "")))) is None:
+            advice = "Import a step of your own with --plugin"
+            raise ModelError(f"model.toml, {tensor}: {unknown('step', name, STEPS)}. {advice}")
+        place = f"model.toml, {tensor}, step {quoted(name)}"
+        known = [field.name for field in dataclasses.fields(kind)]  # type: ignore[arg-type]
+        if strange := [key for key in options if key not in known]:
+            raise ModelError(f"{place}: {unknown('option', strange[0], known)}")
+        if kind.takes == "file" and (steps or not may_read):
+            raise ModelError(f"{place}: only the first step of the first input can take a file")
+        try:
+            steps.append(msgspec.convert(options, kind))
+        except Exception as error:
+            raise ModelError(f"{place}: {error}") from error
+    return tuple(steps)

@@ -1,0 +1,35 @@
+"""`POST /models/{name}/backward`."""
+
+from ndserve.core.errors import InputError
+from ndserve.core.source import Array
+from ndserve.server.endpoints import schemas as s
+from ndserve.server.endpoints.endpoint import Decoded, Response
+from ndserve.server.endpoints.native import NativeEndpoint
+from ndserve.server.endpoints.queries import ArraysQuery
+from ndserve.tasks.backward import Backpropagate
+from ndserve.wire.codecs import BackwardBody
+
+_OPTIONS = {"wrt": s.list_of(s.TEXT), "batch_statistics": {"type": "boolean"}}
+_BODIES = s.negotiated(s.record({"inputs": s.ARRAYS, "epsilons": s.ARRAYS}, _OPTIONS))
+_BODIES["application/json"]["example"] = {"inputs": [s.DIGIT], "epsilons": [[0, 1] + [0] * 8]}
+
+
+class BackwardEndpoint(NativeEndpoint[ArraysQuery]):
+    """The gradients of sum(epsilon * output), for inputs, layers and parameters."""
+
+    route, task_type, query_type = "backward", Backpropagate, ArraysQuery
+    bodies = _BODIES
+    answers = s.describe_answer({"gradients": s.by_name(s.NDARRAY)})
+
+    def decode(self, body: bytes) -> Decoded:
+        call, inputs = self.read_call(body, BackwardBody)
+        if call.epsilons is None:
+            raise InputError(
+                'got no epsilons; expected {"inputs": ..., "epsilons": {output: NDArray}}'
+            )
+        if call.outputs is not None or call.state is not None:
+            raise InputError("backward takes neither outputs nor state; name gradients in wrt")
+        return Backpropagate(self.engine, call.epsilons, call.wrt, call.batch_statistics), inputs
+
+    def encode(self, result: dict[str, Array]) -> Response:
+        return self.respond({"gradients": self.pack_arrays(result, self.query.encoding)})

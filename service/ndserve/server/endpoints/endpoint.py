@@ -1,0 +1,57 @@
+"""The interface of an endpoint, which is one task in one protocol."""
+
+from abc import ABC, abstractmethod
+from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
+
+from ndserve.runtime.engine import Engine
+from ndserve.server.access import Headers
+from ndserve.server.endpoints.queries import Query
+from ndserve.tasks.inputs import Inputs
+from ndserve.tasks.task import Task
+
+Q = TypeVar("Q", bound=Query)
+# The task, and its inputs as arrays or as the bytes of files.
+Decoded = tuple[Task[Any], Inputs | list[bytes]]
+
+# Beyond these sizes, decoding or encoding takes long enough to leave the event loop.
+INLINE_TEXT, INLINE_BINARY = 1 << 16, 1 << 22
+
+
+class Response(NamedTuple):
+    body: bytes
+    media_type: str = ""
+    headers: tuple[tuple[bytes, bytes], ...] = ()
+
+
+class Endpoint(ABC, Generic[Q]):
+    """Decodes one request and encodes its result. No method waits, or chooses a thread."""
+
+    # Its label in the metrics, and over HTTP the last part of its path.
+    route: ClassVar[str]
+    task_type: ClassVar[type[Task[Any]]]
+    query_type: ClassVar[type[Query]] = Query
+
+    def __init__(self, engine: Engine, headers: Headers, query: Q) -> None:
+        self.engine, self.headers, self.query = engine, headers, query
+        # `decode` sets this if the body holds a deadline.
+        self.timeout: float | None = None
+        # `decode` sets this to the bytes of arrays that `encode` gets through quickly.
+        # INLINE_BINARY says that it only copies them.
+        self.inline_bytes = 0
+
+    @abstractmethod
+    def is_small(self, body: Any) -> bool:
+        """Tell whether decoding this body, and checking its arrays, takes only microseconds."""
+
+    @abstractmethod
+    def decode(self, body: Any) -> Decoded: ...
+
+    @abstractmethod
+    def encode(self, result: Any) -> Response: ...
+
+    def encodes_quickly(self, result: Any) -> bool:
+        return sum([array.nbytes for array in result.values()]) < self.inline_bytes
+
+    def estimate_bytes(self, inputs: Inputs) -> int:
+        """Give the memory that the task will hold, if that is more than its run's arrays."""
+        return 0

@@ -1,0 +1,36 @@
+"""Finds the endpoint that an HTTP path leads to."""
+
+import importlib
+import pkgutil
+import re
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from ndserve.server import endpoints
+from ndserve.server.endpoints.endpoint import Endpoint
+from ndserve.server.endpoints.infer import RestInferEndpoint
+from ndserve.server.endpoints.native import NativeEndpoint
+
+# A task's endpoint needs no listing: every module of this package is imported.
+for _module in pkgutil.iter_modules(endpoints.__path__):
+    importlib.import_module(f"{endpoints.__name__}.{_module.name}")
+NATIVE = {kind.route: kind for kind in NativeEndpoint.__subclasses__()}
+
+# Each pattern's first group is the model, and any second one is its version.
+_PATHS: dict[str, type[Endpoint[Any]]] = {
+    **{f"/models/([^/]+)/{route}": kind for route, kind in NATIVE.items()},
+    "/v2/models/([^/]+)(?:/versions/([^/]+))?/infer": RestInferEndpoint,
+}
+
+
+class Target(NamedTuple):
+    endpoint: type[Endpoint[Any]]
+    model: str
+    version: str | None = None
+
+
+@lru_cache(64)
+def find_target(path: str) -> Target | None:
+    """For a POST. A pattern ends in `$` as FastAPI's does, so the two match the same paths."""
+    found = ((kind, re.match(f"{pattern}$", path)) for pattern, kind in _PATHS.items())
+    return next((Target(kind, *match.groups()) for kind, match in found if match), None)

@@ -1,0 +1,166 @@
+"""The stages of `Pipeline.handle` for a request that needs no thread, and so never waits."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, Protocol
+from weakref import WeakKeyDictionary
+
+from ndserve.core.results import Prediction
+from ndserve.runtime.engine import Engine
+from ndserve.runtime.session import Stop
+from ndserve.server.context import RequestContext
+from ndserve.server.endpoints.endpoint import INLINE_BINARY, Response
+from ndserve.server.http.fast_path.heads import Head
+from ndserve.server.http.fast_path.templates import Buffer, ByteTemplate
+from ndserve.server.http.transport import LARGE_RESPONSE, describe_request
+from ndserve.server.pipeline import Pipeline
+from ndserve.server.scheduling.queue import BatchInfo, ModelQueue
+from ndserve.tasks.inputs import Inputs
+
+_RESPONSE = b"HTTP/1.1 200 OK\r\n%bx-request-id: %b\r\n\r\n%b"
+# Making a template costs several requests, and some callers' bodies never fit the last one.
+_MISSES_BETWEEN_TEMPLATES = 32
+_KEYS_REMEMBERED = 64
+# Nothing watches a deadline here, so the expected wait may be only this much of it.
+_DEADLINE_SHARE = 0.1
+
+
+class Caller(Protocol):
+    client: Any
+    server_state: Any
+
+    def respond(self, data: bytes) -> None: ...
+
+    def hand_over(self) -> None: ...
+
+
+@dataclass(slots=True)
+class TemplateCacheEntry:
+    """What is known of a model's requests with one `template_key`."""
+
+    known: tuple[ByteTemplate, BatchInfo] | None = None
+    misses: int = 0
+    # Such a response would be computed twice each time, so these requests are not tried again.
+    has_large_response: bool = False
+
+
+_CACHES = WeakKeyDictionary[ModelQueue, dict[bytes, TemplateCacheEntry]]()
+
+
+class FastRequest(RequestContext):
+    """Making one does stages 1 and 2, which hold for each further request with the same head."""
+
+    _template: ByteTemplate | None
+    _id: bytes
+
+    def __init__(self, pipeline: Pipeline, caller: Caller, head: Head) -> None:
+        pipeline.access.check(head.endpoint.task_type.permission, head.headers)
+        # The stages have to be done again once the repository has changed.
+        self.models = pipeline.repository.models
+        queue = pipeline.repository.find_queue(head.model, head.version)
+        super().__init__(queue, head.query.timeout)
+        if (cache := _CACHES.get(queue)) is None or len(cache) > _KEYS_REMEMBERED:
+            cache = _CACHES[queue] = {}
+        self._entry = cache.setdefault(head.template_key, TemplateCacheEntry())
+        self.head, self.began, self._caller, self._pipeline = head, self.received, caller, pipeline
+        # A plug-in's step may take any time, so it never runs on the event loop.
+        self._may_try = (
+            not queue.engine.card.steps and head.body_bytes <= pipeline.limits.max_body_bytes
+        )
+
+    def is_likely_quick(self) -> bool:
+        return (
+            self._may_try
+            and self.queue.was_short
+            and not self._entry.has_large_response
+            and self.queue.is_clear(self.loop_state, self.timeout * _DEADLINE_SHARE)
+        )
+
+    def prepare(self, body: Buffer) -> bool:
+        """Do stages 3 to 6. Give False if one of them, or the run, needs a thread."""
+        self.reserve(len(body))
+        self.admit()
+        if (known := self._entry.known) and known[0].fits(body):
+            self._body, (self._template, self.info) = body, known
+            # The queue checks each batch again, so one check serves all that join it.
+            joins = bool(self.loop_state.waiting) and self.loop_state.waiting[-1].key is known[0]
+            self.key, self.is_short = self._template, joins or self.queue.is_short(self.info)
+            return self.is_short
+        head = self.head
+        self._body, self._template = bytes(body), None
+        endpoint = head.endpoint(self.queue.engine, head.codec_headers, head.query)
+        if not endpoint.is_small(self._body):
+            return False
+        task, inputs = endpoint.decode(self._body)
+        if not isinstance(inputs, Inputs) or endpoint.timeout or not endpoint.inline_bytes:
+            return False
+        self._decoded = endpoint, task
+        self.set_request(task.prepare(inputs))
+        return self.is_short
+
+    def run_batch(self, engine: Engine, batch: Sequence[Any], stop: Stop | None) -> Sequence[Any]:
+        """Do stage 7. With a template, the batch goes from its bodies straight to its responses."""
+        if (template := self._template) is None:
+            return super().run_batch(engine, batch, stop)
+        feeds = template.make_feeds([job._body for job in batch])
+        return template.fill_responses(engine.run_feeds(template.request, feeds, stop), len(batch))
+
+    def complete_batch(self, batch: Sequence[Any], outcomes: Sequence[Any]) -> None:
+        if self._template is None or isinstance(outcomes[0], Exception):
+            super().complete_batch(batch, outcomes)
+        elif sent := [pair for pair in zip(batch, outcomes, strict=True) if pair[0].is_queued]:
+            self._respond(self._template.response, sent)
+
+    def complete(self, outcome: Prediction | Exception) -> None:
+        self.is_queued, response = False, None
+        if isinstance(outcome, Exception):
+            self._entry.known = None
+        else:
+            # After a failure, the ordinary path meets the same error and reports it.
+            with suppress(Exception):
+                response = self._encode(outcome)
+            del self.request, self._decoded
+        if response:
+            self._respond(response, [(self, response.body)])
+        else:
+            self._caller.hand_over()
+
+    def _respond(self, response: Response, sent: list[tuple["FastRequest", bytes]]) -> None:
+        """Send bodies of one length under the headers of `response`, and do stage 10 for all."""
+        log, head, batch = self._pipeline.log, self.head, []
+        lines = b"content-type: %b\r\ncontent-length: %d\r\n" % (
+            response.media_type.encode(),
+            len(sent[0][1]),
+        )
+        for header in *self._caller.server_state.default_headers, *response.headers:
+            lines += b"%b: %b\r\n" % header
+        for job, body in sent:
+            job.is_queued, job._body, job._id = False, b"", log.choose_id(job.head.headers)
+            job._caller.respond(_RESPONSE % (lines, job._id, body))
+            batch.append(job)
+        rows, submitted = len(batch) * self.info.counted_rows, batch[-1].submitted
+        now = self.count_successes(batch, rows, submitted, self.started)[-1]
+        seconds = [now - job.began for job in batch]
+        self._pipeline.host.metrics.count_requests(
+            head.endpoint.route, head.model, 200, seconds, is_fast=True
+        )
+        for job in batch if log.logs_all else ():
+            fields = describe_request(job._id, job._caller.client, "POST", head.path)
+            log.write(head.model, 200, now - job.began, None, fields)
+
+    def _encode(self, prediction: Prediction) -> Response | None:
+        """Do stages 8 and 9, and now and then remember them as a template."""
+        (endpoint, task), entry = self._decoded, self._entry
+        result = task.finish(prediction)
+        response = endpoint.encode(result) if endpoint.encodes_quickly(result) else None
+        if response is None or len(response.body) >= LARGE_RESPONSE:
+            entry.has_large_response = True
+            return None
+        if endpoint.inline_bytes == INLINE_BINARY and not entry.misses % _MISSES_BETWEEN_TEMPLATES:
+            template = ByteTemplate.learn(
+                bytes(self._body), self.request, prediction, endpoint.encode
+            )
+            entry.known = (template, self.info) if template else entry.known
+        entry.misses += 1
+        return response

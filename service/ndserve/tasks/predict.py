@@ -1,0 +1,32 @@
+"""Gives a model's outputs."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ndserve.core.results import Prediction
+from ndserve.processing.steps import apply_steps
+from ndserve.runtime.requests import RunRequest
+from ndserve.tasks.inputs import Inputs, make_request
+from ndserve.tasks.task import Task
+
+
+@dataclass
+class Predict(Task[Prediction]):
+    # The outputs or layers to give. By default they are all the outputs.
+    outputs: Sequence[str] | None = None
+    state: Mapping[str, Any] | None = None
+
+    def prepare(self, inputs: Inputs) -> RunRequest:
+        card, outputs = self.engine.card, self.outputs
+        if outputs and card.steps:
+            # A step may read an output that nobody asked for.
+            outputs = [*outputs, *card.outputs]
+        return make_request(self.engine, inputs, outputs, self.state)
+
+    def finish(self, prediction: Prediction) -> Prediction:
+        if (card := self.engine.card).steps:
+            apply_steps(card.outputs, prediction, may_add=False)
+            for name in prediction.keys() - set(self.outputs or prediction):
+                del prediction[name]
+        return prediction
