@@ -2,7 +2,8 @@
 
 import asyncio
 import time
-from collections.abc import Iterator, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -12,14 +13,54 @@ from ndserve.core import __version__
 from ndserve.core.errors import Abandoned, NdserveError, Unavailable
 from ndserve.runtime.engine import Engine
 from ndserve.runtime.requests import RunRequest
-from ndserve.server.access import Access
+from ndserve.server.access import Access, Headers
 from ndserve.server.context import AsyncContext
-from ndserve.server.endpoints.endpoint import Endpoint
+from ndserve.server.endpoints.endpoint import Endpoint, Response
+from ndserve.server.endpoints.queries import Query
 from ndserve.server.repository.host import ModelHost
 from ndserve.server.request_log import RequestLog
-from ndserve.server.transport import Transport
 from ndserve.tasks.inputs import Inputs, join_rows, read_file
 from ndserve.wire.compression import decompress
+
+Reserve = Callable[[int], object]
+
+
+class Transport(ABC):
+    """Moves one request's bytes in and its response's bytes out."""
+
+    headers: Headers
+    request_id: bytes
+    # The request's labels in the metrics. `read_query` has set the model by the time it returns.
+    route: str
+    model = ""
+    # Its HTTP status, once the response has started.
+    status = 0
+    # The pipeline leaves any failure here, for the transport to send.
+    error: NdserveError | None = None
+    content_encoding = ""
+
+    @abstractmethod
+    async def read_query(self, kind: type[Query]) -> Query:
+        """Find out which model and version are wanted, and the request's options."""
+
+    @abstractmethod
+    async def receive(self, reserve: Reserve) -> Any:
+        """Give the body. `reserve` is told its size so far, and may refuse it."""
+
+    @abstractmethod
+    async def wait_for_disconnect(self) -> None: ...
+
+    @abstractmethod
+    async def send(self, response: Response, reserve: Reserve) -> None:
+        """`reserve` is told the size of a response that a slow caller may leave in a buffer."""
+
+    @abstractmethod
+    def describe(self) -> dict[str, Any]:
+        """Give the fields of its log line."""
+
+    def explain(self, error: Exception) -> Exception:
+        """Add what only the transport knows of an error's cause."""
+        return error
 
 
 class Pipeline:
@@ -27,9 +68,7 @@ class Pipeline:
         self, host: ModelHost, access: Access, access_log: bool, traces: TracerProvider | None
     ) -> None:
         self.host, self.repository, self.limits = host, host.repository, host.limits
-        self.access = access
-        self.log = RequestLog(host, access_log)
-        self.traces = traces
+        self.access, self.log, self.traces = access, RequestLog(host, access_log), traces
         self.tracer = traces.get_tracer("ndserve", __version__) if traces else None
 
     async def handle(self, transport: Transport, kind: type[Endpoint[Any]]) -> None:
@@ -40,10 +79,8 @@ class Pipeline:
             # 2. Find the model. The request keeps this version, even if another replaces it.
             query = await transport.read_query(kind.query_type)
             queue = self.repository.find_queue(transport.model, query.version)
-            endpoint, has_steps = (
-                kind(queue.engine, transport.headers, query),
-                queue.engine.card.steps,
-            )
+            endpoint = kind(queue.engine, transport.headers, query)
+            has_steps = queue.engine.card.steps
             with AsyncContext(queue, query.timeout, transport.wait_for_disconnect) as context:
                 # 3. Receive the body.
                 data = await transport.receive(context.reserve)
@@ -71,9 +108,8 @@ class Pipeline:
                     is_quick = task.finishes_quickly and not has_steps
                     data = await context.after_run(is_quick, task.finish, data)
                 # 9. Encode the result.
-                data = await context.after_run(
-                    endpoint.encodes_quickly(data), endpoint.encode, data
-                )
+                is_quick = endpoint.encodes_quickly(data)
+                data = await context.after_run(is_quick, endpoint.encode, data)
                 # 10. Record it. `track` adds the metrics and the log line, after a failure too.
                 moments = context.succeed()
                 if self.tracer:
@@ -98,11 +134,9 @@ class Pipeline:
             error = self.log.explain(transport.explain(raised), transport.request_id)
         finally:
             transport.error = error
-            status = transport.status or (error.status if error else 200)
-            seconds = time.perf_counter() - began
-            self.log.record(
-                transport.route, transport.model, status, seconds, error, transport.describe
-            )
+            if status := transport.status or (error and error.status):
+                labels = transport.route, transport.model, status
+                self.log.record(*labels, time.perf_counter() - began, error, transport.describe)
 
 
 async def _read_files(context: AsyncContext, files: Sequence[bytes]) -> Inputs:

@@ -22,7 +22,7 @@ log = logging.getLogger("ndserve.requests")
 
 class RequestLog:
     def __init__(self, host: ModelHost, logs_all: bool) -> None:
-        self._repository, self._metrics = host.repository, host.metrics
+        self._repository, self.metrics = host.repository, host.metrics
         self.logs_all = logs_all
         self._id_format, self._counter = secrets.token_hex(6).encode() + b"-%x", itertools.count()
         self._second, self._logged = 0, 0
@@ -55,9 +55,9 @@ class RequestLog:
     ) -> None:
         # A caller's own text must not become a label.
         model = name if name in self._repository else ""
-        self._metrics.count_requests(route, model, status, [seconds], is_fast=False)
+        self.metrics.count_requests(route, model, status, [seconds], is_fast=False)
         if error:
-            self._metrics.count_error(model, error.reason)
+            self.metrics.count_error(model, error.reason)
         if self.logs_all or (error and self._may_log()):
             self.write(model, status, seconds, error, fields())
 

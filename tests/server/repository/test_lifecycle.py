@@ -156,12 +156,12 @@ def test_the_sample_is_checked_at_each_load(tmp_path):
 def test_an_unloaded_model_stays_so_until_it_is_loaded_and_is_let_go(tmp_path):
     watched = Watched(write_affine(tmp_path / "m.zip", 1).parent)
     engine = weakref.ref(watched.repository.find_queue("m").engine)
-    assert watched.apply_command("m", "unload") is None
+    assert watched.apply("m", "unload") is None
     wait_until(lambda: engine() is None)
     write_affine(tmp_path / "m.zip", 2)
     watched.tick()
     assert "m" not in watched.repository
-    assert watched.apply_command("m", "load") is None
+    assert watched.apply("m", "load") is None
     assert watched.answer() == ("1", 2)
 
 
@@ -219,7 +219,7 @@ def test_an_order_or_a_restart_takes_what_was_held_back(tmp_path):
     watched.tick()
     assert "held back, since the normalizer is gone" in watched.error("2")
     assert Watched(tmp_path).answer() == ("2", 6)
-    assert watched.apply_command("m", "load") is None
+    assert watched.apply("m", "load") is None
     assert watched.answer() == ("2", 6)
 
 
@@ -253,8 +253,8 @@ def test_a_clash_of_names_blocks_only_those_two(tmp_path):
     write_affine(tmp_path / "new.zip", 5)
     watched.tick()
     assert (watched.answer(), watched.answer("new")) == (("3", 3), ("1", 5))
-    assert watched.report()[0].is_stale and "same name" in watched.apply_command("m", "load")
-    assert watched.apply_command("new", "load") is None
+    assert watched.report()[0].is_stale and "same name" in watched.apply("m", "load")
+    assert watched.apply("new", "load") is None
     (tmp_path / "m.zip").unlink()
     watched.tick()
     assert [(v.version, v.error) for v in watched.report()[0].versions] == [("3", None)]

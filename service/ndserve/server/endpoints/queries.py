@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import lru_cache
-from typing import Annotated, Any, ClassVar, Literal, TypeVar, cast
+from typing import Annotated, Any, ClassVar, Literal
 from urllib.parse import parse_qsl
 
 import msgspec
@@ -38,13 +38,6 @@ class ArraysQuery(Query, frozen=True):
     ] = "list"
 
 
-_Q = TypeVar("_Q", bound=VersionQuery)
-
-
-def parse_query(text: bytes, kind: type[_Q]) -> _Q:
-    return cast(_Q, _parse(text, kind))
-
-
 def describe_query(kind: type[VersionQuery]) -> list[dict[str, Any]]:
     [schema] = msgspec.json.schema_components([kind])[1].values()
     return [
@@ -60,7 +53,7 @@ def describe_query(kind: type[VersionQuery]) -> list[dict[str, Any]]:
 
 
 @lru_cache(256)
-def _parse(text: bytes, kind: type[VersionQuery]) -> VersionQuery:
+def parse_query(text: bytes, kind: type[VersionQuery]) -> Any:
     values: dict[str, str | float] = {}
     for key, value in parse_qsl(text.decode("latin-1"), keep_blank_values=True):
         if key not in kind.__struct_fields__:

@@ -7,7 +7,7 @@ from ndserve.core import __version__
 from ndserve.core.card import FREE, TensorSpec
 from ndserve.server.repository.host import ModelHost
 from ndserve.server.repository.versions import Repository
-from ndserve.server.scheduling.statistics import Statistics
+from ndserve.server.scheduling.metrics import Statistics
 from ndserve.wire.v2 import DATATYPES
 
 Description = dict[str, Any]
@@ -78,7 +78,7 @@ def describe_statistics(host: ModelHost, name: str | None, version: str | None) 
     if name is not None:
         host.repository.find_queue(name, version)
     found: dict[tuple[str, str], list[Statistics]] = {}
-    for model in (model for report in host.reports() for model in report.models):
+    for model in (model for report in host.read_reports() for model in report.models):
         for number, counts in model.statistics.items():
             if name in (None, model.name) and version in (None, number):
                 found.setdefault((model.name, number), []).append(counts)

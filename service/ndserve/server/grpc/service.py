@@ -20,8 +20,7 @@ from ndserve.server.endpoints import v2_descriptions
 from ndserve.server.endpoints.endpoint import INLINE_BINARY, INLINE_TEXT, Decoded, Response
 from ndserve.server.endpoints.infer import InferEndpoint
 from ndserve.server.endpoints.queries import Query
-from ndserve.server.pipeline import Pipeline
-from ndserve.server.transport import Reserve, Transport
+from ndserve.server.pipeline import Pipeline, Reserve, Transport
 from ndserve.tasks.task import Permission
 from ndserve.wire import v2_grpc
 
@@ -101,7 +100,7 @@ class _GrpcTransport(Transport):
         await asyncio.Event().wait()
 
     async def send(self, response: Response, reserve: Reserve) -> None:
-        self._answer = response.body
+        self._answer, self.status = response.body, 200
 
     def describe(self) -> dict[str, Any]:
         request_id = self.request_id.decode()
@@ -112,9 +111,8 @@ class _GrpcTransport(Transport):
             permission: Permission = "public" if self.route == "health" else "caller"
             self._pipeline.access.check(permission, self.headers)
             fields = self._describe(await self._read_message())
-            self._answer = getattr(protocol, f"{self._method}Response")(
-                **fields
-            ).SerializeToString()
+            message = getattr(protocol, f"{self._method}Response")(**fields)
+            self._answer, self.status = message.SerializeToString(), 200
 
     def _describe(self, message: Any) -> dict[str, Any]:
         host = self._pipeline.host

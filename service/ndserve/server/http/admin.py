@@ -10,12 +10,11 @@ from fastapi import APIRouter, Depends, Request, Response
 from ndserve.core.errors import InputError, ModelError, listed, quoted
 from ndserve.server.access import Access
 from ndserve.server.endpoints import schemas
-from ndserve.server.http.routes import ModelName
-from ndserve.server.http.transport import read_body
+from ndserve.server.http.routes import ModelName, respond_json
+from ndserve.server.http.transport import read_json
 from ndserve.server.repository.host import ModelHost
 from ndserve.server.repository.lifecycle import Action
 from ndserve.server.repository.reports import ModelReport, merge_reports
-from ndserve.wire.codecs import JSON
 
 _LARGEST_BODY = 1 << 16
 _STATES = {"ready": "READY", "loading": "LOADING", "failed": "UNAVAILABLE"}
@@ -36,12 +35,7 @@ def make_admin_routes(host: ModelHost, access: Access) -> APIRouter:
     limits = replace(host.limits, max_body_bytes=_LARGEST_BODY)
 
     async def read(request: Request) -> _Body:
-        declared = request.headers.get("content-length", "0").encode("latin-1")
-        try:
-            text = await read_body(request.receive, declared, limits)
-            body = msgspec.json.decode(text.strip() or b"{}", type=_Body)
-        except (ValueError, RecursionError) as error:
-            raise InputError(f"the body: {str(error)[:300]}; expected none, or {{}}") from None
+        body = await read_json(request, _Body, limits, "expected none, or {}")
         # No model has dependents here, so that flag, which Triton's client always sends, is moot.
         if others := body.parameters.keys() - {"unload_dependents"}:
             raise InputError(
@@ -58,7 +52,7 @@ def make_admin_routes(host: ModelHost, access: Access) -> APIRouter:
             problem = str(error)
         if problem:
             raise InputError(f"cannot {action} {quoted(name)}: {problem}")
-        return Response(b"{}", media_type=JSON.media_type)
+        return respond_json({})
 
     @router.post(
         "/index",
@@ -71,7 +65,7 @@ def make_admin_routes(host: ModelHost, access: Access) -> APIRouter:
         only_ready = (await read(request)).ready
         rows = {
             (row["name"], row["version"]): row
-            for model in merge_reports(host.reports())
+            for model in merge_reports(host.read_reports())
             for row in _list_rows(model)
         }
         try:
@@ -83,7 +77,7 @@ def make_admin_routes(host: ModelHost, access: Access) -> APIRouter:
                 unseen = _make_row(name, files.version, "UNAVAILABLE", "not loaded")
                 rows.setdefault((name, files.version), unseen)
         kept = [row for row in rows.values() if row["state"] == "READY" or not only_ready]
-        return Response(JSON.dumps(kept), media_type=JSON.media_type)
+        return respond_json(kept)
 
     @router.post("/models/{name}/load", name="repository", summary="Load", **schemas.admin())
     async def load(name: ModelName, request: Request) -> Response:

@@ -19,7 +19,7 @@ from ndserve.server.endpoints.queries import VersionQuery, parse_query
 from ndserve.server.endpoints.schemas import ERROR, INTEGER, NDARRAY, TEXT, by_name, list_of, record
 from ndserve.server.http.load_generator import LoadGenerator
 from ndserve.server.http.routes import ModelName
-from ndserve.server.http.transport import read_body
+from ndserve.server.http.transport import read_json
 from ndserve.server.repository.host import ModelHost
 from ndserve.wire.codecs import JSON, Codec, for_accept
 from ndserve.wire.synthetic import check_examples, made_up_inputs, predict_body
@@ -109,8 +109,9 @@ def make_load_routes(host: ModelHost, access: Access, generator: LoadGenerator |
         access.check("admin", dict(request.scope["headers"]))
         if generator is None:
             raise Forbidden("load tests are off; start the server with `ndserve serve --load-test`")
-        declared = request.headers.get("content-length", "0").encode("latin-1")
-        plan = _read_plan(await read_body(request.receive, declared, limits))
+        plan = await read_json(request, _Plan, limits, _EXPECTED)
+        if (seconds := plan.duration * len(plan.levels)) > _LONGEST_SECONDS:
+            raise InputError(f"{len(plan.levels)} levels would take {seconds:g} s; {_EXPECTED}")
         engine = find_engine(name, request)
         check_examples(engine.card.signature.required_inputs)
         # Once the body has been read, the only message left is the one that ends the connection.
@@ -126,13 +127,3 @@ def make_load_routes(host: ModelHost, access: Access, generator: LoadGenerator |
 @lru_cache(2)
 def _encode_sample(specs: tuple[TensorSpec, ...], codec: Codec, as_base64: bool) -> bytes:
     return predict_body(made_up_inputs(specs), codec, as_base64=as_base64)
-
-
-def _read_plan(body: bytes) -> _Plan:
-    try:
-        plan = msgspec.json.decode(body.strip() or b"{}", type=_Plan)
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"the body: {str(error)[:300]}; {_EXPECTED}") from None
-    if (seconds := plan.duration * len(plan.levels)) > _LONGEST_SECONDS:
-        raise InputError(f"{len(plan.levels)} levels would take {seconds:g} s; {_EXPECTED}")
-    return plan

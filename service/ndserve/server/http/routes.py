@@ -30,13 +30,14 @@ _INDEX = s.record({"models": s.list_of(_MODEL)})
 _TENSOR: s.Schema = {"name": s.TEXT, "dtype": s.TEXT, "shape": s.SHAPE, "kind": s.TEXT}
 _TENSOR["example_shape"] = {"type": ["array", "null"]}
 _ACTIVATION = {"enum": ["softmax", "sigmoid", "none", None]}
-_METADATA = {
+_FIELDS = {
     "name": s.TEXT,
     "version": s.TEXT,
     "device": s.TEXT | {"examples": ["cpu", "cuda", "cuda:1"]},
     "inputs": s.list_of(s.record(_TENSOR | {"optional": {"type": "boolean"}})),
     "outputs": s.list_of(s.record(_TENSOR | {"activation": _ACTIVATION})),
 }
+_METADATA = s.negotiated(s.record(_FIELDS))
 _NOT_READY = s.record({"ready": {"const": False}, "error": s.TEXT})
 _READINESS: dict[int | str, s.Schema] = {
     200: {"content": s.as_json(s.record({"ready": {"const": True}}))},
@@ -71,18 +72,16 @@ def make_model_routes(pipeline: Pipeline) -> APIRouter:
                 "error": model.default.error,
                 "versions": msgspec.to_builtins(model.versions),
             }
-            for model in merge_reports(host.reports())
+            for model in merge_reports(host.read_reports())
             if not model.unloaded
         ]
-        return _negotiate(request, {"models": models})
+        return respond_json({"models": models}, request.headers.get("accept", ""))
 
-    @router.get(
-        "/{name}", tags=["models"], **s.operation(s.negotiated(s.record(_METADATA)), VersionQuery)
-    )
+    @router.get("/{name}", tags=["models"], **s.operation(_METADATA, VersionQuery))
     async def metadata(name: ModelName, request: Request) -> Response:
         """Inputs, outputs, layers, device and scaling. A free size is -1."""
         queue = host.repository.find_queue(name, request.query_params.get("version"))
-        return _negotiate(request, describe_model(queue.engine))
+        return respond_json(describe_model(queue.engine), request.headers.get("accept", ""))
 
     async def run_task() -> Response:
         return PipelineResponse(pipeline)
@@ -136,6 +135,7 @@ def make_monitoring_routes(host: ModelHost) -> APIRouter:
     return router
 
 
-def _negotiate(request: Request, content: Any) -> Response:
-    codec = for_accept(request.headers.get("accept", ""), JSON)
+def respond_json(content: Any, accept: str = "") -> Response:
+    """`accept` may ask for msgpack instead."""
+    codec = for_accept(accept, JSON)
     return Response(codec.dumps(content), media_type=codec.media_type)

@@ -1,8 +1,9 @@
 """One HTTP request, over ASGI, as the pipeline sees it."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypeVar
 
+import msgspec
 from fastapi import Request
 from fastapi import Response as HttpResponse
 from msgspec.structs import replace
@@ -15,9 +16,10 @@ from ndserve.server.endpoints.endpoint import Response
 from ndserve.server.endpoints.native import CURL_HINT, CURL_TYPE
 from ndserve.server.endpoints.queries import Query, parse_query
 from ndserve.server.endpoints.registry import Target
-from ndserve.server.pipeline import Pipeline
-from ndserve.server.transport import Reserve, Transport
+from ndserve.server.pipeline import Pipeline, Reserve, Transport
 from ndserve.wire.codecs import JSON
+
+_T = TypeVar("_T")
 
 # The connection puts its own reason for having closed under this key of the scope.
 REFUSAL = "ndserve.refusal"
@@ -47,7 +49,7 @@ class HttpTransport(Transport):
             await self.send_error(self.error)
 
     async def read_query(self, kind: type[Query]) -> Query:
-        query = parse_query(self._scope["query_string"], kind)
+        query: Query = parse_query(self._scope["query_string"], kind)
         return replace(query, version=self._version) if self._version else query
 
     async def receive(self, reserve: Reserve) -> bytes:
@@ -141,3 +143,13 @@ def make_error_response(error: NdserveError) -> HttpResponse:
     headers = error.headers if isinstance(error, _NoRoute) else _ERROR_HEADERS.get(error.status)
     text = str(error).encode(errors="backslashreplace").decode()
     return HttpResponse(JSON.dumps({"error": text}), error.status, headers, JSON.media_type)
+
+
+async def read_json(request: Request, kind: type[_T], limits: Limits, expected: str) -> _T:
+    """Read the small body of an admin route. No body is the same as `{}`."""
+    declared = request.headers.get("content-length", "0").encode("latin-1")
+    body = await read_body(request.receive, declared, limits)
+    try:
+        return msgspec.json.decode(body.strip() or b"{}", type=kind)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"the body: {str(error)[:300]}; {expected}") from None

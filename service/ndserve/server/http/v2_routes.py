@@ -1,41 +1,105 @@
-"""The Open Inference Protocol over REST, with Triton's extensions. The probes and the repository
-routes are with the others of their kind."""
+"""The Open Inference Protocol's routes, but for its probes and its repository extension."""
 
 from collections.abc import Callable
 from typing import Any
 
 from fastapi import APIRouter, Request, Response
 
+from ndserve.server.endpoints import schemas as s
 from ndserve.server.endpoints import v2_descriptions
-from ndserve.server.endpoints.schemas import as_json, describe_path, operation
-from ndserve.server.http import v2_schemas
-from ndserve.server.http.routes import ModelName, PipelineResponse
+from ndserve.server.http.routes import ModelName, PipelineResponse, respond_json
 from ndserve.server.pipeline import Pipeline
-from ndserve.wire.codecs import JSON
+from ndserve.wire.v2 import DATATYPES
+
+_PARAMETERS = s.by_name({"type": ["string", "number", "boolean"]})
+_TENSOR = {
+    "name": s.TEXT,
+    "datatype": {"enum": [*DATATYPES.values(), "BF16", "BYTES"]},
+    "shape": s.SHAPE,
+}
+_FILLED = s.record(
+    _TENSOR,
+    {
+        "data": {"type": "array", "description": "C order; absent for a binary tensor"},
+        "parameters": _PARAMETERS,
+    },
+)
+_REQUEST = s.record(
+    {"inputs": s.list_of(_FILLED)},
+    {
+        "id": s.TEXT,
+        "outputs": s.list_of(s.record({"name": s.TEXT}, {"parameters": _PARAMETERS})),
+        "parameters": _PARAMETERS,
+    },
+)
+_EXAMPLE = {
+    "inputs": [{"name": "input", "datatype": "FP32", "shape": [1, 784], "data": s.DIGIT}],
+    "outputs": [{"name": "output", "parameters": {"classification": 3}}],
+}
+_ANSWER = s.record(
+    {"model_name": s.TEXT, "model_version": s.TEXT, "outputs": s.list_of(_FILLED)}, {"id": s.TEXT}
+)
+_BINARY = {"application/octet-stream": {"schema": s.BYTES}}
+_CONFIGURED = s.list_of(s.record({"name": s.TEXT, "data_type": s.TEXT, "dims": s.SHAPE}))
+_DURATION = s.record({"count": s.INTEGER, "ns": s.INTEGER})
+
+_BODIES = {"application/json": {"schema": _REQUEST, "example": _EXAMPLE}} | _BINARY
+_ANSWERS = {"application/json": {"schema": _ANSWER}} | _BINARY
+_SERVER = s.record({"name": s.TEXT, "version": s.TEXT, "extensions": s.list_of(s.TEXT)})
+_MODEL_READY = s.record({"name": s.TEXT, "ready": {"const": True}})
+_METADATA = s.record(
+    {
+        "name": s.TEXT,
+        "versions": s.list_of(s.TEXT),
+        "platform": s.TEXT,
+        "inputs": s.list_of(s.record(_TENSOR)),
+        "outputs": s.list_of(s.record(_TENSOR)),
+    }
+)
+_CONFIG = s.record(
+    {
+        "name": s.TEXT,
+        "platform": s.TEXT,
+        "max_batch_size": s.INTEGER,
+        "input": _CONFIGURED,
+        "output": _CONFIGURED,
+    }
+)
+_MODEL_STATISTICS = {
+    "name": s.TEXT,
+    "version": s.TEXT,
+    "last_inference": s.INTEGER,
+    "inference_count": s.INTEGER,
+    "execution_count": s.INTEGER,
+    "inference_stats": s.by_name(_DURATION),
+    "batch_stats": s.list_of(s.record({"batch_size": s.INTEGER, "compute_infer": _DURATION})),
+}
+_STATISTICS = s.record({"model_stats": s.list_of(s.record(_MODEL_STATISTICS))})
+
 
 _EXTENSIONS = """binary_tensor_data classification model_configuration model_repository
     statistics""".split()
-_VERSION = describe_path("version", "1")
+_VERSION = s.describe_path("version", "1")
 
 
 def make_v2_routes(pipeline: Pipeline) -> APIRouter:
     host = pipeline.host
     router, repository = APIRouter(tags=["Open Inference Protocol"]), host.repository
 
-    @router.get("/v2", name="metadata", summary="Server", **operation(as_json(v2_schemas.SERVER)))
+    @router.get("/v2", name="metadata", summary="Server", **s.operation(s.as_json(_SERVER)))
     async def server() -> Response:
-        return _respond(v2_descriptions.describe_server(*_EXTENSIONS))
+        return respond_json(v2_descriptions.describe_server(*_EXTENSIONS))
 
-    # Ahead of the route for a model, which would take "stats" for a name.
-    @router.get("/v2/models/stats", name="stats", **operation(as_json(v2_schemas.STATISTICS)))
+    # This comes before the route for a model, which would take "stats" for a name.
+    @router.get("/v2/models/stats", name="stats", **s.operation(s.as_json(_STATISTICS)))
     async def all_statistics() -> Response:
         """For every version that serves, since it was loaded."""
-        return _respond(v2_descriptions.describe_statistics(host, None, None))
+        return respond_json(v2_descriptions.describe_statistics(host, None, None))
 
     def route(
         method: str, suffix: str, label: str, described: dict[str, Any]
     ) -> Callable[[Callable[[str, str | None], Response]], None]:
-        """Adds a model's route twice: for its default version, and for one that is named."""
+        """Add a model's route twice: for its default version, and for one that is named."""
 
         def add(handler: Callable[[str, str | None], Response]) -> None:
             async def endpoint(name: ModelName, request: Request) -> Response:
@@ -55,30 +119,26 @@ def make_v2_routes(pipeline: Pipeline) -> APIRouter:
 
         return add
 
-    @route("GET", "", "metadata", operation(as_json(v2_schemas.METADATA)))
+    @route("GET", "", "metadata", s.operation(s.as_json(_METADATA)))
     def metadata(name: str, version: str | None) -> Response:
-        return _respond(v2_descriptions.describe_model(repository, name, version))
+        return respond_json(v2_descriptions.describe_model(repository, name, version))
 
-    @route("GET", "/ready", "metadata", operation(as_json(v2_schemas.MODEL_READY)))
+    @route("GET", "/ready", "metadata", s.operation(s.as_json(_MODEL_READY)))
     def ready(name: str, version: str | None) -> Response:
         repository.find_queue(name, version)
-        return _respond({"name": name, "ready": True})
+        return respond_json({"name": name, "ready": True})
 
-    @route("GET", "/config", "metadata", operation(as_json(v2_schemas.CONFIG)))
+    @route("GET", "/config", "metadata", s.operation(s.as_json(_CONFIG)))
     def configuration(name: str, version: str | None) -> Response:
-        return _respond(v2_descriptions.describe_config(repository, name, version))
+        return respond_json(v2_descriptions.describe_config(repository, name, version))
 
-    @route("GET", "/stats", "stats", operation(as_json(v2_schemas.STATISTICS)))
+    @route("GET", "/stats", "stats", s.operation(s.as_json(_STATISTICS)))
     def statistics(name: str, version: str | None) -> Response:
-        return _respond(v2_descriptions.describe_statistics(host, name, version))
+        return respond_json(v2_descriptions.describe_statistics(host, name, version))
 
-    @route("POST", "/infer", "infer", operation(v2_schemas.ANSWERS, None, v2_schemas.BODIES))
+    @route("POST", "/infer", "infer", s.operation(_ANSWERS, None, _BODIES))
     def infer(name: str, version: str | None) -> Response:
         """With `Inference-Header-Content-Length`, binary tensors follow that much JSON."""
         return PipelineResponse(pipeline)
 
     return router
-
-
-def _respond(content: Any) -> Response:
-    return Response(JSON.dumps(content), media_type=JSON.media_type)

@@ -75,7 +75,7 @@ def _make_printable(name: str) -> str:
     return name.encode(errors="backslashreplace").decode()
 
 
-def snapshot(files: ModelFiles) -> Snapshot:
+def take_snapshot(files: ModelFiles) -> Snapshot:
     """Equal for as long as none of a version's files is touched."""
     paths = list(files.companions)
     if files.model is not None:

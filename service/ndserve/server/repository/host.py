@@ -1,4 +1,4 @@
-"""All that a protocol needs from one worker: its models, their state, and commands for them."""
+"""All that a transport needs from one worker: its models, their state, and commands for them."""
 
 import asyncio
 import logging
@@ -11,7 +11,7 @@ from ndserve.runtime.devices import GPU_LOST
 from ndserve.server.repository.lifecycle import Action, Lifecycle
 from ndserve.server.repository.loader import Loader
 from ndserve.server.repository.reports import Report, is_ready
-from ndserve.server.repository.scrape import Scrape, measure_resident_bytes
+from ndserve.server.repository.scrape import Scrape, measure_memory
 
 log = logging.getLogger("ndserve")
 
@@ -41,32 +41,28 @@ class ModelHost:
 
     def is_ready(self) -> bool:
         is_running = self.is_live() and not self.stopping.is_set()
-        return is_running and is_ready(self.reports(), strict=self._strict_ready)
+        return is_running and is_ready(self.read_reports(), strict=self._strict_ready)
 
-    def reports(self) -> list[Report]:
-        """One for each worker."""
-        return [self._report()]
+    def read_reports(self) -> list[Report]:
+        """Give one for each worker."""
+        return [self._make_report()]
 
     def scrape(self) -> Collector:
-        return Scrape(self.metrics, None, self.reports(), 0)
+        return Scrape(self.metrics, None, self.read_reports(), 0)
 
     async def apply_command(self, name: str, action: Action) -> str | None:
-        """Returns when every worker has carried it out, with the reason if it failed."""
+        """Return when every worker has carried it out, with the reason if it failed."""
         loop = asyncio.get_running_loop()
         await loop.run_in_executor(self._commands, self.lifecycle.find, name, action)
         return await self._broadcast(name, action)
 
     async def _broadcast(self, name: str, action: Action) -> str | None:
         loop = asyncio.get_running_loop()
-        return await loop.run_in_executor(
-            self._commands, self.lifecycle.apply_command, name, action
-        )
+        return await loop.run_in_executor(self._commands, self.lifecycle.apply, name, action)
 
-    def _report(self) -> Report:
+    def _make_report(self) -> Report:
         started, (models, served) = self.started.is_set(), self.lifecycle.describe()
-        return Report(
-            started=started, models=models, served=served, memory=measure_resident_bytes()
-        )
+        return Report(started=started, models=models, served=served, memory=measure_memory())
 
     def _load_and_watch(self) -> None:
         try:

@@ -13,7 +13,7 @@ from ndserve.core.errors import ModelError, NotFound, unknown
 from ndserve.formats.model_files import ModelFiles
 from ndserve.loading.folders import Entry
 from ndserve.server.repository import memory
-from ndserve.server.repository.catalog import Snapshot, snapshot
+from ndserve.server.repository.catalog import Snapshot, take_snapshot
 from ndserve.server.repository.loader import Loader
 from ndserve.server.repository.optional_parts import OptionalParts
 from ndserve.server.repository.reports import ModelReport, ServedParts, VersionReport
@@ -108,7 +108,7 @@ class Lifecycle:
             if settled and changed and name not in self._updates and name not in self._unloaded:
                 self._updates[name] = self._pool.submit(self._follow, name, entries.get(name), seen)
 
-    def apply_command(self, name: str, action: Action, *, force: bool = True) -> str | None:
+    def apply(self, name: str, action: Action, *, force: bool = True) -> str | None:
         """Carry out a command, and give the reason if the newest version does not serve after it.
 
         With `force`, a load also takes the files that watching holds back.
@@ -207,4 +207,4 @@ class Lifecycle:
 
 
 def _take_snapshots(entry: Entry) -> list[Snapshot]:
-    return [snapshot(files) for files in entry.versions]
+    return [take_snapshot(files) for files in entry.versions]

@@ -11,7 +11,7 @@ from ndserve.core.settings import Device, Table
 from ndserve.loading.models import read_blueprint, start
 from ndserve.loading.samples import check_sample
 from ndserve.runtime.devices import choose_device, cuda_problem
-from ndserve.server.repository.catalog import Catalog, Snapshot, snapshot
+from ndserve.server.repository.catalog import Catalog, Snapshot, take_snapshot
 from ndserve.server.repository.optional_parts import OptionalParts, find_parts, require_parts
 from ndserve.server.repository.versions import Version
 from ndserve.server.scheduling.admission import Admission
@@ -66,7 +66,7 @@ class Loader:
         require_parts(required, parts, blueprint)
         engine = start(blueprint, name, files.version, self.device, self.limits)
         check_sample(engine, files, blueprint.settings.sample_atol)
-        if snapshot(files) != seen:
+        if take_snapshot(files) != seen:
             raise ModelError("its files changed while they were read")
         admission = self.admissions.setdefault(name, Admission(self.limits))
         return Version(files.version, ModelQueue(engine, self.metrics, admission), parts=parts)

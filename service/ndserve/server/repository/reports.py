@@ -7,7 +7,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from ndserve.server.repository.optional_parts import OptionalParts
-from ndserve.server.scheduling.statistics import Statistics
+from ndserve.server.scheduling.metrics import Statistics
 
 State = Literal["loading", "ready", "failed"]
 # For each model and version, its optional parts.

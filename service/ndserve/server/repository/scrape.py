@@ -55,7 +55,7 @@ class Scrape(Collector):
         yield CounterMetricFamily("ndserve_worker_restarts", "Workers replaced.", self._restarts)
 
 
-def measure_resident_bytes() -> int:
+def measure_memory() -> int:
     """It is 0 on a system without /proc."""
     families = ProcessCollector(registry=None).collect()
     found = (f.samples[0].value for f in families if f.name == "process_resident_memory_bytes")

@@ -68,10 +68,10 @@ class Repository:
         raise Unavailable(f"model {quoted(name)} {problem}")
 
     def report(self) -> list[ModelReport]:
-        return [_report(name, versions) for name, versions in self.models.items()]
+        return [_make_report(name, versions) for name, versions in self.models.items()]
 
 
-def _report(name: str, versions: tuple[Version, ...]) -> ModelReport:
+def _make_report(name: str, versions: tuple[Version, ...]) -> ModelReport:
     held = {version.queue.admission for version in versions if version.queue}
     return ModelReport(
         name,

@@ -1,11 +1,13 @@
-"""Prometheus metrics. No label takes its value from a caller."""
+"""Prometheus metrics and V2's statistics. No label takes its value from a caller."""
 
 import asyncio
 import os
 import threading
+import time
 from bisect import bisect_left, bisect_right
 from collections.abc import Hashable, Sequence
 
+from msgspec import Struct
 from prometheus_client import CollectorRegistry, Counter, Histogram
 
 _SECONDS = (
@@ -17,6 +19,7 @@ _REASONS = """abandoned bad_request deadline internal not_found overload slow_cl
     unauthorized unavailable""".split()
 _ROWS = (1, 2, 4, 8, 16, 32, 64, 256, 1024)
 _MOST_PENDING = 256
+_MOST_BATCH_SIZES = 256
 
 
 class Series:
@@ -120,3 +123,43 @@ class Metrics:
         return Histogram(
             f"ndserve_{name}", summary, (*labels, "model"), registry=self.registry, buckets=buckets
         )
+
+
+class Statistics(Struct):
+    """One version's totals, in seconds. The stages' times are of the requests that succeeded."""
+
+    last: float = 0.0
+    successes: int = 0
+    rows: int = 0
+    success: float = 0.0
+    decode: float = 0.0
+    queue: float = 0.0
+    run: float = 0.0
+    encode: float = 0.0
+    failures: int = 0
+    failure: float = 0.0
+    runs: int = 0
+    # The number of runs and their time, by rows.
+    batches: dict[int, tuple[int, float]] = {}
+
+    def count_success(self, rows: int, moments: Sequence[float], times: int) -> None:
+        received, submitted, started, ended, answered = moments
+        self.last = time.time()
+        self.successes += times
+        self.rows += rows
+        self.success += (answered - received) * times
+        self.decode += (submitted - received) * times
+        self.queue += (started - submitted) * times
+        self.run += (ended - started) * times
+        self.encode += (answered - ended) * times
+
+    def count_failure(self, seconds: float) -> None:
+        self.last = time.time()
+        self.failures += 1
+        self.failure += seconds
+
+    def count_run(self, rows: int, seconds: float) -> None:
+        self.runs += 1
+        if rows in self.batches or len(self.batches) < _MOST_BATCH_SIZES:
+            count, total = self.batches.get(rows, (0, 0.0))
+            self.batches[rows] = count + 1, total + seconds

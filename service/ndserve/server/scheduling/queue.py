@@ -15,9 +15,8 @@ from ndserve.runtime.engine import Engine
 from ndserve.runtime.requests import RunRequest
 from ndserve.runtime.session import Stop
 from ndserve.server.scheduling.admission import Admission
-from ndserve.server.scheduling.metrics import Metrics
+from ndserve.server.scheduling.metrics import Metrics, Statistics
 from ndserve.server.scheduling.run_cost import INLINE_SECONDS, RunCost
-from ndserve.server.scheduling.statistics import Statistics
 from ndserve.server.scheduling.threads import POOL, ThreadQuota
 
 _COSTS_REMEMBERED = 4096

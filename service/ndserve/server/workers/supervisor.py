@@ -67,53 +67,45 @@ class _Supervisor:
         announced = False
         try:
             while not self._signalled:
-                for worker_index in [
-                    worker_index
-                    for worker_index, due in self._due.items()
-                    if due <= time.monotonic()
-                ]:
-                    self._start(worker_index)
+                for index in [index for index, due in self._due.items() if due <= time.monotonic()]:
+                    self._start(index)
                 wait([process.sentinel for process, _ in self._workers.values()], _WAKE_SECONDS)
                 if not announced and self._shared.read_all("report"):
                     announced = True
                     announce()
-                for worker_index, (process, _) in list(self._workers.items()):
+                for index, (process, _) in list(self._workers.items()):
                     if not (process.is_alive() or self._signalled):
-                        self._replace(worker_index, fatal=not announced)
+                        self._replace(index, fatal=not announced)
         finally:
             self._stop()
 
     def _on_signal(self, number: int, frame: object) -> None:
         self._signalled = True
 
-    def _start(self, worker_index: int) -> None:
-        del self._due[worker_index]
+    def _start(self, index: int) -> None:
+        del self._due[index]
         # Forking is safe here: this process has no threads, and has not imported onnxruntime.
-        process = multiprocessing.get_context("fork").Process(
-            target=self._work, args=[worker_index]
-        )
+        process = multiprocessing.get_context("fork").Process(target=self._work, args=[index])
         process.start()
-        self._workers[worker_index] = process, time.monotonic()
-        log.info("worker %d has the pid %d", worker_index, process.pid)
+        self._workers[index] = process, time.monotonic()
+        log.info("worker %d has the pid %d", index, process.pid)
 
-    def _replace(self, worker_index: int, *, fatal: bool) -> None:
-        process, born = self._workers.pop(worker_index)
-        why = self._shared.read("refusal", worker_index).decode()
+    def _replace(self, index: int, *, fatal: bool) -> None:
+        process, born = self._workers.pop(index)
+        why = self._shared.read("refusal", index).decode()
         if fatal:
             raise NdserveError(why or f"a worker ended at its start with {process.exitcode}")
-        log.error(
-            "worker %d ended with %s, and is replaced. %s", worker_index, process.exitcode, why
-        )
+        log.error("worker %d ended with %s, and is replaced. %s", index, process.exitcode, why)
         self._restarts += 1
         self._shared.write("restarts", 0, b"%d" % self._restarts)
         # If no other worker is left, only this tells the replacement what it has to serve.
-        if last := self._shared.read("report", worker_index):
-            self._shared.write("last", worker_index, last)
+        if last := self._shared.read("report", index):
+            self._shared.write("last", index, last)
         for kind in ("report", "refusal"):
-            self._shared.write(kind, worker_index, b"")
+            self._shared.write(kind, index, b"")
         now = time.monotonic()
-        pause = self._pauses[worker_index] if now - born < _YOUNG_SECONDS else 0
-        self._due[worker_index], self._pauses[worker_index] = (
+        pause = self._pauses[index] if now - born < _YOUNG_SECONDS else 0
+        self._due[index], self._pauses[index] = (
             now + pause,
             min(2 * pause or 0.5, _LONGEST_PAUSE),
         )
@@ -129,7 +121,7 @@ class _Supervisor:
             process.kill()
             process.join()
 
-    def _work(self, worker_index: int) -> None:
+    def _work(self, index: int) -> None:
         """In the new process."""
         for number in _SIGNALS:
             signal.signal(number, signal.SIG_DFL)
@@ -137,12 +129,10 @@ class _Supervisor:
         from ndserve.server.workers.worker import Worker
 
         try:
-            worker = Worker(self._options, self._limits, self._listener, self._shared, worker_index)
+            worker = Worker(self._options, self._limits, self._listener, self._shared, index)
         except NdserveError as error:
             with suppress(OSError):
-                self._shared.write(
-                    "refusal", worker_index, str(error).encode(errors="backslashreplace")
-                )
+                self._shared.write("refusal", index, str(error).encode(errors="backslashreplace"))
             raise SystemExit(1) from None
         worker.serve_forever()
 

@@ -49,7 +49,7 @@ log = logging.getLogger("ndserve")
 
 
 class Worker(uvicorn.Server):
-    """Making one checks every option. With a shared, it is one of several."""
+    """Making one checks every option. With a shared folder, it is one of several."""
 
     def __init__(
         self,
@@ -57,22 +57,18 @@ class Worker(uvicorn.Server):
         limits: Limits,
         listener: socket.socket,
         shared: SharedFolder | None = None,
-        worker_index: int = 0,
+        index: int = 0,
     ) -> None:
         on_loopback = is_loopback(listener.getsockname()[0])
-        access = Access(
-            options.api_key,
-            options.admin_key,
-            on_loopback=on_loopback,
-            explains=not options.no_explain,
-        )
+        keys = options.api_key, options.admin_key
+        access = Access(*keys, on_loopback=on_loopback, explains=not options.no_explain)
         share_cores(options.workers)
         import_plugins(options.plugin)
         settings = parse_overrides(options.set)
         loader = make_loader(options.paths, options.name, options.device, settings, limits)
         watch, strict = options.watch_seconds if options.watch else None, options.strict_ready
         self._host = (
-            WorkerSync(loader, shared, worker_index, watch_seconds=watch, strict_ready=strict)
+            WorkerSync(loader, shared, index, watch_seconds=watch, strict_ready=strict)
             if shared
             else ModelHost(loader, watch_seconds=watch, strict_ready=strict)
         )
@@ -142,7 +138,7 @@ class Worker(uvicorn.Server):
         self.run([self._listener])
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
-        """gRPC first, so that it listens by the time that a probe over HTTP is answered."""
+        """Start gRPC first, so that it listens by the time that a probe over HTTP is answered."""
         if self._start_grpc:
             self._grpc = await self._start_grpc()
         await super().startup(sockets)

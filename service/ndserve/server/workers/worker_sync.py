@@ -5,6 +5,7 @@ import logging
 import threading
 import time
 from concurrent.futures import Future
+from typing import Any
 
 import msgspec
 from msgspec.structs import replace
@@ -29,17 +30,9 @@ class _Command(msgspec.Struct, frozen=True):
 
 
 class WorkerSync(ModelHost):
-    def __init__(
-        self,
-        loader: Loader,
-        shared: SharedFolder,
-        worker_index: int,
-        *,
-        watch_seconds: float | None,
-        strict_ready: bool,
-    ) -> None:
-        super().__init__(loader, watch_seconds=watch_seconds, strict_ready=strict_ready)
-        self._shared, self._index = shared, worker_index
+    def __init__(self, loader: Loader, shared: SharedFolder, index: int, **options: Any) -> None:
+        super().__init__(loader, **options)
+        self._shared, self._index = shared, index
         self._restarts = self._count_restarts()
         self._applying: dict[str, tuple[int, Future[str | None]]] = {}
         self._applied: dict[str, tuple[int, str | None]] = {}
@@ -50,7 +43,7 @@ class WorkerSync(ModelHost):
         if not self._restarts:
             self.accepting.set()
         else:
-            last = shared.read("last", worker_index)
+            last = shared.read("last", index)
             self._inherit(
                 self._list_accepting() or [msgspec.json.decode(last or b"{}", type=Report)]
             )
@@ -59,18 +52,17 @@ class WorkerSync(ModelHost):
         super().start()
         threading.Thread(target=self._synchronize, name="ndserve-sync", daemon=True).start()
 
-    def reports(self) -> list[Report]:
+    def read_reports(self) -> list[Report]:
         """Its own is read from the folder too, so that every worker gives the same answer."""
-        notes = (
-            self._shared.read("report", worker_index)
-            for worker_index in range(self._shared.workers)
-        )
-        # An empty worker_index is a worker that has yet to start, or one that has died.
+        notes = (self._shared.read("report", index) for index in range(self._shared.workers))
+        # An empty report is from a worker that has yet to start, or one that has died.
         empty = Report(accepting=not self._restarts and not self._count_restarts())
         return [msgspec.json.decode(note, type=Report) if note else empty for note in notes]
 
     def scrape(self) -> Collector:
-        return Scrape(self.metrics, self._shared.folder, self.reports(), self._count_restarts())
+        return Scrape(
+            self.metrics, self._shared.folder, self.read_reports(), self._count_restarts()
+        )
 
     async def _broadcast(self, name: str, action: Action) -> str | None:
         serial = time.monotonic_ns()
@@ -81,14 +73,14 @@ class WorkerSync(ModelHost):
             command = msgspec.json.decode(self._shared.read("command", name), type=_Command)
             if command.action != action:
                 return f"it was {command.action}ed meanwhile"
-            done = [r.applied.get(name, (0, None)) for r in self.reports() if r.accepting]
+            done = [r.applied.get(name, (0, None)) for r in self.read_reports() if r.accepting]
             if all(last == command.serial for last, _ in done):
                 return next((error for _, error in done if error), None)
 
     def _load_first(self) -> None:
         for command in self._read_commands():
             if command.action == "unload":
-                self.lifecycle.apply_command(command.name, command.action)
+                self.lifecycle.apply(command.name, command.action)
         super()._load_first()
 
     def _synchronize(self) -> None:
@@ -113,7 +105,7 @@ class WorkerSync(ModelHost):
                 # A command from before its time was not about the files that are there now.
                 is_new = command.serial > self._born
                 task = self._commands.submit(
-                    self.lifecycle.apply_command, command.name, command.action, force=is_new
+                    self.lifecycle.apply, command.name, command.action, force=is_new
                 )
                 self._applying[command.name] = command.serial, task
         restarts = self._count_restarts()
@@ -126,7 +118,7 @@ class WorkerSync(ModelHost):
         others = [] if self.accepting.is_set() else self._list_accepting()
         if others:
             self._inherit(others)
-        report = self._report()
+        report = self._make_report()
         has_caught_up = all(report.serving >= other.serving for other in others)
         if report.started and not self._applying and has_caught_up:
             self.accepting.set()
@@ -138,11 +130,11 @@ class WorkerSync(ModelHost):
             self._posted = note
 
     def _list_accepting(self) -> list[Report]:
-        return [report for report in self.reports() if report.accepting]
+        return [report for report in self.read_reports() if report.accepting]
 
     def _inherit(self, reports: list[Report]) -> None:
         """It is not ready without these models, and holds back files that lack their parts."""
-        ours = self._report().serving
+        ours = self._make_report().serving
         self.lifecycle.inherited = {
             name: versions
             for report in reports

@@ -5,17 +5,20 @@ anything else it hands the request's bytes, untouched, to the ordinary path, whi
 That is safe since a run changes nothing.
 """
 
+import asyncio
 import math
+from collections.abc import Callable
 from time import perf_counter
 from typing import Any
+
+import numpy as np
 
 from ndserve.core.errors import NdserveError
 from ndserve.server.http.connection import Connection
 from ndserve.server.http.fast_path.heads import LONGEST_HEAD, read_head
-from ndserve.server.http.fast_path.large_bodies import LargeBody
 from ndserve.server.http.fast_path.request import FastRequest
 from ndserve.server.http.fast_path.templates import Buffer
-from ndserve.server.pipeline import Pipeline
+from ndserve.server.pipeline import Pipeline, Reserve
 
 _LARGE_BODY = 1 << 15
 # A body that takes longer than this to arrive is left to the ordinary path's timeouts.
@@ -85,9 +88,8 @@ class FastConnection(Connection):
 
     def check(self, elapsed: float) -> None:
         request = self._request if self._held else None
-        if not (
-            request and (request.is_queued or perf_counter() - request.began < _ARRIVAL_SECONDS)
-        ):
+        is_arriving = request and perf_counter() - request.began < _ARRIVAL_SECONDS
+        if not (is_arriving or (request and request.is_queued)):
             # This also lets go of an idle connection's last request, and so of its model.
             self.hand_over()
             super().check(elapsed)
@@ -134,3 +136,61 @@ class FastConnection(Connection):
             request.queue.submit(request, id(self))
         else:
             self.hand_over()
+
+
+class LargeBody(asyncio.BufferedProtocol):
+    """Reads a body from the socket straight into the memory that its arrays will use.
+
+    It stands in for the connection's protocol, and calls `ended` when it is full or cannot go on.
+    """
+
+    def __init__(
+        self, transport: asyncio.Transport, size: int, reserve: Reserve, ended: Callable[[], None]
+    ) -> None:
+        self._transport, self._owner = transport, transport.get_protocol()
+        self._reserve, self._ended = reserve, ended
+        # The allocator reuses freed memory, so only the part that has been filled ever leaves here.
+        # Its end is aligned, since most bodies end with an array.
+        self._buffer = np.empty(-(-size // 8), np.uint64).view(np.uint8)[-size:].data
+        self._filled = 0
+
+    def start(self, first: memoryview) -> None:
+        self._buffer[: len(first)] = first
+        self._switch_to(self)
+        self.buffer_updated(len(first))
+
+    def stop(self) -> memoryview:
+        """Give the transport back. Returns what has arrived."""
+        self._switch_to(self._owner)
+        # uvloop goes on holding this object for as long as the connection is open.
+        arrived, self._buffer, self._reserve = self._buffer[: self._filled], memoryview(b""), int
+        return arrived
+
+    def get_buffer(self, sizehint: int) -> memoryview:
+        return self._buffer[self._filled :]
+
+    def buffer_updated(self, nbytes: int) -> None:
+        self._filled += nbytes
+        try:
+            self._reserve(self._filled)
+        except NdserveError:
+            self._ended()
+        else:
+            if self._filled == len(self._buffer):
+                self._ended()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._owner.connection_lost(exc)
+
+    def pause_writing(self) -> None:
+        self._owner.pause_writing()
+
+    def resume_writing(self) -> None:
+        self._owner.resume_writing()
+
+    def _switch_to(self, protocol: asyncio.BaseProtocol) -> None:
+        # uvloop looks at the kind of a protocol only when it starts to read.
+        if not self._transport.is_closing():
+            self._transport.pause_reading()
+            self._transport.set_protocol(protocol)
+            self._transport.resume_reading()

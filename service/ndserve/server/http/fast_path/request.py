@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
 from ndserve.core.results import Prediction
@@ -18,21 +18,15 @@ from ndserve.server.pipeline import Pipeline
 from ndserve.server.scheduling.queue import BatchInfo, ModelQueue
 from ndserve.tasks.inputs import Inputs
 
+if TYPE_CHECKING:
+    from ndserve.server.http.fast_path.connection import FastConnection
+
 _RESPONSE = b"HTTP/1.1 200 OK\r\n%bx-request-id: %b\r\n\r\n%b"
 # Making a template costs several requests, and some callers' bodies never fit the last one.
 _MISSES_BETWEEN_TEMPLATES = 32
 _KEYS_REMEMBERED = 64
 # Nothing watches a deadline here, so the expected wait may be only this much of it.
 _DEADLINE_SHARE = 0.1
-
-
-class Caller(Protocol):
-    client: Any
-    server_state: Any
-
-    def respond(self, data: bytes) -> None: ...
-
-    def hand_over(self) -> None: ...
 
 
 @dataclass(slots=True)
@@ -54,7 +48,7 @@ class FastRequest(RequestContext):
     _template: ByteTemplate | None
     _id: bytes
 
-    def __init__(self, pipeline: Pipeline, caller: Caller, head: Head) -> None:
+    def __init__(self, pipeline: Pipeline, caller: "FastConnection", head: Head) -> None:
         pipeline.access.check(head.endpoint.task_type.permission, head.headers)
         # The stages have to be done again once the repository has changed.
         self.models = pipeline.repository.models
@@ -63,11 +57,10 @@ class FastRequest(RequestContext):
         if (cache := _CACHES.get(queue)) is None or len(cache) > _KEYS_REMEMBERED:
             cache = _CACHES[queue] = {}
         self._entry = cache.setdefault(head.template_key, TemplateCacheEntry())
-        self.head, self.began, self._caller, self._pipeline = head, self.received, caller, pipeline
+        self.head, self.began, self._caller, self._log = head, self.received, caller, pipeline.log
         # A plug-in's step may take any time, so it never runs on the event loop.
-        self._may_try = (
-            not queue.engine.card.steps and head.body_bytes <= pipeline.limits.max_body_bytes
-        )
+        has_steps = queue.engine.card.steps
+        self._may_try = not has_steps and head.body_bytes <= pipeline.limits.max_body_bytes
 
     def is_likely_quick(self) -> bool:
         return (
@@ -128,11 +121,9 @@ class FastRequest(RequestContext):
 
     def _respond(self, response: Response, sent: list[tuple["FastRequest", bytes]]) -> None:
         """Send bodies of one length under the headers of `response`, and do stage 10 for all."""
-        log, head, batch = self._pipeline.log, self.head, []
-        lines = b"content-type: %b\r\ncontent-length: %d\r\n" % (
-            response.media_type.encode(),
-            len(sent[0][1]),
-        )
+        log, head, batch = self._log, self.head, []
+        media_type, size = response.media_type.encode(), len(sent[0][1])
+        lines = b"content-type: %b\r\ncontent-length: %d\r\n" % (media_type, size)
         for header in *self._caller.server_state.default_headers, *response.headers:
             lines += b"%b: %b\r\n" % header
         for job, body in sent:
@@ -142,9 +133,7 @@ class FastRequest(RequestContext):
         rows, submitted = len(batch) * self.info.counted_rows, batch[-1].submitted
         now = self.count_successes(batch, rows, submitted, self.started)[-1]
         seconds = [now - job.began for job in batch]
-        self._pipeline.host.metrics.count_requests(
-            head.endpoint.route, head.model, 200, seconds, is_fast=True
-        )
+        log.metrics.count_requests(head.endpoint.route, head.model, 200, seconds, is_fast=True)
         for job in batch if log.logs_all else ():
             fields = describe_request(job._id, job._caller.client, "POST", head.path)
             log.write(head.model, 200, now - job.began, None, fields)
@@ -158,9 +147,8 @@ class FastRequest(RequestContext):
             entry.has_large_response = True
             return None
         if endpoint.inline_bytes == INLINE_BINARY and not entry.misses % _MISSES_BETWEEN_TEMPLATES:
-            template = ByteTemplate.learn(
-                bytes(self._body), self.request, prediction, endpoint.encode
-            )
+            body = bytes(self._body)
+            template = ByteTemplate.learn(body, self.request, prediction, endpoint.encode)
             entry.known = (template, self.info) if template else entry.known
         entry.misses += 1
         return response
