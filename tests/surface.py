@@ -13,7 +13,7 @@ from fastapi.testclient import TestClient
 
 import ndserve
 from ndserve import layers
-from ndserve.cli.main import parsers
+from ndserve.cli.flags import build_parsers
 from ndserve.core.settings import Settings
 from tests.support.zips import write_affine
 
@@ -92,7 +92,7 @@ def _default(value):
 
 
 def _commands():
-    for command, parser in parsers()[1].items():
+    for command, parser in build_parsers()[1].items():
         yield f"ndserve {command}"
         for action in parser._actions:
             if action.default is argparse.SUPPRESS:

@@ -15,7 +15,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from ndserve.cli.main import main, parsers
+from ndserve.cli.flags import build_parsers
+from ndserve.cli.main import main
 from ndserve.core.limits import Limits, flag_of
 from ndserve.core.settings import parse_settings
 from tests.support.boxes import iou
@@ -98,7 +99,7 @@ def test_the_commands_of_each_page_run(page, address, readers_folder):
         words = shlex.split(line.replace(ADDRESS, address).replace("$URL", address))
         if is_synopsis(line) or any(part in line for part in NOT_RUN):
             flags = re.findall(r"(?<![\w-])--?[a-z][a-z-]*", line)
-            assert set(flags) <= set(parsers()[1][words[1]]._option_string_actions), line
+            assert set(flags) <= set(build_parsers()[1][words[1]]._option_string_actions), line
         elif words[0] == "curl":
             run_curl(words)
         elif words[1] == "serve":
@@ -112,7 +113,7 @@ def test_the_commands_of_each_page_run(page, address, readers_folder):
 def test_the_manual_names_every_flag():
     text = "".join(page.read_text() for page in PAGES)
     named = set(re.findall(r"(?<![\w-])--?[a-z][a-z0-9-]*", text)) | {"--help"}
-    for command, parser in parsers()[1].items():
+    for command, parser in build_parsers()[1].items():
         for action in parser._actions:
             assert not action.option_strings or named & set(action.option_strings), command
     limits = (ROOT / "docs/limits.md").read_text()

@@ -16,7 +16,7 @@ from ndserve.core.limits import Limits
 from ndserve.formats.network import make_blueprint
 from ndserve.loading.models import start
 from ndserve.tasks.inputs import add_batch_axis
-from ndserve.wire.codecs import JSON, for_accept, for_content_type
+from ndserve.wire.codecs import JSON, choose_codec, find_codec
 from ndserve.wire.compression import decompress
 from tests.fuzz.mutations import mutate_bytes, mutate_tree, values_by_key
 from tests.support.graphs import random_stack, recurrent_network
@@ -107,8 +107,8 @@ def mutate(data, random, scratch):
 def run(data, scratch):
     *headers, body = parts(data)
     kind, accept, encoding = (header.decode("latin-1") for header in headers)
-    codec = for_content_type(kind) or JSON
-    answer = for_accept(accept, codec)
+    codec = find_codec(kind) or JSON
+    answer = choose_codec(accept, codec)
     for limits in LIMITS:
         try:
             call = codec.decode(decompress(body, encoding, limits), limits)
@@ -121,7 +121,7 @@ def run(data, scratch):
             except InputError as error:
                 check_message(error)
             else:
-                answer.dumps(answer.tensors(request.feeds, as_base64=False))
+                answer.dumps(answer.pack_arrays(request.feeds, as_base64=False))
 
 
 def batched(call, engine):

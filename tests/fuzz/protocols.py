@@ -16,7 +16,7 @@ from ndserve.server.endpoints.queries import Query
 from ndserve.wire import v2_grpc, v2_rest
 from ndserve.wire.codecs import MSGPACK
 from ndserve.wire.forms import decode_form
-from ndserve.wire.numpy_formats import from_npy
+from ndserve.wire.ndarray import from_npy
 from tests.fuzz.bodies import LIMITS, check_message, engines
 from tests.fuzz.mutations import mutate_bytes, mutate_tree, values_by_key
 

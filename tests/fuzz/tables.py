@@ -1,18 +1,24 @@
 """A CSV for `ndserve run`. An input's first byte picks the options and the model's shape."""
 
-from ndserve.cli.run.columns import ColumnSelection
-from ndserve.cli.run.csv_text import CsvText, Dialect
+from dataclasses import replace
+
+from ndserve.cli.run.csv_text import TableOptions
 from ndserve.cli.run.tables import Table
 from ndserve.core.card import Card, Processing, Signature, TensorSpec
 from tests.fuzz.mutations import mutate_bytes, written
 
 CHOICES = [
-    ColumnSelection(),
-    ColumnSelection(keep=["id"]),
-    ColumnSelection(False, ["3-2"]),
-    ColumnSelection(True, skip=["1,4-9"]),
+    {},
+    {"keep": ["id"]},
+    {"header": False, "columns": ["3-2"]},
+    {"header": True, "skip": ["1,4-9"]},
 ]
-DIALECTS = [Dialect(), Dialect(None, ";", ",", 1), Dialect("utf-16"), Dialect("cp1252")]
+DIALECTS = [
+    TableOptions(),
+    TableOptions(None, ";", ",", 1),
+    TableOptions("utf-16"),
+    TableOptions("cp1252"),
+]
 INPUTS = [TensorSpec("x", dtype, (-1, size)) for dtype in ("float32", "int64") for size in (2, -1)]
 TEXTS = [
     "1,2\n3,4e5\n",
@@ -36,7 +42,7 @@ def mutate(data, random, scratch):
 
 def run(data, scratch):
     options = data[0] if data else 0
-    text = CsvText(written(scratch / "rows.csv", data[1:]), DIALECTS[options >> 2 & 3])
+    flags = replace(DIALECTS[options >> 2 & 3], **CHOICES[options & 3])
     spec = INPUTS[options >> 4 & 3]
     card = Card(Signature((spec,), ()), "onnx", inputs={spec.name: Processing()})
-    list(Table(text, CHOICES[options & 3], card, None, len).batches(2))
+    list(Table(written(scratch / "rows.csv", data[1:]), flags, card).read_batches(2))

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from ndserve import InputError
-from ndserve.wire.codecs import JSON, MSGPACK, for_accept
+from ndserve.wire.codecs import JSON, MSGPACK, choose_codec
 from tests.support.server import pack, unpack
 
 DTYPES = "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 float32 float64".split()
@@ -29,7 +29,7 @@ def test_random_arrays_survive_every_encoding(dtype):
         ]
 
         def encoded(codec, as_base64=False, array=array):
-            return codec.dumps(codec.tensors({"y": array}, as_base64=as_base64)["y"])
+            return codec.dumps(codec.pack_arrays({"y": array}, as_base64=as_base64)["y"])
 
         assert json.loads(encoded(JSON, as_base64=True)) == header | {"data": text}
         decoded.append(unpack(msgpack.unpackb(encoded(MSGPACK))))
@@ -52,7 +52,9 @@ def test_konduit_and_v2_names_are_read(name, dtype):
 
 
 def test_values_that_are_not_finite_are_null():
-    text = JSON.dumps(JSON.tensors({"y": np.array([np.nan, -np.inf, 1], "f4")}, as_base64=False))
+    text = JSON.dumps(
+        JSON.pack_arrays({"y": np.array([np.nan, -np.inf, 1], "f4")}, as_base64=False)
+    )
     assert json.loads(text)["y"]["data"] == [None, None, 1]
     assert np.isnan(from_json(dtype="float32", shape=[1], data=[None])).all()
 
@@ -123,7 +125,7 @@ def test_damaged_bodies_raise_nothing_but_input_errors(codec):
     ],
 )
 def test_the_answer_follows_accept(header, default, want):
-    assert for_accept(header, default) is want
+    assert choose_codec(header, default) is want
 
 
 def test_nan_is_read_as_python_writes_it_and_a_name_is_left_alone():

@@ -7,13 +7,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from ndserve.cli.destination import (
-    is_npz_of_results,
-    refuse_other_kinds,
-    refuse_overwriting,
-    starts_like,
-)
-from ndserve.cli.options import open_as_asked, printable, warn
+from ndserve.cli import destination
+from ndserve.cli.options import escape, open_as_asked, warn
 from ndserve.core.atomic import replacing
 from ndserve.core.card import Card
 from ndserve.core.errors import InputError
@@ -28,19 +23,21 @@ from ndserve.tasks.inputs import Inputs, add_batch_axis, read_inputs
 _ROWS_SHOWN = 20
 _PROMISED_ERROR = 0.02
 _HEAT_MAP = rb"\x89PNG.{0,64}tEXtSoftware\0ndserve"
+# Each kind of output has a name for messages, and a test that recognises an earlier one.
+_KINDS = {
+    ".png": ("a heat map", partial(destination.matches_start, _HEAT_MAP)),
+    ".npz": ("a .npz of results", partial(destination.is_npz_of_results, ())),
+}
 
 
 def main(options: Namespace) -> int:
     kind = options.output.suffix.lower()
-    if kind not in (".png", ".npz"):
+    if kind not in _KINDS:
         raise InputError(f"got -o {options.output}; expected a .png, or a .npz for the arrays")
     name, files, blueprint = open_as_asked(options)
     read = [*options.inputs, options.baseline, *blueprint.sources, *files.companions]
-    refuse_overwriting(options.output, read)
-    if kind == ".png":
-        refuse_other_kinds(options.output, "a heat map", starts_like(_HEAT_MAP))
-    else:
-        refuse_other_kinds(options.output, "a .npz of results", partial(is_npz_of_results, ()))
+    destination.refuse_overwriting(options.output, read)
+    destination.refuse_other_kinds(options.output, *_KINDS[kind])
     engine = start(blueprint, name, files.version, "auto")
 
     inputs = _read_batch(options.inputs, engine.card)
@@ -57,9 +54,8 @@ def main(options: Namespace) -> int:
     print("\n".join(_describe(found)))
     errors = [check["error"] for check in found.completeness or ()]
     if missed := sum(error is None or not error <= _PROMISED_ERROR for error in errors):
-        warn(
-            f"{missed} sum(s) miss the change by over 2%; raise --steps, or try another --baseline"
-        )
+        advice = "raise --steps, or try another --baseline"
+        warn(f"{missed} sum(s) miss the change by over 2%; {advice}")
     print(f"wrote {options.output}")
     return 0
 
@@ -83,11 +79,11 @@ def _read_baseline(argument: str | None, card: Card) -> Any:
 
 
 def _describe(found: Explanation) -> Iterator[str]:
-    yield found.method + (f" at {printable(found.layer)}" if found.layer else "")
+    yield found.method + (f" at {escape(found.layer)}" if found.layer else "")
     for target in found.targets[:_ROWS_SHOWN]:
-        words = [f"{printable(target['output'])}{target['index']} = {target['value']:.6g}"]
+        words = [f"{escape(target['output'])}{target['index']} = {target['value']:.6g}"]
         if "label" in target:
-            words.append(printable(target["label"]))
+            words.append(escape(target["label"]))
         if "box" in target:
             words.append(f"box:{target['rank']} at {[round(x) for x in target['box']]}")
         yield "  " + ", ".join(words)

@@ -2,13 +2,12 @@
 
 import json
 from argparse import Namespace
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from ndserve.cli.options import printable, read_overrides
+from ndserve.cli.options import escape, open_with_changes
 from ndserve.core.errors import listed
-from ndserve.loading.models import open_model, start
-from ndserve.loading.plugins import import_plugins
+from ndserve.loading.models import start
 from ndserve.tasks.metadata import describe_model
 
 _ACTIVATIONS: dict[str | None, str] = {
@@ -19,16 +18,15 @@ _ACTIVATIONS: dict[str | None, str] = {
 
 
 def main(options: Namespace) -> int:
-    import_plugins(options.plugin)
     # Looking at a model needs no GPU, whatever its model.toml asks for.
-    name, files, blueprint = open_model(options.model, read_overrides(options) | {"device": "cpu"})
+    name, files, blueprint = open_with_changes(options, {"device": "cpu"})
     metadata = describe_model(start(blueprint, name, files.version, "cpu"))
     print(json.dumps(metadata, indent=2) if options.json else "\n".join(_describe(metadata)))
     return 0
 
 
 def _describe(model: dict[str, Any]) -> Iterator[str]:
-    yield f"{printable(model['name'])}, version {model['version']}: {model['format']}"
+    yield f"{escape(model['name'])}, version {model['version']}: {model['format']}"
     if model["parameters"] is not None:
         stored = f", stored as {model['weights_dtype']}" if model["weights_dtype"] else ""
         yield f"{model['parameters']:,} parameters{stored}, computed in {model['compute_dtype']}"
@@ -36,23 +34,11 @@ def _describe(model: dict[str, Any]) -> Iterator[str]:
         yield f"computed in {model['compute_dtype']}"
     for side in ("inputs", "outputs"):
         yield f"\n{side}"
-        yield from _format_table(
-            [_describe_tensor(x, model["scaling"][side].get(x["name"])) for x in model[side]]
-        )
+        scaling = model["scaling"][side]
+        yield from _format_table(_describe_tensor(x, scaling.get(x["name"])) for x in model[side])
     if model["layers"]:
         yield "\nlayers"
-        yield from _format_table(
-            [
-                (
-                    x["name"],
-                    x["type"],
-                    x["shape"],
-                    f"{x['parameters']:,}",
-                    f"from {', '.join(x['inputs'])}",
-                )
-                for x in model["layers"]
-            ]
-        )
+        yield from _format_table(map(_describe_layer, model["layers"]))
     yield ""
     yield from _list_facts(model)
 
@@ -70,6 +56,11 @@ def _describe_tensor(spec: dict[str, Any], scaling: str | None) -> tuple[Any, ..
     return spec["name"], spec["dtype"], spec["shape"], "; ".join(filter(None, notes))
 
 
+def _describe_layer(layer: dict[str, Any]) -> tuple[Any, ...]:
+    inputs = f"from {', '.join(layer['inputs'])}"
+    return layer["name"], layer["type"], layer["shape"], f"{layer['parameters']:,}", inputs
+
+
 def _list_facts(model: dict[str, Any]) -> Iterator[str]:
     if not any(model["scaling"].values()):
         yield "scaling: none; send values as the network saw them in training"
@@ -83,11 +74,11 @@ def _list_facts(model: dict[str, Any]) -> Iterator[str]:
     if model["labels"]:
         yield f"labels: {listed(model['labels'])}"
     yield f"batching: {'yes' if model['batching'] else 'no; each request runs alone'}"
-    yield from (f"ignored: {printable(note)}" for note in model["ignored"])
+    yield from (f"ignored: {escape(note)}" for note in model["ignored"])
 
 
-def _format_table(rows: Sequence[Sequence[Any]]) -> Iterator[str]:
-    cells = [[printable(str(cell)) for cell in row] for row in rows]
+def _format_table(rows: Iterable[Sequence[Any]]) -> Iterator[str]:
+    cells = [[escape(str(cell)) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     for row in cells:
         yield "  " + "  ".join(map(str.ljust, row, widths)).rstrip()

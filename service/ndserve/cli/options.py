@@ -1,4 +1,4 @@
-"""What every command that opens a model does with --plugin and --set."""
+"""What the commands that open a model share: --plugin, --set, and printing its names."""
 
 import sys
 from argparse import Namespace
@@ -12,25 +12,25 @@ from ndserve.loading.models import open_model
 from ndserve.loading.plugins import import_plugins
 
 
-def read_overrides(options: Namespace) -> Table:
-    """What overrides model.toml."""
-    device = getattr(options, "device", None)
-    return parse_overrides(options.set) | ({"device": device} if device else {})
+def open_with_changes(options: Namespace, changes: Table) -> tuple[str, ModelFiles, Blueprint]:
+    """The flags override model.toml, and `changes` override the flags."""
+    import_plugins(options.plugin)
+    device = {"device": options.device} if getattr(options, "device", None) else {}
+    return open_model(options.model, parse_overrides(options.set) | device | changes)
 
 
 def open_as_asked(options: Namespace) -> tuple[str, ModelFiles, Blueprint]:
     """A file that was passed over may be the one that holds the scaling, so each is named."""
-    import_plugins(options.plugin)
-    name, files, blueprint = open_model(options.model, read_overrides(options))
+    name, files, blueprint = open_with_changes(options, {})
     for note in files.ignored:
         warn(f"ignoring {note}")
     return name, files, blueprint
 
 
 def warn(message: str) -> None:
-    tqdm.write(f"ndserve: {printable(message)}", sys.stderr)
+    tqdm.write(f"ndserve: {escape(message)}", sys.stderr)
 
 
-def printable(text: str) -> str:
-    """A name from a file, which must not be able to drive the terminal."""
+def escape(text: str) -> str:
+    """A name from a file must not be able to drive the terminal."""
     return text if text.isprintable() else repr(text)

@@ -27,11 +27,10 @@ class Entry:
 
 
 def find_examples() -> Path:
-    """The example repository: inside the package when installed, or in the checkout."""
+    """The example repository is inside the package when installed, or else in the checkout."""
     package = Path(__file__).parents[1]
-    return (
-        package / "examples" if (package / "examples").is_dir() else package.parents[1] / "models"
-    )
+    bundled = package / "examples"
+    return bundled if bundled.is_dir() else package.parents[1] / "models"
 
 
 def find_models(path: Path, *, allow_none: bool = False) -> list[Entry]:

@@ -55,10 +55,8 @@ def is_for_file_step(path: Path, card: Card) -> bool:
 def compare(got: Array, want: Array, atol: float | None) -> tuple[bool, str]:
     # DL4J and its users add and drop axes of size 1 freely.
     if want.dtype.kind not in "biuf" or got.squeeze().shape != want.squeeze().shape:
-        return (
-            False,
-            f"MISMATCH: got shape {list(got.shape)}, expected {want.dtype} {list(want.shape)}",
-        )
+        expected = f"{want.dtype} {list(want.shape)}"
+        return False, f"MISMATCH: got shape {list(got.shape)}, expected {expected}"
     got, want = got.astype(np.float64), want.astype(np.float64).reshape(got.shape)
     if atol is None:
         atol = _RELATIVE_TOLERANCE * np.abs(want[np.isfinite(want)]).max(initial=_SMALLEST_SCALE)

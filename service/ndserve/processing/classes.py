@@ -1,7 +1,7 @@
 """The best classes of a classifier's rows."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -68,9 +68,7 @@ def name_best_classes(
 ) -> dict[str, list[list[dict[str, Any]]]]:
     """Name the best classes in each row of each output that has classes."""
     found = {
-        name: _name_rows(
-            compute_scores(name, array.reshape(len(array), -1), card), count, card.get_labels(name)
-        )
+        name: _name_rows(name, array.reshape(len(array), -1), count, card)
         for name, array in outputs.items()
         if has_classes(name, array.shape, card)
     }
@@ -112,7 +110,8 @@ def ask_for_activation(name: str) -> InputError:
     )
 
 
-def _name_rows(rows: Array, count: int, labels: Sequence[str]) -> list[list[dict[str, Any]]]:
+def _name_rows(name: str, rows: Array, count: int, card: Card) -> list[list[dict[str, Any]]]:
+    rows, labels = compute_scores(name, rows, card), card.get_labels(name)
     labels = labels if len(labels) == rows.shape[1] else ()
     indices = rank_classes(rows, count)
     scores = np.take_along_axis(rows, indices, 1).astype(np.float64)

@@ -16,8 +16,8 @@ from msgspec import Raw, Struct
 from ndserve.core.errors import InputError, quoted
 from ndserve.core.limits import DEFAULT_LIMITS, Limits
 from ndserve.core.source import Array
-from ndserve.wire.ndarray import MOST_AXES, NAMES, Lists, Name, NDArray, from_plain_lists, to_array
-from ndserve.wire.numpy_formats import MSGPACK_NUMPY, from_msgpack_numpy
+from ndserve.wire import ndarray
+from ndserve.wire.ndarray import MOST_AXES, MSGPACK_NUMPY, NAMES, Lists, Name, NDArray, to_array
 from ndserve.wire.scans import scan_json, scan_msgpack
 
 _T = TypeVar("_T")
@@ -37,28 +37,32 @@ _SMALL_BYTES = 1 << 17
 _DEEPEST = 3 + MOST_AXES
 
 
-class Body(Struct, forbid_unknown_fields=True, gc=False):
+class TaskBody(Struct, forbid_unknown_fields=True, gc=False):
+    """The keys that every task's body may have, with the arrays still unparsed."""
+
     inputs: Raw = _ABSENT
     outputs: list[Name] | None = None
     state: dict[Name, Raw] | None = None
-    # A bare NDArray in place of `inputs`.
+    # A bare NDArray may stand in place of `inputs`.
     dtype: Name | None = None
     shape: tuple[int, ...] | None = None
     data: memoryview | Lists | int | float | bool | None = None
 
 
-class BackwardBody(Body):
+class BackwardBody(TaskBody):
     epsilons: Raw = _ABSENT
     wrt: list[Name] | None = None
     batch_statistics: bool = False
 
 
-class ExplainBody(Body):
+class ExplainBody(TaskBody):
     baseline: Raw = _ABSENT
 
 
 @dataclass(slots=True)
-class Call:
+class Arguments:
+    """What a request's body asks of a task, once it is decoded."""
+
     # A list holds pictures, each as its file's bytes.
     inputs: Array | dict[str, Array] | list[bytes]
     outputs: list[str] | None = None
@@ -82,38 +86,41 @@ class Codec:
         self.dumps = dumps
         self._scan = scan
         self._list_start = re.compile(list_start)
-        self._bodies = {kind: decoder(kind).decode for kind in (Body, BackwardBody, ExplainBody)}
+        bodies = TaskBody, BackwardBody, ExplainBody
+        self._bodies = {kind: decoder(kind).decode for kind in bodies}
         self._number = decoder(float | None).decode
         self._names, self._tensor, self._lists, self._text = (
             decoder(kind).decode for kind in (dict[Name, Raw], NDArray, Lists, Name)
         )
 
-    def decode(self, data: bytes, limits: Limits = DEFAULT_LIMITS, kind: type[Body] = Body) -> Call:
+    def decode(
+        self, data: bytes, limits: Limits = DEFAULT_LIMITS, kind: type[TaskBody] = TaskBody
+    ) -> Arguments:
         """Arrays that came as msgpack bytes are views of `data`."""
-        return self.within_limits(partial(self._call, kind), data, limits)
+        return self.parse_within_limits(partial(self._read_body, kind), data, limits)
 
-    def within_limits(self, parse: Callable[[bytes], _T], data: bytes, limits: Limits) -> _T:
+    def parse_within_limits(self, parse: Callable[[bytes], _T], data: bytes, limits: Limits) -> _T:
         size = len(data)
         if size > _SMALL_BYTES or size > limits.max_list_values or limits.max_nesting < _DEEPEST:
             self._scan(data, limits)
-            return self._allowing_nan(parse, data)
+            return self._parse_with_nan(parse, data)
         try:
-            return self._allowing_nan(parse, data)
+            return self._parse_with_nan(parse, data)
         except InputError:
             # A limit explains the failure better than the parser does.
             self._scan(data, limits)
             raise
 
-    def tensors(self, arrays: Mapping[str, Any], *, as_base64: bool) -> dict[str, Any]:
-        """Arrays as NDArrays, ready for `dumps`. Other values pass through."""
+    def pack_arrays(self, arrays: Mapping[str, Any], *, as_base64: bool) -> dict[str, Any]:
+        """Turn arrays into NDArrays, ready for `dumps`. Other values pass through."""
         return {
-            name: {"dtype": NAMES[x.dtype], "shape": x.shape, "data": self._data(x, as_base64)}
+            name: {"dtype": NAMES[x.dtype], "shape": x.shape, "data": self._pack_data(x, as_base64)}
             if isinstance(x, np.ndarray)
             else x
             for name, x in arrays.items()
         }
 
-    def _allowing_nan(self, parse: Callable[[bytes], _T], data: bytes) -> _T:
+    def _parse_with_nan(self, parse: Callable[[bytes], _T], data: bytes) -> _T:
         """JSON has no NaN, but Python's json module and Triton's clients write it."""
         try:
             return parse(data)
@@ -124,7 +131,7 @@ class Codec:
         parts[::2] = [between.replace(b"NaN", b"null") for between in parts[::2]]
         return parse(b"".join(parts))
 
-    def _data(self, array: Array, as_base64: bool) -> Any:
+    def _pack_data(self, array: Array, as_base64: bool) -> Any:
         contiguous = np.ascontiguousarray(array)
         if self is MSGPACK:
             return contiguous.data
@@ -132,56 +139,58 @@ class Codec:
             return base64.b64encode(contiguous.data).decode()
         return contiguous if array.ndim else array.item()
 
-    def _call(self, kind: type[Body], data: bytes) -> Call:
+    def _read_body(self, kind: type[TaskBody], data: bytes) -> Arguments:
         if self._list_start.match(data) or self._is_numpy_map(data):
-            return Call(self._array("the body", data))
-        body: Body = self.parsed(self._bodies[kind], data, "the body", _BODY)
+            return Arguments(self._read_array("the body", data))
+        body: TaskBody = self.parse(self._bodies[kind], data, "the body", _BODY)
         bare = (body.dtype, body.shape, body.data)
-        state = body.state and {name: self._state(name, raw) for name, raw in body.state.items()}
+        state = body.state and {key: self._read_state(key, x) for key, x in body.state.items()}
         if body.inputs and bare == (None, None, None):
-            inputs = self._arrays("inputs", "input", body.inputs)
+            inputs = self._read_arrays("inputs", "input", body.inputs)
         elif body.inputs or body.dtype is None or body.shape is None or body.data is None:
-            given = [k for k in Body.__struct_fields__ if getattr(body, k) not in (None, _ABSENT)]
+            keys = TaskBody.__struct_fields__
+            given = [key for key in keys if getattr(body, key) not in (None, _ABSENT)]
             raise InputError(f"the body has the keys {given}; expected {_BODY}")
         else:
             inputs = to_array("the input", NDArray(body.dtype, body.shape, body.data))
-        call = Call(inputs, body.outputs, state)
+        call = Arguments(inputs, body.outputs, state)
         if isinstance(body, BackwardBody) and body.epsilons:
-            call.epsilons = self._arrays("epsilons", "epsilon", body.epsilons)
+            call.epsilons = self._read_arrays("epsilons", "epsilon", body.epsilons)
             call.wrt, call.batch_statistics = body.wrt, body.batch_statistics
         elif isinstance(body, ExplainBody) and body.baseline:
-            call.baseline = self._baseline(body.baseline)
+            call.baseline = self._read_baseline(body.baseline)
         return call
 
-    def _baseline(self, raw: Raw) -> Any:
+    def _read_baseline(self, raw: Raw) -> Any:
         with suppress(ValueError):
             return self._number(raw)
-        return self._arrays("baseline", "baseline", raw)
+        return self._read_arrays("baseline", "baseline", raw)
 
-    def _arrays(self, key: str, kind: str, raw: Raw) -> Array | dict[str, Array]:
+    def _read_arrays(self, key: str, kind: str, raw: Raw) -> Array | dict[str, Array]:
         if self._list_start.match(raw) or self._is_numpy_map(raw):
-            return self._array(f"`{key}`", raw)
-        named = self.parsed(self._names, raw, f"`{key}`", "arrays by name, or a list")
+            return self._read_array(f"`{key}`", raw)
+        named = self.parse(self._names, raw, f"`{key}`", "arrays by name, or a list")
         if named.keys() == _NDARRAY_KEYS:
-            return self._array(f"`{key}`", raw)
-        return {name: self._array(f"{kind} {quoted(name)}", item) for name, item in named.items()}
+            return self._read_array(f"`{key}`", raw)
+        return {name: self._read_array(f"{kind} {quoted(name)}", x) for name, x in named.items()}
 
-    def _state(self, name: str, raw: Raw) -> Any:
+    def _read_state(self, name: str, raw: Raw) -> Any:
         if name == "version":
-            return self.parsed(self._text, raw, "the state's version", "text")
-        return self._array(f"state {quoted(name)}", raw)
+            return self.parse(self._text, raw, "the state's version", "text")
+        return self._read_array(f"state {quoted(name)}", raw)
 
-    def _array(self, what: str, raw: bytes | Raw) -> Array:
+    def _read_array(self, what: str, raw: bytes | Raw) -> Array:
         if self._list_start.match(raw):
-            return from_plain_lists(what, self.parsed(self._lists, raw, what, "lists of numbers"))
+            lists = self.parse(self._lists, raw, what, "lists of numbers")
+            return ndarray.from_plain_lists(what, lists)
         if self._is_numpy_map(raw):
-            return from_msgpack_numpy(what, raw)
-        return to_array(what, self.parsed(self._tensor, raw, what, f"a list or {_NDARRAY}"))
+            return ndarray.from_msgpack_numpy(what, raw)
+        return to_array(what, self.parse(self._tensor, raw, what, f"a list or {_NDARRAY}"))
 
     def _is_numpy_map(self, data: bytes | Raw) -> bool:
         return self is MSGPACK and MSGPACK_NUMPY.match(data) is not None
 
-    def parsed(self, decode: Callable[[Any], Any], data: Any, what: str, expected: str) -> Any:
+    def parse(self, decode: Callable[[Any], Any], data: Any, what: str, expected: str) -> Any:
         try:
             return decode(data)
         except msgspec.ValidationError as error:
@@ -222,26 +231,26 @@ _BY_MEDIA_TYPE = {
 
 
 @lru_cache(256)
-def for_content_type(header: str) -> Codec | None:
+def find_codec(header: str) -> Codec | None:
     return _BY_MEDIA_TYPE.get(header.partition(";")[0].strip().lower())
 
 
 @lru_cache(256)
-def for_accept(header: str, default: Codec) -> Codec:
-    """The format that an Accept header weighs most. The default wins a tie."""
+def choose_codec(header: str, default: Codec) -> Codec:
+    """Choose the format that an Accept header weighs most. The default wins a tie."""
     weights = {default: 0.0}
-    for kind, weight in _weights(header).items():
-        if codec := for_content_type(kind):
+    for kind, weight in _parse_accept(header).items():
+        if codec := find_codec(kind):
             weights[codec] = weight
     return max(weights, key=weights.__getitem__)
 
 
 def prefers_png(header: str) -> bool:
-    weights = _weights(header)
+    weights = _parse_accept(header)
     return weights.get("image/png", 0) > max(weights.get(kind, 0) for kind in _BY_MEDIA_TYPE)
 
 
-def _weights(header: str) -> dict[str, float]:
+def _parse_accept(header: str) -> dict[str, float]:
     weights = {}
     for choice in header.lower().replace(" ", "").split(","):
         with suppress(ValueError):

@@ -11,32 +11,34 @@ from ndserve.core.errors import InputError, TooLarge, quoted
 from ndserve.core.limits import Limits
 from ndserve.core.signatures import NPY_MAGIC
 from ndserve.core.source import Array
-from ndserve.wire.codecs import Call
-from ndserve.wire.numpy_formats import from_npy
+from ndserve.wire.codecs import Arguments
+from ndserve.wire.ndarray import from_npy
 
 _MOST_FILES = 1024
 
 
-def decode_form(body: bytes, content_type: bytes, inputs: Container[str], limits: Limits) -> Call:
+def decode_form(
+    body: bytes, content_type: bytes, inputs: Container[str], limits: Limits
+) -> Arguments:
     """A lone .npy is the only input's, unless its field names one of `inputs`."""
-    files = _files(body, content_type, min(_MOST_FILES, limits.max_rows))
+    files = _split_files(body, content_type, min(_MOST_FILES, limits.max_rows))
     if not any(data.startswith(NPY_MAGIC) for _, data in files):
-        return Call([data for _, data in files])
+        return Arguments([data for _, data in files])
     arrays: dict[str, Array] = {}
     for name, data in files:
         if name in arrays:
             raise InputError(f"the form has two files for {quoted(name)}; expected one .npy")
         arrays[name] = from_npy(f"the file for {quoted(name)}", data)
-    return Call(arrays if len(arrays) > 1 or name in inputs else arrays[name])
+    return Arguments(arrays if len(arrays) > 1 or name in inputs else arrays[name])
 
 
-def _files(body: bytes, content_type: bytes, most: int) -> list[tuple[str, bytes]]:
+def _split_files(body: bytes, content_type: bytes, most: int) -> list[tuple[str, bytes]]:
     files: list[tuple[str, bytes]] = []
     ends: list[None] = []
 
     def on_field(field: Field) -> None:
         raise InputError(
-            f"the form's field {quoted(_name(field))} is not a file; "
+            f"the form's field {quoted(_get_name(field))} is not a file; "
             "options go in the query, and curl takes a file as -F name=@FILE"
         )
 
@@ -44,7 +46,7 @@ def _files(body: bytes, content_type: bytes, most: int) -> list[tuple[str, bytes
         if len(files) == most:
             raise TooLarge(f"the form has over {most} files, which is the limit")
         assert isinstance(file.file_object, io.BytesIO)
-        files.append((_name(file), file.file_object.getvalue()))
+        files.append((_get_name(file), file.file_object.getvalue()))
 
     try:
         config = {"MAX_MEMORY_FILE_SIZE": math.inf}
@@ -59,5 +61,5 @@ def _files(body: bytes, content_type: bytes, most: int) -> list[tuple[str, bytes
     return files
 
 
-def _name(part: Field | File) -> str:
+def _get_name(part: Field | File) -> str:
     return (part.field_name or b"").decode(errors="replace")

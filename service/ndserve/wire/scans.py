@@ -22,7 +22,7 @@ _NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
 _BRACKETS_AS_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
 _PIECE = 1 << 16
 _MOST_FIELDS = 10_000
-# Protobuf's wire types.
+# These are protobuf's wire types.
 _VARINT, _LENGTH_DELIMITED, _FIXED_BYTES = 0, 2, {1: 8, 5: 4}
 
 # msgpack's type bytes: those of fixed size with that size, and the rest with their length field's.
@@ -96,10 +96,10 @@ def scan_msgpack(data: bytes, limits: Limits) -> None:
 
 
 def scan_protobuf(data: bytes, raw_field: int, limits: Limits) -> int:
-    """The bytes outside `raw_field`, four of which count as a value. It reads only outer fields."""
+    """Count the bytes outside `raw_field`, four to a value. It reads only outer fields."""
     at, parsed = 0, len(data)
     for _ in range(_MOST_FIELDS):
-        key, at = _varint(data, at)
+        key, at = _read_varint(data, at)
         if at >= len(data):
             _check(limits, 0, parsed // 4, 0, 0)
             return parsed
@@ -109,14 +109,14 @@ def scan_protobuf(data: bytes, raw_field: int, limits: Limits) -> int:
             continue
         if kind not in (_VARINT, _LENGTH_DELIMITED):
             raise InputError("the message is not valid protobuf")
-        length, at = _varint(data, at)
+        length, at = _read_varint(data, at)
         if kind == _LENGTH_DELIMITED:
             parsed -= min(length, len(data) - at) if key >> 3 == raw_field else 0
             at += length
     raise InputError(f"the message has over {_MOST_FIELDS} fields; expected a few tensors")
 
 
-def _varint(data: bytes, at: int) -> tuple[int, int]:
+def _read_varint(data: bytes, at: int) -> tuple[int, int]:
     value = 0
     for count, byte in enumerate(data[at : at + 10]):
         value |= (byte & 0x7F) << 7 * count

@@ -1,4 +1,4 @@
-"""Inputs made up from a model's metadata, and the predict body that carries them."""
+"""Synthetic inputs that fit a model's metadata, and the predict body that carries them."""
 
 from collections.abc import Mapping, Sequence
 
@@ -19,21 +19,21 @@ def check_examples(specs: Sequence[TensorSpec], advice: str = "state them in mod
             )
 
 
-def made_up_inputs(specs: Sequence[TensorSpec]) -> dict[str, Array]:
-    """The same arrays every time, each in its example shape."""
+def synthesize_inputs(specs: Sequence[TensorSpec]) -> dict[str, Array]:
+    """Give the same arrays every time, each in its example shape."""
     check_examples(specs)
     random = np.random.default_rng(0)
-    return {spec.name: _values(spec, random) for spec in specs}
+    return {spec.name: _synthesize_array(spec, random) for spec in specs}
 
 
-def predict_body(arrays: Mapping[str, Array], codec: Codec, *, as_base64: bool = False) -> bytes:
-    return codec.dumps({"inputs": codec.tensors(arrays, as_base64=as_base64)})
+def encode_inputs(arrays: Mapping[str, Array], codec: Codec, *, as_base64: bool = False) -> bytes:
+    return codec.dumps({"inputs": codec.pack_arrays(arrays, as_base64=as_base64)})
 
 
-def _values(spec: TensorSpec, random: np.random.Generator) -> Array:
+def _synthesize_array(spec: TensorSpec, random: np.random.Generator) -> Array:
     shape, dtype = spec.example_shape or (), np.dtype(spec.dtype)
     if spec.optional:
-        # A mask that hides nothing.
+        # This mask hides nothing.
         return np.ones(shape, dtype)
     if spec.vocabulary:
         return np.asarray(random.integers(spec.vocabulary, size=shape), dtype)

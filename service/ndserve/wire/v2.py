@@ -10,7 +10,7 @@ import numpy as np
 from ndserve.core.card import Card, Shape
 from ndserve.core.errors import InputError, quoted
 from ndserve.core.source import Array
-from ndserve.wire.codecs import Call
+from ndserve.wire.codecs import Arguments
 from ndserve.wire.ndarray import NAMES, NDArray, from_buffer, to_array
 
 # The names of the tensors that carry recurrent state, in both directions, start with this.
@@ -29,8 +29,8 @@ Values = Array | list[bytes]
 
 @dataclass(slots=True)
 class V2Request:
-    call: Call
-    # The parameters of each output that was asked for by name.
+    call: Arguments
+    # Each output that was asked for by name has its parameters here.
     outputs: Mapping[str, Parameters]
     timeout: float | None
 
@@ -42,7 +42,7 @@ class Output:
     shape: Shape
     values: Values
 
-    def as_bytes(self) -> memoryview:
+    def to_bytes(self) -> memoryview:
         if isinstance(self.values, list):
             parts = (len(item).to_bytes(_LENGTH_BYTES, "little") + item for item in self.values)
             return memoryview(b"".join(parts))
@@ -87,7 +87,7 @@ def read_request(
         if _is_state(name, card)
     }
     names = [name for name in wanted if not _is_state(name, card)]
-    call = Call(_find_files(tensors, card), names or None)
+    call = Arguments(_find_files(tensors, card), names or None)
     if state or len(names) < len(wanted) or read_flag(parameters, "state"):
         call.state = state
         if isinstance(stamp := state.get("version"), list):

@@ -23,7 +23,7 @@ _CONTENTS = {
 
 
 def parse(kind: type[_M], data: bytes, limits: Limits) -> tuple[_M, int]:
-    """The message, and how many of its bytes are not raw contents."""
+    """Give the message, and how many of its bytes are not raw contents."""
     parsed = scan_protobuf(data, ModelInferRequest.RAW_INPUT_CONTENTS_FIELD_NUMBER, limits)
     try:
         return kind.FromString(data), parsed
@@ -33,17 +33,16 @@ def parse(kind: type[_M], data: bytes, limits: Limits) -> tuple[_M, int]:
 
 def decode(message: ModelInferRequest, card: Card) -> v2.V2Request:
     outputs = [(output.name, _read_parameters(output.parameters)) for output in message.outputs]
-    return v2.read_request(
-        card, _read_inputs(message), outputs, _read_parameters(message.parameters)
-    )
+    parameters = _read_parameters(message.parameters)
+    return v2.read_request(card, _read_inputs(message), outputs, parameters)
 
 
 def encode(name: str, version: str, request_id: str, outputs: Sequence[v2.Output]) -> bytes:
-    """Always as raw contents, as Triton answers."""
+    """The outputs always go as raw contents, as Triton's do."""
     answer = ModelInferResponse(model_name=name, model_version=version, id=request_id)
     for output in outputs:
         answer.outputs.add(name=output.name, datatype=output.datatype, shape=output.shape)
-        answer.raw_output_contents.append(bytes(output.as_bytes()))
+        answer.raw_output_contents.append(bytes(output.to_bytes()))
     return answer.SerializeToString()
 
 

@@ -52,7 +52,7 @@ _BODY, _NUMBERS, _TEXTS = (
 class RestRequest:
     request: v2.V2Request
     id: str | None
-    # Whether outputs that do not say otherwise are answered as bytes.
+    # If this is set, outputs that do not say otherwise are answered as bytes.
     binary: bool
 
     @property
@@ -70,25 +70,24 @@ def decode(body: bytes, json_length: int, card: Card, limits: Limits) -> RestReq
             f"Inference-Header-Content-Length is {json_length}, but the body has {len(body)} bytes"
         )
     if body and not json_length:
-        return RestRequest(
-            v2.read_request(card, [_read_only_input(body, card)], (), {}), None, True
-        )
+        request = v2.read_request(card, [_read_only_input(body, card)], (), {})
+        return RestRequest(request, None, binary=True)
 
     def parse(text: bytes) -> RestRequest:
-        parsed: _Body = JSON.parsed(_BODY, text, "the body", _EXPECTED)
+        parsed: _Body = JSON.parse(_BODY, text, "the body", _EXPECTED)
         parameters = parsed.parameters or {}
         inputs = _read_inputs(parsed.inputs, memoryview(body)[json_length:])
         outputs = [(item.name, item.parameters or {}) for item in parsed.outputs or ()]
         request = v2.read_request(card, inputs, outputs, parameters)
         return RestRequest(request, parsed.id, v2.read_flag(parameters, "binary_data_output"))
 
-    return JSON.within_limits(parse, body[:json_length], limits)
+    return JSON.parse_within_limits(parse, body[:json_length], limits)
 
 
 def encode(
     asked: RestRequest, name: str, version: str, outputs: Sequence[v2.Output]
 ) -> tuple[bytes, int | None]:
-    """The body, and the length of its JSON if bytes follow that."""
+    """Give the body, and the length of its JSON if bytes follow that."""
     tensors, buffers = [], []
     for output in outputs:
         tensor: dict[str, Any] = {
@@ -97,7 +96,7 @@ def encode(
             "shape": output.shape,
         }
         if asked.is_binary(output.name):
-            buffers.append(output.as_bytes())
+            buffers.append(output.to_bytes())
             tensor["parameters"] = {"binary_data_size": len(buffers[-1])}
         elif isinstance(output.values, list):
             tensor["data"] = [item.decode() for item in output.values]
@@ -133,8 +132,8 @@ def _read_inputs(inputs: Sequence[_Input], rest: memoryview) -> Iterator[tuple[s
 def _read_list(tensor: _Input) -> Any:
     what = f"the data of input {quoted(tensor.name)}"
     if tensor.datatype != "BYTES":
-        return JSON.parsed(_NUMBERS, tensor.data, what, "a list of numbers")
-    rows = JSON.parsed(_TEXTS, tensor.data, what, "a list of strings")
+        return JSON.parse(_NUMBERS, tensor.data, what, "a list of numbers")
+    rows = JSON.parse(_TEXTS, tensor.data, what, "a list of strings")
     texts = [text for row in rows for text in ([row] if isinstance(row, str) else row)]
     if tensor.name.startswith(v2.STATE):
         return [text.encode() for text in texts]
@@ -145,7 +144,7 @@ def _read_list(tensor: _Input) -> Any:
 
 
 def _decode_base64(text: str) -> bytes:
-    """Also as the `base64` command wraps it, and as a browser writes it in a data URL."""
+    """The text may be wrapped, as by the `base64` command, or be a browser's data URL."""
     prefix = _DATA_URL.match(text)
     letters = text[prefix.end() if prefix else 0 :].encode("ascii").translate(None, b" \t\r\n")
     return base64.b64decode(letters, validate=True)

@@ -8,7 +8,6 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from ndserve.cli.load.payloads import synthesize
 from ndserve.cli.load.runner import Load, find_highest_passing, run_step
 from ndserve.cli.load.stats import Histogram, StepStats
 from ndserve.cli.load.target import TargetOptions, find_target
@@ -16,7 +15,7 @@ from tests.cli.load.scripted import reply, scripted
 
 
 def measure(server, load, on_progress=lambda elapsed, stats: None, timeout=60):
-    target = find_target(TargetOptions(url=server.url, model="m", timeout=timeout), synthesize)
+    target = find_target(TargetOptions(url=server.url, model="m", timeout=timeout))
     step, stopped = run_step(target, load, on_progress)
     assert stopped is None
     return step

@@ -148,7 +148,7 @@ def test_a_wildcard_address_is_tested_over_loopback(monkeypatch, bound, tls, url
     monkeypatch.setattr(load_generator, "_start_child", io.BytesIO)
     generator = load_generator.LoadGenerator((bound, 81), None, threading.Event(), None, tls=tls)
     order = asyncio.run(generator.run("affine", "1", 1, [1], asyncio.Event().wait))
-    assert json.loads(order)["aim"]["url"] == url
+    assert json.loads(order)["target"]["url"] == url
 
 
 @needs_proc

@@ -9,7 +9,7 @@ from ndserve.core.card import ImageSpec
 from ndserve.core.errors import InputError, TooLarge
 from ndserve.core.limits import Limits
 from ndserve.core.results import Detection
-from ndserve.processing.pictures.drawing import caption, draw_boxes, draw_boxes_on_array
+from ndserve.processing.pictures.drawing import draw_boxes, draw_boxes_on_array, make_caption
 from tests.processing.pictures.loader.pictures import encoded, woven
 
 BLACK = encoded(Image.new("L", (200, 100)))
@@ -77,7 +77,7 @@ def test_any_box_can_be_drawn_on_any_picture(size):
     ids=["accents", "partly-latin", "chinese", "empty", "long"],
 )
 def test_every_label_gives_a_short_legible_caption(label, want):
-    assert caption(found(label=label, index=7)) == want
+    assert make_caption(found(label=label, index=7)) == want
 
 
 def test_the_most_boxes_with_long_labels_are_drawn_promptly():

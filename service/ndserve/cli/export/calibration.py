@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import repeat
 
 import numpy as np
 
-from ndserve.cli.run.running import RunOptions, choose_batch_size
-from ndserve.cli.run.sources import Arrays, Batch, Source
+from ndserve.cli.run.batches import Batch, RunOptions, Source, choose_batch_size
 from ndserve.core.card import FREE
 from ndserve.core.errors import InputError, listed, quoted
 from ndserve.core.source import Array
@@ -39,18 +39,13 @@ class CalibrationData:
             raise InputError("the calibration data has only one value; use inputs like real ones")
         self.is_split = units >= _FEWEST_TO_SPLIT
 
-    def for_calibrating(self) -> Iterator[Feeds]:
-        return self._read_part(held_out=False) if self.is_split else self._read_batches()
-
-    def for_measuring(self) -> Iterator[Feeds]:
-        return self._read_part(held_out=True) if self.is_split else self._read_batches()
-
-    def one_request(self) -> Feeds:
+    def read_one_request(self) -> Feeds:
         feeds = next(self._read_batches())
         return {name: x[:1] for name, x in feeds.items()} if self.rows_are_apart else feeds
 
-    def _read_part(self, *, held_out: bool) -> Iterator[Feeds]:
-        draws = _draw_held_out()
+    def read_part(self, *, held_out: bool = False) -> Iterator[Feeds]:
+        """If the rows are too few to split, each part has all of them."""
+        draws = _draw_held_out() if self.is_split else repeat(held_out)
         for feeds in self._read_batches():
             mine = np.fromiter(draws, bool, self._count_units(feeds)) == held_out
             if mine.any():
@@ -61,7 +56,7 @@ class CalibrationData:
 
     def _choose_size(self) -> int | None:
         source, card = self._source, self._engine.card
-        if not source.row_bytes or (isinstance(source, Arrays) and not source.has_rows_for(card)):
+        if not source.row_bytes:
             return None
         # If the first batch is bad, reading it again says so with its place.
         with suppress(InputError):
@@ -71,7 +66,7 @@ class CalibrationData:
         return _ROWS_TOGETHER if fixed == FREE else fixed
 
     def _read_batches(self) -> Iterator[Feeds]:
-        for batch in self._source.batches(self._size):
+        for batch in self._source.read_batches(self._size):
             try:
                 feeds = self._check(batch)
             except InputError as error:
@@ -95,7 +90,7 @@ def count_rows(feeds: Feeds) -> int:
 
 
 def _draw_held_out() -> Iterator[bool]:
-    """One of every five, at random: files are often sorted by class, or cycle through them."""
+    """Draw one of every five at random: files are often sorted by class, or cycle through them."""
     random = np.random.default_rng(0)
     while True:
         yield from random.permutation(_ONE_IN) == 0

@@ -1,11 +1,14 @@
 """`ndserve export`."""
 
 from argparse import Namespace
+from pathlib import Path
 
-from ndserve.cli.destination import is_export, refuse_other_kinds, refuse_overwriting
-from ndserve.cli.flags.models import READING_FLAGS
+from ndserve.cli.destination import refuse_other_kinds, refuse_overwriting
+from ndserve.cli.flags import READING_FLAGS
 from ndserve.cli.options import open_as_asked
 from ndserve.core.errors import NdserveError
+from ndserve.formats.onnx.exports import read_record
+from ndserve.formats.onnx.source import read_onnx
 
 
 def main(options: Namespace) -> int:
@@ -18,12 +21,11 @@ def main(options: Namespace) -> int:
             "export its source instead"
         )
     output = options.output.resolve()
-    refuse_overwriting(
-        options.output, [*blueprint.sources, *files.companions, *(options.inputs or ())]
-    )
+    read = [*blueprint.sources, *files.companions, *(options.inputs or ())]
+    refuse_overwriting(options.output, read)
     if output.stem == files.model.stem == "model" and output.parent == files.model.parent.resolve():
         raise NdserveError(f"{options.output} would be a second model in its source's folder")
-    refuse_other_kinds(options.output, "an ndserve export", is_export)
+    refuse_other_kinds(options.output, "an ndserve export", _is_export)
     if options.precision == "int8":
         from ndserve.cli.export.int8 import export_int8
 
@@ -42,3 +44,10 @@ def _check_flags(options: Namespace) -> None:
     given = [flag for flag in READING_FLAGS if getattr(options, flag) is not None]
     if given and not options.inputs:
         raise NdserveError(f"--{given[0].replace('_', '-')} is for the data of --calibrate")
+
+
+def _is_export(path: Path) -> bool:
+    try:
+        return read_record(read_onnx(path)) is not None
+    except NdserveError:
+        return False

@@ -1,35 +1,89 @@
-"""`ndserve export --precision int8`."""
+"""`ndserve export --precision int8`, which also reports how the answers and the speed change."""
 
+import math
 import shutil
 import tempfile
 from argparse import Namespace
-from collections.abc import Iterator
-from dataclasses import replace
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from statistics import median
+from time import perf_counter
 
+import numpy as np
 from msgspec import structs
 
-from ndserve.cli.export.calibration import CalibrationData
-from ndserve.cli.export.measuring import Errors, measure_errors, measure_seconds
-from ndserve.cli.options import printable, warn
-from ndserve.cli.run.files import open_source
+from ndserve.cli.export.calibration import CalibrationData, Feeds, count_rows
+from ndserve.cli.options import escape, warn
+from ndserve.cli.run.sources import open_source
 from ndserve.core.atomic import replacing
+from ndserve.core.card import DEFAULT_IOU, DEFAULT_THRESHOLD
+from ndserve.core.errors import ModelError, quoted
+from ndserve.core.results import Detection
+from ndserve.core.source import Array
 from ndserve.formats.blueprint import Blueprint
 from ndserve.formats.onnx.exports import read_record, write_export
 from ndserve.formats.onnx.source import read_onnx
 from ndserve.loading.models import open_model, start
+from ndserve.processing.classes import has_classes
+from ndserve.processing.pictures.preparation import find_frame
 from ndserve.runtime.cores import thread_count
+from ndserve.runtime.engine import Engine
 from ndserve.runtime.quantization import quantize
+from ndserve.tasks.detect import make_decoder
 from ndserve.transforms.int8 import QuantizedNodes
 
 _LARGE_ERROR = 0.1
 _FEW_ROWS = 50
+# At this overlap, two boxes are usually taken for the same.
+_SAME_BOX = 0.5
+_FEWEST_ROUNDS, _MOST_ROUNDS, _TIMING_SECONDS = 9, 300, 2.0
+
+
+@dataclass
+class _OutputError:
+    largest: float = 0.0
+    # These count the rows of scores, and those among them that kept their best class.
+    rows: int = 0
+    same_class: int = 0
+    _error_squares: float = 0.0
+    _value_squares: float = 0.0
+
+    @property
+    def relative(self) -> float:
+        """The root mean square of the error, over that of the float32 values."""
+        if not self._value_squares:
+            return math.inf if self._error_squares else 0.0
+        return math.sqrt(self._error_squares / self._value_squares)
+
+    def add(self, want: Array, got: Array, *, is_ranked: bool) -> None:
+        finite = np.isfinite(want)
+        values = want[finite].astype(np.float64)
+        errors = np.abs(got[finite] - values)
+        self.largest = max(self.largest, errors.max(initial=0))
+        self._error_squares += float(errors @ errors)
+        self._value_squares += float(values @ values)
+        if is_ranked and want[0].size > 1:
+            want, got = want.reshape(len(want), -1), got.reshape(len(got), -1)
+            self.rows += len(want)
+            self.same_class += int(np.sum(want.argmax(axis=1) == got.argmax(axis=1)))
+
+
+@dataclass
+class _Errors:
+    rows: int = 0
+    outputs: dict[str, _OutputError] = field(default_factory=lambda: defaultdict(_OutputError))
+    # These count a detector's boxes in float32, in int8, and in both.
+    boxes_before: int = 0
+    boxes_after: int = 0
+    boxes_kept: int = 0
 
 
 def export_int8(options: Namespace, name: str, blueprint: Blueprint) -> None:
     on_cpu = replace(blueprint, settings=structs.replace(blueprint.settings, device="cpu"))
     engine = start(on_cpu, name, "1", "cpu")
-    source = open_source(options, engine)
+    source = open_source(options, engine.card)
     # The working files lie beside the output, since the system's own folder may be held in memory.
     with (
         replacing(options.output) as file,
@@ -37,7 +91,7 @@ def export_int8(options: Namespace, name: str, blueprint: Blueprint) -> None:
     ):
         draft = Path(folder, "export.onnx")
         data = CalibrationData(source, engine, options.batch_size)
-        request = data.one_request()
+        request = data.read_one_request()
         # A shape that the layers refuse gets their message, and not the quantizer's.
         engine.run([engine.make_request(request)])
         blueprint.export(draft)
@@ -46,8 +100,8 @@ def export_int8(options: Namespace, name: str, blueprint: Blueprint) -> None:
         size_after = draft.stat().st_size
         # What is measured is the file itself, loaded as a server would load it.
         int8 = start(open_model(draft, {})[2], name, "1", "cpu")
-        errors = measure_errors(engine, int8, data.for_measuring())
-        before, after = measure_seconds([engine, int8], request)
+        errors = _measure_errors(engine, int8, data.read_part(held_out=True))
+        before, after = _measure_seconds([engine, int8], request)
         with draft.open("rb") as made:
             shutil.copyfileobj(made, file)
 
@@ -69,7 +123,7 @@ def export_int8(options: Namespace, name: str, blueprint: Blueprint) -> None:
 def _quantize_export(path: Path, data: CalibrationData) -> QuantizedNodes:
     record = read_record(read_onnx(path))
     assert record
-    choice = quantize(path, data.for_calibrating)
+    choice = quantize(path, data.read_part)
     # Fixed scales keep rows apart just where the source does, though the graph may not show it.
     settings = record.settings | {"batching": data.rows_are_apart}
     record = structs.replace(record, precision="int8", settings=settings)
@@ -77,14 +131,14 @@ def _quantize_export(path: Path, data: CalibrationData) -> QuantizedNodes:
     return choice
 
 
-def _describe_errors(errors: Errors, data: CalibrationData) -> Iterator[str]:
+def _describe_errors(errors: _Errors, data: CalibrationData) -> Iterator[str]:
     if data.is_split:
         others = data.rows - errors.rows
         yield f"error on {errors.rows:,} held-out rows, after calibrating on {others:,} others:"
     else:
         yield f"error on the {errors.rows} calibration row(s), which are too few to hold any out:"
     for name, error in errors.outputs.items():
-        line = f"  {printable(name)}: {error.relative:.2%} RMS, at most {error.largest:.3g}"
+        line = f"  {escape(name)}: {error.relative:.2%} RMS, at most {error.largest:.3g}"
         same = f"; the best class is the same in {error.same_class:,} of {error.rows:,} rows"
         yield line + same if error.rows else line
     if errors.boxes_before or errors.boxes_after:
@@ -92,3 +146,54 @@ def _describe_errors(errors: Errors, data: CalibrationData) -> Iterator[str]:
             f"  boxes: {errors.boxes_kept:,} of float32's {errors.boxes_before:,} are found, "
             f"and {errors.boxes_after - errors.boxes_kept:,} other(s)"
         )
+
+
+def _measure_errors(source: Engine, int8: Engine, batches: Iterable[Feeds]) -> _Errors:
+    errors = _Errors()
+    for feeds in batches:
+        want, got = (engine.run([engine.make_request(feeds)])[0] for engine in (source, int8))
+        errors.rows += count_rows(feeds)
+        for name, values in want.items():
+            if got[name].shape != values.shape:
+                raise ModelError(f"in int8, the output {quoted(name)} changes its shape")
+            if (np.isfinite(values) & ~np.isfinite(got[name])).any():
+                raise ModelError(f"in int8, the output {quoted(name)} holds NaN or infinity")
+            is_ranked = has_classes(name, values.shape, source.card)
+            errors.outputs[name].add(values, got[name], is_ranked=is_ranked)
+        if source.card.yolo:
+            decoder = make_decoder(source, DEFAULT_THRESHOLD, DEFAULT_IOU)
+            frames = [find_frame(source.card, feeds, decoder.spec.channels_last)]
+            found = (decoder.decode(answer[decoder.spec.output], frames) for answer in (want, got))
+            for before, after in zip(*found, strict=True):
+                errors.boxes_before += len(before)
+                errors.boxes_after += len(after)
+                errors.boxes_kept += _count_matches([*before.values()], [*after.values()])
+    return errors
+
+
+def _measure_seconds(engines: Sequence[Engine], feeds: Feeds) -> list[float]:
+    """Give the median time of a run on each. They take turns, so that noise falls on all alike."""
+    times: list[list[float]] = [[] for _ in engines]
+    requests = [[engine.make_request(feeds)] for engine in engines]
+    end = perf_counter() + _TIMING_SECONDS
+    for done in range(_MOST_ROUNDS):
+        if done >= _FEWEST_ROUNDS and perf_counter() > end:
+            break
+        for engine, request, own in zip(engines, requests, times, strict=True):
+            started = perf_counter()
+            engine.run(request)
+            own.append(perf_counter() - started)
+    return [median(own) for own in times]
+
+
+def _count_matches(before: Sequence[Detection], after: Sequence[Detection]) -> int:
+    boxes = np.reshape([found.box for found in after], (-1, 4))
+    classes = np.array([found.class_index for found in after])
+    areas, free = np.prod(boxes[:, 2:] - boxes[:, :2], axis=1), np.ones(len(after), bool)
+    for found in before:
+        low, high = np.split(np.array(found.box), 2)
+        sides = np.minimum(boxes[:, 2:], high) - np.maximum(boxes[:, :2], low)
+        shared = sides.clip(0).prod(axis=1)
+        same = shared >= _SAME_BOX * (areas + np.prod(high - low) - shared)
+        free[np.flatnonzero(same & free & (classes == found.class_index))[:1]] = False
+    return int(np.sum(~free))

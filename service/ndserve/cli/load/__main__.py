@@ -6,7 +6,6 @@ import threading
 
 import msgspec
 
-from ndserve.cli.load.payloads import synthesize
 from ndserve.cli.load.runner import Load, LoadTest, Observer, Thresholds
 from ndserve.cli.load.target import TargetOptions, find_target
 from ndserve.core.errors import NdserveError
@@ -15,14 +14,14 @@ _WARM_UP_SECONDS = 1.0
 
 
 class _Job(msgspec.Struct):
-    target: TargetOptions = msgspec.field(name="aim")
+    target: TargetOptions
     duration: float
     concurrency: list[int]
 
 
 def _run_job(job: _Job) -> dict[str, object]:
     try:
-        target = find_target(job.target, synthesize)
+        target = find_target(job.target)
     except NdserveError as error:
         return {"error": str(error)}
     test = LoadTest(target, min(_WARM_UP_SECONDS, job.duration), Thresholds(), Observer())

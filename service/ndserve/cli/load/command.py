@@ -5,33 +5,30 @@ import signal
 import sys
 from argparse import Namespace
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext
+from functools import partial
 from pathlib import Path
 from typing import TextIO
 
 import msgspec
 from tqdm import tqdm
 
-from ndserve.cli.destination import refuse_other_kinds, refuse_overwriting, starts_like
-from ndserve.cli.flags.load import DEFAULT_CONCURRENCY, DEFAULT_PACED_CONCURRENCY
-from ndserve.cli.load import payloads
+from ndserve.cli.destination import matches_start, refuse_other_kinds, refuse_overwriting
+from ndserve.cli.flags import DEFAULT_CONCURRENCY, DEFAULT_PACED_CONCURRENCY
 from ndserve.cli.load.html_report import render_html
 from ndserve.cli.load.report import COLUMNS, Report, Step, describe_load, format_number
 from ndserve.cli.load.runner import Load, LoadTest, Observer, ProgressCallback, Thresholds
 from ndserve.cli.load.stats import StepStats
-from ndserve.cli.load.target import Payload, TargetOptions, find_target
+from ndserve.cli.load.target import TargetOptions, find_target
 from ndserve.cli.open_files import allow_many_files
 from ndserve.core.atomic import replacing
-from ndserve.core.card import TensorSpec
 from ndserve.core.errors import InputError
-from ndserve.wire.codecs import JSON, MSGPACK
 
 _EXIT_MISSED, _EXIT_BY_SIGNAL = 3, 128
 _JSON_REPORT = rb'\{\s*"url":.*?"steps":'
 _HTML_REPORT = rb"<!doctype html>.*?<title>Load test of "
 _STANDARD_OUTPUT = Path("-")
 _SIGNALS = (signal.SIGINT, signal.SIGTERM)
-_CODECS = {"json": JSON, "msgpack": MSGPACK}
 _SPARE_FILES = 32
 _BAR = "{desc} |{bar:20}| {n:.0f}/{total:g} s{postfix}"
 
@@ -39,7 +36,10 @@ _BAR = "{desc} |{bar:20}| {n:.0f}/{total:g} s{postfix}"
 def main(options: Namespace) -> int:
     loads = _plan_loads(options)
     _check_report_paths(options)
-    target = find_target(_make_target_options(options), lambda specs: _make_payload(options, specs))
+    if options.api_key is None:
+        # The server's variable may hold several keys, and any of them will do.
+        options.api_key = next(iter(os.environ.get("NDSERVE_API_KEY", "").split()), None)
+    target = find_target(msgspec.convert(options, TargetOptions, from_attributes=True))
     terminal = _Terminal(sys.stderr if options.json == _STANDARD_OUTPUT else sys.stdout)
     terminal.print_line(f"POST {target.url}\nwith {target.description}\n\n{_format_row(COLUMNS)}")
     thresholds = Thresholds(options.max_p99, options.max_failed, options.min_rate)
@@ -68,29 +68,6 @@ def _plan_loads(options: Namespace) -> list[Load]:
     return [Load(n, options.duration, rate) for n in levels for rate in options.rate or [None]]
 
 
-def _make_target_options(options: Namespace) -> TargetOptions:
-    # The server's variable may hold several keys, and any of them will do.
-    from_environment = next(iter(os.environ.get("NDSERVE_API_KEY", "").split()), None)
-    return TargetOptions(
-        url=options.url,
-        model=options.model,
-        version=options.version,
-        route="detect" if options.detect else "predict",
-        key=from_environment if options.api_key is None else options.api_key,
-        accept=options.format and _CODECS[options.format].media_type,
-        ca_file=options.ca_file,
-        verify=not options.insecure,
-        timeout=options.timeout,
-    )
-
-
-def _make_payload(options: Namespace, specs: Sequence[TensorSpec]) -> Payload:
-    codec = _CODECS[options.format or "msgpack"]
-    if options.input:
-        return payloads.read_files(specs, options.input, codec)
-    return payloads.synthesize(specs, options.shape, codec)
-
-
 def _check_report_paths(options: Namespace) -> None:
     """The paths are checked first, so that a long test is not lost to a mistyped name."""
     if options.html == _STANDARD_OUTPUT:
@@ -98,11 +75,10 @@ def _check_report_paths(options: Namespace) -> None:
     paths = [path for path in (options.json, options.html) if path and path != _STANDARD_OUTPUT]
     if len({path.resolve() for path in paths}) < len(paths):
         raise InputError("--json and --html name the same file")
-    inputs = options.input or ()
     for path in paths:
-        refuse_overwriting(path, inputs)
+        refuse_overwriting(path, options.input or ())
         report = _JSON_REPORT if path == options.json else _HTML_REPORT
-        refuse_other_kinds(path, "a load test's report", starts_like(report))
+        refuse_other_kinds(path, "a load test's report", partial(matches_start, report))
         if not path.exists():
             path.touch()
             path.resolve().unlink()
@@ -162,12 +138,10 @@ class _Terminal(Observer):
         def remember(number: int, frame: object) -> None:
             self.signal = number
 
-        before = {number: signal.signal(number, remember) for number in _SIGNALS}
-        try:
+        with ExitStack() as handlers:
+            for number in _SIGNALS:
+                handlers.callback(signal.signal, number, signal.signal(number, remember))
             yield
-        finally:
-            for number, handler in before.items():
-                signal.signal(number, handler)
 
 
 def _describe_progress(elapsed: float, stats: StepStats) -> str:

@@ -39,6 +39,7 @@ circle { fill: currentColor }
 
 # Each named line has a value for each position, and None is a gap.
 _Lines = Mapping[str, Sequence[float | None]]
+_Positions = Sequence[float] | Sequence[str]
 
 _WIDTH, _HEIGHT = 460, 250
 _LEFT, _RIGHT, _TOP, _BOTTOM = 52, 440, 12, 205
@@ -59,11 +60,8 @@ def _render_body(report: Report) -> Iterator[str]:
         yield f'<p class="note">{escape(finding)}</p>'
     for kind, text in report.list_remarks():
         yield f'<p class="note {kind}"><b>{kind.title()}:</b> {escape(text)}</p>'
-    rows = [
-        _render_row("th", COLUMNS),
-        *(_render_row("td", x.format_cells()) for x in report.steps),
-    ]
-    yield f'<div class="table"><table>{"".join(rows)}</table></div>'
+    rows = "".join(_render_row("td", step.format_cells()) for step in report.steps)
+    yield f'<div class="table"><table>{_render_row("th", COLUMNS)}{rows}</table></div>'
     yield _draw_sweep(report)
     yield "<h2>Each step</h2>"
     best = max(report.steps, key=lambda step: step.throughput, default=None)
@@ -120,11 +118,7 @@ def _render_grid(*charts: str) -> str:
 
 
 def _draw_chart(
-    title: str,
-    axis: str,
-    positions: Sequence[float] | Sequence[str],
-    lines: _Lines,
-    budget: float | None = None,
+    title: str, axis: str, positions: _Positions, lines: _Lines, budget: float | None = None
 ) -> str:
     """Draw lines as SVG. Positions that are text are spaced evenly, and scales start at zero."""
     places, labels = _lay_out_x_axis(positions)
@@ -152,19 +146,15 @@ def _draw_chart(
     if budget:
         keys["p99 budget"] = "budget"
         parts.append(_draw_rule(to_y(budget), "budget"))
-    legend = "".join(
-        f'<span class="key {kind}">{escape(name)}</span>' for name, kind in keys.items()
-    )
+    legend = (f'<span class="key {kind}">{escape(name)}</span>' for name, kind in keys.items())
     return (
-        f"<figure><figcaption><b>{escape(title)}</b>{legend}</figcaption>"
+        f"<figure><figcaption><b>{escape(title)}</b>{''.join(legend)}</figcaption>"
         f'<svg viewBox="0 0 {_WIDTH} {_HEIGHT}" role="img" aria-label="{escape(title)}">'
         f"{''.join(parts)}</svg></figure>"
     )
 
 
-def _lay_out_x_axis(
-    positions: Sequence[float] | Sequence[str],
-) -> tuple[list[float], list[tuple[float, str]]]:
+def _lay_out_x_axis(positions: _Positions) -> tuple[list[float], list[tuple[float, str]]]:
     """Return the x of each position, and the x and the text of each label."""
     numbers = [position for position in positions if not isinstance(position, str)]
     ticks = _choose_ticks(max(numbers, default=0))

@@ -1,9 +1,14 @@
-"""Finds the model on a server, tries one request, and keeps that request's bytes."""
+"""Builds the request that a load test sends, tries it once, and keeps its bytes.
 
+Its body is synthesized from the model's metadata, or read from files.
+"""
+
+import math
 import re
 import ssl
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import quote
 
@@ -11,16 +16,25 @@ import httpx
 import msgspec
 
 from ndserve.core import __version__
-from ndserve.core.card import TensorSpec
-from ndserve.core.errors import InputError, NdserveError, Unreachable, quoted
+from ndserve.core.card import FREE, Shape, TensorSpec
+from ndserve.core.errors import InputError, NdserveError, Unreachable, listed, quoted, unknown
+from ndserve.core.signatures import ND4J_START, NPY_MAGIC, ZIP_MAGIC, picture_format
+from ndserve.core.source import Array
+from ndserve.wire.codecs import JSON, MSGPACK, Codec
+from ndserve.wire.ndarray import MOST_AXES, NAMES
+from ndserve.wire.synthetic import check_examples, encode_inputs, synthesize_inputs
+
+_NamedShapes = Sequence[tuple[str, Shape]]
 
 # These statuses tell of the server's load, and not of the request.
 _BUSY_STATUSES = (429, 503, 504)
 # The first requests may be slower than the rest are allowed to be.
 _FIRST_SECONDS = 10
+_MOST_VALUES = 1 << 28
+_MSGPACK_START = re.compile(rb"[\x80-\x9f\xdc-\xdf]")
 
 
-class Payload(NamedTuple):
+class _Payload(NamedTuple):
     body: bytes
     content_type: str
     description: str
@@ -28,16 +42,19 @@ class Payload(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class TargetOptions:
-    """Which model to call, and how to reach its server."""
+    """Which model to call, with what, and how to reach its server. Each field is a flag."""
 
     url: str
     model: str
     version: str | None = None
-    route: str = "predict"
-    key: str | None = None
-    accept: str | None = None
+    detect: bool = False
+    api_key: str | None = None
+    # The body is read from these files, or else synthesized in these shapes.
+    input: Sequence[str] | None = None
+    shape: _NamedShapes = ()
+    format: str | None = None
     ca_file: str | None = None
-    verify: bool = True
+    insecure: bool = False
     timeout: float = 60
 
 
@@ -63,9 +80,7 @@ class _Metadata(msgspec.Struct):
     inputs: list[TensorSpec]
 
 
-def find_target(
-    options: TargetOptions, make_payload: Callable[[Sequence[TensorSpec]], Payload]
-) -> Target:
+def find_target(options: TargetOptions) -> Target:
     base = _parse_url(options.url)
     if options.model in ("", ".", "..") or "/" in options.model or not options.model.isprintable():
         raise InputError(f"no model can be named {quoted(options.model)}")
@@ -73,15 +88,19 @@ def find_target(
     tls = _make_tls_context(options) if base.scheme == "https" else None
     # The environment's proxy is ignored, since the load itself does not go through it.
     with httpx.Client(base_url=base, verify=tls or False, trust_env=False) as http:
-        http.headers = _make_headers(options.key)
+        http.headers = _make_headers(options.api_key)
         http.timeout = httpx.Timeout(max(options.timeout, _FIRST_SECONDS))
         http.params = httpx.QueryParams({"version": options.version} if options.version else None)
         metadata = _read_metadata(_send(http, http.build_request("GET", path)))
-        payload = make_payload(metadata.inputs)
-        headers = {"Content-Type": payload.content_type, "Accept": options.accept or "*/*"}
-        request = http.build_request(
-            "POST", f"{path}/{options.route}", content=payload.body, headers=headers
-        )
+        codec = JSON if options.format == "json" else MSGPACK
+        if options.input:
+            payload = _read_files(metadata.inputs, options.input, codec)
+        else:
+            payload = _synthesize(metadata.inputs, options.shape, codec)
+        accept = codec.media_type if options.format else "*/*"
+        headers = {"Content-Type": payload.content_type, "Accept": accept}
+        url = f"{path}/{'detect' if options.detect else 'predict'}"
+        request = http.build_request("POST", url, content=payload.body, headers=headers)
         response = _send(http, request)
     if not (response.is_success or response.status_code in _BUSY_STATUSES):
         raise _make_error(response, f"a trial request with {payload.description}")
@@ -119,7 +138,7 @@ def _make_tls_context(options: TargetOptions) -> ssl.SSLContext:
         context = ssl.create_default_context(cafile=options.ca_file)
     except OSError as error:
         raise InputError(f"--ca-file {options.ca_file}: {error.strerror}; expected PEM") from None
-    if not options.verify:
+    if options.insecure:
         context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
     return context
 
@@ -157,3 +176,82 @@ def _make_error(response: httpx.Response, what: str) -> NdserveError:
         reason = "it needs a valid key, in NDSERVE_API_KEY or --api-key"
     shown = reason if reason.isprintable() else repr(reason)
     return NdserveError(f"{what} got {response.status_code}: {shown}")
+
+
+def _synthesize(specs: Sequence[TensorSpec], shapes: _NamedShapes, codec: Codec) -> _Payload:
+    """A shape with an empty name is for the only input."""
+    given = _name_shapes(specs, shapes)
+    rows = next((shape[0] for shape in given.values()), None)
+    chosen = [
+        replace(spec, example_shape=given.get(spec.name) or _choose_shape(spec, rows))
+        for spec in specs
+        if spec.name in given or not spec.optional
+    ]
+    check_examples(chosen, "pass --shape or --input")
+    return _encode(synthesize_inputs(chosen), codec)
+
+
+def _read_files(specs: Sequence[TensorSpec], arguments: Sequence[str], codec: Codec) -> _Payload:
+    """A lone file that predict takes is sent as it is."""
+    if len(arguments) == 1 and (path := Path(arguments[0])).exists():
+        data = path.read_bytes()
+        if not data:
+            raise InputError(f"{path} is empty")
+        if content_type := _detect_content_type(data):
+            return _Payload(data, content_type, f"the file {quoted(path.name)}")
+    # The import is late because it brings in the DL4J reader, which takes a while.
+    from ndserve.formats.array_files import read_named
+
+    return _encode(read_named(arguments, [spec.name for spec in specs], "input"), codec)
+
+
+def _detect_content_type(data: bytes) -> str | None:
+    if picture := picture_format(data):
+        return f"image/{picture.lower().replace(' ', '')}"
+    if data.startswith(NPY_MAGIC):
+        return "application/x-npy"
+    # predict takes neither a .npz nor what Nd4j.write saves as it is.
+    if data.startswith(ZIP_MAGIC) or ND4J_START.match(data):
+        return None
+    return (MSGPACK if _MSGPACK_START.match(data) else JSON).media_type
+
+
+def _name_shapes(specs: Sequence[TensorSpec], shapes: _NamedShapes) -> dict[str, Shape]:
+    names, required = [x.name for x in specs], [x.name for x in specs if not x.optional]
+    given: dict[str, Shape] = {}
+    for name, shape in shapes:
+        if not name and len(required) != 1:
+            raise InputError(f"the inputs are {listed(required)}, so write --shape NAME=SIZES")
+        name = name or required[0]
+        if name not in names:
+            raise InputError(f"--shape: {unknown('input', name, names)}")
+        if name in given:
+            raise InputError(f"--shape is given twice for {quoted(name)}")
+        given[name] = _check_size(shape)
+    return given
+
+
+def _choose_shape(spec: TensorSpec, rows: int | None) -> Shape | None:
+    """The example shape gets as many rows as the inputs whose shapes were given."""
+    shape = spec.example_shape
+    if shape is None:
+        return None if FREE in spec.shape else spec.shape
+    return _check_size((rows, *shape[1:]) if rows and spec.shape[:1] == (FREE,) else shape)
+
+
+def _check_size(shape: Shape) -> Shape:
+    if len(shape) > MOST_AXES or math.prod(shape) > _MOST_VALUES:
+        raise InputError(
+            f"the shape {quoted(list(shape))} is too large; expected up to {MOST_AXES} axes and "
+            f"{_MOST_VALUES:,} values"
+        )
+    return shape
+
+
+def _encode(arrays: Mapping[str, Array], codec: Codec) -> _Payload:
+    native = {name: x.astype(x.dtype.newbyteorder("="), copy=False) for name, x in arrays.items()}
+    for name, array in native.items():
+        if array.dtype not in NAMES:
+            raise InputError(f"the input {quoted(name)} has dtype {array.dtype}; expected numbers")
+    shapes = ", ".join(f"{quoted(name)} {x.dtype} {list(x.shape)}" for name, x in native.items())
+    return _Payload(encode_inputs(native, codec), codec.media_type, shapes)

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import pairwise
 
 from ndserve.cli.run.csv_text import CsvText, Row, parse_numbers
@@ -12,31 +11,20 @@ _NOT_NAMES = {"na", "n/a", "nan", "null", "none", "inf", "infinity", "true", "fa
 _SAY_WHICH = "pass --header or --no-header"
 
 
-@dataclass(frozen=True)
-class ColumnSelection:
-    """Each entry is a name, a number from 1, a range of numbers, or several with commas."""
-
-    header: bool | None = None
-    columns: Sequence[str] = ()
-    keep: Sequence[str] = ()
-    skip: Sequence[str] = ()
-
-
 class Columns:
-    def __init__(self, text: CsvText, choice: ColumnSelection, head: Sequence[Row]) -> None:
+    def __init__(self, text: CsvText, head: Sequence[Row]) -> None:
         """`head` is the first few rows."""
-        self._text, self._first = text, head[0]
-        self._names = [cell.strip() for cell in self._first.cells]
+        self._text, self._line, choice = text, head[0].line, text.options
+        self._names = [cell.strip() for cell in head[0].cells]
         # A spreadsheet pads every row to the furthest cell that was ever used.
         filled = {n for row in head for n, cell in enumerate(row.cells) if cell.strip()}
         self.width = max(filled) + 1
         if len(self._names) < self.width:
-            raise text.error(
-                self._first.line,
+            raise self._refuse(
                 f"it has {len(self._names)} column(s) and a later line has {self.width}; pass "
-                "--skip-lines for a title, or --delimiter ';' for one column with decimal commas",
+                "--skip-lines for a title, or --delimiter ';' for one column with decimal commas"
             )
-        self._by_name, self._stated_header = False, choice.header
+        self._by_name = False
         kept = self._find(choice.keep)
         others = {*kept, *self._find(choice.skip)}
         rest = [n for n in range(min(filled), max(filled) + 1) if n not in others]
@@ -50,11 +38,14 @@ class Columns:
         named = self.header and self._names[index]
         return f"column {index + 1}" + (f" ({quoted(named)})" if named else "")
 
-    def _find(self, entries: Sequence[str]) -> list[int]:
+    def _refuse(self, problem: str) -> InputError:
+        return self._text.refuse(self._line, problem)
+
+    def _find(self, entries: Sequence[str] | None) -> list[int]:
         found: list[int] = []
-        for entry in entries:
+        for entry in entries or ():
             for part in map(str.strip, [entry] if entry in self._names else entry.split(",")):
-                if span := self._span(part):
+                if span := self._parse_span(part):
                     found += span
                 elif self._names.count(part) == 1:
                     self._by_name = True
@@ -65,17 +56,17 @@ class Columns:
                         problem = f"several columns are named {quoted(part)}; give its number"
                     elif not any(self._names[1:]):
                         problem += ". --skip-lines passes over a title"
-                    raise self._text.error(self._first.line, problem)
+                    raise self._refuse(problem)
         return found
 
-    def _span(self, part: str) -> range | None:
-        """None for a name, which under a stated header may be a number too."""
+    def _parse_span(self, part: str) -> range | None:
+        """Give None for a name, which under a stated header may be a number too."""
         found = re.fullmatch(r"(\d{1,9})(?:-(\d{1,9}))?", part)
         if not found:
             return None
         first, last, count = int(found[1]), int(found[2] or found[1]), len(self._names)
         exists = 1 <= first <= last <= count
-        if self._stated_header and part in self._names:
+        if self._text.options.header and part in self._names:
             named = self._names.index(part) + 1
             if exists and (first, last) != (named, named):
                 raise InputError(
@@ -93,20 +84,18 @@ class Columns:
         names = [cell for cell in cells if _is_name(cell)]
         if (self._by_name and (names or not cells)) or (names and names == cells):
             return True
-        line = self._first.line
         if self._by_name:
-            raise self._text.error(line, "its other cells are numbers; pass --header if it is one")
+            raise self._refuse("its other cells are numbers; pass --header if it is one")
         if self.features and not cells:
-            raise self._text.error(line, "it has no values; pass --skip-lines if it is a title")
+            raise self._refuse("it has no values; pass --skip-lines if it is a title")
         if names:
             number = next(cell for cell in cells if not _is_name(cell))
-            raise self._text.error(
-                line,
+            raise self._refuse(
                 f"it has both text ({quoted(names[0])}) and numbers ({quoted(number)}); leave a "
-                "text column out with --keep or --skip and its number, or pass --header",
+                "text column out with --keep or --skip and its number, or pass --header"
             )
         if _counts_up(cells, head[1:]):
-            raise self._text.error(line, f"it counts up as a header would; {_SAY_WHICH}")
+            raise self._refuse(f"it counts up as a header would; {_SAY_WHICH}")
         # A damaged line says nothing of the header, and is refused for itself.
         marks = "." if self._text.delimiter == "," else ".,"
         whole = (row.cells for row in head[1:] if len(row.cells) >= self.width)
@@ -114,16 +103,16 @@ class Columns:
         later = [row for row in rows if any(parse_numbers(row, x) is not None for x in marks)]
         if _rises(cells) and 2 * sum(map(_rises, later)) < len(later):
             problem = "its whole numbers rise as a header's would, and the later lines' do not"
-            raise self._text.error(line, f"{problem}; {_SAY_WHICH}")
+            raise self._refuse(f"{problem}; {_SAY_WHICH}")
         for index, cell in enumerate(self._names):
             below = [below for row in head[1:] for below in row.cells[index : index + 1]]
             if _is_name(cell) and below and parse_numbers(below, ".") is not None:
-                raise self._text.error(line, f"{quoted(cell)} may be a heading; {_SAY_WHICH}")
+                raise self._refuse(f"{quoted(cell)} may be a heading; {_SAY_WHICH}")
         return False
 
 
 def _counts_up(cells: Sequence[str], below: Sequence[Row]) -> bool:
-    """As years do, and what pandas and spreadsheets call columns that have no names."""
+    """Years count up, and so do the names that pandas and spreadsheets give unnamed columns."""
     if not (cells and re.fullmatch(r"[01]|(19|20)\d\d", cells[0])):
         return False
     if len(cells) == 1:
@@ -133,14 +122,14 @@ def _counts_up(cells: Sequence[str], below: Sequence[Row]) -> bool:
 
 
 def _rises(cells: Sequence[str]) -> bool:
-    """As wavelengths, ages or days do when they name the columns."""
+    """Wavelengths, ages or days rise when they name the columns."""
     if len(cells) < 2 or not all(re.fullmatch(r"\s*[-+]?[0-9]{1,18}\s*", cell) for cell in cells):
         return False
     return all(a < b for a, b in pairwise(map(int, cells)))
 
 
 def _is_name(cell: str) -> bool:
-    """Not a number, however badly written, nor a spreadsheet's word for a missing one."""
+    """A name is no number, however badly written, nor a spreadsheet's word for a missing one."""
     if re.fullmatch(r"#[A-Z/0]+[!?]", cell):
         return False
     return bool(re.match(r"\W*[^\W\d]", cell)) and cell.lower().strip("+-#") not in _NOT_NAMES

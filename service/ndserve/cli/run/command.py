@@ -3,6 +3,7 @@
 from argparse import Namespace
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,15 +11,14 @@ import numpy as np
 from tqdm import tqdm
 
 from ndserve.cli.destination import refuse_overwriting
-from ndserve.cli.options import open_as_asked, printable, warn
-from ndserve.cli.run.expect import matches, read_expected, try_other_scalings
-from ndserve.cli.run.files import get_output_format, open_source, open_writer, protect_output
-from ndserve.cli.run.running import Result, RunOptions, choose_batch_size, run_batches
-from ndserve.cli.run.sources import Arrays, Files, Source
+from ndserve.cli.options import escape, open_as_asked, warn
+from ndserve.cli.run.batches import Result, RunOptions, Source, choose_batch_size, run_batches
+from ndserve.cli.run.expect import check_expected, read_expected
+from ndserve.cli.run.sources import Arrays, Files, open_source
+from ndserve.cli.run.writers import get_output_format, open_writer, protect_output
 from ndserve.core.atomic import replacing
 from ndserve.core.card import DEFAULT_IOU, DEFAULT_THRESHOLD, Card
 from ndserve.core.errors import InputError, NdserveError
-from ndserve.core.source import Array
 from ndserve.formats.array_files import read_arrays, write_arrays
 from ndserve.loading.models import start
 from ndserve.runtime.engine import Engine
@@ -30,26 +30,25 @@ _ROWS_SHOWN = 20
 def main(options: Namespace) -> int:
     name, files, blueprint = open_as_asked(options)
     engine = start(blueprint, name, files.version, "auto")
-    source = open_source(options, engine)
+    source = open_source(options, engine.card)
     _protect_inputs(options, [*blueprint.sources, *files.companions], source)
     if options.output:
         protect_output(options, engine, source)
     names = options.layer or list(engine.card.outputs)
     expected = read_expected(options, names)
-    wanted = RunOptions([*names, *expected], _read_state(options.state))
-    wanted = _choose_findings(wanted, options, engine.card, is_comparing=bool(expected))
+    wanted = RunOptions([*names, *expected], _read_state(options.state), expected)
+    wanted = _choose_findings(wanted, options, engine.card)
 
     is_single = isinstance(source, Arrays) or (isinstance(source, Files) and source.total == 1)
     writes_rows = bool(options.output) or not (is_single or expected)
     if writes_rows and not (expected or options.state):
         _stream(options, engine, source, wanted)
-    elif not _run_whole(options, engine, source, wanted, expected, writes_rows=writes_rows):
+    elif not _run_whole(options, engine, source, wanted, writes_rows=writes_rows):
         return 1
     if path := options.output:
         is_misnamed = get_output_format(path) == ".npz" != path.suffix
-        print(
-            f"wrote {path}{' as a .npz; for text, end it in .csv or .jsonl' if is_misnamed else ''}"
-        )
+        hint = " as a .npz; for text, end it in .csv or .jsonl" if is_misnamed else ""
+        print(f"wrote {path}{hint}")
     if isinstance(source, Files) and source.skipped:
         warn(f"{len(source.skipped)} of {source.total} {source.unit}s were skipped")
         return _SOME_SKIPPED
@@ -57,25 +56,18 @@ def main(options: Namespace) -> int:
 
 
 def _run_whole(
-    options: Namespace,
-    engine: Engine,
-    source: Source,
-    wanted: RunOptions,
-    expected: dict[str, Array],
-    *,
-    writes_rows: bool,
+    options: Namespace, engine: Engine, source: Source, wanted: RunOptions, *, writes_rows: bool
 ) -> bool:
     """Run all rows at once, and tell whether they match what is expected."""
-    if options.batch_size and (expected or options.state):
+    if options.batch_size and (wanted.expected or options.state):
         raise InputError("--expect and --state run all rows at once, so drop --batch-size")
     [result] = run_batches(engine, source, wanted, None)
     if writes_rows:
-        with open_writer(options, engine) as writer:
-            writer.write(result)
-    elif not expected:
+        with open_writer(options, engine) as write:
+            write(result)
+    elif not wanted.expected:
         print("\n".join(_describe(result)))
-    if expected and not matches(result.outputs, expected, options.atol):
-        try_other_scalings(options, engine, result, wanted, expected)
+    if not check_expected(options, engine, result, wanted):
         return False
     # The state is saved last, so that a run that failed can be repeated from the same state.
     if result.outputs.state is not None:
@@ -93,11 +85,9 @@ def _protect_inputs(options: Namespace, model_files: list[Path], source: Source)
         raise InputError("-o and --state name the same file")
 
 
-def _choose_findings(
-    wanted: RunOptions, options: Namespace, card: Card, *, is_comparing: bool
-) -> RunOptions:
+def _choose_findings(wanted: RunOptions, options: Namespace, card: Card) -> RunOptions:
     """Text has boxes or class names, where a .npz and a comparison have only the arrays."""
-    is_text = get_output_format(options.output) != ".npz" if options.output else not is_comparing
+    is_text = get_output_format(options.output) != ".npz" if options.output else not wanted.expected
     kinds = {output.kind for output in card.outputs.values()}
     given = [flag for flag in ("threshold", "iou") if getattr(options, flag) is not None]
     if options.top and not is_text:
@@ -108,9 +98,8 @@ def _choose_findings(
         if options.top:
             raise InputError("--top is for a classifier; --threshold chooses a detector's boxes")
         threshold = DEFAULT_THRESHOLD if options.threshold is None else options.threshold
-        return replace(
-            wanted, boxes=(threshold, DEFAULT_IOU if options.iou is None else options.iou)
-        )
+        iou = DEFAULT_IOU if options.iou is None else options.iou
+        return replace(wanted, boxes=(threshold, iou))
     if given:
         raise InputError(
             f"--{given[0]} is for boxes, so write a .csv or .jsonl, or print; "
@@ -125,19 +114,14 @@ def _stream(options: Namespace, engine: Engine, source: Source, wanted: RunOptio
     if size is None and isinstance(source, Files):
         # The files are separate requests, as they would be to the server.
         size = 1
+    # With None, tqdm shows the bar only on a terminal. It would garble printed rows.
+    make_bar = partial(tqdm, delay=0.5, disable=None if options.output else True)
     with (
-        open_writer(options, engine) as writer,
-        tqdm(
-            total=source.total,
-            unit=source.unit,
-            unit_scale=source.unit == "B",
-            delay=0.5,
-            # None shows it only on a terminal. It would garble printed rows.
-            disable=None if options.output else True,
-        ) as bar,
+        open_writer(options, engine) as write,
+        make_bar(total=source.total, unit=source.unit, unit_scale=source.unit == "B") as bar,
     ):
         for result in run_batches(engine, source, wanted, size):
-            writer.write(result)
+            write(result)
             bar.update(result.batch.progress - bar.n)
 
 
@@ -156,15 +140,15 @@ def _describe(result: Result) -> Iterator[str]:
             yield f"image {number}: {len(found)} box(es)"
             for box in found:
                 corners = [round(value) for value in box.box]
-                yield f"  {printable(box.label)}  confidence {box.confidence:.2f}  {corners}"
+                yield f"  {escape(box.label)}  confidence {box.confidence:.2f}  {corners}"
         return
     for name, array in result.outputs.items():
-        yield f"{printable(name)}  {array.dtype}  {list(array.shape)}"
+        yield f"{escape(name)}  {array.dtype}  {list(array.shape)}"
         yield np.array2string(array, precision=6, suppress_small=True, threshold=200)
         rows = result.top.get(name, [])
         for number, row in enumerate(rows[:_ROWS_SHOWN], 1):
             place = f"row {number}  " if len(rows) > 1 else ""
             for best in row:
-                yield f"  {place}{printable(best['label'])}  score {best['score']:.4g}"
+                yield f"  {place}{escape(best['label'])}  score {best['score']:.4g}"
         if len(rows) > _ROWS_SHOWN:
             yield "  ... (-o FILE.csv writes every row)"

@@ -3,7 +3,7 @@
 import csv
 import io
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain, islice
@@ -12,7 +12,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ndserve.core.errors import InputError, quoted
+from ndserve.core.card import Shape
+from ndserve.core.errors import InputError
 from ndserve.core.source import Array
 
 # The comma is last because it may also be the decimal mark.
@@ -23,13 +24,19 @@ _TO_UTF8 = "save it as CSV UTF-8, or pass --encoding, such as cp1252 or utf-16"
 
 
 @dataclass(frozen=True)
-class Dialect:
-    """What the user said of the file. None is what they left open."""
+class TableOptions:
+    """What the user's flags say of a table. None is what they left open."""
 
     encoding: str | None = None
     delimiter: str | None = None
     decimal: str | None = None
-    skip_lines: int = 0
+    skip_lines: int | None = None
+    header: bool | None = None
+    # Each entry is a name, a number from 1, a range of numbers, or several with commas.
+    columns: Sequence[str] | None = None
+    keep: Sequence[str] | None = None
+    skip: Sequence[str] | None = None
+    shape: Shape | None = None
 
 
 class Row(NamedTuple):
@@ -38,44 +45,42 @@ class Row(NamedTuple):
 
 
 class CsvText:
-    def __init__(self, path: Path, dialect: Dialect) -> None:
-        self.path, self.dialect = path, dialect
+    def __init__(self, path: Path, options: TableOptions) -> None:
+        self.path, self.options = path, options
         self.bytes_read = 0
-        self._skipped = dialect.skip_lines
-        first = next((line for line in self._lines() if line.strip()), "")
-        # Excel's way of naming the delimiter.
+        self._skipped = options.skip_lines or 0
+        first = next((line for line in self._read_lines() if line.strip()), "")
+        # Excel names the delimiter in this way.
         declared = re.fullmatch(r'"?sep=(.)"?', first.strip("\r\n"))
         self._skipped += bool(declared)
-        self.delimiter = dialect.delimiter or (declared[1] if declared else self._delimiter())
+        self.delimiter = options.delimiter or (declared[1] if declared else self._find_delimiter())
 
-    def error(self, line: int, problem: str) -> InputError:
+    def refuse(self, line: int, problem: str) -> InputError:
         return InputError(f"{self.path}, line {line}: {problem}")
 
-    def rows(self) -> Iterator[Row]:
-        """Those that hold anything."""
-        reader = csv.reader(
-            self._lines(), delimiter=self.delimiter, skipinitialspace=True, strict=True
-        )
-        line = self._skipped + 1
+    def read_rows(self) -> Iterator[Row]:
+        """Yield the rows that hold anything."""
+        lines, line = self._read_lines(), self._skipped + 1
+        reader = csv.reader(lines, delimiter=self.delimiter, skipinitialspace=True, strict=True)
         try:
             for cells in reader:
                 if any(map(str.strip, cells)):
                     yield Row(line, cells)
                 line = self._skipped + reader.line_num + 1
         except csv.Error as error:
-            raise self.error(line, f'{error}; check that each " has its pair') from None
+            raise self.refuse(line, f'{error}; check that each " has its pair') from None
 
-    def decimal_mark(self, rows: Iterable[Row]) -> str:
-        """Settled by the first number that can be read only one way."""
-        if self.dialect.decimal or self.delimiter in ", ":
-            return self.dialect.decimal or "."
+    def find_decimal_mark(self, rows: Iterable[Row]) -> str:
+        """The mark is settled by the first number that can be read only one way."""
+        if self.options.decimal or self.delimiter in ", ":
+            return self.options.decimal or "."
         doubt = None
         for row in rows:
             for cell in map(str.strip, row.cells):
                 if marked := _MARKED.fullmatch(cell):
                     if not _MAYBE_THOUSANDS.fullmatch(cell):
                         return marked[1]
-                    doubt = doubt or self.error(
+                    doubt = doubt or self.refuse(
                         row.line,
                         f"{cell!r} may have decimals or a thousands separator; pass "
                         f"--decimal {marked[1]!r} for decimals, or save it without the separator",
@@ -84,17 +89,15 @@ class CsvText:
             raise doubt
         return "."
 
-    def _delimiter(self) -> str:
-        head = list(islice(self._lines(), 20))
-        for delimiter in _DELIMITERS:
-            # A tab or semicolon inside quotes is part of a name.
-            if delimiter in re.sub(r'"[^"]*"', "", "".join(head)).strip().partition("\n")[0]:
-                return delimiter
-        return ","
+    def _find_delimiter(self) -> str:
+        # A tab or semicolon inside quotes is part of a name.
+        unquoted = re.sub(r'"[^"]*"', "", "".join(islice(self._read_lines(), 20)))
+        first = unquoted.strip().partition("\n")[0]
+        return next((delimiter for delimiter in _DELIMITERS if delimiter in first), ",")
 
-    def _lines(self) -> Iterator[str]:
+    def _read_lines(self) -> Iterator[str]:
         try:
-            encoding = self.dialect.encoding or "utf-8-sig"
+            encoding = self.options.encoding or "utf-8-sig"
             with self.path.open("rb") as raw, io.TextIOWrapper(raw, encoding) as file:
                 first = file.readline().removeprefix("\ufeff")
                 if "\0" in first:
@@ -103,12 +106,12 @@ class CsvText:
                     self.bytes_read = raw.tell()
                     yield line
         except UnicodeError as error:
-            name = self.dialect.encoding or "UTF-8"
+            name = self.options.encoding or "UTF-8"
             raise InputError(f"{self.path} is not {name} text ({error}); {_TO_UTF8}") from None
 
 
 def parse_numbers(cells: list[str], mark: str, *, whole: bool = False) -> Array | None:
-    """None if any cell is not a number. `whole` keeps integers that a float would round."""
+    """Give None if any cell is not a number. `whole` keeps integers that a float would round."""
     text = "\0".join(cells)
     # Python would read 1_000 as a number.
     if "_" in text or ("." if mark == "," else ",") in text:
@@ -119,18 +122,3 @@ def parse_numbers(cells: list[str], mark: str, *, whole: bool = False) -> Array 
             with suppress(ValueError, OverflowError):
                 return np.array(plain, dtype)
     return None
-
-
-def why_not_a_number(cell: str, mark: str) -> str:
-    if not cell.strip():
-        return "is empty; fill it in, write nan, or leave the column out with --keep or --skip"
-    other = "." if mark == "," else ","
-    if parse_numbers([cell], other) is not None:
-        return (
-            f"is {quoted(cell)}, but the decimal mark is {mark!r}; "
-            f"pass --decimal {other!r}, or save numbers without thousands separators"
-        )
-    return (
-        f"is {quoted(cell)}; expected a plain number, with no unit or thousands separator. "
-        "--keep or --skip leaves a column out"
-    )

@@ -2,18 +2,18 @@
 
 import json
 from argparse import Namespace
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
-from ndserve.cli.options import printable, read_overrides
-from ndserve.cli.run.running import Result, RunOptions
+from ndserve.cli.options import escape, open_with_changes
+from ndserve.cli.run.batches import Result, RunOptions
 from ndserve.core.errors import InputError, NdserveError
 from ndserve.core.source import Array
 from ndserve.formats.array_files import read_named
-from ndserve.loading.models import open_model, start
+from ndserve.loading.models import start
 from ndserve.loading.samples import compare
 from ndserve.runtime.engine import Engine
-from ndserve.tasks.inputs import make_request
+from ndserve.tasks.inputs import Inputs, make_request
 from ndserve.tasks.predict import Predict
 
 _NO_REVERT = "the outputs were saved without revertLabels"
@@ -43,37 +43,32 @@ def read_expected(options: Namespace, names: Sequence[str]) -> dict[str, Array]:
     return expected
 
 
-def matches(outputs: Mapping[str, Array], expected: Mapping[str, Array], atol: float) -> bool:
-    verdicts = {name: compare(outputs[name], want, atol) for name, want in expected.items()}
+def check_expected(options: Namespace, engine: Engine, result: Result, wanted: RunOptions) -> bool:
+    """Print how each output compares, and tell whether all of them match."""
+    pairs = wanted.expected.items()
+    verdicts = {name: compare(result.outputs[name], want, options.atol) for name, want in pairs}
     for name, (_, report) in verdicts.items():
-        print(f"{printable(name)}: {report}")
-    return all(agrees for agrees, _ in verdicts.values())
+        print(f"{escape(name)}: {report}")
+    all_match = all(matches for matches, _ in verdicts.values())
+    if not all_match and any(engine.card.scaling.values()):
+        print(_try_scalings(options, engine, result.batch.inputs, wanted))
+    return all_match
 
 
-def try_other_scalings(
-    options: Namespace,
-    engine: Engine,
-    result: Result,
-    wanted: RunOptions,
-    expected: Mapping[str, Array],
-) -> None:
+def _try_scalings(options: Namespace, engine: Engine, inputs: Inputs, wanted: RunOptions) -> str:
     """After a mismatch, name the settings under which the outputs do match."""
-    if not any(engine.card.scaling.values()):
-        return
-    inputs = result.batch.inputs
     has_masks = bool(make_request(engine, inputs, None, wanted.state).variant.masks)
     for changes, meaning in _ALTERNATIVES:
         if "scale_padding" in changes and not has_masks:
             continue
         try:
-            _, _, blueprint = open_model(options.model, read_overrides(options) | changes)
+            _, _, blueprint = open_with_changes(options, changes)
             # It keeps the first engine's revision, so that it takes the same state.
             other = start(blueprint, "", engine.version, engine.device, revision=engine.revision)
             again = Predict(other, wanted.outputs, wanted.state).run(inputs)
         except NdserveError:
             continue
-        if all(compare(again[name], want, options.atol)[0] for name, want in expected.items()):
+        if all(compare(again[name], y, options.atol)[0] for name, y in wanted.expected.items()):
             lines = " and ".join(f"{key} = {json.dumps(value)}" for key, value in changes.items())
-            print(f"They match with {lines}: {meaning}")
-            return
-    print("Switching the normalizer off does not help, nor does another way of applying it.")
+            return f"They match with {lines}: {meaning}"
+    return "Switching the normalizer off does not help, nor does another way of applying it."

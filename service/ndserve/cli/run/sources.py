@@ -1,60 +1,68 @@
-"""Cuts array files, pictures and other files into batches."""
+"""Opens the inputs of `ndserve run` as a source of batches: a table, arrays, or files."""
 
 import math
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from argparse import Namespace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
-from typing import Protocol
 
+import msgspec
 import numpy as np
 
+from ndserve.cli.flags import TABLE_FLAGS
+from ndserve.cli.options import warn
+from ndserve.cli.run.batches import Batch, Source
+from ndserve.cli.run.csv_text import TableOptions
+from ndserve.cli.run.tables import Table
 from ndserve.core.card import Card
 from ndserve.core.errors import InputError, listed
+from ndserve.core.signatures import ARRAY_START, ZIP_ENTRY_MAGIC, read_head
 from ndserve.core.source import Array
-from ndserve.formats.array_files import copy_rows
+from ndserve.formats.array_files import copy_rows, read_named
 from ndserve.loading.samples import is_for_file_step
-from ndserve.tasks.inputs import Inputs, join_rows, read_file
+from ndserve.tasks.inputs import Inputs, add_batch_axis, join_rows, read_file
+
+_TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
+# A file that is named as a picture and is not one is damaged, and not just some other file.
+_PICTURE_SUFFIXES = set(".jpg .jpeg .png .webp .bmp .gif .tif .tiff .heic .heif .avif".split())
 
 
-@dataclass
-class Batch:
-    inputs: Inputs
-    # The source's progress once this batch is done, in its unit.
-    progress: int
-    # Where it lies in the source, for messages. Empty if it is all of it.
-    place: str = ""
-    # The columns that name each row in the output.
-    keys: dict[str, list[str]] = field(default_factory=dict)
-
-
-class Source(Protocol):
-    unit: str
-    total: int
-    # Of one row, or 0 if the source cannot be cut into rows.
-    row_bytes: int
-
-    def batches(self, size: int | None) -> Iterator[Batch]:
-        """Of at most `size` rows each, or one with all."""
+def open_source(options: Namespace, card: Card) -> Source:
+    paths = [Path(argument) for argument in options.inputs]
+    if card.first_input.kind != "file" and any(map(_is_table, paths)):
+        if len(paths) > 1:
+            raise InputError(f"got {len(paths)} files; a CSV must come alone")
+        return Table(paths[0], msgspec.convert(options, TableOptions, from_attributes=True), card)
+    if given := [flag for flag in TABLE_FLAGS if getattr(options, flag) is not None]:
+        paths[0].stat()
+        raise InputError(f"--{given[0].replace('_', '-')} is for a .csv, .tsv or .txt input")
+    if any(path.is_dir() or is_for_file_step(path, card) for path in paths):
+        return Files(paths, card)
+    arrays = read_named(options.inputs, list(card.inputs), "input", mapped=True)
+    stateful = getattr(options, "state", None) is not None
+    if not any(processing.steps for processing in card.inputs.values()):
+        arrays = add_batch_axis(arrays, card.signature, stateful=stateful)
+    return Arrays(arrays, card)
 
 
 class Arrays:
+    """Arrays from .npy, .npz or Nd4j.write files, which are cut along their first axis."""
+
     unit = "row"
 
-    def __init__(self, arrays: Mapping[str, Array]) -> None:
+    def __init__(self, arrays: Mapping[str, Array], card: Card) -> None:
         self._arrays = arrays
         counts = {len(array) if array.ndim else 0 for array in arrays.values()}
         self.total = counts.pop() if len(counts) == 1 else 0
-        self.row_bytes = self.total and sum(x.nbytes for x in arrays.values()) // self.total
-
-    def has_rows_for(self, card: Card) -> bool:
-        """If not, cutting would only garble the shape that the refusal shows."""
+        # Cutting arrays that have no rows would only garble the shape that the refusal shows.
         ranks = {len(form) for spec in card.signature.inputs for form in spec.forms}
-        return 1 in ranks or all(array.ndim > 1 for array in self._arrays.values())
+        has_rows = self.total and (1 in ranks or all(x.ndim > 1 for x in arrays.values()))
+        self.row_bytes = sum(x.nbytes for x in arrays.values()) // self.total if has_rows else 0
 
-    def batches(self, size: int | None) -> Iterator[Batch]:
+    def read_batches(self, size: int | None) -> Iterator[Batch]:
         if size is None or size >= self.total:
             whole = {name: np.asarray(x) for name, x in self._arrays.items()}
             yield Batch(Inputs(whole), self.total)
@@ -62,24 +70,17 @@ class Arrays:
         for start in range(0, self.total, size):
             stop = min(start + size, self.total)
             inputs = {name: copy_rows(array, start, stop) for name, array in self._arrays.items()}
-            yield Batch(
-                Inputs(inputs, may_lack_batch_axis=False),
-                stop,
-                f"rows {start + 1} to {stop} of {self.total}",
-            )
-
-
-# A file that is named as a picture and is not one is damaged, and not just some other file.
-_SUFFIXES = set(".jpg .jpeg .png .webp .bmp .gif .tif .tiff .heic .heif .avif".split())
+            place = f"rows {start + 1} to {stop} of {self.total}"
+            yield Batch(Inputs(inputs, may_lack_batch_axis=False), stop, place)
 
 
 class Files:
     """Pictures, or files that a plug-in's step reads. One that cannot be read is left out."""
 
-    def __init__(self, paths: Sequence[Path], card: Card, warn: Callable[[str], None]) -> None:
+    def __init__(self, paths: Sequence[Path], card: Card) -> None:
         if card.first_input.file_step is None:
             raise InputError(card.image_refusal)
-        self._card, self._warn = card, warn
+        self._card = card
         self.unit: str = card.first_input.kind
         self._others: list[str] = []
         self.skipped: set[str] = set()
@@ -92,7 +93,7 @@ class Files:
         # A plug-in's rows may differ in shape, so they run one at a time.
         self.row_bytes = 4 * math.prod(card.image.shape) if card.image else 0
 
-    def batches(self, size: int | None) -> Iterator[Batch]:
+    def read_batches(self, size: int | None) -> Iterator[Batch]:
         prepared = self._read_files()
         while chunk := list(islice(prepared, size)):
             numbers, names, rows = zip(*chunk, strict=True)
@@ -110,7 +111,7 @@ class Files:
                     raise
                 if file not in self.skipped:
                     self.skipped.add(file)
-                    self._warn(f"skipped {name}: {getattr(error, 'strerror', error)}")
+                    warn(f"skipped {name}: {getattr(error, 'strerror', error)}")
             else:
                 # A batch of large photos would otherwise hold every file.
                 yield number, name, replace(row, files=())
@@ -124,7 +125,7 @@ class Files:
                 continue
             if entry.is_dir() and not entry.is_symlink():
                 yield from self._walk(entry)
-            elif entry.suffix.lower() in _SUFFIXES or is_for_file_step(entry, self._card):
+            elif entry.suffix.lower() in _PICTURE_SUFFIXES or is_for_file_step(entry, self._card):
                 yield str(entry)
             else:
                 self._others.append(str(entry))
@@ -134,3 +135,11 @@ def _split_numbers(path: Path) -> tuple[list[str | int], str]:
     """With this sort key, frame2 comes before frame10."""
     parts = re.split(r"(\d+)", path.name)
     return [int(part) if n % 2 else part for n, part in enumerate(parts)], path.name
+
+
+def _is_table(path: Path) -> bool:
+    """DL4J users call an array's file anything, so the name alone does not settle it."""
+    if path.suffix.lower() not in _TABLE_SUFFIXES or not path.is_file():
+        return False
+    head = read_head(path)
+    return not (ARRAY_START.match(head) or head.startswith(ZIP_ENTRY_MAGIC))

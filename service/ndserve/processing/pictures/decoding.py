@@ -1,4 +1,4 @@
-"""Opens a picture within the limits, and knows which way is up."""
+"""Opens a picture within the limits, lays it on its background, and knows which way is up."""
 
 import io
 import struct
@@ -6,6 +6,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 
+import numpy as np
 from PIL import ExifTags, Image
 from PIL.BmpImagePlugin import BmpImageFile
 from PIL.JpegImagePlugin import JpegImageFile
@@ -17,7 +18,6 @@ from ndserve.core.errors import InputError, TooLarge, UnsupportedMedia
 from ndserve.core.limits import Limits
 from ndserve.core.signatures import picture_format
 from ndserve.core.source import Array
-from ndserve.processing.pictures.transparency import flatten
 
 # `Image.open` would try other formats too, and add Pillow's own, global limit on pixels.
 _READERS: dict[str, Callable[[io.BytesIO], Image.Image]] = {
@@ -39,6 +39,9 @@ _RUN_LENGTH_CODES = (1, 2)
 _LARGEST_RUN_LENGTH = 1 << 22
 _PNG_SIGNATURE_BYTES = 8
 _IGNORED_CHUNKS = (b"iCCP", b"iTXt", b"tEXt", b"zTXt")
+_STRIP_PIXELS = 1 << 18
+# Ink that differs from its ground by fewer levels of 255 than this shows a network nothing.
+_FAINT = 16
 
 
 class Picture:
@@ -46,36 +49,36 @@ class Picture:
 
     def __init__(self, stored: Image.Image) -> None:
         self.stored = stored
-        orientation = _orientation(stored)
+        orientation = _read_orientation(stored)
         self.sideways = orientation in (5, 6, 7, 8)
-        # The direction in which the stored rows, and the stored columns, are to be read.
+        # The stored rows, and the stored columns, are to be read in these directions.
         self.row_step = -1 if orientation in (3, 4, 6, 7) else 1
         self.column_step = -1 if orientation in (2, 3, 7, 8) else 1
-        # Width and height, once upright.
+        # The size is the width and the height of the upright picture.
         self.size = (stored.height, stored.width) if self.sideways else stored.size
 
-    def upright(self, planes: Array) -> Array:
-        """Turns [channels, rows, columns] that lie as the picture is stored."""
+    def turn_upright(self, planes: Array) -> Array:
+        """Turn [channels, rows, columns] that lie as the picture is stored."""
         flipped = planes[:, :: self.row_step, :: self.column_step]
         return flipped.swapaxes(1, 2) if self.sideways else flipped
 
 
 @contextmanager
-def opened(data: bytes, limits: Limits, background: Colour | None) -> Iterator[Picture]:
+def open_picture(data: bytes, limits: Limits, background: Colour | None) -> Iterator[Picture]:
     """Pixels are decoded on first use, so damage met inside the block is reported too."""
     name = picture_format(data)
     if name is None or name not in _READERS:
         found = f"a picture in {name} format" if name else f"data that starts {data[:12]!r}"
         raise UnsupportedMedia(f"expected a JPEG, PNG, WebP or BMP, got {found}")
     try:
-        large_webp = name == "WebP" and _checked_webp_pixels(data, limits) > _LARGE_WEBP_PIXELS
+        large_webp = name == "WebP" and _count_webp_pixels(data, limits) > _LARGE_WEBP_PIXELS
         with _LARGE_WEBP_TURN if large_webp else nullcontext():
-            stored = _READERS[name](io.BytesIO(_without_metadata(data) if name == "PNG" else data))
+            stored = _READERS[name](io.BytesIO(_drop_metadata(data) if name == "PNG" else data))
             _check_size(*stored.size, limits)
             if stored.info.get("compression") in _RUN_LENGTH_CODES:
                 _check_run_length(stored, data)
             picture = Picture(stored)
-            picture.stored = stored = flatten(stored, background)
+            picture.stored = stored = _flatten(stored, background)
             yield picture
             # The caller may go on holding `picture`, and the next WebP needs the memory.
             del picture.stored, stored
@@ -85,7 +88,7 @@ def opened(data: bytes, limits: Limits, background: Colour | None) -> Iterator[P
         raise InputError(f"the picture is damaged or truncated: {error}") from None
 
 
-def _without_metadata(png: bytes) -> bytes:
+def _drop_metadata(png: bytes) -> bytes:
     """Pillow refuses a large profile or text, and takes some texts for settings of its own."""
     kept, start, at = [], 0, _PNG_SIGNATURE_BYTES
     while at + 8 <= len(png):
@@ -109,7 +112,7 @@ def _check_size(width: int, height: int, limits: Limits) -> None:
         raise TooLarge(f"{found}; no side may be longer than {_LONGEST_SIDE}")
 
 
-def _checked_webp_pixels(data: bytes, limits: Limits) -> int:
+def _count_webp_pixels(data: bytes, limits: Limits) -> int:
     """Opening a WebP already allocates its canvas, so the size is read here (RFC 9649)."""
     kind = data[12:16]
     if kind == b"VP8X":
@@ -133,7 +136,7 @@ def _check_run_length(stored: Image.Image, data: bytes) -> None:
         )
 
 
-def _orientation(stored: Image.Image) -> object:
+def _read_orientation(stored: Image.Image) -> object:
     """Only the EXIF tag counts, as in OpenCV; `getexif` would follow XMP as well."""
     if stored.format == "PNG":
         # The tag may come after the pixels.
@@ -145,3 +148,71 @@ def _orientation(stored: Image.Image) -> object:
     except (*_DAMAGE, TypeError):
         # Damaged tags do not spoil the pixels.
         return None
+
+
+def _flatten(stored: Image.Image, background: Colour | None) -> Image.Image:
+    """With no background, transparency is dropped, as the training libraries do."""
+    if not stored.has_transparency_data:
+        return stored
+    if background is None:
+        if not _has_contrast(stored, slice(0, 3)) and _has_contrast(stored, slice(3, 4)):
+            raise InputError(
+                "the picture is drawn only in its transparency, which is dropped, so the model "
+                "would see one colour. Send an opaque picture, or set what lies under it in "
+                'model.toml:\n[image]\nbackground = <"black", "white" or [r, g, b], as in training>'
+            )
+        # Pillow would warn of dropping it from a palette.
+        stored.info.pop("transparency", None)
+        return stored
+    had_drawing = _has_contrast(stored, slice(0, 4))
+    # A second copy of a large picture would double its memory.
+    flat = stored if stored.mode == "RGBA" else Image.new("RGBA", stored.size)
+    is_changed = False
+    for top, strip in _cut_rgba_strips(stored):
+        is_changed |= strip.getchannel("A").getextrema() != (255, 255)
+        ground = Image.new("RGBA", strip.size, (*background, 255))
+        flat.paste(Image.alpha_composite(ground, strip), (0, top))
+    if is_changed and had_drawing and not _has_contrast(flat, slice(0, 3)):
+        raise InputError(
+            f"nothing of the picture shows on the model's [image] background, {list(background)}; "
+            "draw it in another colour, or send it on a ground of its own"
+        )
+    return flat
+
+
+def _has_contrast(picture: Image.Image, bands: slice) -> bool:
+    """A photo shows it in its first strip, and so costs little."""
+    least, most = np.full(4, 255), np.zeros(4)
+    for _, strip in _cut_rgba_strips(picture):
+        lows, highs = np.transpose(strip.getextrema())
+        least, most = np.minimum(least, lows), np.maximum(most, highs)
+        if ((most - least)[bands] >= _FAINT).any():
+            return True
+    return False
+
+
+def _cut_rgba_strips(picture: Image.Image) -> Iterator[tuple[int, Image.Image]]:
+    """Yield each strip's first row, and its pixels as RGBA."""
+    for top, strip in cut_strips(picture, _STRIP_PIXELS):
+        rgba = convert_strip(strip, "RGBA")
+        if strip.mode.startswith("I"):
+            # The transparent level is one of 16 bits, so it is looked for in the unscaled strip.
+            rgba.putalpha(Image.fromarray(np.asarray(strip) != picture.info["transparency"]))
+        yield top, rgba
+
+
+def cut_strips(picture: Image.Image, pixels: int) -> Iterator[tuple[int, Image.Image]]:
+    """Yield each strip's first row, and the strip, which has about this many pixels.
+
+    Converting a large picture in strips makes no second copy of it.
+    """
+    rows = max(1, pixels // picture.width)
+    for top in range(0, picture.height, rows):
+        yield top, picture.crop((0, top, picture.width, min(top + rows, picture.height)))
+
+
+def convert_strip(strip: Image.Image, mode: str) -> Image.Image:
+    if strip.mode.startswith("I"):
+        # Pillow would clip 16-bit gray to 255 and not scale it.
+        strip = Image.fromarray(np.rint(np.asarray(strip) / 257).astype(np.uint8))
+    return strip.convert(mode)

@@ -1,4 +1,4 @@
-"""Draws detections on the picture that they were found in."""
+"""Draws a detector's boxes, or an explanation's heat, on the picture that was sent."""
 
 import colorsys
 import io
@@ -7,15 +7,17 @@ import unicodedata
 from collections.abc import Sequence
 
 import numpy as np
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image, ImageDraw, ImageFilter, ImageFont, ImageOps
+from PIL.PngImagePlugin import PngInfo
 
 from ndserve.core.card import Colour, ImageSpec
 from ndserve.core.errors import InputError
 from ndserve.core.limits import Limits
 from ndserve.core.results import Detection
 from ndserve.core.source import Array
-from ndserve.processing.pictures import pillow
-from ndserve.processing.pictures.decoding import opened
+from ndserve.processing.pictures.decoding import open_picture
+from ndserve.processing.pictures.preparation import Frame
+from ndserve.processing.pictures.resizing import resize_as_pillow
 
 _LONGEST_SIDE = 2048
 _LONGEST_LABEL = 32
@@ -25,23 +27,25 @@ _SMALLEST_TEXT = 10
 # Steps of the golden ratio keep the hues of any few classes far apart.
 _HUE_STEP = 0.618034
 
-_Colour = tuple[int, ...]
+# Gradients are speckled. This is the blur's radius, as a part of the input's longer side.
+_BLUR = 1 / 64
+# The picture is gray and no brighter than this, so that all colour is heat.
+_BACKDROP = 150
+_COLD, _WARM, _HOT = (90, 0, 160), (240, 40, 20), (255, 250, 120)
+_OPACITY = [round(240 * min(1, (level / 170) ** 0.8)) for level in range(256)]
 
 
 def draw_boxes(
-    picture: bytes,
-    detections: Sequence[Detection],
-    limits: Limits,
-    background: Colour | None = None,
+    data: bytes, detections: Sequence[Detection], limits: Limits, background: Colour | None = None
 ) -> bytes:
-    """A PNG of the upright picture with its boxes, at most 2048 pixels a side."""
-    with opened(picture, limits, background) as source:
-        planes = pillow.resized(source, *_reduce_size(source.size), gray=False, draft=True)
-    return _draw(Image.fromarray(planes.transpose(1, 2, 0)), source.size, detections)
+    """Make a PNG of the upright picture with its boxes, at most 2048 pixels a side."""
+    with open_picture(data, limits, background) as source:
+        planes = resize_as_pillow(source, *_reduce_size(source.size), gray=False, draft=True)
+    return _draw_detections(Image.fromarray(planes.transpose(1, 2, 0)), source.size, detections)
 
 
 def draw_boxes_on_array(array: Array, spec: ImageSpec, detections: Sequence[Detection]) -> bytes:
-    """The same for an input of one picture, which may be of another size than `spec` gives."""
+    """Do the same for an input of one picture, which may be of another size than `spec` gives."""
     planes = _split_planes(array, spec)
     bands = []
     for plane, scale, offset in zip(planes, spec.scale, spec.offset, strict=True):
@@ -51,7 +55,7 @@ def draw_boxes_on_array(array: Array, spec: ImageSpec, detections: Sequence[Dete
     ordered = {"rgb": bands, "bgr": bands[::-1], "gray": bands * 3}[spec.channels]
     whole = Image.merge("RGB", ordered)
     canvas = whole.resize(_reduce_size(whole.size), Image.Resampling.BILINEAR)
-    return _draw(canvas, whole.size, detections)
+    return _draw_detections(canvas, whole.size, detections)
 
 
 def _split_planes(array: Array, spec: ImageSpec) -> Array:
@@ -73,7 +77,9 @@ def _reduce_size(size: tuple[int, int]) -> tuple[int, int]:
     return max(1, round(size[0] * ratio)), max(1, round(size[1] * ratio))
 
 
-def _draw(canvas: Image.Image, size: tuple[int, int], detections: Sequence[Detection]) -> bytes:
+def _draw_detections(
+    canvas: Image.Image, size: tuple[int, int], detections: Sequence[Detection]
+) -> bytes:
     """The boxes are in pixels of a picture of `size`, which the canvas may be a reduction of."""
     pen = ImageDraw.Draw(canvas)
     font = ImageFont.load_default(max(_SMALLEST_TEXT, max(canvas.size) // 50))
@@ -87,10 +93,10 @@ def _draw(canvas: Image.Image, size: tuple[int, int], detections: Sequence[Detec
     for found, box in placed:
         pen.rectangle(box, outline=_choose_colour(found), width=thickness)
     for found, (x, y, _, _) in placed[-_MOST_CAPTIONS:]:
-        text = caption(found)
+        text = make_caption(found)
         _, top, right, bottom = font.getbbox(text)
         width, height = right + 2 * thickness, bottom - top + 2 * thickness
-        # Above the box where there is room, and else inside it.
+        # The caption goes above the box where there is room, and else inside it.
         x, y = max(0, min(x, canvas.width - width)), y - height if y >= height else y
         pen.rectangle((x, y, x + width - 1, y + height - 1), fill=_choose_colour(found))
         pen.text((x + thickness, y + thickness - top), text, fill="black", font=font)
@@ -98,7 +104,7 @@ def _draw(canvas: Image.Image, size: tuple[int, int], detections: Sequence[Detec
     return file.getvalue()
 
 
-def caption(found: Detection) -> str:
+def make_caption(found: Detection) -> str:
     """Pillow's built-in font covers ASCII, so a label that needs more gains its class's number."""
     letters = unicodedata.normalize("NFKD", found.label[:_LONGEST_LABEL])
     plain = " ".join("".join(c for c in letters if not unicodedata.combining(c)).split())
@@ -110,7 +116,42 @@ def caption(found: Detection) -> str:
     return f"{shown} {found.confidence:.2f}"
 
 
-def _choose_colour(found: Detection) -> _Colour:
-    """Light enough for black text."""
+def _choose_colour(found: Detection) -> tuple[int, ...]:
+    """The colour is light enough for black text."""
     shares = colorsys.hsv_to_rgb(found.class_index * _HUE_STEP % 1, 0.65, 1)
     return tuple(round(255 * share) for share in shares)
+
+
+def draw_heat(
+    data: bytes, frame: Frame, heat: Array, limits: Limits, background: Colour | None = None
+) -> bytes:
+    """Make a PNG of the upright picture at its own size. `heat` covers the whole input."""
+    with open_picture(data, limits, background) as source:
+        [gray] = resize_as_pillow(source, *source.size, gray=True, draft=False)
+    return _overlay(Image.fromarray(gray), frame, heat)
+
+
+def draw_heat_on_array(planes: Array, heat: Array) -> bytes:
+    """Do the same for [channels, height, width] in any units."""
+    with np.errstate(all="ignore"):
+        gray = planes.mean(axis=0, dtype=np.float32)
+        return _overlay(_to_gray_levels(gray - gray.min()), Frame(*gray.shape[::-1]), heat)
+
+
+def _overlay(gray: Image.Image, frame: Frame, heat: Array) -> bytes:
+    blur = ImageFilter.GaussianBlur(_BLUR * max(heat.shape))
+    blurred = _to_gray_levels(frame.crop(heat)).filter(blur)
+    levels = _to_gray_levels(np.asarray(blurred)).resize(gray.size, Image.Resampling.BILINEAR)
+    canvas = gray.point(lambda level: level * _BACKDROP // 255).convert("RGB")
+    canvas.paste(ImageOps.colorize(levels, _COLD, _HOT, _WARM), mask=levels.point(_OPACITY))
+    # `ndserve explain` replaces only a PNG that has this mark.
+    mark = PngInfo()
+    mark.add_text("Software", "ndserve")
+    canvas.save(file := io.BytesIO(), "PNG", compress_level=1, pnginfo=mark)
+    return file.getvalue()
+
+
+def _to_gray_levels(values: Array) -> Image.Image:
+    """The levels run from 0 to the highest value."""
+    values = np.nan_to_num(values, posinf=0).clip(0)
+    return Image.fromarray(np.rint(values / (values.max() or 1) * 255).astype(np.uint8))

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,9 +11,6 @@ from ndserve.core.errors import InputError, quoted
 from ndserve.core.limits import Limits
 from ndserve.core.source import Array
 from ndserve.core.steps import Step
-
-if TYPE_CHECKING:
-    from ndserve.processing.pictures.decoding import Picture
 
 _LETTERBOX_GRAY = 128
 
@@ -30,13 +27,18 @@ class Frame:
     bottom: float = 1.0
 
     def to_pixels(self, boxes: Array) -> Array:
-        """Rows of x1, y1, x2, y2, from fractions of the input to pixels of the picture."""
+        """Convert rows of x1, y1, x2, y2 from fractions of the input to pixels of the picture."""
         origin = np.tile([self.left, self.top], 2)
         extent = np.tile([self.right - self.left, self.bottom - self.top], 2)
-        pixels: Array = np.clip((boxes - origin) / extent, 0, 1) * np.tile(
-            [self.width, self.height], 2
-        )
+        size = np.tile([self.width, self.height], 2)
+        pixels: Array = np.clip((boxes - origin) / extent, 0, 1) * size
         return pixels
+
+    def crop(self, pixels: Array) -> Array:
+        """Give a view of the rows and columns of an input that the picture fills."""
+        height, width = pixels.shape[:2]
+        rows = slice(round(self.top * height), round(self.bottom * height))
+        return pixels[rows, round(self.left * width) : round(self.right * width)]
 
 
 class FramedRow(NamedTuple):
@@ -61,11 +63,7 @@ class PreparePicture(Step):
 
 def prepare(data: bytes, spec: ImageSpec, limits: Limits) -> tuple[Array, Frame]:
     """Make a batch of one picture, and tell where it lies in that array."""
-    # A server that never sees a picture starts sooner without Pillow.
-    from ndserve.processing.pictures.decoding import opened
-
-    with opened(data, limits, spec.background) as picture:
-        planes, frame = _resize(picture, spec)
+    planes, frame = _resize(data, spec, limits)
     scaled = (planes[::-1] if spec.channels == "bgr" else planes).astype(np.float32, order="C")
     scaled *= np.array(spec.scale, np.float32)[:, None, None]
     if any(spec.offset):
@@ -74,18 +72,21 @@ def prepare(data: bytes, spec: ImageSpec, limits: Limits) -> tuple[Array, Frame]
     return np.ascontiguousarray(arranged[None]), frame
 
 
-def _resize(picture: "Picture", spec: ImageSpec) -> tuple[Array, Frame]:
-    from ndserve.processing.pictures import opencv, pillow
+def _resize(data: bytes, spec: ImageSpec, limits: Limits) -> tuple[Array, Frame]:
+    # A server that never sees a picture starts sooner without Pillow.
+    from ndserve.processing.pictures.decoding import open_picture
+    from ndserve.processing.pictures.resizing import resize_as_opencv, resize_as_pillow
 
     whole = width, height = spec.width, spec.height
-    if spec.resize == "letterbox":
-        ratio = min(width / picture.size[0], height / picture.size[1])
-        width, height = (max(1, round(side * ratio)) for side in picture.size)
     gray = spec.channels == "gray"
-    if spec.filter == "opencv":
-        planes = opencv.resized(picture, width, height, gray)
-    else:
-        planes = pillow.resized(picture, width, height, gray, draft=spec.filter == "fast")
+    with open_picture(data, limits, spec.background) as picture:
+        if spec.resize == "letterbox":
+            ratio = min(width / picture.size[0], height / picture.size[1])
+            width, height = (max(1, round(side * ratio)) for side in picture.size)
+        if spec.filter == "opencv":
+            planes = resize_as_opencv(picture, width, height, gray)
+        else:
+            planes = resize_as_pillow(picture, width, height, gray, draft=spec.filter == "fast")
     if (width, height) == whole:
         return planes, Frame(*picture.size)
     left, top = (spec.width - width) // 2, (spec.height - height) // 2

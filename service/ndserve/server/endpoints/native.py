@@ -15,15 +15,15 @@ from ndserve.tasks.inputs import Inputs
 from ndserve.wire.codecs import (
     JSON,
     MSGPACK,
-    Body,
-    Call,
+    Arguments,
     Codec,
+    TaskBody,
     check_listed,
-    for_accept,
-    for_content_type,
+    choose_codec,
+    find_codec,
 )
 from ndserve.wire.forms import decode_form
-from ndserve.wire.numpy_formats import from_npy
+from ndserve.wire.ndarray import from_npy
 from ndserve.wire.scans import scan_msgpack
 
 # curl sends this unless it is told otherwise.
@@ -51,7 +51,9 @@ class NativeEndpoint(Endpoint[Q], ABC):
             return len(body) <= INLINE_TEXT or _is_mostly_bytes(body)
         return form == "file" or len(body) <= INLINE_BINARY
 
-    def read_call(self, body: bytes, kind: type[Body] = Body) -> tuple[Call, Inputs | list[bytes]]:
+    def read_call(
+        self, body: bytes, kind: type[TaskBody] = TaskBody
+    ) -> tuple[Arguments, Inputs | list[bytes]]:
         """Decode the body, and choose the codec of the response."""
         form, engine = self._format or self._find_format(body), self.engine
         if isinstance(form, Codec):
@@ -63,16 +65,16 @@ class NativeEndpoint(Endpoint[Q], ABC):
                 body, self.headers[b"content-type"], engine.card.inputs, engine.limits
             )
         else:
-            call = Call(from_npy("the body", body) if form == "npy" else [body])
+            call = Arguments(from_npy("the body", body) if form == "npy" else [body])
         self.accept = self.headers.get(b"accept", b"").decode("latin-1")
-        self.codec = for_accept(self.accept, MSGPACK if form is MSGPACK else JSON)
+        self.codec = choose_codec(self.accept, MSGPACK if form is MSGPACK else JSON)
         self.inline_bytes = INLINE_BINARY if self.codec is MSGPACK else INLINE_TEXT
         return call, call.inputs if isinstance(call.inputs, list) else Inputs(call.inputs)
 
     def pack_arrays(self, arrays: Mapping[str, Any], encoding: str) -> dict[str, Any]:
         if self.codec is JSON and encoding != "base64":
             check_listed(arrays.values(), self.engine.limits, "ask for msgpack or ?encoding=base64")
-        return self.codec.tensors(arrays, as_base64=encoding == "base64")
+        return self.codec.pack_arrays(arrays, as_base64=encoding == "base64")
 
     def respond(self, fields: Mapping[str, Any]) -> Response:
         answer = {"model": self.engine.name, "version": self.engine.version, **fields}
@@ -81,7 +83,7 @@ class NativeEndpoint(Endpoint[Q], ABC):
     def _find_format(self, body: bytes) -> Codec | str:
         """Give a codec, "form", "npy" or "file". Callers often state no type, or a wrong one."""
         stated = self.headers.get(b"content-type", b"").decode("latin-1")
-        codec = for_content_type(stated)
+        codec = find_codec(stated)
         if codec is MSGPACK or (codec is JSON and _JSON_START.match(body)):
             return codec
         media_type = stated.partition(";")[0].strip().lower()

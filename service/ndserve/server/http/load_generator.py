@@ -51,7 +51,7 @@ class LoadGenerator:
         shown = host if host.version == 4 else f"[{host}]"
         url = f"http{'s' if tls else ''}://{shown}:{address[1]}"
         # The certificate is for the name that callers use, and the port is known to be ours.
-        self._target = {"url": url, "key": key, "verify": False, "timeout": _REQUEST_SECONDS}
+        self._target = {"url": url, "api_key": key, "insecure": True, "timeout": _REQUEST_SECONDS}
         self._stopping, self._shared = stopping, shared
         self._is_running = False
 
@@ -66,7 +66,7 @@ class LoadGenerator:
         """The answer, in JSON. `disconnect` returns when the caller has gone."""
         target = self._target | {"model": model, "version": version}
         plan = msgspec.json.encode(
-            {"aim": target, "duration": duration, "concurrency": concurrency}
+            {"target": target, "duration": duration, "concurrency": concurrency}
         )
         seconds = len(concurrency) * (duration + _REQUEST_SECONDS) + _SPARE_SECONDS
         with self._claim(), _start_child(plan) as output:

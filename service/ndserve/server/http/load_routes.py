@@ -21,8 +21,8 @@ from ndserve.server.http.load_generator import LoadGenerator
 from ndserve.server.http.routes import ModelName
 from ndserve.server.http.transport import read_json
 from ndserve.server.repository.host import ModelHost
-from ndserve.wire.codecs import JSON, Codec, for_accept
-from ndserve.wire.synthetic import check_examples, made_up_inputs, predict_body
+from ndserve.wire.codecs import JSON, Codec, choose_codec
+from ndserve.wire.synthetic import check_examples, encode_inputs, synthesize_inputs
 
 # More values than this are base64 in JSON, since writing them as text holds the GIL.
 _MOST_LISTED = 1 << 16
@@ -92,9 +92,9 @@ def make_load_routes(host: ModelHost, access: Access, generator: LoadGenerator |
         **schemas.operation(schemas.negotiated(record({"inputs": by_name(NDARRAY)})), VersionQuery),
     )
     async def sample(name: ModelName, request: Request) -> Response:
-        """A valid body for predict, with made-up values in the example shapes."""
+        """A valid body for predict, with synthetic values in the example shapes."""
         specs = find_engine(name, request).card.signature.required_inputs
-        codec = for_accept(request.headers.get("accept", ""), JSON)
+        codec = choose_codec(request.headers.get("accept", ""), JSON)
         values = sum(math.prod(spec.example_shape or ()) for spec in specs)
         as_base64 = values > _MOST_LISTED or 2 * values > limits.max_list_values
         body = await asyncio.to_thread(_encode_sample, specs, codec, as_base64)
@@ -126,4 +126,4 @@ def make_load_routes(host: ModelHost, access: Access, generator: LoadGenerator |
 # So that callers who are slow to read a large sample all hold the same bytes.
 @lru_cache(2)
 def _encode_sample(specs: tuple[TensorSpec, ...], codec: Codec, as_base64: bool) -> bytes:
-    return predict_body(made_up_inputs(specs), codec, as_base64=as_base64)
+    return encode_inputs(synthesize_inputs(specs), codec, as_base64=as_base64)

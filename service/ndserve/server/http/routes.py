@@ -19,7 +19,7 @@ from ndserve.server.pipeline import Pipeline
 from ndserve.server.repository.host import ModelHost
 from ndserve.server.repository.reports import merge_reports
 from ndserve.tasks.metadata import describe_model
-from ndserve.wire.codecs import JSON, for_accept
+from ndserve.wire.codecs import JSON, choose_codec
 
 ModelName = Annotated[str, Path(openapi_examples={"digits": {"value": "digits"}})]
 
@@ -137,5 +137,5 @@ def make_monitoring_routes(host: ModelHost) -> APIRouter:
 
 def respond_json(content: Any, accept: str = "") -> Response:
     """`accept` may ask for msgpack instead."""
-    codec = for_accept(accept, JSON)
+    codec = choose_codec(accept, JSON)
     return Response(codec.dumps(content), media_type=codec.media_type)

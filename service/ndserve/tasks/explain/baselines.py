@@ -8,7 +8,6 @@ import numpy as np
 from ndserve.core.card import Shape
 from ndserve.core.errors import InputError, quoted, unknown
 from ndserve.core.source import Array
-from ndserve.processing.pictures.heat import window
 from ndserve.processing.pictures.preparation import Frame
 from ndserve.tasks.backward import is_continuous
 from ndserve.tasks.explain.context import ExplainContext
@@ -44,7 +43,7 @@ def _fill_with_background(pixels: Array, frame: Frame, box: Sequence[float]) -> 
 
     From black, a dark object would get no attribution, and the ground around it would get all.
     """
-    picture = pixels[window(frame, *pixels.shape[:2])]
+    picture = frame.crop(pixels)
     scale = np.divide(picture.shape[1::-1], (frame.width, frame.height))
     x1, y1, x2, y2 = np.rint(np.tile(scale, 2) * box).astype(int)
     outside = np.ones(picture.shape[:2], bool)

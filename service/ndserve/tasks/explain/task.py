@@ -49,7 +49,7 @@ class Explain(Task[Explanation]):
 
     def draw(self, found: Explanation) -> bytes:
         """Make a PNG of the one picture under its heat map."""
-        from ndserve.processing.pictures.heat import over_array, over_picture
+        from ndserve.processing.pictures.drawing import draw_heat, draw_heat_on_array
 
         name = next((name for name in self._images if name in found), None)
         if name is None:
@@ -57,9 +57,9 @@ class Explain(Task[Explanation]):
         layout, batch, limits = self._images[name], self._batch, self.engine.limits
         heat = np.abs(layout.move_channels(found[name], 1)[0].sum(axis=0))
         if batch.files and (image := self.engine.card.image):
-            return over_picture(batch.files[0], batch.frames[0], heat, limits, image.background)
+            return draw_heat(batch.files[0], batch.frames[0], heat, limits, image.background)
         array = batch.arrays[name] if isinstance(batch.arrays, dict) else batch.arrays
-        return over_array(layout.move_channels(array, 1)[0], heat)
+        return draw_heat_on_array(layout.move_channels(array, 1)[0], heat)
 
     def _find_images(self) -> None:
         card = self.engine.card

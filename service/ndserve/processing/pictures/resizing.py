@@ -1,7 +1,8 @@
-"""The arithmetic of DL4J's NativeImageLoader, which is OpenCV's, down to its rounding.
+"""Two bilinear resizes: Pillow's, and OpenCV's, which DL4J's NativeImageLoader uses.
 
-Its bilinear resize reads the four pixels around each new one and no others, however far it
-shrinks. So only those are taken out of the decoded picture.
+Pillow averages all the pixels that a new one covers. OpenCV reads the four pixels around each new
+one and no others, however far it shrinks. So only those are taken out of the decoded picture, and
+OpenCV's arithmetic is followed down to its rounding.
 """
 
 from typing import NamedTuple
@@ -11,16 +12,44 @@ from PIL import Image
 from PIL.BmpImagePlugin import BmpImageFile
 
 from ndserve.core.source import Array
-from ndserve.processing.pictures.decoding import Picture
+from ndserve.processing.pictures.decoding import Picture, convert_strip, cut_strips
+
+# A JPEG is decoded at 1/2, 1/4 or 1/8 size only while that is still this many times too large.
+_DRAFT_MARGIN = 3
+_PILLOW_STRIP_PIXELS = 1 << 20
+_BILINEAR = Image.Resampling.BILINEAR
 
 _WEIGHT_ONE = 1 << 11
-# Of red, green and blue, in 15 bits.
+# The weights of red, green and blue have 15 bits.
 _GRAY_WEIGHTS = np.array([9798, 19235, 3735], np.int32)
-_STRIP_PIXELS = 1 << 17
-# Few enough that the work on them stays in the cache.
+_OPENCV_STRIP_PIXELS = 1 << 17
+# A band has so few values that the work on them stays in the cache.
 _BAND_VALUES = 1 << 15
-# By Pillow's name for a BMP's packing: the bits of red, green and blue.
+# These are the bits of red, green and blue, by Pillow's name for a BMP's packing.
 _HIGH_COLOUR_MASKS = {"BGR;15": (0xF8, 0xF8, 0xF8), "BGR;16": (0xF8, 0xFC, 0xF8)}
+
+
+def resize_as_pillow(picture: Picture, width: int, height: int, gray: bool, draft: bool) -> Array:
+    """Give upright RGB or gray as [channels, height, width]. Turning it last saves a large copy."""
+    if picture.sideways:
+        width, height = height, width
+    stored = picture.stored
+    reduced = stored.draft(None, (_DRAFT_MARGIN * width, _DRAFT_MARGIN * height)) if draft else None
+    _, _, right, bottom = reduced[1] if reduced else (0, 0, *stored.size)
+    mode = "L" if gray else "RGB"
+    if stored.mode != mode:
+        stored, right = _narrow(stored, mode, width, right), width
+    small = stored.resize((width, height), _BILINEAR, (0, 0, right, bottom))
+    return picture.turn_upright(np.atleast_3d(np.asarray(small)).transpose(2, 0, 1))
+
+
+def _narrow(stored: Image.Image, mode: str, width: int, right: float) -> Image.Image:
+    """The filter works across and then down, so strips can be converted and narrowed one by one."""
+    narrow = Image.new(mode, (width, stored.height))
+    for top, strip in cut_strips(stored, _PILLOW_STRIP_PIXELS):
+        size, box = (width, strip.height), (0, 0, right, strip.height)
+        narrow.paste(convert_strip(strip, mode).resize(size, _BILINEAR, box), (0, top))
+    return narrow
 
 
 class _Taps(NamedTuple):
@@ -31,37 +60,36 @@ class _Taps(NamedTuple):
     weights: Array
 
 
-def resized(picture: Picture, width: int, height: int, gray: bool) -> Array:
-    """Upright RGB or gray, as [channels, height, width] from 0 to 255."""
-    across = _taps(picture.size[0], width, hold_edges=True)
-    down = _taps(picture.size[1], height, hold_edges=False)
-    pixels = _upright(picture, down.read, across.read[across.pairs.ravel()])
+def resize_as_opencv(picture: Picture, width: int, height: int, gray: bool) -> Array:
+    """Give upright RGB or gray, as [channels, height, width] from 0 to 255."""
+    across = _find_taps(picture.size[0], width, hold_edges=True)
+    down = _find_taps(picture.size[1], height, hold_edges=False)
+    pixels = _gather_upright(picture, down.read, across.read[across.pairs.ravel()])
     colours = min(3, pixels.shape[2])
     if gray and colours == 3:
-        pixels = (
-            np.einsum("yxc,c->yx", pixels[..., :3], _GRAY_WEIGHTS)[..., None] + (1 << 14)
-        ) >> 15
+        pixels = np.einsum("yxc,c->yx", pixels[..., :3], _GRAY_WEIGHTS)
+        pixels = (pixels[..., None] + (1 << 14)) >> 15
     if picture.stored.mode.startswith("I"):
-        pixels = _blended_deep(pixels, across, down)
+        pixels = _blend_deep(pixels, across, down)
     elif picture.size != (width, height):
-        pixels = _blended(pixels, across, down)
+        pixels = _blend(pixels, across, down)
     planes = pixels[:, :width, :colours].transpose(2, 0, 1)
     return np.broadcast_to(planes, (1 if gray else 3, height, width))
 
 
-def _upright(picture: Picture, rows: Array, columns: Array) -> Array:
-    """[rows, columns, channels] at these places of the upright picture."""
+def _gather_upright(picture: Picture, rows: Array, columns: Array) -> Array:
+    """Give [rows, columns, channels] at these places of the upright picture."""
     stored = picture.stored
     rows, columns = (columns, rows) if picture.sideways else (rows, columns)
     rows = rows if picture.row_step == 1 else stored.height - 1 - rows
     columns = columns if picture.column_step == 1 else stored.width - 1 - columns
     read, order = np.unique(rows, return_inverse=True)
-    pixels = _gathered(stored, read, columns)
+    pixels = _gather(stored, read, columns)
     pixels = pixels if np.array_equal(read, rows) else pixels[order]
     return np.ascontiguousarray(pixels.swapaxes(0, 1)) if picture.sideways else pixels
 
 
-def _taps(old: int, new: int, hold_edges: bool) -> _Taps:
+def _find_taps(old: int, new: int, hold_edges: bool) -> _Taps:
     """Past an edge, OpenCV gives one column all the weight, but blends a row with itself."""
     centres = ((np.arange(new) + 0.5) * (1 / (new / old)) - 0.5).astype(np.float32)
     if hold_edges:
@@ -73,16 +101,16 @@ def _taps(old: int, new: int, hold_edges: bool) -> _Taps:
     return _Taps(read, pairs.reshape(2, new), np.stack([1 - share, share]))
 
 
-def _gathered(stored: Image.Image, rows: Array, columns: Array) -> Array:
-    """Strip by strip, since a second copy of a large picture would double its memory."""
+def _gather(stored: Image.Image, rows: Array, columns: Array) -> Array:
+    """Go strip by strip, since a second copy of a large picture would double its memory."""
     # Loading forgets the tiles.
     tile = stored.tile[0].args if isinstance(stored, BmpImageFile) and stored.tile else None
     packing = tile[0] if tile else None
-    strips = rows // max(1, _STRIP_PIXELS // stored.width)
+    strips = rows // max(1, _OPENCV_STRIP_PIXELS // stored.width)
     pixels: Array = np.empty(0)
     for at in np.split(np.arange(len(rows)), np.flatnonzero(np.diff(strips)) + 1):
         top, bottom = rows[at[0]], rows[at[-1]] + 1
-        strip = _pixels(stored.crop((0, top, stored.width, bottom)))
+        strip = _to_array(stored.crop((0, top, stored.width, bottom)))
         if not pixels.size:
             pixels = np.empty((len(rows), len(columns), strip.shape[2]), strip.dtype)
         wanted = strip if len(strip) == len(at) else strip[rows[at] - top]
@@ -97,7 +125,7 @@ def _gathered(stored: Image.Image, rows: Array, columns: Array) -> Array:
     return pixels
 
 
-def _pixels(strip: Image.Image) -> Array:
+def _to_array(strip: Image.Image) -> Array:
     if strip.mode in ("1", "LA", "P", "RGBA"):
         strip = strip.convert("L" if strip.mode in ("1", "LA") else "RGB")
     if strip.mode == "RGB":
@@ -106,7 +134,7 @@ def _pixels(strip: Image.Image) -> Array:
     return np.atleast_3d(np.asarray(strip))
 
 
-def _blended(pixels: Array, across: _Taps, down: _Taps) -> Array:
+def _blend(pixels: Array, across: _Taps, down: _Taps) -> Array:
     """A row has each new pixel's left neighbour, and then each one's right.
 
     Each shift drops the bits that OpenCV's fixed-point code drops.
@@ -135,7 +163,7 @@ def _blended(pixels: Array, across: _Taps, down: _Taps) -> Array:
     return blended.reshape(height, width, channels)
 
 
-def _blended_deep(pixels: Array, across: _Taps, down: _Taps) -> Array:
+def _blend_deep(pixels: Array, across: _Taps, down: _Taps) -> Array:
     """16-bit gray keeps its precision, as fractions of a level of 255."""
     narrow = (pixels.reshape(len(pixels), 2, -1) * across.weights).sum(axis=1)
     blended: Array = (narrow[down.pairs] * down.weights[..., None]).sum(axis=0)[..., None]

@@ -1,30 +1,53 @@
 """Runs a source's batches, cut only where that cannot change the result."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from typing import Any, cast
+from typing import Any, Protocol, cast
 
-from ndserve.cli.run.sources import Arrays, Batch, Source
 from ndserve.core.card import FREE
 from ndserve.core.errors import InputError
 from ndserve.core.results import Prediction
+from ndserve.core.source import Array
 from ndserve.processing.classes import name_best_classes
 from ndserve.runtime.engine import Engine
 from ndserve.runtime.requests import RunRequest
 from ndserve.tasks.detect import Detect, Detections
-from ndserve.tasks.inputs import make_request
+from ndserve.tasks.inputs import Inputs, make_request
 from ndserve.tasks.predict import Predict
 from ndserve.tasks.task import Task
 
 _BATCH_BYTES = 16 << 20
 
 
+@dataclass
+class Batch:
+    inputs: Inputs
+    # This is the source's progress once the batch is done, in the source's unit.
+    progress: int
+    # Messages say where the batch lies in the source, unless it is all of it.
+    place: str = ""
+    # These columns name each row in the output.
+    keys: dict[str, list[str]] = field(default_factory=dict)
+
+
+class Source(Protocol):
+    unit: str
+    total: int
+    # The size of one row is 0 if the source cannot be cut into rows.
+    row_bytes: int
+
+    def read_batches(self, size: int | None) -> Iterator[Batch]:
+        """Yield batches of at most `size` rows each, or one with all."""
+
+
 @dataclass(frozen=True)
 class RunOptions:
     outputs: Sequence[str]
     state: dict[str, Any] | None = None
-    # The threshold and iou, if boxes are wanted.
+    # The outputs are compared with these saved ones.
+    expected: Mapping[str, Array] = field(default_factory=dict)
+    # These are the threshold and the iou, if boxes are wanted.
     boxes: tuple[float, float] | None = None
     top: int = 0
 
@@ -32,12 +55,12 @@ class RunOptions:
 @dataclass
 class Result:
     batch: Batch
-    # 0 if the inputs share no first axis.
+    # The count is 0 if the inputs share no first axis.
     rows: int
     outputs: Prediction
     detections: Detections | None = None
     top: dict[str, list[list[dict[str, Any]]]] = field(default_factory=dict)
-    # The outputs that may have as many rows as the input only by chance.
+    # These outputs may have as many rows as the input only by chance.
     unpaired: Collection[str] = ()
 
     def pair_rows(self) -> None:
@@ -60,11 +83,7 @@ class Result:
 
 def choose_batch_size(engine: Engine, source: Source, wanted: RunOptions) -> int | None:
     """Give None if all rows have to run together."""
-    if not source.row_bytes or (
-        isinstance(source, Arrays) and not source.has_rows_for(engine.card)
-    ):
-        return None
-    if not all(step.independent_rows for step in engine.card.steps):
+    if not (source.row_bytes and all(step.independent_rows for step in engine.card.steps)):
         return None
     if not engine.batching:
         # Such a model has no other way to take several rows.
@@ -72,7 +91,7 @@ def choose_batch_size(engine: Engine, source: Source, wanted: RunOptions) -> int
         return 1 if single else None
     size = max(1, min(engine.card.max_batch_size, _BATCH_BYTES // source.row_bytes))
     # Masks and inner layers have a graph of their own, which is judged only once it is built.
-    batch = next(source.batches(size))
+    batch = next(source.read_batches(size))
     request = make_request(engine, batch.inputs, wanted.outputs)
     if request.optional_feeds:
         return None
@@ -86,7 +105,7 @@ def choose_batch_size(engine: Engine, source: Source, wanted: RunOptions) -> int
 def run_batches(
     engine: Engine, source: Source, wanted: RunOptions, size: int | None
 ) -> Iterator[Result]:
-    for batch in source.batches(size):
+    for batch in source.read_batches(size):
         try:
             result = _run(engine, batch, wanted)
         except InputError as error:

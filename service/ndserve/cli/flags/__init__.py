@@ -1,1 +1,0 @@
-"""The commands' arguments. They import little, so that `--help` is quick."""
