@@ -39,7 +39,7 @@ lint: $(VENV)/.lint
 
 # Fails without a working GPU. Pass flags for the benchmark as ARGS.
 gpu-check: $(VENV)/.test,cuda
-	$(VENV)/bin/python -c 'import sys; from ndserve.runtime.devices import cuda_problem; sys.exit(cuda_problem())'
+	$(VENV)/bin/python -c 'import sys; from ndserve.runtime.devices import probe_cuda; sys.exit(probe_cuda())'
 	NDSERVE_DEVICE=cuda $(VENV)/bin/python -m pytest --all tests/conformance tests/oracle/test_fixtures.py tests/layers tests/transforms/gradients
 	$(VENV)/bin/python -m benchmarks --device cuda --peers $(ARGS)
 

@@ -28,7 +28,7 @@ PLUG_IN_MEMBERS = {
         slice squeeze transpose unsqueeze where with_mask
         __add__ __matmul__ __mul__ __pow__ __sub__ __truediv__""".split(),
 }
-_INTERNAL = {"Explanation.summary", "Input.batched_shape", "Limits.exceeded"}
+_INTERNAL = {"Explanation.summarize", "Input.batched_shape", "Limits.refuse"}
 _MADE_BY_NDSERVE = (ndserve.Model, layers.Builder, layers.Tensor, dict, Exception)
 _PROTOCOLS = {"__aenter__", "__aexit__", "__call__", "__enter__", "__exit__"}
 

@@ -17,7 +17,7 @@ from PIL import Image
 
 from ndserve.cli.flags import build_parsers
 from ndserve.cli.main import main
-from ndserve.core.limits import Limits, flag_of
+from ndserve.core.limits import Limits, to_flag
 from ndserve.core.settings import parse_settings
 from tests.support.boxes import iou
 from tests.support.checks import close
@@ -117,7 +117,7 @@ def test_the_manual_names_every_flag():
         for action in parser._actions:
             assert not action.option_strings or named & set(action.option_strings), command
     limits = (ROOT / "docs/limits.md").read_text()
-    assert all(f"| `{flag_of(limit.name)}` |" in limits for limit in fields(Limits))
+    assert all(f"| `{to_flag(limit.name)}` |" in limits for limit in fields(Limits))
 
 
 def test_the_readme_lists_every_page():

@@ -14,7 +14,7 @@ from benchmarks.programs.model import one_thread_session
 from benchmarks.servers.ours import Ndserve
 from benchmarks.setups import Setup
 from benchmarks.workloads import Workload
-from ndserve.runtime.devices import Device, choose_device, gpu_of
+from ndserve.runtime.devices import Device, choose_device, parse_gpu
 
 _REQUESTS_EACH = 2
 _TITLES = {"latency": "ms, 1 connection", "throughput": "A second, 4 connections"}
@@ -22,7 +22,7 @@ _TITLES = {"latency": "ms, 1 connection", "throughput": "A second, 4 connections
 
 def measure(bench: Bench) -> Iterator[tuple[str, Series]]:
     workload, setup = bench.workload("tinyyolo"), Ndserve(bench.device)
-    providers = Device(gpu_of(choose_device(bench.device))).providers()
+    providers = Device(parse_gpu(choose_device(bench.device))).list_providers()
     session, feeds = one_thread_session(workload.file, providers), {"input": workload.sample}
     burst = workload.connections * _REQUESTS_EACH
 

@@ -64,19 +64,15 @@ __all__ = [
     "Unreachable",
 ]
 
-# Imported on first use, so that a program pays only for the half that it needs.
-_HOMES = {
-    "AsyncClient": "ndserve.client",
-    "Classification": "ndserve.core.results",
-    "Client": "ndserve.client",
-    "Detection": "ndserve.core.results",
-    "Explanation": "ndserve.core.results",
-    "Model": "ndserve.tasks.model",
-    "Network": "ndserve.formats.network",
-    "Prediction": "ndserve.core.results",
-    "Step": "ndserve.core.steps",
-    "create_app": "ndserve.server.http.app",
-    "load": "ndserve.loading.models",
+# These names are imported on first use, so that a program pays only for those that it needs.
+_LAZY = {
+    "ndserve.client": ["AsyncClient", "Client"],
+    "ndserve.core.results": ["Classification", "Detection", "Explanation", "Prediction"],
+    "ndserve.core.steps": ["Step"],
+    "ndserve.formats.network": ["Network"],
+    "ndserve.loading.models": ["load"],
+    "ndserve.server.http.app": ["create_app"],
+    "ndserve.tasks.model": ["Model"],
 }
 
 
@@ -87,6 +83,7 @@ def __dir__() -> list[str]:
 def __getattr__(name: str) -> Any:
     if name == "layers":
         return importlib.import_module("ndserve.layers")
-    if name not in _HOMES:
-        raise AttributeError(f"module 'ndserve' has no attribute {name!r}")
-    return getattr(importlib.import_module(_HOMES[name]), name)
+    for module, names in _LAZY.items():
+        if name in names:
+            return getattr(importlib.import_module(module), name)
+    raise AttributeError(f"module 'ndserve' has no attribute {name!r}")

@@ -5,7 +5,7 @@ import subprocess
 import numpy as np
 import pytest
 
-from ndserve.runtime.devices import cuda_problem
+from ndserve.runtime.devices import probe_cuda
 from tests.support.graphs import recurrent_network
 from tests.support.paths import MODELS
 from tests.support.server import COMMAND, serving
@@ -139,7 +139,7 @@ def test_a_port_in_use_is_named(ndserve):
     assert (code, "already in use" in text) == (1, True)
 
 
-@pytest.mark.skipif(cuda_problem() is None, reason="needs a machine where CUDA does not work")
+@pytest.mark.skipif(probe_cuda() is None, reason="needs a machine where CUDA does not work")
 def test_cuda_fails_at_start_rather_than_falling_back():
     command = [*COMMAND, "serve", "--port", "0", "--device", "cuda"]
     done = subprocess.run(command, capture_output=True, text=True, timeout=60)

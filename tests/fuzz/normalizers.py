@@ -34,7 +34,7 @@ def mutate(data, random, scratch):
 def run(data, scratch):
     inputs = ["a", "b"] if b"MULTI" in data[:32] else ["a"]
     scalings = read_normalizer(data, "normalizer.bin", inputs, ["y"])
-    scalings.in_words()
+    scalings.describe()
     for revert, side in enumerate((scalings.inputs, scalings.outputs)):
         for name, scaling in side.items():
-            scaling.steps(TensorSpec(name, "float32", (FREE, 2, FREE)), revert=bool(revert))
+            scaling.list_steps(TensorSpec(name, "float32", (FREE, 2, FREE)), revert=bool(revert))

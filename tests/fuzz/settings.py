@@ -7,7 +7,13 @@ from functools import cache
 
 from ndserve import layers
 from ndserve.core.errors import ModelError
-from ndserve.core.settings import merged, parse_overrides, parse_settings, read_labels, read_toml
+from ndserve.core.settings import (
+    merge_tables,
+    parse_overrides,
+    parse_settings,
+    read_labels,
+    read_toml,
+)
 from ndserve.formats.network import make_blueprint
 from tests.fuzz.mutations import mutate_bytes, mutate_tree, values_by_key, written
 from tests.support.graphs import random_stack
@@ -63,7 +69,7 @@ def mutate(data, random, scratch):
         with suppress(ValueError, RecursionError):
             table = tomllib.loads(data[1:].decode())
             if random.random() < 0.2:
-                table = merged(table, tomllib.loads(random.choice(TEXTS)))
+                table = merge_tables(table, tomllib.loads(random.choice(TEXTS)))
             return data[:1] + "\n".join(assignments(mutate_tree(table, random, KNOWN))).encode()
     return mutate_bytes(data, random)
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 import ndserve
-from ndserve.core.settings import merged
+from ndserve.core.settings import merge_tables
 from ndserve.loading.models import open_model, start
 
 from .case import YOLO_IOU, YOLO_THRESHOLD, Case, thinned
@@ -111,7 +111,7 @@ def _load_as_recorded(case: Case, settings: dict[str, str]) -> ndserve.Model:
         if blueprint.card.activations.get(name) == "none" and name not in blueprint.scalings.outputs
     }
     if outputs:
-        outputs = {name: merged(section) for name, section in outputs.items()}
+        outputs = {name: merge_tables(section) for name, section in outputs.items()}
         _, _, blueprint = open_model(case.model, settings | {"outputs": outputs})
     return ndserve.Model(start(blueprint, "model", "1", "auto"))
 

@@ -124,7 +124,7 @@ def refusal(action):
 def main(folder):
     found = {name: refusal(partial(devices.choose_device, name)) for name in ("cuda", "cuda:2")}
     # Nothing can run on these libraries, so the probe is left out, and then the warm-up too.
-    with mock.patch.object(devices, "cuda_problem", return_value=None):
+    with mock.patch.object(devices, "probe_cuda", return_value=None):
         found["failed run"] = refusal(lambda: engine_of([L.Conv1D(2, 2)]))
         with mock.patch.object(Engine, "_warm_up"):
             found |= {

@@ -35,16 +35,16 @@ def test_threads_follow_the_containers_limit(
     monkeypatch.setattr(cores, "_MEMBERSHIP", tmp_path / "membership")
     monkeypatch.setattr(cores, "_CGROUPS", tmp_path)
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(8), raising=False)
-    assert cores.thread_count() == want
+    assert cores.count_threads() == want
     monkeypatch.setattr(cores, "_workers", 1)
     cores.share_cores(2)
-    assert cores.thread_count() == shared
+    assert cores.count_threads() == shared
 
 
 def test_a_small_graph_has_no_threads_until_a_run_is_long(monkeypatch):
-    opened, options, clock = [], session.quiet_options, iter([0, 0, 0, 0.001, 0, 1])
-    monkeypatch.setattr(session, "quiet_options", lambda n: opened.append(n) or options(n))
-    monkeypatch.setattr(session, "thread_count", lambda: 3)
+    opened, options, clock = [], session.make_quiet_options, iter([0, 0, 0, 0.001, 0, 1])
+    monkeypatch.setattr(session, "make_quiet_options", lambda n: opened.append(n) or options(n))
+    monkeypatch.setattr(session, "count_threads", lambda: 3)
     monkeypatch.setattr(session, "thread_time", clock.__next__)
     engine = engine_of(random_stack([layers.Scale(2.0)], (2,)))
     request = engine.make_request(np.ones((1, 2), "float32"))

@@ -26,10 +26,10 @@ def fake_cuda(monkeypatch):
         monkeypatch.setattr(devices.ort, "get_available_providers", lambda: [devices.CUDA])
         monkeypatch.setattr(devices.ort, "preload_dlls", lambda: None)
         monkeypatch.setattr(devices.ctypes, "CDLL", lambda name: None)
-        devices.cuda_problem.cache_clear()
+        devices.probe_cuda.cache_clear()
 
     yield install
-    devices.cuda_problem.cache_clear()
+    devices.probe_cuda.cache_clear()
 
 
 def test_auto_takes_cuda_when_it_works(fake_cuda):
@@ -63,5 +63,6 @@ def test_a_misspelt_device_is_refused(name):
 
 
 def test_the_probe_is_a_real_graph_with_that_answer():
-    session = devices.ort.InferenceSession(devices._probe(), providers=[devices.CPU])
+    probe = devices.parse_graph(devices._PROBE)
+    session = devices.ort.InferenceSession(probe, providers=[devices.CPU])
     assert session.run(None, {"x": np.full((1, 1, 2, 2), 3, "float32")})[0].item() == 36

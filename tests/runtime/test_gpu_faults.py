@@ -61,10 +61,8 @@ def test_a_fault_is_the_servers_and_a_dead_gpu_is_neither_live_nor_ready(
 
 
 def test_the_probe_runs_a_kernel_of_onnxruntimes_own():
-    assert {node.op_type for node in onnx.load_from_string(devices._probe()).graph.node} == {
-        "Conv",
-        "Neg",
-    }
+    probe = onnx.load_from_string(devices.parse_graph(devices._PROBE))
+    assert {node.op_type for node in probe.graph.node} == {"Conv", "Neg"}
 
 
 def test_a_computed_row_number_is_refused_where_gather_would_write_zeros(tmp_path):

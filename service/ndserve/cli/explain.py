@@ -9,7 +9,7 @@ from typing import Any
 
 from ndserve.cli import destination
 from ndserve.cli.options import escape, open_as_asked, warn
-from ndserve.core.atomic import replacing
+from ndserve.core.atomic import open_atomic
 from ndserve.core.card import Card
 from ndserve.core.errors import InputError
 from ndserve.core.explain_options import ExplainOptions
@@ -45,7 +45,7 @@ def main(options: Namespace) -> int:
     asked |= {"output": options.of, "baseline": _read_baseline(options.baseline, engine.card)}
     task = Explain(engine, ExplainOptions(**asked), will_draw=kind == ".png")
     found = task.run(inputs)
-    with replacing(options.output) as file:
+    with open_atomic(options.output) as file:
         if task.will_draw:
             file.write(task.draw(found))
         else:

@@ -16,7 +16,7 @@ from typing import NoReturn, get_args
 
 from ndserve.core import __version__
 from ndserve.core.card import DEFAULT_IOU, DEFAULT_THRESHOLD, Precision, Shape
-from ndserve.core.limits import Limits, flag_of
+from ndserve.core.limits import Limits, to_flag
 
 TABLE_FLAGS = ("header", "columns", "keep", "skip", "skip_lines", "shape")
 READING_FLAGS = (*TABLE_FLAGS, "delimiter", "decimal", "encoding", "batch_size")
@@ -128,7 +128,7 @@ def _add_serve_flags(parser: ArgumentParser) -> None:
     for limit in fields(Limits):
         kind, metavar = (_amount, "N") if limit.type is int else (_seconds, "S")
         summary = f"{limit.metadata['summary']} ({limit.default:,})"
-        add(flag_of(limit.name), type=kind, default=limit.default, metavar=metavar, help=summary)
+        add(to_flag(limit.name), type=kind, default=limit.default, metavar=metavar, help=summary)
 
 
 def _add_export_flags(parser: ArgumentParser) -> None:

@@ -12,7 +12,9 @@ from ndserve.core.errors import InputError
 
 
 @contextmanager
-def replacing(path: Path, *, partial: Path | None = None, sync: bool = True) -> Iterator[IO[bytes]]:
+def open_atomic(
+    path: Path, *, partial: Path | None = None, sync: bool = True
+) -> Iterator[IO[bytes]]:
     """An older file stays as it is until the block has ended well, and passes on its permissions.
 
     What was written before a failure is dropped, or else kept in `partial`. Only one process at a
@@ -30,7 +32,7 @@ def replacing(path: Path, *, partial: Path | None = None, sync: bool = True) -> 
     with ExitStack() as locks:
         # Windows cannot rename a file that is open, and so none that is locked.
         if partial and os.name == "posix":
-            locks.enter_context(_locked(draft := partial, path))
+            locks.enter_context(_lock(draft := partial, path))
         try:
             with draft.open("wb") as file:
                 _copy_permissions(path, draft)
@@ -49,7 +51,7 @@ def replacing(path: Path, *, partial: Path | None = None, sync: bool = True) -> 
 
 
 @contextmanager
-def _locked(draft: Path, path: Path) -> Iterator[None]:
+def _lock(draft: Path, path: Path) -> Iterator[None]:
     import fcntl
 
     with draft.open("ab") as file:

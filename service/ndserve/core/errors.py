@@ -36,7 +36,7 @@ class NdserveError(Exception):
     """The message says what is wrong and what was expected."""
 
     status = 500
-    # The label under which the metrics count it.
+    # The metrics count the error under this label.
     reason = "internal"
 
 
@@ -47,7 +47,7 @@ class ModelError(NdserveError):
 class StepError(NdserveError):
     """A processing step raised an exception, or gave something that is not an array."""
 
-    # The part of the message that a server's caller may see.
+    # A server's caller may see only this part of the message.
     summary = "a step failed"
 
 
@@ -116,7 +116,7 @@ def quoted(text: object, limit: int = 120) -> str:
     return shown if len(shown) <= limit else f"{shown[:limit]}..."
 
 
-def toml_key(name: str) -> str:
+def format_toml_key(name: str) -> str:
     """A name as a suggested line of model.toml has to spell it."""
     return name if re.fullmatch(r"[A-Za-z0-9_-]+", name) else json.dumps(name, ensure_ascii=False)
 

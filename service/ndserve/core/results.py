@@ -37,7 +37,7 @@ class Explanation(dict[str, Array]):
     layer: str | None = None
     completeness: list[dict[str, Any]] | None = None
 
-    def summary(self) -> dict[str, Any]:
+    def summarize(self) -> dict[str, Any]:
         """All but the arrays."""
         names = "method", "targets", "score", "layer", "completeness"
         return {name: value for name in names if (value := getattr(self, name)) is not None}

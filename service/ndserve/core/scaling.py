@@ -10,7 +10,7 @@ from ndserve.core.card import FREE, Shape, Signature, TensorSpec
 from ndserve.core.errors import ModelError
 from ndserve.core.source import Array
 
-# Nd4j.EPS_THRESHOLD: DL4J never divides by less, so a constant feature stays finite.
+# This is Nd4j.EPS_THRESHOLD. DL4J never divides by less, so a constant feature stays finite.
 _SMALLEST_SPREAD = 1e-5
 # Beside a shift of this many spreads, float32 moves a scaled value by up to 6e-5.
 _LARGE_SHIFT = 1000
@@ -36,7 +36,7 @@ class Scaling:
     spread: tuple[float, ...]
     low: float = 0.0
     high: float = 1.0
-    # What it is computed in. An export that does not say was made for float32.
+    # The scaling is computed in this type. An export that does not say was made for float32.
     dtype: Literal["float32", "float64"] = field(default="float32", compare=False)
 
     def __post_init__(self) -> None:
@@ -49,15 +49,16 @@ class Scaling:
 
     @classmethod
     def standardize(cls, mean: ArrayLike, std: ArrayLike) -> Self:
-        shift, spread = _paired(mean, std)
-        return cls("standardize", _floats(shift), _floats(np.maximum(spread, _SMALLEST_SPREAD)))
+        shift, spread = _pair_up(mean, std)
+        spread = np.maximum(spread, _SMALLEST_SPREAD)
+        return cls("standardize", _to_floats(shift), _to_floats(spread))
 
     @classmethod
     def min_max(cls, least: ArrayLike, most: ArrayLike, low: float, high: float) -> Self:
-        shift, top = _paired(least, most)
+        shift, top = _pair_up(least, most)
         with np.errstate(over="ignore", invalid="ignore"):
             spread = np.maximum(top - shift, _SMALLEST_SPREAD)
-        return cls("min-max", _floats(shift), _floats(spread), low, high)
+        return cls("min-max", _to_floats(shift), _to_floats(spread), low, high)
 
     @property
     def changes_nothing(self) -> bool:
@@ -82,12 +83,12 @@ class Scaling:
 
     def __str__(self) -> str:
         if self.kind == "standardize":
-            return f"standardize: mean {_brief(self.shift)}, std {_brief(self.spread)}"
+            return f"standardize: mean {_abbreviate(self.shift)}, std {_abbreviate(self.spread)}"
         most = tuple(a + b for a, b in zip(self.shift, self.spread, strict=True))
         target = f"[{self.low:g}, {self.high:g}]"
-        return f"min-max: from {_brief(self.shift)} .. {_brief(most)} to {target}"
+        return f"min-max: from {_abbreviate(self.shift)} .. {_abbreviate(most)} to {target}"
 
-    def misfit(self, spec: TensorSpec) -> str | None:
+    def find_misfit(self, spec: TensorSpec) -> str | None:
         """Why these statistics cannot be this tensor's."""
         count = len(self.shift)
         if count == 1 or any(form[1:2] in ((count,), (FREE,)) for form in spec.forms):
@@ -97,15 +98,15 @@ class Scaling:
             f"but its shape is {list(spec.shape)}"
         )
 
-    def steps(self, spec: TensorSpec, *, revert: bool = False) -> list[ScalingStep]:
+    def list_steps(self, spec: TensorSpec, *, revert: bool = False) -> list[ScalingStep]:
         """The steps from a caller's tensor to the graph's own, which is `spec`, or the other way.
 
         Only the shift needs float64: what is left after it has few enough digits.
         """
         outer = self.widen(spec).dtype
         with np.errstate(over="ignore"):
-            shift = np.array(self._arranged(self.shift, spec), outer)
-            divisor = self._arranged(self.spread, spec) / (self.high - self.low)
+            shift = np.array(self._arrange(self.shift, spec), outer)
+            divisor = self._arrange(self.spread, spec) / (self.high - self.low)
             spread, low = (np.array(constant, spec.dtype) for constant in (divisor, self.low))
         if not (spread.all() and all(np.isfinite(x).all() for x in (shift, spread, low))):
             raise ModelError(f"the scaling of {spec.name!r} does not fit in {spec.dtype}: {self}")
@@ -120,7 +121,7 @@ class Scaling:
         # A foreign graph is wired through the steps, so there is always one.
         return needed or steps[:1]
 
-    def _arranged(self, values: tuple[float, ...], spec: TensorSpec) -> Array:
+    def _arrange(self, values: tuple[float, ...], spec: TensorSpec) -> Array:
         """Statistics shaped to broadcast against the tensor, whichever form they were fitted on."""
         count = len(values)
         if count == 1:
@@ -132,7 +133,7 @@ class Scaling:
                 if form == spec.shape:
                     return along_axis_1
                 return np.broadcast_to(along_axis_1, form[1:]).reshape(spec.shape[1:])
-        raise ModelError(self.misfit(spec))
+        raise ModelError(self.find_misfit(spec))
 
 
 @dataclass(frozen=True)
@@ -168,14 +169,14 @@ class Scalings:
             signature, inputs=tuple(inputs), outputs=tuple(outputs), alternatives=alternatives
         )
 
-    def in_words(self) -> dict[str, dict[str, str]]:
+    def describe(self) -> dict[str, dict[str, str]]:
         return {
             "inputs": {name: str(scaling) for name, scaling in self.inputs.items()},
             "outputs": {name: f"undo {scaling}" for name, scaling in self.outputs.items()},
         }
 
 
-def _paired(first: ArrayLike, second: ArrayLike) -> tuple[Array, Array]:
+def _pair_up(first: ArrayLike, second: ArrayLike) -> tuple[Array, Array]:
     # Widening a signalling NaN is an invalid operation.
     with np.errstate(invalid="ignore"):
         a, b = (np.asarray(values, np.float64).ravel() for values in (first, second))
@@ -185,11 +186,11 @@ def _paired(first: ArrayLike, second: ArrayLike) -> tuple[Array, Array]:
     return a, b
 
 
-def _floats(values: Array) -> tuple[float, ...]:
+def _to_floats(values: Array) -> tuple[float, ...]:
     return tuple(values.tolist())
 
 
-def _brief(values: tuple[float, ...]) -> str:
+def _abbreviate(values: tuple[float, ...]) -> str:
     shown = ", ".join(f"{value:.4g}" for value in values[:4])
     if len(values) == 1:
         return shown

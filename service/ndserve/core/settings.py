@@ -18,7 +18,7 @@ from ndserve.core.release import parse_release
 from ndserve.core.scaling import Scaling
 from ndserve.core.signatures import refuse_pointer
 
-# "auto", "cpu", "cuda", or one GPU such as "cuda:1".
+# A device is "auto", "cpu", "cuda", or one GPU such as "cuda:1".
 Device = str
 Table = dict[str, Any]
 # Each step is its name, or a table of its name and its options.
@@ -49,26 +49,23 @@ class ScalingSettings(_Section, frozen=True):
     def given(self) -> set[str]:
         return {key for key in ScalingSettings.__struct_fields__ if getattr(self, key) is not None}
 
-    def scaling(self) -> Scaling | None:
-        if not self.given:
+    def make_scaling(self) -> Scaling | None:
+        if not (given := self.given):
             return None
-        scaling = self._scaling(self.given)
-        return replace(scaling, dtype="float64") if scaling.has_large_shift else scaling
-
-    def _scaling(self, given: set[str]) -> Scaling:
         if given == {"mean", "std"} and self.mean is not None and self.std is not None:
             if np.min(self.std, initial=0) < 0:
                 raise ModelError("its std is negative")
-            return Scaling.standardize(self.mean, self.std)
-        if given - {"range"} == {"min", "max"} and self.min is not None and self.max is not None:
+            scaling = Scaling.standardize(self.mean, self.std)
+        elif given - {"range"} == {"min", "max"} and self.min is not None and self.max is not None:
             scaling = Scaling.min_max(self.min, self.max, *(self.range or (0.0, 1.0)))
             if np.greater(self.min, self.max).any():
                 raise ModelError("its min is above its max")
-            return scaling
-        raise ModelError(
-            f"it has {', '.join(sorted(given))}; expected mean and std, or min and max "
-            "with an optional range"
-        )
+        else:
+            raise ModelError(
+                f"it has {', '.join(sorted(given))}; expected mean and std, or min and max "
+                "with an optional range"
+            )
+        return replace(scaling, dtype="float64") if scaling.has_large_shift else scaling
 
 
 class OutputSettings(ScalingSettings, frozen=True):
@@ -81,9 +78,7 @@ class InputSettings(ScalingSettings, frozen=True):
     steps: StepSettings = ()
 
     def __post_init__(self) -> None:
-        if self.shape is not None and not (
-            self.shape and all(n > 0 or n == FREE for n in self.shape)
-        ):
+        if self.shape == () or any(n < 1 and n != FREE for n in self.shape or ()):
             raise ValueError("shape needs positive sizes or -1, with the batch axis first")
 
 
@@ -91,7 +86,7 @@ class ImageSettings(_Section, frozen=True):
     height: _Side | None = None
     width: _Side | None = None
     channels: Channels | None = None
-    # What the pixel values 0 and 255 become; then (x - mean) / std, by channel.
+    # The pixel values 0 and 255 become these two. Then each channel becomes (x - mean) / std.
     range: tuple[float, float] | None = None
     mean: _Numbers | None = None
     std: _Numbers | None = None
@@ -107,7 +102,7 @@ class ImageSettings(_Section, frozen=True):
 
 
 class TableSettings(_Section, frozen=True):
-    # The name of the DataVec process that made the network's inputs, or false for none.
+    # This names the DataVec process that made the network's inputs, or is false for none.
     transform: str | bool | None = None
 
     def __post_init__(self) -> None:
@@ -174,7 +169,7 @@ def check_device(name: str) -> Device:
 
 def parse_settings(*tables: Mapping[str, Any]) -> Settings:
     """Settings from several tables, of which the later win key by key."""
-    table = merged(*tables)
+    table = merge_tables(*tables)
     check_keys(table)
     try:
         return msgspec.convert(table, Settings)
@@ -182,17 +177,28 @@ def parse_settings(*tables: Mapping[str, Any]) -> Settings:
         raise ModelError(f"model.toml: {str(error).replace('`$.', '`')}") from None
 
 
-def check_keys(table: Mapping[str, Any]) -> None:
-    _refuse_unknown_keys(table, Settings, "")
+def check_keys(table: Any, section: type[Struct] = Settings, prefix: str = "") -> None:
+    if not isinstance(table, Mapping):
+        return
+    types = {field.name: field.type for field in msgspec.structs.fields(section)}
+    for key, value in table.items():
+        if key not in types:
+            known = [prefix + name for name in types]
+            raise ModelError(f"model.toml: {unknown('key', prefix + str(key), known)}")
+        for inner in (types[key], *get_args(types[key])):
+            if isinstance(inner, type) and issubclass(inner, Struct):
+                by_name = get_origin(types[key]) is dict and isinstance(value, Mapping)
+                for name, entry in value.items() if by_name else [("", value)]:
+                    check_keys(entry, inner, f"{prefix}{key}.{name}{'.' * by_name}")
 
 
-def merged(*tables: Mapping[str, Any]) -> Table:
+def merge_tables(*tables: Mapping[str, Any]) -> Table:
     result: Table = {}
     for table in tables:
         for key, value in table.items():
             value = value.tolist() if isinstance(value, np.ndarray | np.generic) else value
             both = isinstance(value, Mapping) and isinstance(result.get(key), Mapping)
-            result[key] = merged(result[key], value) if both else value
+            result[key] = merge_tables(result[key], value) if both else value
     return result
 
 
@@ -232,7 +238,7 @@ def parse_overrides(assignments: Iterable[str]) -> Table:
                 continue
         else:
             raise ModelError(f"--set {quoted(assignment)}: {quoted(key)} is not a TOML key")
-    return merged(*tables)
+    return merge_tables(*tables)
 
 
 def _read_text(path: Path) -> str:
@@ -246,18 +252,3 @@ def _read_text(path: Path) -> str:
     if "\0" in text:
         raise ModelError(f"{path.name} holds zero bytes, as UTF-16 does; save it as UTF-8")
     return text
-
-
-def _refuse_unknown_keys(table: Any, section: type[Struct], prefix: str) -> None:
-    if not isinstance(table, Mapping):
-        return
-    types = {field.name: field.type for field in msgspec.structs.fields(section)}
-    for key, value in table.items():
-        if key not in types:
-            known = [prefix + name for name in types]
-            raise ModelError(f"model.toml: {unknown('key', prefix + str(key), known)}")
-        for inner in (types[key], *get_args(types[key])):
-            if isinstance(inner, type) and issubclass(inner, Struct):
-                by_name = get_origin(types[key]) is dict and isinstance(value, Mapping)
-                for name, entry in value.items() if by_name else [("", value)]:
-                    _refuse_unknown_keys(entry, inner, f"{prefix}{key}.{name}{'.' * by_name}")

@@ -49,18 +49,14 @@ def read_head(path: Path, size: int = HEAD_BYTES) -> bytes:
         return file.read(size)
 
 
-def picture_format(data: bytes) -> str | None:
+def detect_picture_format(data: bytes) -> str | None:
     head = data[:_PICTURE_BYTES]
     return next((name for name, pattern in _PATTERNS.items() if pattern.match(head)), None)
 
 
 def is_picture(data: bytes) -> bool:
     """By the first 32 bytes. It is also true of the formats that are only refused by name."""
-    return picture_format(data) is not None
-
-
-def holds_picture(path: Path) -> bool:
-    return path.is_file() and is_picture(read_head(path))
+    return detect_picture_format(data) is not None
 
 
 def refuse_pointer(head: bytes, name: str) -> None:

@@ -1,4 +1,4 @@
-"""The seam between the half that knows layers and the half that runs ONNX."""
+"""A graph source, which a format provides and the runtime asks for ONNX graphs."""
 
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
@@ -20,7 +20,7 @@ LOOPING_OPERATORS = frozenset(["GRU", "LSTM", "Loop", "RNN", "Scan"])
 class Backward(NamedTuple):
     """Which gradients a graph is to give."""
 
-    # The outputs or layers that gradients arrive at, each with the dtype that it is sent in.
+    # Gradients arrive at these outputs or layers, and each is sent in the dtype beside it.
     epsilons: tuple[tuple[str, str], ...]
     wrt: tuple[str, ...]
     batch_statistics: bool
@@ -29,17 +29,17 @@ class Backward(NamedTuple):
 class Variant(NamedTuple):
     """The options that a graph is emitted under. The default is the plain graph."""
 
-    # For each masked input: its name, and which axes of its mask have size 1.
+    # Each entry names a masked input, and tells which axes of its mask have size 1.
     masks: tuple[tuple[str, tuple[bool, ...]], ...] = ()
-    # Layers whose activations are wanted beside the outputs.
+    # These layers' activations are wanted beside the outputs.
     activations: tuple[str, ...] = ()
     stateful: bool = False
     fused: bool = True
     # An input has a size of zero.
     empty: bool = False
-    # Which of the signature's alternatives the inputs follow, if not the signature itself.
+    # The inputs follow this one of the signature's alternatives, or else the signature itself.
     alternative: int | None = None
-    # Avoid the forms that onnxruntime runs only on the CPU. The engine sets this, never a request.
+    # The graph avoids the forms that onnxruntime runs only on the CPU. Only the engine sets this.
     cuda: bool = False
     # A source still emits the forward graph, and `gradients` derives the rest from it.
     backward: Backward | None = None
@@ -51,13 +51,9 @@ class Needs(NamedTuple):
     """What a run needs, as far as the shapes of its inputs tell."""
 
     states: Mapping[str, Shape] = {}
-    # The bytes of its largest tensor, and which that is.
+    # These give the bytes of the run's largest tensor, and say which that is.
     least_bytes: int = 0
     largest: str = ""
-
-
-def _accept_any(shapes: Mapping[str, Shape]) -> Needs:
-    return Needs()
 
 
 @dataclass(frozen=True)
@@ -65,19 +61,19 @@ class Graph:
     """One variant, ready for onnxruntime."""
 
     model: bytes
-    # The ONNX value behind each name that a caller can ask for.
+    # This gives the ONNX value behind each name that a caller can ask for.
     outputs: Mapping[str, str]
     independent_rows: bool
-    # Raises InputError for input shapes that cannot run.
-    check: Callable[[Mapping[str, Shape]], Needs] = _accept_any
-    # The external data that `model` refers to, by location.
+    # This function raises InputError for input shapes that cannot run.
+    check: Callable[[Mapping[str, Shape]], Needs] = lambda shapes: Needs()
+    # The model refers to this external data, by location.
     weights: Mapping[str, Array] = field(default_factory=dict)
     time_axes: Mapping[str, int] = field(default_factory=dict)
-    # Further outputs, each with the refusal for a run that makes it positive. In the refusal,
+    # Each of these further outputs has the refusal for a run that makes it positive. In that,
     # "{row}" stands for the first such place.
     checks: Mapping[str, str] = field(default_factory=dict)
-    # Of layers: each one's value, and every parameter, even one that the graph does not read. In a
-    # backward variant, each of its activations reaches the later layers through that value alone.
+    # These name each layer's value, and every parameter, even one that the graph does not read. In
+    # a backward variant, each activation reaches the later layers through that value alone.
     taps: Mapping[str, str] = field(default_factory=dict)
     parameters: Mapping[str, Shape] = field(default_factory=dict)
 

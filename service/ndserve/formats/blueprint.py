@@ -2,14 +2,13 @@
 
 import hashlib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 import msgspec
 
 from ndserve.core.card import Card
-from ndserve.core.errors import ModelError
 from ndserve.core.scaling import Scalings
 from ndserve.core.settings import Settings, Table
 from ndserve.formats.make_card import make_card, scalings_in_force
@@ -49,23 +48,12 @@ class Blueprint:
         scalings = scalings_in_force(settings, choice.normalizer, source.signature)
         source.scale(scalings, padding=settings.scale_padding)
         yolo = find_yolo(source.topology)
-        card = make_card(source.signature, settings, scalings, yolo, format, dtype, choice.ignored)
+        card = make_card(source.signature, settings, scalings, yolo, format)
+        card = replace(card, weights_dtype=dtype, ignored=choice.ignored)
         if card.image:
             require_pictures_to_run(source, card.image)
         sources = choice.files and (*choice.files, *plugin_files(source.topology))
         return cls(source, settings, choice.normalizer, scalings, card, sources)
-
-    @classmethod
-    def of_onnx(cls, source: OnnxSource, choice: NormalizerChoice, scaled: Scalings) -> Self:
-        """`scaled` is the scaling that the graph's own nodes do already."""
-        settings, ignored = choice.settings, [*choice.ignored, *source.ignored]
-        scalings = scalings_in_force(settings, choice.normalizer, source.signature)
-        if not scaled:
-            source.scale(scalings)
-        elif scalings != scaled:
-            raise ModelError("this export's graph holds its scaling, which settings cannot change")
-        card = make_card(source.signature, settings, scalings, None, "onnx", None, ignored)
-        return cls(source, settings, choice.normalizer, scalings, card, choice.files)
 
     def compute_revision(self) -> str | None:
         """A hash of every file and setting that changes an answer, wherever the files are."""

@@ -32,7 +32,7 @@ def find_yolo(topology: Topology) -> YoloSpec | None:
 
 def require_pictures_to_run(source: LayerSource, image: ImageSpec) -> None:
     [spec] = source.signature.required_inputs
-    if len(spec.shape) == 4 and (problem := source.misfit({spec.name: image.shape})):
+    if len(spec.shape) == 4 and (problem := source.find_misfit({spec.name: image.shape})):
         raise ModelError(
             f"model.toml, [image]: the shape {list(image.shape)} does not run: {problem}. "
             "Give the height and width that it was trained at"

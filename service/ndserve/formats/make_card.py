@@ -15,7 +15,7 @@ from ndserve.core.card import (
     TensorSpec,
     YoloSpec,
 )
-from ndserve.core.errors import ModelError, quoted, toml_key, unknown
+from ndserve.core.errors import ModelError, format_toml_key, quoted, unknown
 from ndserve.core.scaling import Scaling, Scalings, WrongNormalizer
 from ndserve.core.settings import (
     ImageSettings,
@@ -30,13 +30,7 @@ _FAR_BEYOND = 4
 
 
 def make_card(
-    signature: Signature,
-    settings: Settings,
-    scalings: Scalings,
-    yolo: YoloSpec | None,
-    format: str,
-    weights_dtype: str | None,
-    ignored: Sequence[str],
+    signature: Signature, settings: Settings, scalings: Scalings, yolo: YoloSpec | None, format: str
 ) -> Card:
     if settings.yolo:
         stated = _read_yolo(settings.yolo, signature)
@@ -51,16 +45,14 @@ def make_card(
     return Card(
         signature,
         format,
-        weights_dtype,
-        settings.labels,
+        labels=settings.labels,
         image=image,
         image_refusal=refusal,
         pixel_limit=_find_pixel_limit(image, signature.inputs[0], scalings) if image else None,
         transform=process if isinstance(process := settings.table.transform, str) else None,
         activations=_find_activations(settings, signature),
         yolo=yolo,
-        scaling=scalings.in_words(),
-        ignored=tuple(ignored),
+        scaling=scalings.describe(),
         batching=settings.batching,
         max_batch_size=settings.max_batch_size,
         tf32=settings.tf32,
@@ -95,7 +87,7 @@ def _join_scalings(
         if name not in names:
             raise ModelError(f"model.toml: {unknown(side, name, names)}")
         try:
-            scaling = section.scaling()
+            scaling = section.make_scaling()
         except ModelError as error:
             raise ModelError(f"model.toml, {side} {quoted(name)}: {error}") from None
         if scaling and name in fitted:
@@ -106,12 +98,10 @@ def _join_scalings(
         if scaling:
             scalings[name] = scaling
     for spec in specs:
-        if spec.name in scalings and (reason := scalings[spec.name].misfit(spec)):
-            raise (
-                WrongNormalizer(reason)
-                if spec.name in fitted
-                else ModelError(f"model.toml: {reason}")
-            )
+        if spec.name in scalings and (reason := scalings[spec.name].find_misfit(spec)):
+            if spec.name in fitted:
+                raise WrongNormalizer(reason)
+            raise ModelError(f"model.toml: {reason}")
     return scalings
 
 
@@ -181,7 +171,8 @@ def _read_image(
             spec, ["height", "width", "channels", *([] if has_scaling else ["range"])]
         )
     if others or shape is None:
-        reason = f"this model takes no pictures: {_describe_inputs(signature)}"
+        shapes = (f"{quoted(x.name)} {list(x.shape)}" for x in signature.required_inputs)
+        reason = f"this model takes no pictures: its input is {' and '.join(shapes)}"
         if given:
             raise ModelError(f"model.toml has an [image] section, but {reason}")
         return reason
@@ -237,7 +228,7 @@ def _find_pixel_limit(image: ImageSpec, spec: TensorSpec, scalings: Scalings) ->
     if not scaling and len({*lows}) == len({*highs}) == 1:
         advice = "\n".join([
             f"{advice}. Or have the model scale arrays as it does pictures, in model.toml:",
-            f"[inputs.{toml_key(spec.name)}]\nmin = 0\nmax = 255",
+            f"[inputs.{format_toml_key(spec.name)}]\nmin = 0\nmax = 255",
             f"range = [{lows[0]:.9g}, {highs[0]:.9g}]",
             "[image]\nrange = [0, 255]  # and no mean or std",
         ])  # fmt: skip
@@ -285,11 +276,6 @@ def _read_pixel_scaling(
         if not np.isfinite(np.array([scale, offset], np.float32)).all():
             raise ModelError("model.toml, [image]: range, mean and std do not fit in float32")
     return tuple(scale.tolist()), tuple(offset.tolist())
-
-
-def _describe_inputs(signature: Signature) -> str:
-    shapes = (f"{quoted(spec.name)} {list(spec.shape)}" for spec in signature.required_inputs)
-    return f"its input is {' and '.join(shapes)}"
 
 
 def _write_instructions(spec: TensorSpec, missing: Sequence[str]) -> str:

@@ -16,10 +16,9 @@ from ndserve.core.settings import parse_settings
 from ndserve.core.source import Array
 from ndserve.formats.blueprint import Blueprint
 from ndserve.formats.normalizer_choice import NormalizerChoice
-from ndserve.layers.tracing.layer import Call, Input, Layer
+from ndserve.layers.tracing.layer import Call, Input, Layer, wrap_in_list
 from ndserve.layers.tracing.layer_source import LayerSource
-from ndserve.layers.tracing.shapes import resolve_inputs
-from ndserve.layers.tracing.solver import example_sizes
+from ndserve.layers.tracing.shapes import example_sizes, resolve_inputs
 from ndserve.layers.tracing.topology import Node, Topology, stack_topology, trace
 
 
@@ -53,7 +52,7 @@ class Network:
     """
 
     def __init__(self, inputs: Input | Sequence[Input], outputs: Call | Sequence[Call]) -> None:
-        self._start(_build_topology(_wrap_in_list(inputs), _wrap_in_list(outputs)))
+        self._start(_build_topology(wrap_in_list(inputs), wrap_in_list(outputs)))
 
     @classmethod
     def stack(cls, layers: Sequence[Layer], input_shape: Sequence[int | None]) -> Self:
@@ -195,20 +194,14 @@ def make_blueprint(network: Network, settings: Mapping[str, Any]) -> Blueprint:
     return Blueprint.of_layers(source, NormalizerChoice(Scalings(), parsed), "network")
 
 
-def _wrap_in_list(items: Any) -> list[Any]:
-    return list(items) if isinstance(items, list | tuple) else [items]
-
-
 def _refuse_repeats(kind: str, names: Sequence[str]) -> None:
     if repeated := {name for name in names if names.count(name) > 1}:
         raise ModelError(f"each {kind} needs a name of its own, but {listed(repeated)} repeats")
 
 
 def _build_topology(inputs: Sequence[Input], outputs: Sequence[Call]) -> Topology:
-    well_formed = all(isinstance(x, Input) for x in inputs) and all(
-        isinstance(y, Call) for y in outputs
-    )
-    if not (inputs and outputs and well_formed):
+    are_inputs = inputs and all(isinstance(x, Input) for x in inputs)
+    if not (are_inputs and outputs and all(isinstance(y, Call) for y in outputs)):
         raise ModelError(
             "a Network needs Inputs, and outputs that come from calling layers on them"
         )
@@ -226,10 +219,8 @@ def _build_topology(inputs: Sequence[Input], outputs: Sequence[Call]) -> Topolog
         elif waiting := [x for x in current.inputs if x not in names]:
             pending.extend(reversed(waiting))
         else:
-            names[current] = current.layer.name or f"layer{len(nodes)}"
-            nodes.append(
-                Node(names[current], current.layer, tuple(names[x] for x in current.inputs))
-            )
+            names[current] = name = current.layer.name or f"layer{len(nodes)}"
+            nodes.append(Node(name, current.layer, tuple(names[x] for x in current.inputs)))
     _refuse_repeats("input and layer", list(names.values()))
     shapes = {x.name: x.batched_shape for x in inputs}
     return Topology(shapes, tuple(nodes), {names[y]: names[y] for y in outputs})

@@ -10,7 +10,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from ndserve.core.card import FREE, Signature
-from ndserve.core.errors import ModelError, NdserveError, listed, quoted, toml_key, unknown
+from ndserve.core.errors import ModelError, NdserveError, format_toml_key, listed, quoted, unknown
 from ndserve.core.scaling import Scalings, WrongNormalizer
 from ndserve.core.settings import Settings, TableSettings, parse_settings, read_toml
 from ndserve.core.signatures import JAVA_MAGIC, ND4J_START, read_head
@@ -186,7 +186,7 @@ def _refuse_unreadable(
         f"{found}, and without its scaling the answers would be wrong. In Java, save the "
         f"normalizer beside the model:\n{_SAVING}\n"
         "Or give its statistics in model.toml, as mean and std or as min and max:\n"
-        f"[inputs.{toml_key(signature.inputs[0].name)}]\nmean = <numbers>\nstd = <numbers>\n"
+        f"[inputs.{format_toml_key(signature.inputs[0].name)}]\nmean = <numbers>\nstd = <numbers>\n"
         "Or, if callers scale their own inputs, set normalize = false"
     )
 

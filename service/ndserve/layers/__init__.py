@@ -23,6 +23,8 @@ from ndserve.layers._convolution import (
     Deconv2D,
     Deconv3D,
     DepthwiseConv2D,
+    LocallyConnected1D,
+    LocallyConnected2D,
     SeparableConv2D,
 )
 from ndserve.layers._dense import (
@@ -36,7 +38,6 @@ from ndserve.layers._dense import (
     VariationalAutoencoder,
 )
 from ndserve.layers._embedding import Embedding, EmbeddingSequence
-from ndserve.layers._local import LocallyConnected1D, LocallyConnected2D
 from ndserve.layers._normalization import BatchNormalization, LocalResponseNormalization, PReLU
 from ndserve.layers._pointwise import (
     ActivationLayer,

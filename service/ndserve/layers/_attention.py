@@ -5,11 +5,8 @@ from collections.abc import Callable
 from dataclasses import field
 
 from ndserve.layers._layout import step_mask
-from ndserve.layers.tracing.builder import Builder
-from ndserve.layers.tracing.component import Activation, activate
-from ndserve.layers.tracing.layer import Amount, Count, Layer
+from ndserve.layers.tracing import Activation, Amount, Builder, Count, Layer, Tensor, activate
 from ndserve.layers.tracing.sizes import Size
-from ndserve.layers.tracing.tensor import Tensor
 
 
 class _Attention(Layer):

@@ -1,15 +1,14 @@
 """Capsule networks. Their tensors are [N, capsules, dimensions]."""
 
+import math
 from typing import Annotated
 
 from msgspec import Meta
 
 from ndserve.core.release import Release
 from ndserve.layers._window import Mode, Window
-from ndserve.layers.tracing.builder import Builder
-from ndserve.layers.tracing.layer import Amount, Amounts, Count, Counts, Layer
-from ndserve.layers.tracing.sizes import equal, product
-from ndserve.layers.tracing.tensor import Tensor
+from ndserve.layers.tracing import Amount, Amounts, Builder, Count, Counts, Layer, Tensor
+from ndserve.layers.tracing.sizes import equal
 
 
 def _squash(x: Tensor) -> Tensor:
@@ -69,15 +68,15 @@ class PrimaryCapsules(Layer, dl4j="PrimaryCapsules"):
     capsules: Amount = 0
 
     def emit(self, g: Builder, x: Tensor) -> Tensor:
-        window = Window.of(2, self.mode, self.kernel_size, self.stride, self.padding, self.dilation)
-        window.check(g, x)
+        geometry = (self.kernel_size, self.stride, self.padding, self.dilation)
+        window = Window.over(g, x, 2, self.mode, *geometry)
         n_in, n_out = g.size_of(x, 1, self.input_channels), self.channels * self.capsule_dimensions
         weights = g.parameter("weight", *window.kernel, n_in, n_out).transpose(3, 2, 0, 1)
         z = window.slide(x, "Conv", weights, g.parameter("bias", n_out) if self.has_bias else None)
         z = z.with_size(1, n_out)
         if self.use_relu:
             z = z.apply("LeakyRelu", alpha=self.leak)
-        found = product(z.shape[2:]) * self.channels
+        found = math.prod(z.shape[2:]) * self.channels
         capsules = self.capsules or found
         g.require(
             equal(found, capsules), "needs {} capsules, but its input gives {}", capsules, found

@@ -4,10 +4,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from ndserve.layers._layout import from_time_major, mask_rows, to_time_major
-from ndserve.layers.tracing.builder import Builder
-from ndserve.layers.tracing.component import Activation, activate, class_and_fields
-from ndserve.layers.tracing.layer import Count, Layer
-from ndserve.layers.tracing.tensor import Tensor
+from ndserve.layers.tracing import Activation, Builder, Count, Layer, Tensor, activate
+from ndserve.layers.tracing.component import class_and_fields
 
 
 def with_bias(weights: Tensor, bias: Tensor | None) -> list[Tensor]:

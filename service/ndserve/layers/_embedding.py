@@ -5,10 +5,7 @@ from typing import Any
 
 from ndserve.core.card import FREE, Shape
 from ndserve.layers._layout import mask_rows, mask_steps
-from ndserve.layers.tracing.builder import Builder
-from ndserve.layers.tracing.component import Activation, activate
-from ndserve.layers.tracing.layer import Count, Layer
-from ndserve.layers.tracing.tensor import Tensor
+from ndserve.layers.tracing import Activation, Builder, Count, Layer, Tensor, activate
 
 
 class _Table(Layer):

@@ -3,10 +3,9 @@
 import sys
 
 from ndserve.core.errors import ModelError
-from ndserve.layers.tracing.builder import Builder
-from ndserve.layers.tracing.component import Activation, activate, as_activation
+from ndserve.layers.tracing import Activation, Builder, Tensor, activate
+from ndserve.layers.tracing.component import as_activation
 from ndserve.layers.tracing.sizes import at_least
-from ndserve.layers.tracing.tensor import Tensor
 
 
 def per_axis(value: int | tuple[int, ...], count: int, name: str) -> tuple[int, ...]:

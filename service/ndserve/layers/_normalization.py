@@ -7,9 +7,7 @@ from msgspec import Meta
 
 from ndserve.core.release import Release
 from ndserve.layers._layout import from_channels_first, to_channels_first
-from ndserve.layers.tracing.builder import Builder
-from ndserve.layers.tracing.layer import Count, Layer
-from ndserve.layers.tracing.tensor import Tensor
+from ndserve.layers.tracing import Builder, Count, Layer, Tensor
 
 
 class BatchNormalization(Layer, dl4j="BatchNormalization"):

@@ -1,10 +1,10 @@
 """Layers without weights that keep the shape: activations, dropout, losses and masking."""
 
+from typing import ClassVar
+
 from ndserve.layers._layout import image_mask, mask_rows, mask_steps
-from ndserve.layers.tracing.builder import Builder
-from ndserve.layers.tracing.component import Activation, activate, as_activation
-from ndserve.layers.tracing.layer import Layer
-from ndserve.layers.tracing.tensor import Tensor
+from ndserve.layers.tracing import Activation, Builder, Layer, Tensor, activate
+from ndserve.layers.tracing.component import as_activation
 
 
 class ActivationLayer(Layer, dl4j="ActivationLayer"):
@@ -88,8 +88,10 @@ class _PositionLoss(Layer):
     activation: Activation | str = "identity"
     channels_last: bool = False
 
-    def _activate_channels(self, g: Builder, x: Tensor, rank: int) -> Tensor:
-        g.require_rank(x, rank)
+    rank: ClassVar[int]
+
+    def emit(self, g: Builder, x: Tensor) -> Tensor:
+        g.require_rank(x, self.rank)
         x = x.with_mask(None)
         if self.channels_last or as_activation(self.activation).elementwise:
             return activate(self.activation, x)
@@ -118,8 +120,7 @@ class RnnLoss(_PositionLoss, dl4j="RnnLossLayer"):
         [[[0.5], [0.5]]]
     """
 
-    def emit(self, g: Builder, x: Tensor) -> Tensor:
-        return self._activate_channels(g, x, 3)
+    rank = 3
 
 
 class CnnLoss(_PositionLoss, dl4j="CnnLossLayer"):
@@ -144,8 +145,7 @@ class CnnLoss(_PositionLoss, dl4j="CnnLossLayer"):
         [[[[0.5]], [[0.5]]]]
     """
 
-    def emit(self, g: Builder, x: Tensor) -> Tensor:
-        return self._activate_channels(g, x, 4)
+    rank = 4
 
 
 class Cnn3DLoss(_PositionLoss, dl4j="Cnn3DLossLayer"):
@@ -170,8 +170,7 @@ class Cnn3DLoss(_PositionLoss, dl4j="Cnn3DLossLayer"):
         (2, 3, 4, 4, 4)
     """
 
-    def emit(self, g: Builder, x: Tensor) -> Tensor:
-        return self._activate_channels(g, x, 5)
+    rank = 5
 
 
 class Mask(Layer, dl4j="MaskLayer"):

@@ -17,9 +17,7 @@ from ndserve.layers._layout import (
     to_channels_first,
 )
 from ndserve.layers._window import Mode, Window, first_elements
-from ndserve.layers.tracing.builder import Builder
-from ndserve.layers.tracing.layer import Amount, Amounts, Counts, Layer
-from ndserve.layers.tracing.tensor import Tensor
+from ndserve.layers.tracing import Amount, Amounts, Builder, Counts, Layer, Tensor
 
 PoolingType = Literal["max", "avg", "sum", "pnorm"]
 
@@ -47,8 +45,7 @@ class _Pooling(Layer):
 
     def emit(self, g: Builder, x: Tensor) -> Tensor:
         geometry = (self.kernel_size, self.stride or self.kernel_size, self.padding, self.dilation)
-        window = Window.of(self.axes, self.mode, *geometry)
-        window.check(g, x)
+        window = Window.over(g, x, self.axes, self.mode, *geometry)
         x = to_channels_first(x, self.channels_last)
         mask = window.reduce_mask(g, x.mask, self.channels_last)
         if g.dl4j and self.mode == "causal":

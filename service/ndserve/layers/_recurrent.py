@@ -8,10 +8,8 @@ import numpy as np
 from ndserve.core.release import Release
 from ndserve.layers._dense import standardize
 from ndserve.layers._layout import from_time_major, leading_step_mask, time_axis, to_time_major
-from ndserve.layers.tracing.builder import Builder
-from ndserve.layers.tracing.component import Activation, activate, as_activation
-from ndserve.layers.tracing.layer import Count, Layer
-from ndserve.layers.tracing.tensor import Tensor
+from ndserve.layers.tracing import Activation, Builder, Count, Layer, Tensor, activate
+from ndserve.layers.tracing.component import as_activation
 
 # From the states and this step's share of x W + b to the next states, the output first.
 Step = Callable[[list[Tensor], Tensor], list[Tensor]]

@@ -6,10 +6,8 @@ from typing import Any, Literal
 
 from ndserve.core.card import FREE, Shape
 from ndserve.layers._layout import from_time_major, step_mask, time_axis, to_time_major
-from ndserve.layers.tracing.builder import Builder
-from ndserve.layers.tracing.layer import Amount, Count, Layer
-from ndserve.layers.tracing.sizes import Dim, Dims, Size, equal, product
-from ndserve.layers.tracing.tensor import Tensor
+from ndserve.layers.tracing import Amount, Builder, Count, Layer, Tensor
+from ndserve.layers.tracing.sizes import Dim, Dims, Size, equal
 
 
 def _row_shape(config: Mapping[str, Any], channels_last: bool = False) -> list[int]:
@@ -31,7 +29,7 @@ def _flatten(g: Builder, x: Tensor, row_shape: tuple[int, ...] | None) -> Tensor
     if mask is not None and mask.rank == 4:
         g.require_shape(mask, (*mask.shape[:2], 1, 1), "a mask of shape")
         mask = mask.reshape(*mask.shape[:2])
-    return x.reshape(x.shape[0], product(row_shape or x.shape[1:])).with_mask(mask)
+    return x.reshape(x.shape[0], math.prod(row_shape or x.shape[1:])).with_mask(mask)
 
 
 def _unflatten(g: Builder, x: Tensor, row_shape: tuple[int, ...]) -> Tensor:
@@ -288,12 +286,12 @@ def _infer_shape(g: Builder, x: Tensor, target: Dims) -> Dims:
     message = "cannot reshape {} to {}"
     valid = target.count(-1) <= 1 and all(isinstance(n, Size) or n > 0 or n == -1 for n in target)
     g.require(valid, message, x.shape, target)
-    rows, per_row = x.shape[0], product(x.shape[1:])
+    rows, per_row = x.shape[0], math.prod(x.shape[1:])
     # Leaving the rows out of the arithmetic, where that is possible, keeps them recognisable.
     if target[0] == rows:
-        total, fixed = per_row, product(n for n in target[1:] if n != -1)
+        total, fixed = per_row, math.prod(n for n in target[1:] if n != -1)
     else:
-        total, fixed = rows * per_row, product(n for n in target if n != -1)
+        total, fixed = rows * per_row, math.prod(n for n in target if n != -1)
     if -1 not in target:
         g.require(equal(total, fixed), message, x.shape, target)
         return target
@@ -428,11 +426,8 @@ class Permute(Layer, dl4j="PermutePreprocessor"):
     permutation_indices: tuple[Amount, ...]
 
     def emit(self, g: Builder, x: Tensor) -> Tensor:
-        order = (
-            self.permutation_indices
-            if 0 in self.permutation_indices
-            else (0, *self.permutation_indices)
-        )
+        given = self.permutation_indices
+        order = given if 0 in given else (0, *given)
         whole = sorted(order) == list(range(x.rank))
         g.require(whole, f"cannot put the axes of shape {{}} in the order {list(order)}", x.shape)
         if order[0] != 0:

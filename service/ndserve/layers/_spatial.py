@@ -6,10 +6,8 @@ from typing import Any, ClassVar
 import numpy as np
 
 from ndserve.layers._layout import crop, from_channels_first, per_axis, to_channels_first
-from ndserve.layers.tracing.builder import Builder
-from ndserve.layers.tracing.layer import Amount, Amounts, Count, Counts, Layer
+from ndserve.layers.tracing import Amount, Amounts, Builder, Count, Counts, Layer, Tensor
 from ndserve.layers.tracing.sizes import at_least, equal
-from ndserve.layers.tracing.tensor import Tensor
 
 
 class _Spatial(Layer):

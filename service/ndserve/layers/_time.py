@@ -4,9 +4,7 @@ import numpy as np
 
 from ndserve.layers._dense import require_rows
 from ndserve.layers._layout import named_input, step_mask, time_axis
-from ndserve.layers.tracing.builder import Builder
-from ndserve.layers.tracing.layer import Count, Layer
-from ndserve.layers.tracing.tensor import Tensor
+from ndserve.layers.tracing import Builder, Count, Layer, Tensor
 
 
 def last_step(g: Builder, x: Tensor, mask: Tensor | None, axis: int) -> Tensor:

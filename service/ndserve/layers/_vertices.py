@@ -5,10 +5,8 @@ from functools import reduce
 from typing import Any, Literal
 
 from ndserve.layers._layout import crop
-from ndserve.layers.tracing.builder import Builder
-from ndserve.layers.tracing.layer import Amount, Count, Layer
+from ndserve.layers.tracing import Amount, Builder, Count, Layer, Tensor
 from ndserve.layers.tracing.sizes import Dim, Size, at_least, either, equal, maximum
-from ndserve.layers.tracing.tensor import Tensor
 
 
 def _union_of_masks(g: Builder, inputs: Sequence[Tensor]) -> Tensor | None:

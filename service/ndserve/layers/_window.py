@@ -6,9 +6,8 @@ from typing import Any, Literal
 
 from ndserve.core.release import Release
 from ndserve.layers._layout import per_axis
-from ndserve.layers.tracing.builder import Builder
+from ndserve.layers.tracing import Builder, Tensor
 from ndserve.layers.tracing.sizes import Dim, Dims, at_least, equal, maximum
-from ndserve.layers.tracing.tensor import Tensor
 
 Mode = Literal["truncate", "strict", "same", "causal"]
 Sizes = int | tuple[int, ...]
@@ -33,12 +32,18 @@ class Window:
     mode: Mode
 
     @classmethod
-    def of(cls, axes: int, mode: Mode, *geometry: Sizes) -> "Window":
+    def over(cls, g: Builder, x: Tensor, axes: int, mode: Mode, *geometry: Sizes) -> "Window":
+        """Make the window that is to slide over x, and check that it can."""
         kernel, stride, padding, dilation = (
             per_axis(value, axes, name)
             for value, name in zip(geometry, _GEOMETRY_FIELDS, strict=True)
         )
-        return cls(kernel, stride, padding, dilation, mode)
+        window = cls(kernel, stride, padding, dilation, mode)
+        g.require_rank(x, axes + 2)
+        g.require(mode != "causal" or axes == 1, "has causal mode, which is 1D")
+        if axes == 1 and (window.spans, stride) != ((1,), (1,)):
+            g.spans_time()
+        return window
 
     @property
     def spans(self) -> tuple[int, ...]:
@@ -49,20 +54,13 @@ class Window:
         """Whether the padding is chosen to give ceil(size / stride) outputs."""
         return self.mode in ("same", "causal")
 
-    def check(self, g: Builder, x: Tensor) -> None:
-        g.require_rank(x, len(self.kernel) + 2)
-        g.require(self.mode != "causal" or len(self.kernel) == 1, "has causal mode, which is 1D")
-        if len(self.kernel) == 1 and (self.spans, self.stride) != ((1,), (1,)):
-            g.spans_time()
-
     def output_sizes(self, g: Builder, sizes: Dims) -> Dims:
         """DL4J's size rules, and its checks."""
         if self.fills:
             return tuple((n + (s - 1)) // s for n, s in zip(sizes, self.stride, strict=True))
         outputs = []
-        for size, span, stride, pad in zip(
-            sizes, self.spans, self.stride, self.padding, strict=True
-        ):
+        geometry = zip(sizes, self.spans, self.stride, self.padding, strict=True)
+        for size, span, stride, pad in geometry:
             slack = size + (2 * pad - span)
             if span - 2 * pad > 1:
                 message = f"has a window of {span} and padding {pad}, too large for sizes {{}}"
@@ -87,9 +85,8 @@ class Window:
         if self.mode != "same":
             return [(pad, pad) for pad in self.padding]
         pads: list[tuple[Dim, Dim]] = []
-        for total, span, stride in zip(
-            self.same_totals(sizes), self.spans, self.stride, strict=True
-        ):
+        geometry = zip(self.same_totals(sizes), self.spans, self.stride, strict=True)
+        for total, span, stride in geometry:
             before = _java_half(total)
             if _java_half(span - stride) == _java_half(span - 1):
                 before = _java_half(span - 1)

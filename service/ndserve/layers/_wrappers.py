@@ -10,9 +10,7 @@ from ndserve.core.release import Release
 from ndserve.layers._layout import from_time_major, leading_step_mask, time_axis
 from ndserve.layers._recurrent import LSTM, GravesLSTM, Recurrent, SimpleRnn
 from ndserve.layers._time import last_step, require_a_step
-from ndserve.layers.tracing.builder import Builder
-from ndserve.layers.tracing.layer import Layer
-from ndserve.layers.tracing.tensor import Tensor
+from ndserve.layers.tracing import Builder, Layer, Tensor
 
 _CHAINS = [
     "ComposableInputPreProcessor",

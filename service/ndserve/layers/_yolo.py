@@ -6,10 +6,8 @@ from typing import Any
 import numpy as np
 
 from ndserve.layers._layout import from_channels_first, to_channels_first
-from ndserve.layers.tracing.builder import Builder
-from ndserve.layers.tracing.layer import Layer
+from ndserve.layers.tracing import Builder, Layer, Tensor
 from ndserve.layers.tracing.sizes import at_least, equal
-from ndserve.layers.tracing.tensor import Tensor
 
 
 class Yolo2Output(Layer, dl4j="Yolo2OutputLayer"):

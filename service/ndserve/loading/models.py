@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from ndserve.core.errors import ModelError
 from ndserve.core.limits import OFFLINE_LIMITS, Limits
 from ndserve.core.scaling import WrongNormalizer
-from ndserve.core.settings import Device, Table, merged, read_labels, read_toml
+from ndserve.core.settings import Device, Table, merge_tables, read_labels, read_toml
 from ndserve.formats.blueprint import Blueprint
 from ndserve.formats.model_files import ModelFiles
 from ndserve.formats.registry import choose_format
@@ -49,7 +49,7 @@ def load(
         >>> ndserve.load("models/digits", device="cpu").metadata["format"]
         'dl4j'
     """
-    overrides = merged(settings or {}, {"device": device} if device else {})
+    overrides = merge_tables(settings or {}, {"device": device} if device else {})
     if not isinstance(model, str | PathLike):
         from ndserve.formats.network import Network, make_blueprint
 
@@ -106,7 +106,7 @@ def read_blueprint(
         tables |= {path: read_toml(path) for path in files.settings}
         # A version's own files win, and within a folder model.toml does.
         own = files.model.parent
-        table = merged(
+        table = merge_tables(
             *(tables[p] for p in sorted(tables, key=lambda p: p.parent == own)), overrides
         )
         read = pkgutil.resolve_name(choose_format(files.model).reader)

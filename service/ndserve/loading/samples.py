@@ -7,7 +7,7 @@ import numpy as np
 
 from ndserve.core.card import Card
 from ndserve.core.errors import InputError, ModelError, NdserveError, quoted
-from ndserve.core.signatures import ARRAY_START, holds_picture, read_head
+from ndserve.core.signatures import ARRAY_START, is_picture, read_head
 from ndserve.core.source import Array
 from ndserve.formats.array_files import read_named
 from ndserve.formats.model_files import ModelFiles
@@ -49,7 +49,7 @@ def is_for_file_step(path: Path, card: Card) -> bool:
     """A picture is, and so is any file but one of arrays if a plug-in's step reads files."""
     if card.first_input.kind == "file" and path.is_file():
         return not (ARRAY_START.match(read_head(path)) or path.suffix.lower() == ".npz")
-    return holds_picture(path)
+    return path.is_file() and is_picture(read_head(path))
 
 
 def compare(got: Array, want: Array, atol: float | None) -> tuple[bool, str]:

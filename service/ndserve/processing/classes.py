@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ndserve.core.card import Card, Shape, TensorSpec
-from ndserve.core.errors import InputError, TooLarge, quoted, toml_key
+from ndserve.core.errors import InputError, TooLarge, format_toml_key, quoted
 from ndserve.core.source import Array
 from ndserve.core.steps import STEPS, Step
 
@@ -105,7 +105,7 @@ def compute_scores(name: str, rows: Array, card: Card) -> Array:
 def ask_for_activation(name: str) -> InputError:
     return InputError(
         f"the output {quoted(name)} has one value for two labels, and nothing says that it is a "
-        f"probability. Add to model.toml:\n[outputs.{toml_key(name)}]\n"
+        f"probability. Add to model.toml:\n[outputs.{format_toml_key(name)}]\n"
         'activation = <"sigmoid" for a logit, or "none" for a probability>'
     )
 

@@ -9,14 +9,13 @@ import contextlib
 import threading
 import weakref
 from collections.abc import Iterator, Mapping, Sequence
-from functools import cache
 
 import numpy as np
 import onnxruntime as ort
 from numpy.typing import DTypeLike
 
 from ndserve.core.source import Array
-from ndserve.runtime.devices import CPU, Device, graph_from_text, quiet_options
+from ndserve.runtime.devices import CPU, Device, make_quiet_options, parse_graph
 
 # A run cannot touch much new memory in less time than this.
 LONG_RUN_SECONDS = 0.005
@@ -24,6 +23,7 @@ LONG_RUN_SECONDS = 0.005
 # Steady traffic has to fault its pages in again after each trim, so trims are kept apart.
 _TRIM_SECONDS = 5.0
 _LARGE_BYTES = 8 << 20
+_PRIMER = "primer (float[1] x) => (float[1] y) { y = Neg(x) }"
 
 _Dtypes = Mapping[str, DTypeLike]
 
@@ -34,16 +34,16 @@ atexit.register(_TRIMMING.acquire)
 
 
 @contextlib.contextmanager
-def capped(options: ort.SessionOptions, most_bytes: int) -> Iterator[None]:
+def cap(options: ort.SessionOptions, most_bytes: int) -> Iterator[None]:
     """The session that is made inside, with these options, gets a new arena of that size."""
-    primer_options = quiet_options(threads=1)
+    primer_options = make_quiet_options(threads=1)
     for item in (options, primer_options):
         item.add_session_config_entry("session.use_env_allocators", "1")
     with _REGISTERING:
         _register(most_bytes)
         try:
             # An arena never frees its first region, so a small run must come before any large one.
-            primer = ort.InferenceSession(_primer(), primer_options, providers=[CPU])
+            primer = ort.InferenceSession(parse_graph(_PRIMER), primer_options, providers=[CPU])
             primer.run(None, {"x": np.zeros(1, np.float32)})
             yield
         finally:
@@ -103,8 +103,3 @@ def _register(most_bytes: int) -> None:
         "Cpu", ort.OrtAllocatorType.ORT_ARENA_ALLOCATOR, 0, ort.OrtMemType.DEFAULT
     )
     ort.create_and_register_allocator(memory, ort.OrtArenaCfg({"max_mem": most_bytes}))
-
-
-@cache
-def _primer() -> bytes:
-    return graph_from_text("primer (float[1] x) => (float[1] y) { y = Neg(x) }")

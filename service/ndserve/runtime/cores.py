@@ -18,16 +18,16 @@ def share_cores(workers: int) -> None:
     _workers = workers
 
 
-def thread_count() -> int:
+def count_threads() -> int:
     """A fraction is rounded up, since one thread fewer could never use it."""
     cores = (
         len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     )
-    return max(1, math.ceil(min([cores, *_quotas()])) // _workers)
+    return max(1, math.ceil(min([cores, *_read_quotas()])) // _workers)
 
 
-def _quotas() -> Iterator[float]:
-    for folder in _groups():
+def _read_quotas() -> Iterator[float]:
+    for folder in _list_groups():
         # cgroup v2 writes "max" for no limit, and v1 writes -1.
         for names in ["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"]:
             with suppress(OSError, ValueError):
@@ -37,7 +37,7 @@ def _quotas() -> Iterator[float]:
                     yield quota / period
 
 
-def _groups() -> Iterator[Path]:
+def _list_groups() -> Iterator[Path]:
     """Its own group and those above it. A container may see its own as the root."""
     with suppress(OSError):
         for line in _MEMBERSHIP.read_text().splitlines():

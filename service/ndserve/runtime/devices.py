@@ -19,21 +19,23 @@ from ndserve.core.settings import check_device
 CUDA = "CUDAExecutionProvider"
 CPU = "CPUExecutionProvider"
 
-# Set once a GPU that worked has stopped working. Only a new process can use it again.
+# This is set once a GPU that worked has stopped working. Only a new process can use it again.
 GPU_LOST = threading.Event()
 
 _ERRORS_ONLY, _FATAL_ONLY = 3, 4
 _OUT_OF_MEMORY = re.compile(r"Failed to allocate|bad_alloc|out of memory|_ALLOC_FAILED")
+# Conv is cuDNN's code. Neg is onnxruntime's own, which is built for fewer kinds of GPU.
+_PROBE = "probe (float[1, 1, 2, 2] x) => (float[1, 1, 1, 1] y) { z = Neg(x) y = Conv(z, z) }"
 
 
 class Device(NamedTuple):
     """Where and how a session computes."""
 
-    # The number of a GPU, or None for the CPU.
+    # This is the number of a GPU, or None for the CPU.
     gpu: int | None = None
     tf32: bool = False
 
-    def providers(self, most_bytes: int | None = None) -> list[Any]:
+    def list_providers(self, most_bytes: int | None = None) -> list[Any]:
         if self.gpu is None:
             return [CPU]
         options = {
@@ -48,8 +50,8 @@ class Device(NamedTuple):
 
 def choose_device(requested: str) -> str:
     """Settle "auto", and refuse a GPU that does not work. Any other name stays as it is."""
-    gpu = gpu_of(check_device(requested))
-    problem = None if gpu is None else cuda_problem(gpu)
+    gpu = parse_gpu(check_device(requested))
+    problem = None if gpu is None else probe_cuda(gpu)
     if requested == "auto":
         return "cpu" if problem else "cuda"
     if problem:
@@ -59,13 +61,13 @@ def choose_device(requested: str) -> str:
     return requested
 
 
-def gpu_of(name: str) -> int | None:
+def parse_gpu(name: str) -> int | None:
     return None if name == "cpu" else int(name.partition(":")[2] or 0)
 
 
 @cache
-def cuda_problem(gpu: int = 0) -> str | None:
-    """Why a GPU cannot be used, or None once a test run has given the right answer on it."""
+def probe_cuda(gpu: int = 0) -> str | None:
+    """Say why a GPU cannot be used, or give None once a test run on it has been right."""
     if CUDA not in ort.get_available_providers():
         installed = {item.name for item in metadata.distributions()}
         if {"onnxruntime", "onnxruntime-gpu"} <= installed:
@@ -96,7 +98,10 @@ def _run_probe(gpu: int) -> str | None:
     try:
         ort.preload_dlls()
         session = ort.InferenceSession(
-            _probe(), quiet_options(1), Device(gpu).providers(), enable_fallback=False
+            parse_graph(_PROBE),
+            make_quiet_options(1),
+            Device(gpu).list_providers(),
+            enable_fallback=False,
         )
         if session.get_providers()[0] != CUDA:
             return "the CUDA libraries did not load; install the `cuda` extra of ndserve"
@@ -106,14 +111,8 @@ def _run_probe(gpu: int) -> str | None:
     return None if result.item() == 36 else f"a test run gave {result.item()}, not 36"
 
 
-def _probe() -> bytes:
-    """Conv is cuDNN's code. Neg is onnxruntime's own, which is built for fewer kinds of GPU."""
-    return graph_from_text(
-        "probe (float[1, 1, 2, 2] x) => (float[1, 1, 1, 1] y) { z = Neg(x) y = Conv(z, z) }"
-    )
-
-
-def graph_from_text(text: str) -> bytes:
+@cache
+def parse_graph(text: str) -> bytes:
     from onnx import parser
 
     model = parser.parse_model(f'<ir_version: 10, opset_import: ["": 21]> {text}')
@@ -121,7 +120,7 @@ def graph_from_text(text: str) -> bytes:
     return blob
 
 
-def quiet_options(threads: int) -> ort.SessionOptions:
+def make_quiet_options(threads: int) -> ort.SessionOptions:
     options = ort.SessionOptions()
     options.intra_op_num_threads = threads
     options.log_severity_level = _FATAL_ONLY

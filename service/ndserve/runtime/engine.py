@@ -12,12 +12,10 @@ from ndserve.core.errors import ModelError, TooLarge
 from ndserve.core.limits import OFFLINE_LIMITS, Limits
 from ndserve.core.results import Prediction
 from ndserve.core.source import STATE_OUT, Array, GraphSource, Variant
-from ndserve.runtime import buckets, placement, warm_up
-from ndserve.runtime.backward import BackwardSession
-from ndserve.runtime.devices import Device, choose_device, gpu_of
-from ndserve.runtime.requests import RequestMaker, RunRequest
-from ndserve.runtime.session import Session, Stop
-from ndserve.runtime.state import States, state_feeds
+from ndserve.runtime import placement, warm_up
+from ndserve.runtime.devices import Device, choose_device, parse_gpu
+from ndserve.runtime.requests import RequestMaker, RunRequest, States, make_state_feeds
+from ndserve.runtime.session import BackwardSession, Session, Stop
 
 # A variant holds its own copy of the weights, so only so many are kept beside the plain one.
 _MOST_VARIANTS = 6
@@ -38,14 +36,14 @@ class Engine:
     ) -> None:
         self.name = name
         self.version = version
-        # Tells apart the files that have been served under one version.
+        # The revision tells apart the files that have been served under one version.
         self.revision = revision
         self.limits = limits
         self.device = choose_device(device)
         self.card = card
         self.steady = card.signature.steady
         self.source = source
-        self._device = Device(gpu_of(self.device), card.tf32)
+        self._device = Device(parse_gpu(self.device), card.tf32)
         self.offered = dict.fromkeys(x for x in source.activations if x not in source.private)
         self._requests = RequestMaker(card.signature, self.offered, limits)
         self._states = States(version, revision, limits)
@@ -58,12 +56,12 @@ class Engine:
     @property
     def batching(self) -> bool:
         """Whether plain requests may share a run."""
-        return self.batches(_PLAIN)
+        return self.can_batch(_PLAIN)
 
     def is_built(self, variant: Variant) -> bool:
         return variant in self._sessions
 
-    def batches(self, variant: Variant) -> bool:
+    def can_batch(self, variant: Variant) -> bool:
         """Whether requests for a variant may share a run. One not yet built may not."""
         session = self._sessions.get(variant)
         if session is None or self.card.batching is None:
@@ -82,7 +80,7 @@ class Engine:
         state: Mapping[str, Any] | None = None,
     ) -> RunRequest:
         """Check names, types and shapes against the card. It is quick, and builds nothing."""
-        arrays = None if state is None else self._states.arrays(state)
+        arrays = None if state is None else self._states.read(state)
         return self._requests.make(inputs, outputs, arrays)
 
     def run(self, requests: Sequence[RunRequest], stop: Stop | None = None) -> list[Prediction]:
@@ -94,7 +92,7 @@ class Engine:
             feeds = [alone | first.optional_feeds]
         if first.state is not None:
             check = self._get_session(first.variant).check
-            feeds = [r.feeds | state_feeds(r.state or {}, check(r.feeds)) for r in requests]
+            feeds = [r.feeds | make_state_feeds(r.state or {}, check(r.feeds)) for r in requests]
             states = list(check(first.feeds))
         joined = feeds[0]
         if len(feeds) > 1:
@@ -124,21 +122,21 @@ class Engine:
             values += [STATE_OUT + name for name in states]
         run = session.run_checked if request.is_callers else session.run
         session.check(feeds)
-        if self._buckets and self._pads(request):
+        if self._buckets and self._may_pad(request):
             rows = len(next(iter(feeds.values())))
-            if (bucket := buckets.bucket_of(rows, self._buckets)) > rows:
+            if (bucket := warm_up.round_up(rows, self._buckets)) > rows:
                 # Padding must not be what puts a request over the limit.
                 with suppress(TooLarge):
-                    padded = buckets.padded(feeds, bucket)
+                    padded = warm_up.pad_rows(feeds, bucket)
                     session.check(padded)
                     results = run(values, padded, stop)
                     _require_rows(results, bucket)
                     return [y[:rows] for y in results]
         return run(values, feeds, stop)
 
-    def _pads(self, request: RunRequest) -> bool:
+    def _may_pad(self, request: RunRequest) -> bool:
         is_plain = not (request.optional_feeds or request.variant.backward)
-        return is_plain and request.rows > 0 and self.batches(request.variant)
+        return is_plain and request.rows > 0 and self.can_batch(request.variant)
 
     def _make_prediction(
         self, request: RunRequest, results: list[Array], states: list[str]
@@ -146,7 +144,7 @@ class Engine:
         prediction = Prediction(zip(request.outputs, results, strict=False))
         if request.state is not None:
             arrays = zip(states, results[len(request.outputs) :], strict=True)
-            prediction.state = self._states.stamped(dict(arrays))
+            prediction.state = self._states.stamp(dict(arrays))
         if request.single_step:
             time_axes = self._get_session(request.variant).time_axes
             for name in prediction.keys() & time_axes.keys():
@@ -173,7 +171,7 @@ class Engine:
             return BackwardSession(graph, self._device, self.limits)
         session = Session(source.graph(variant), self._device, self.limits)
         layers = [layer.name for layer in self.card.signature.layers]
-        self.cpu_layers = self.cpu_layers | placement.owners(session.cpu_nodes, layers)
+        self.cpu_layers = self.cpu_layers | placement.find_layers(session.cpu_nodes, layers)
         return session
 
     def _warm_up(self) -> None:
@@ -185,9 +183,9 @@ class Engine:
             request.is_callers = False
             return self.run([request], stop)[0]
 
-        self.card = warm_up.with_examples(self.card, predict)
+        self.card = warm_up.add_examples(self.card, predict)
         if self._device.gpu is not None and self.batching:
-            self._buckets = warm_up.warmed_buckets(self.card, predict)
+            self._buckets = warm_up.warm_buckets(self.card, predict)
 
 
 def _require_rows(results: list[Array], rows: int) -> None:

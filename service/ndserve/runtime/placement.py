@@ -8,12 +8,12 @@ import onnxruntime as ort
 from ndserve.runtime.devices import CUDA
 
 _READS_A_SHAPE = ("Shape", "Size")
-# These take only sizes, but what they make is as large as the sizes say.
+# These operators take only sizes, but what they make is as large as the sizes say.
 _FILLS = ("ConstantOfShape", "Expand", "Range", "Tile")
 
 
 class Placement:
-    """Make the session from `model` and `options`, then ask for its `cpu_nodes`."""
+    """Make the session from `model` and `options`, then pass it to `list_cpu_nodes`."""
 
     def __init__(self, model: bytes, options: ort.SessionOptions) -> None:
         options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
@@ -23,7 +23,7 @@ class Placement:
         self._walk(parsed.graph, set(), set())
         self.model: bytes = parsed.SerializeToString()
 
-    def cpu_nodes(self, session: ort.InferenceSession) -> list[str]:
+    def list_cpu_nodes(self, session: ort.InferenceSession) -> list[str]:
         """Arithmetic on shapes is left out, since it is on the CPU by design."""
         return [
             node.name or node.op_type
@@ -56,7 +56,7 @@ class Placement:
                 self._shape_arithmetic.add(node.name)
 
 
-def owners(nodes: Iterable[str], layers: Collection[str]) -> set[str]:
+def find_layers(nodes: Iterable[str], layers: Collection[str]) -> set[str]:
     """The layer of each node, whose name starts `<layer>/`. A foreign node stands for itself."""
     return {
         max((name for name in layers if node.startswith(f"{name}/")), key=len, default=node)

@@ -12,7 +12,7 @@ from onnxruntime.quantization import QuantFormat, QuantType, quantize_static
 
 from ndserve.core.errors import ModelError, NdserveError, quoted
 from ndserve.core.source import Array
-from ndserve.runtime.devices import CPU, quiet_options
+from ndserve.runtime.devices import CPU, make_quiet_options
 from ndserve.transforms import int8
 
 _Feeds = Mapping[str, Array]
@@ -50,7 +50,7 @@ def quantize(path: Path, batches: Callable[[], Iterator[_Feeds]]) -> int8.Quanti
 
 def _fold(model: ModelProto, scratch: Path) -> ModelProto:
     """Fold normalization into convolutions, and make each weight a plain initializer."""
-    options = quiet_options(1)
+    options = make_quiet_options(1)
     # Higher levels bring in operators that only onnxruntime has.
     options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_BASIC
     options.optimized_model_filepath = str(scratch)

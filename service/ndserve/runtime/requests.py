@@ -1,4 +1,7 @@
-"""Checks what a caller sent against the card, and makes it a request that a session can run."""
+"""Checks what a caller sent against the card, and makes it a request that a session can run.
+
+Recurrent state travels with the requests, and names the model that it came from.
+"""
 
 import math
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
@@ -8,9 +11,9 @@ from typing import Any
 import numpy as np
 
 from ndserve.core.card import FREE, MASK_SUFFIX, Shape, Signature, TensorSpec, fits
-from ndserve.core.errors import InputError, listed, quoted, unknown
+from ndserve.core.errors import InputError, StateConflict, listed, quoted, unknown
 from ndserve.core.limits import Limits
-from ndserve.core.source import Array, Variant
+from ndserve.core.source import STATE_IN, Array, Variant
 
 
 @dataclass(slots=True)
@@ -18,17 +21,17 @@ class RunRequest:
     variant: Variant
     feeds: dict[str, Array]
     outputs: tuple[str, ...]
-    # Empty at the start of a sequence, and None for a request without state.
+    # The state is empty at the start of a sequence, and None for a request without state.
     state: dict[str, Array] | None = None
     # A sequence that came as [N, C] is answered without a time axis too.
     single_step: bool = False
-    # Whether other values, in the same shapes, might have been refused or run another way.
+    # This is true if other values, in the same shapes, might have been refused or run another way.
     depends_on_values: bool = False
-    # An ONNX file's optional inputs. They need have no rows, so such a request runs alone.
+    # An ONNX file's optional inputs need have no rows, so such a request runs alone.
     optional_feeds: dict[str, Array] | None = None
-    # A check that `feeds` passed, and that is quick enough to repeat on other values.
+    # The feeds passed this check, which is quick enough to repeat on other values.
     recheck: Callable[[Mapping[str, Array]], None] | None = None
-    # False for values that ndserve made up, such as zeros, which the graph's checks might refuse.
+    # This is false for values that ndserve made up, which the graph's checks might refuse.
     is_callers: bool = True
 
     @property
@@ -96,7 +99,7 @@ class RequestMaker:
             self._check_names(inputs)
 
         if self._others and state is None:
-            ranks = tuple(as_array(f"input {n!r}", inputs[n]).ndim for n in self._specs)
+            ranks = tuple(to_array(f"input {n!r}", inputs[n]).ndim for n in self._specs)
             if ranks in self._others:
                 return self._others[ranks].make(inputs, outputs, state)
 
@@ -104,7 +107,7 @@ class RequestMaker:
         request = RunRequest(self._plain, {}, self._outputs, state, depends_on_values=reads_values)
         is_empty = False
         for name, spec in self._specs.items():
-            array = as_numbers(f"input {name!r}", inputs[name], spec.dtype, self._limits, spec)
+            array = to_numbers(f"input {name!r}", inputs[name], spec.dtype, self._limits, spec)
             if state is not None and array.ndim == 2:
                 if spec.time_axis and len(spec.shape) == 3:
                     array, request.single_step = np.expand_dims(array, spec.time_axis), True
@@ -112,8 +115,8 @@ class RequestMaker:
             request.feeds[name] = self._fit(spec, array)
             is_empty |= not array.size
         if len(inputs) > len(self._specs) or outputs is not None or state is not None:
-            request.outputs = self._wanted(outputs)
-            request.optional_feeds = self._optional_feeds(inputs) or None
+            request.outputs = self._choose_outputs(outputs)
+            request.optional_feeds = self._make_optional_feeds(inputs) or None
             request.variant = self._plain._replace(
                 masks=self._add_masks(request.feeds, inputs),
                 activations=tuple(sorted(set(request.outputs) - set(self._outputs))),
@@ -122,27 +125,26 @@ class RequestMaker:
             is_empty |= any(not array.size for array in (request.optional_feeds or {}).values())
         if is_empty:
             request.variant = request.variant._replace(empty=True)
-        if self._finite_only and not _all_finite(*request.feeds.values()):
+        if self._finite_only and not _are_finite(*request.feeds.values()):
             raise InputError("the input holds NaN or infinity, which int8 cannot represent")
-        if self._may_fuse and not _all_finite(*request.feeds.values(), *(state or {}).values()):
+        if self._may_fuse and not _are_finite(*request.feeds.values(), *(state or {}).values()):
             # onnxruntime's fused LSTM turns NaN into plausible numbers, and a Scan passes it on.
             request.variant = request.variant._replace(fused=False)
         return request
 
     def _fit(self, spec: TensorSpec, array: Array) -> Array:
-        array = _shaped(spec, array, self._takes_empty)
+        array = _fit_shape(spec, array, self._takes_empty)
         if not 0 < array.size <= self._always_allowed:
             self._check_sizes(spec, array.shape)
         return array
 
-    def _optional_feeds(self, inputs: Mapping[str, Any]) -> dict[str, Array]:
-        return {
-            name: self._fit(
-                spec, as_numbers(f"input {name!r}", inputs[name], spec.dtype, self._limits, spec)
-            )
-            for name, spec in self._optional.items()
-            if name in inputs
-        }
+    def _make_optional_feeds(self, inputs: Mapping[str, Any]) -> dict[str, Array]:
+        feeds = {}
+        for name, spec in self._optional.items():
+            if name in inputs:
+                array = to_numbers(f"input {name!r}", inputs[name], spec.dtype, self._limits, spec)
+                feeds[name] = self._fit(spec, array)
+        return feeds
 
     def _check_sizes(self, spec: TensorSpec, shape: Shape) -> None:
         limits = self._limits
@@ -150,9 +152,9 @@ class RequestMaker:
             if spec.shape[axis] != FREE:
                 continue
             if axis == 0 and size > limits.max_rows:
-                raise limits.exceeded("max_rows", f"input {spec.name!r} has {size} rows")
+                raise limits.refuse("max_rows", f"input {spec.name!r} has {size} rows")
             if (axis == spec.time_axis or (axis and self._loops)) and size > limits.max_steps:
-                raise limits.exceeded("max_steps", f"input {spec.name!r} has {size} steps")
+                raise limits.refuse("max_steps", f"input {spec.name!r} has {size} steps")
 
     def _check_names(self, inputs: Mapping[str, Any]) -> None:
         for name in inputs:
@@ -161,7 +163,7 @@ class RequestMaker:
         if missing := [name for name in self._specs if name not in inputs]:
             raise InputError(f"missing the input {listed(missing)}; got {listed(inputs)}")
 
-    def _wanted(self, outputs: Sequence[str] | None) -> tuple[str, ...]:
+    def _choose_outputs(self, outputs: Sequence[str] | None) -> tuple[str, ...]:
         for name in outputs or ():
             if name not in self._outputs and name not in self._activations:
                 known = dict.fromkeys([*self._outputs, *self._activations])
@@ -174,20 +176,68 @@ class RequestMaker:
         patterns = []
         for name, spec in self._masks.items():
             if name in inputs:
-                feeds[name] = mask = as_numbers(
-                    f"mask {name!r}", inputs[name], "float32", self._limits
-                )
+                mask = to_numbers(f"mask {name!r}", inputs[name], "float32", self._limits)
+                feeds[name] = mask
                 if not ((mask == 0) | (mask == 1)).all():
                     raise InputError(f"mask {name!r} has values other than 0 and 1")
-                patterns.append((spec.name, _mask_pattern(spec, feeds[spec.name], mask)))
+                patterns.append((spec.name, _find_mask_pattern(spec, feeds[spec.name], mask)))
         return tuple(patterns)
 
 
-def as_numbers(
+@dataclass(frozen=True)
+class States:
+    version: str
+    revision: str | None
+    limits: Limits
+
+    def stamp(self, arrays: Mapping[str, Array]) -> dict[str, Any]:
+        stamp = self.version if self.revision is None else f"{self.version}:{self.revision}"
+        return {"version": stamp, **arrays}
+
+    def read(self, state: Mapping[str, Any]) -> dict[str, Array]:
+        """What a caller sent back, once it is known to be from this model."""
+        if not state:
+            return {}
+        stamp = state.get("version")
+        if not isinstance(stamp, str) or len(state) < 2:
+            raise InputError("expected state to be {} or the map that the last answer gave")
+        version, _, revision = stamp.partition(":")
+        if version != self.version:
+            raise StateConflict(
+                f"this state is from version {quoted(version)} and the model is version "
+                f"{self.version!r}; ask for that version, or start again with empty state"
+            )
+        if revision and self.revision not in (None, revision):
+            raise StateConflict(
+                f"the files of version {version!r} have changed since this state was made; "
+                "start again with empty state"
+            )
+        return {
+            name: to_numbers(f"state {quoted(name)}", value, "float32", self.limits)
+            for name, value in state.items()
+            if name != "version"
+        }
+
+
+def make_state_feeds(arrays: Mapping[str, Array], shapes: Mapping[str, Shape]) -> dict[str, Array]:
+    """The graph's state inputs. No arrays mean the start of a sequence."""
+    arrays = arrays or {name: np.zeros(shape, np.float32) for name, shape in shapes.items()}
+    if arrays.keys() != shapes.keys():
+        raise InputError(f"the state has {listed(arrays)}; expected {listed(shapes)}")
+    for name, shape in shapes.items():
+        if arrays[name].shape != shape:
+            raise InputError(
+                f"state {name!r} has shape {list(arrays[name].shape)}; expected {list(shape)}, "
+                "since a sequence keeps its number of rows"
+            )
+    return {STATE_IN + name: array for name, array in arrays.items()}
+
+
+def to_numbers(
     what: str, value: Any, dtype: str, limits: Limits, spec: TensorSpec | None = None
 ) -> Array:
     """Any real array as `dtype` in native byte order, unless a value would not fit."""
-    array = value if type(value) is np.ndarray else as_array(what, value)
+    array = value if type(value) is np.ndarray else to_array(what, value)
     ready = array.dtype == dtype
     if not ready:
         if array.dtype.kind not in "biuf":
@@ -195,7 +245,7 @@ def as_numbers(
                 f"{what} has dtype {array.dtype}; expected {dtype} or another real type"
             )
         if (size := array.size * np.dtype(dtype).itemsize) > limits.max_run_bytes:
-            raise limits.exceeded("max_run_bytes", f"{what} has {size} bytes as {dtype}")
+            raise limits.refuse("max_run_bytes", f"{what} has {size} bytes as {dtype}")
     if spec and spec.vocabulary is not None:
         _check_tokens(what, array, spec.vocabulary, spec.counts_back)
     if ready:
@@ -226,18 +276,18 @@ def _check_tokens(what: str, array: Array, end: int, counts_back: bool) -> None:
         )
 
 
-def _all_finite(*arrays: Array) -> bool:
+def _are_finite(*arrays: Array) -> bool:
     return all(np.isfinite(array).all() for array in arrays)
 
 
-def as_array(what: str, value: Any) -> Array:
+def to_array(what: str, value: Any) -> Array:
     try:
         return np.asarray(value)
     except ValueError:
         raise InputError(f"{what} is ragged; expected an array") from None
 
 
-def _shaped(spec: TensorSpec, array: Array, takes_empty: bool) -> Array:
+def _fit_shape(spec: TensorSpec, array: Array, takes_empty: bool) -> Array:
     if (array.size or (takes_empty and len(array))) and fits(array.shape, spec.shape):
         return array
     if array.size and any(fits(array.shape, form) for form in spec.also_accepts):
@@ -253,7 +303,7 @@ def _shaped(spec: TensorSpec, array: Array, takes_empty: bool) -> Array:
     )
 
 
-def _mask_pattern(spec: TensorSpec, array: Array, mask: Array) -> tuple[bool, ...]:
+def _find_mask_pattern(spec: TensorSpec, array: Array, mask: Array) -> tuple[bool, ...]:
     """Which axes of an image's or a row's mask are broadcast. A sequence's mask has none."""
     if spec.time_axis is not None:
         full: tuple[int, ...] = (len(array), array.shape[spec.time_axis])

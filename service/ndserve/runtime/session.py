@@ -1,10 +1,10 @@
-"""One onnxruntime session, and the one place where its errors become ours."""
+"""The onnxruntime sessions, and the one place where their errors become ours."""
 
 import copy
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import nullcontext, suppress
-from functools import lru_cache, partial
+from functools import lru_cache
 from time import perf_counter, thread_time
 
 import numpy as np
@@ -19,12 +19,13 @@ from ndserve.core.errors import (
     NdserveError,
     TooLarge,
     Unavailable,
+    quoted,
 )
 from ndserve.core.limits import OFFLINE_LIMITS, Limits
-from ndserve.core.source import Array, Graph, Needs
+from ndserve.core.source import EPSILON, SHAPE_OF, Array, Graph
 from ndserve.runtime import arena
-from ndserve.runtime.cores import thread_count
-from ndserve.runtime.devices import CUDA, Device, check_gpu, is_out_of_memory, quiet_options
+from ndserve.runtime.cores import count_threads
+from ndserve.runtime.devices import CUDA, Device, check_gpu, is_out_of_memory, make_quiet_options
 from ndserve.runtime.placement import Placement
 from ndserve.transforms.guards import guard_look_ups
 
@@ -37,7 +38,7 @@ _WORTH_ALIGNING = 1 << 14
 # session: its process-wide pool cannot be kept from spinning. So in a server a graph of this size
 # has none until a run has taken this long, and then gets a second session for its long runs.
 _SMALL_GRAPH_BYTES, _WIDE_RUN_SECONDS = 8 << 20, 0.005
-# The position in onnxruntime's own source, and the C++ signature that follows it.
+# This matches a position in onnxruntime's own source, and the C++ signature that follows it.
 _SOURCE_POSITION = re.compile(r"\S+\.(?:cc|h|cu|cpp):\d+ (?:.*?\)(?: const)?(?: \[with .*?\])? )?")
 _DEVICE_FAULT = re.compile(r"CUDA error|CU[A-Z_]+ failure")
 # A message quotes the failed node's name, which may say anything.
@@ -66,33 +67,42 @@ class Session:
         }
         self._model, self._device, self._limits = graph.model, device, limits
         size = len(graph.model) + sum(array.nbytes for array in graph.weights.values())
-        self._cap = _cap(size, limits)
+        self._cap = _compute_cap(size, limits)
         is_small = self._cap is not None and device.gpu is None and size <= _SMALL_GRAPH_BYTES
-        self._may_widen = is_small and thread_count() > 1
+        self._may_widen = is_small and count_threads() > 1
         self._wide: Session | None = None
-        self._open(1 if is_small else thread_count())
+        self._open(1 if is_small else count_threads())
         self.outputs = graph.outputs
         self.independent_rows = graph.independent_rows
         self.time_axes = graph.time_axes
         self._checks = graph.checks
-        self._check = lru_cache(_SHAPES_REMEMBERED)(partial(_checked, graph.check, limits))
+        find_needs = graph.check
+
+        @lru_cache(_SHAPES_REMEMBERED)
+        def check(shapes: tuple[tuple[str, Shape], ...]) -> Mapping[str, Shape]:
+            states, least_bytes, largest = find_needs(dict(shapes))
+            if least_bytes > limits.max_run_bytes:
+                raise limits.refuse("max_run_bytes", f"{largest}, of {least_bytes} bytes")
+            return states
+
+        self._check = check
 
     def _open(self, threads: int) -> None:
-        options, cap, device = _options(self._weights, threads), self._cap, self._device
+        options, cap, device = _make_options(self._weights, threads), self._cap, self._device
         placement = None if device.gpu is None else Placement(self._model, options)
         try:
-            with nullcontext() if cap is None else arena.capped(options, cap):
+            with nullcontext() if cap is None else arena.cap(options, cap):
                 session = ort.InferenceSession(
                     placement.model if placement else self._model,
                     options,
-                    device.providers(cap),
+                    device.list_providers(cap),
                     enable_fallback=False,
                 )
         except Exception as error:
-            raise _not_loaded(self._explained(error), error, self._model) from None
+            raise _explain_load_failure(self._translate_error(error), error, self._model) from None
         if placement and session.get_providers()[0] != CUDA:
             raise DeviceError("onnxruntime fell back from CUDA to the CPU")
-        self.cpu_nodes = placement.cpu_nodes(session) if placement else []
+        self.cpu_nodes = placement.list_cpu_nodes(session) if placement else []
         self._session = session
         self._trimmer = None if cap is None else arena.Trimmer(session, device)
 
@@ -142,7 +152,7 @@ class Session:
                 self._trimmer.trim_soon(feeds, [])
             if options is not None and options.terminate:
                 raise Unavailable("the run was stopped") from None
-            raise self._explained(error) from None
+            raise self._translate_error(error) from None
         for item in results:
             if type(item) is not np.ndarray or item.dtype.kind not in "biuf":
                 raise InputError("only tensors of real numbers can be returned")
@@ -150,21 +160,52 @@ class Session:
             self._may_widen = False
             with suppress(NdserveError):
                 wide = copy.copy(self)
-                wide._open(thread_count())
+                wide._open(count_threads())
                 self._wide = wide
         if self._trimmer and perf_counter() - started > arena.LONG_RUN_SECONDS:
             self._trimmer.trim_soon(feeds, results)
         return results
 
-    def _explained(self, error: Exception) -> NdserveError:
-        translated = _translated(error, self._limits)
-        if isinstance(translated, DeviceError) and self._device.gpu is not None:
-            check_gpu(self._device.gpu)
-        return translated
+    def _translate_error(self, error: Exception) -> NdserveError:
+        reason, cause = _format_reason(error), _NODE_NAME.sub("", " ".join(str(error).split()))
+        if arena.is_full(cause):
+            found = "this run needs more bytes of memory than it may"
+            return self._limits.refuse("max_run_bytes", found)
+        if isinstance(error, MemoryError) or is_out_of_memory(cause):
+            return Unavailable(f"there is not enough memory for this request: {reason}")
+        if type(error).__name__ == "EPFail" or _DEVICE_FAULT.search(cause):
+            if self._device.gpu is not None:
+                check_gpu(self._device.gpu)
+            return DeviceError(f"the device failed: {reason}")
+        return InputError(f"the model cannot run this input: {reason}")
 
 
-def _options(weights: Mapping[str, Array], threads: int) -> ort.SessionOptions:
-    options = quiet_options(threads)
+class BackwardSession(Session):
+    """Only a run tells the shapes of a foreign graph's values, so epsilons are checked after it."""
+
+    def __init__(self, graph: Graph, device: Device, limits: Limits) -> None:
+        try:
+            super().__init__(graph, device, limits)
+        except ModelError as error:
+            # The model itself serves, so this is no fault of the server's.
+            raise InputError(f"these gradients cannot be computed: {error}") from None
+
+    def run(
+        self, values: Sequence[str], feeds: Mapping[str, Array], stop: Stop | None = None
+    ) -> list[Array]:
+        names = [name.removeprefix(EPSILON) for name in feeds if name.startswith(EPSILON)]
+        results = super().run([*values, *(SHAPE_OF + name for name in names)], feeds, stop)
+        for name, shape in zip(names, results[len(values) :], strict=True):
+            if (sent := list(feeds[EPSILON + name].shape)) != shape.tolist():
+                raise InputError(
+                    f"the epsilon of {quoted(name)} has shape {sent}; expected {shape.tolist()}, "
+                    "which is what predict gives for these inputs"
+                )
+        return results[: len(values)]
+
+
+def _make_options(weights: Mapping[str, Array], threads: int) -> ort.SessionOptions:
+    options = make_quiet_options(threads)
     # A pattern is kept for each input shape, without bound, and makes a run no quicker.
     options.enable_mem_pattern = False
     if weights:
@@ -176,28 +217,17 @@ def _options(weights: Mapping[str, Array], threads: int) -> ort.SessionOptions:
     return options
 
 
-def _cap(weights: int, limits: Limits) -> int | None:
+def _compute_cap(weights: int, limits: Limits) -> int | None:
     """None outside a server, where the host program's onnxruntime is left as it is."""
     if limits.max_run_bytes >= OFFLINE_LIMITS.max_run_bytes:
         return None
     return int(limits.max_run_bytes) + _WEIGHT_COPIES * weights + _SPARE_BYTES
 
 
-def _checked(
-    check: Callable[[Mapping[str, Shape]], Needs],
-    limits: Limits,
-    shapes: tuple[tuple[str, Shape], ...],
-) -> Mapping[str, Shape]:
-    needs = check(dict(shapes))
-    if needs.least_bytes > limits.max_run_bytes:
-        raise limits.exceeded("max_run_bytes", f"{needs.largest}, of {needs.least_bytes} bytes")
-    return needs.states
-
-
-def _not_loaded(translated: NdserveError, error: Exception, model: bytes) -> NdserveError:
+def _explain_load_failure(translated: NdserveError, error: Exception, model: bytes) -> NdserveError:
     if isinstance(translated, DeviceError):
         return translated
-    reason = translated if isinstance(translated, TooLarge) else _reason(error)
+    reason = translated if isinstance(translated, TooLarge) else _format_reason(error)
     for opset in onnx.load_from_string(model).opset_import:
         if opset.domain in ("", "ai.onnx") and opset.version < _OLDEST_OPSET:
             reason = (
@@ -207,18 +237,6 @@ def _not_loaded(translated: NdserveError, error: Exception, model: bytes) -> Nds
     return ModelError(f"onnxruntime cannot load the graph: {reason}")
 
 
-def _translated(error: Exception, limits: Limits) -> NdserveError:
-    reason = _reason(error)
-    cause = _NODE_NAME.sub("", " ".join(str(error).split()))
-    if arena.is_full(cause):
-        return limits.exceeded("max_run_bytes", "this run needs more bytes of memory than it may")
-    if isinstance(error, MemoryError) or is_out_of_memory(cause):
-        return Unavailable(f"there is not enough memory for this request: {reason}")
-    if type(error).__name__ == "EPFail" or _DEVICE_FAULT.search(cause):
-        return DeviceError(f"the device failed: {reason}")
-    return InputError(f"the model cannot run this input: {reason}")
-
-
-def _reason(error: Exception) -> str:
+def _format_reason(error: Exception) -> str:
     text = _SOURCE_POSITION.sub("", " ".join(str(error).split()))
     return re.sub(r"^\[ONNXRuntimeError\] : \d+ : \w+ : ", "", text)[:1000]

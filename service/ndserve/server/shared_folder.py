@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from ndserve.core.atomic import replacing
+from ndserve.core.atomic import open_atomic
 
 
 @dataclass(frozen=True)
@@ -17,7 +17,7 @@ class SharedFolder:
     workers: int
 
     def write(self, kind: str, key: str | int, note: bytes) -> None:
-        with replacing(self._path(kind, key), sync=False) as file:
+        with open_atomic(self._path(kind, key), sync=False) as file:
             file.write(note)
 
     def read(self, kind: str, key: str | int) -> bytes:

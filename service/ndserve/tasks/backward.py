@@ -10,7 +10,7 @@ from ndserve.core.card import TensorSpec
 from ndserve.core.errors import InputError, listed, quoted, unknown
 from ndserve.core.results import Prediction
 from ndserve.core.source import EPSILON, Array, Backward
-from ndserve.runtime.requests import RunRequest, as_numbers
+from ndserve.runtime.requests import RunRequest, to_numbers
 from ndserve.tasks.inputs import Inputs, make_gradient_request
 from ndserve.tasks.task import Task
 
@@ -59,7 +59,7 @@ class Backpropagate(Task[dict[str, Array]]):
                 known = dict.fromkeys([*outputs, *engine.source.activations])
                 raise InputError(f"epsilons: {unknown('output', str(name), known)}")
             dtype = "float64" if outputs.get(name) == "float64" else "float32"
-            arrays[name] = as_numbers(f"the epsilon of {name!r}", values, dtype, engine.limits)
+            arrays[name] = to_numbers(f"the epsilon of {name!r}", values, dtype, engine.limits)
         return arrays
 
     def _choose_wanted(self, specs: Mapping[str, TensorSpec]) -> tuple[str, ...]:

@@ -13,7 +13,7 @@ from ndserve.core.source import Array
 from ndserve.processing.pictures.preparation import Frame, refuse_raw_pixels
 from ndserve.processing.steps import apply_file_step, apply_steps
 from ndserve.runtime.engine import Engine
-from ndserve.runtime.requests import RunRequest, as_array
+from ndserve.runtime.requests import RunRequest, to_array
 
 _Arrays = TypeVar("_Arrays", bound=Array | dict[str, Array])
 
@@ -44,8 +44,8 @@ def read_inputs(card: Card, value: Any) -> Inputs:
     if isinstance(value, bytes):
         return read_file(card, value)
     if isinstance(value, Mapping):
-        return Inputs({name: as_array(f"input {name!r}", x) for name, x in value.items()})
-    return Inputs(as_array("the input", value))
+        return Inputs({name: to_array(f"input {name!r}", x) for name, x in value.items()})
+    return Inputs(to_array("the input", value))
 
 
 def read_file(card: Card, data: bytes, number: int = 1, count: int = 1) -> Inputs:

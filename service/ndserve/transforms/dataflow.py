@@ -5,8 +5,8 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 
 from onnx import GraphProto, ModelProto, NodeProto
 
-from ndserve.core.probabilities import MOVES
 from ndserve.core.source import LOOPING_OPERATORS
+from ndserve.core.walks import MOVES, find_reachable
 from ndserve.transforms.graphs import (
     find_origin,
     get_operator,
@@ -146,10 +146,5 @@ def _follow(
     results: dict[str, list[str]] = {}
     for node in graph.node:
         for name in operands(node):
-            results.setdefault(name, []).extend(node.output)
-    reached, pending = set(), list(starts)
-    while pending:
-        if (name := pending.pop()) and name not in reached:
-            reached.add(name)
-            pending += results.get(name, ())
-    return reached
+            results.setdefault(name, []).extend(filter(None, node.output))
+    return set(find_reachable(filter(None, starts), lambda name: results.get(name, ())))

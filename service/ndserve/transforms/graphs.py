@@ -7,7 +7,10 @@ from copy import deepcopy
 from graphlib import TopologicalSorter
 from typing import Any
 
-from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper
+from onnx import GraphProto, ModelProto, NodeProto, TensorProto, TypeProto, helper
+
+from ndserve.core.card import FREE, Shape
+from ndserve.core.walks import find_reachable
 
 # The gradient rules are written for this opset, and so are most of a `Value`'s methods.
 OPSET = 21
@@ -31,6 +34,12 @@ def read_attributes(node: NodeProto) -> dict[str, Any]:
         return value.decode(errors="replace") if isinstance(value, bytes) else value
 
     return {item.name: decode(helper.get_attribute_value(item)) for item in node.attribute}
+
+
+def read_shape(kind: TypeProto) -> Shape | None:
+    """Give None where not even the rank is declared."""
+    sizes = tuple(x.dim_value if x.dim_value > 0 else FREE for x in kind.tensor_type.shape.dim)
+    return sizes if kind.tensor_type.HasField("shape") else None
 
 
 def get_subgraphs(node: NodeProto) -> list[GraphProto]:
@@ -73,12 +82,10 @@ def list_captures(body: GraphProto) -> list[str]:
 def find_ancestors(names: Iterable[str], nodes: Sequence[NodeProto]) -> list[NodeProto]:
     """The nodes that these values need, each after those that feed it, which a file may not do."""
     makers = {name: index for index, node in enumerate(nodes) for name in node.output}
-    feeders: dict[int, list[int]] = {}
-    pending = [makers[name] for name in names if name in makers]
-    while pending:
-        if (index := pending.pop()) not in feeders:
-            feeders[index] = [makers[name] for name in list_reads(nodes[index]) if name in makers]
-            pending += feeders[index]
+    feeders = find_reachable(
+        (makers[name] for name in names if name in makers),
+        lambda index: [makers[name] for name in list_reads(nodes[index]) if name in makers],
+    )
     return [nodes[index] for index in TopologicalSorter(feeders).static_order()]
 
 

@@ -11,11 +11,12 @@ import onnx
 from onnx import NodeProto, TensorProto, helper
 
 from ndserve.core.card import Signature
-from ndserve.core.probabilities import MOVES
 from ndserve.core.source import Graph, GraphSource, Variant
+from ndserve.core.walks import MOVES, find_reachable
 from ndserve.transforms.builder import FLOATS, Tape, Value
 from ndserve.transforms.graphs import (
     find_ancestors,
+    find_origin,
     get_operator,
     get_opset,
     list_reads,
@@ -67,18 +68,13 @@ class GraphIndex:
 
     def find_last_operators(self, value: str) -> set[str]:
         """Find what computed a value's elements, before they were only moved or masked."""
-        found, seen, pending = set(), set(), [value]
-        while pending:
-            if (name := pending.pop()) not in seen:
-                seen.add(name)
-                node = self.makers.get(name)
-                pending += (sources := self.list_moved_inputs(node) if node else [])
-                if not sources:
-                    found.add(get_operator(node) if node else "")
-        return found
+        reached = find_reachable([value], self.list_moved_inputs)
+        ends = (self.makers.get(name) for name, moved in reached.items() if not moved)
+        return {get_operator(node) if node else "" for node in ends}
 
-    def list_moved_inputs(self, node: NodeProto) -> list[str]:
-        """List the inputs whose elements a node only moves or masks."""
+    def list_moved_inputs(self, value: str) -> list[str]:
+        """List the inputs whose elements the node that makes a value only moves or masks."""
+        node = self.makers.get(value, NodeProto())
         operator, fed = get_operator(node), [name for name in node.input if name in self.origins]
         # A factor that is neither stored nor from the inputs is a mask.
         masks = operator == "Mul" and len(fed) == 1 and not any(map(self._find_stored, node.input))
@@ -87,9 +83,8 @@ class GraphIndex:
         return list(node.input[:1]) if operator in MOVES else []
 
     def _find_stored(self, name: str) -> TensorProto | None:
+        name = find_origin(name, self.makers, ["Identity"])
         node = self.makers.get(name)
-        if node and get_operator(node) == "Identity":
-            return self._find_stored(node.input[0])
         if node and get_operator(node) == "Constant":
             return node.attribute[0].t
         return self._stored.get(name)
@@ -164,7 +159,7 @@ def _add_log_odds(index: GraphIndex, tape: Tape, value: str) -> str:
         return tape.add("Identity", node.input[:1])[0]
     if get_operator(node) == "Softmax":
         return _add_softmax_odds(tape, node).name
-    odds = {name: _add_log_odds(index, tape, name) for name in index.list_moved_inputs(node)}
+    odds = {name: _add_log_odds(index, tape, name) for name in index.list_moved_inputs(value)}
     if all(name == new for name, new in odds.items()):
         return value
     return tape.copy(node, [odds.get(name, name) for name in node.input])[0]

@@ -10,7 +10,8 @@ from typing import Any
 
 from onnx import ModelProto, NodeProto, helper, numpy_helper, shape_inference
 
-from ndserve.transforms.graphs import get_operator, get_subgraphs, read_attributes, strip_weights
+from ndserve.core.card import FREE
+from ndserve.transforms import graphs
 
 _FIRST_INPUT_ONLY = """
     Abs Acos Asin Atan AveragePool Cast Ceil Celu Clip Conv ConvInteger ConvTranspose Cos Cosh
@@ -33,15 +34,15 @@ def has_independent_rows(model: ModelProto) -> bool:
 
 class _Analysis:
     def __init__(self, model: ModelProto) -> None:
-        light = helper.make_model(strip_weights(model.graph), opset_imports=model.opset_import)
+        stripped = graphs.strip_weights(model.graph)
+        light = helper.make_model(stripped, opset_imports=model.opset_import)
         light.ir_version = model.ir_version
         self._graph = graph = shape_inference.infer_shapes(light).graph
-        self._shapes: dict[str, list[int | None]] = {
-            value.name: [d.dim_value if d.dim_value > 0 else None for d in tensor.shape.dim]
-            for value in (*graph.input, *graph.value_info, *graph.output)
-            if (tensor := value.type.tensor_type).HasField("shape")
+        values = (*graph.input, *graph.value_info, *graph.output)
+        self._shapes = {
+            x.name: shape for x in values if (shape := graphs.read_shape(x.type)) is not None
         }
-        self._shapes |= {tensor.name: list(tensor.dims) for tensor in model.graph.initializer}
+        self._shapes |= {tensor.name: tuple(tensor.dims) for tensor in model.graph.initializer}
         self._values = {tensor.name: tensor for tensor in graph.initializer}
         self._values |= {
             node.output[0]: node.attribute[0].t
@@ -52,10 +53,10 @@ class _Analysis:
         self._rows = {value.name for value in graph.input} - weights
 
     def run(self) -> bool:
-        if any(self._shapes.get(name, [0])[:1] != [None] for name in self._rows):
+        if any(self._shapes.get(name, ())[:1] != (FREE,) for name in self._rows):
             return False
         for node in self._graph.node:
-            if get_subgraphs(node) or node.op_type.startswith(_RANDOM):
+            if graphs.get_subgraphs(node) or node.op_type.startswith(_RANDOM):
                 return False
             if self._rows.isdisjoint(node.input):
                 continue
@@ -68,8 +69,8 @@ class _Analysis:
         return self._rows.issuperset(value.name for value in self._graph.output)
 
     def _keeps_rows(self, node: NodeProto) -> bool:
-        op, first = get_operator(node), node.input[0]
-        given = read_attributes(node)
+        op, first = graphs.get_operator(node), node.input[0]
+        given = graphs.read_attributes(node)
         rank = len(self._shapes.get(first, ()))
 
         def spares_batch(axes: list[int] | None, rank: int = rank) -> bool:
@@ -134,7 +135,7 @@ class _Analysis:
     def _reshapes_rows(self, name: str, target: list[int] | None, given: dict[str, Any]) -> bool:
         if not target or given.get("allowzero"):
             return False
-        row = [size or 0 for size in self._shapes.get(name, [0, 0])[1:]]
+        row = [max(size, 0) for size in self._shapes.get(name, (0, 0))[1:]]
         same_row = min(target[1:], default=1) > 0 and math.prod(target[1:]) == math.prod(row)
         return target[0] == 0 or (target[0] == -1 and same_row)
 

@@ -23,7 +23,7 @@ def _add_scaling(graph: GraphProto, spec: TensorSpec, scaling: Scaling, revert: 
     """Lead from the caller's tensor to the graph's own or, with `revert`, the other way."""
     if np.dtype(spec.dtype).kind != "f":
         raise ModelError(f"{spec.name!r} is {spec.dtype}, and only floats can be scaled")
-    steps, inner = scaling.steps(spec, revert=revert), f"{spec.name}/scaled"
+    steps, inner = scaling.list_steps(spec, revert=revert), f"{spec.name}/scaled"
     start, end = (inner, spec.name) if revert else (spec.name, inner)
     values = [start, *(f"{inner}:{n}" for n in range(len(steps) - 1)), end]
     tape = Tape(f"{inner}/")

@@ -10,7 +10,7 @@ from onnx import GraphProto, ModelProto, NodeProto, TensorProto, TypeProto, help
 
 from ndserve.core.card import Shape
 from ndserve.core.source import Array
-from ndserve.transforms.graphs import get_opset
+from ndserve.transforms.graphs import get_opset, is_small
 
 # Arithmetic on shapes has no more values than this.
 _SMALL = 64
@@ -33,9 +33,7 @@ class ShapeInference:
             if x.external_data and x.data_type == TensorProto.INT64:
                 stored = weights[x.external_data[0].value]
                 self._constants[x.name] = stored.view(np.int64).reshape(x.dims)
-            elif not x.external_data and (
-                x.data_type == TensorProto.INT64 or math.prod(x.dims) <= _SMALL
-            ):
+            elif x.data_type == TensorProto.INT64 or is_small(x, _SMALL):
                 self._constants[x.name] = numpy_helper.to_array(x)
 
     def infer(self, inputs: Mapping[str, Shape]) -> tuple[dict[str, Shape], dict[str, Array]]:
@@ -69,8 +67,8 @@ class ShapeInference:
         )
         if node.op_type == "Shape" and (shape := _read_shape(types[names[0]])):
             known = {names[0]: np.broadcast_to(0, shape)}
-        is_small = all(math.prod(_read_shape(types[name]) or ()) <= _SMALL for name in node.output)
-        if is_small and known.keys() == set(names):
+        fits = all(math.prod(_read_shape(types[name]) or ()) <= _SMALL for name in node.output)
+        if fits and known.keys() == set(names):
             results = ReferenceEvaluator(node, opsets={"": self._opset}).run(None, known)
             values.update(zip(node.output, map(np.asarray, results), strict=True))
 

@@ -205,7 +205,7 @@ def check_listed(arrays: Iterable[Any], limits: Limits, advice: str) -> None:
     """Writing numbers as text holds the GIL, and takes several times their memory."""
     count = sum([x.size for x in arrays if isinstance(x, np.ndarray)])
     if count > limits.max_list_values:
-        raise limits.exceeded("max_list_values", f"the answer has {count} values, so {advice}")
+        raise limits.refuse("max_list_values", f"the answer has {count} values, so {advice}")
 
 
 def _to_json(value: Any) -> bytes:

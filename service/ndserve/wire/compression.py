@@ -49,6 +49,6 @@ def _inflate(rest: memoryview, wrapper: int, output: io.BytesIO, limits: Limits)
         room = int(limits.max_body_bytes) - output.tell()
         block = inflater.decompress(piece, room + 1)
         if len(block) > room:
-            raise limits.exceeded("max_body_bytes", "the body is too large once it is unpacked")
+            raise limits.refuse("max_body_bytes", "the body is too large once it is unpacked")
         output.write(block)
     return rest[taken - len(inflater.unused_data) :]

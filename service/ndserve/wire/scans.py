@@ -127,12 +127,12 @@ def _read_varint(data: bytes, at: int) -> tuple[int, int]:
 
 def _check(limits: Limits, depth: int, values: int, lists: int, strings: int) -> None:
     if depth > limits.max_nesting:
-        raise limits.exceeded("max_nesting", "the body's lists and maps are nested too deeply")
+        raise limits.refuse("max_nesting", "the body's lists and maps are nested too deeply")
     if values > limits.max_list_values:
         found = "the body has too many values in lists and maps, so send its arrays as bytes"
-        raise limits.exceeded("max_list_values", found)
+        raise limits.refuse("max_list_values", found)
     if lists > _FEW_LISTS and lists * _COST_OF_A_LIST > limits.max_list_values:
         found = f"the body has too many lists, at {_COST_OF_A_LIST} values each, so send flat ones"
-        raise limits.exceeded("max_list_values", found)
+        raise limits.refuse("max_list_values", found)
     if strings > _MOST_STRINGS:
         raise InputError(f"the body has over {_MOST_STRINGS} strings; expected a few names")

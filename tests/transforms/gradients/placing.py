@@ -25,13 +25,13 @@ def cpu_nodes(case, *, free):
         {spec.name: 1.0 for spec in signature.outputs},
         [*(x.name for x in signature.required_inputs if not x.vocabulary), *network.weight_shapes],
     )
-    return engine._build(request.variant).cpu_nodes
+    return engine._open_session(request.variant).cpu_nodes
 
 
 if __name__ == "__main__":
     # Nothing can run on these libraries.
     with (
-        mock.patch.object(devices, "cuda_problem", return_value=None),
+        mock.patch.object(devices, "probe_cuda", return_value=None),
         mock.patch.object(Engine, "_warm_up"),
     ):
         cases = enumerate(CASES[:: int(sys.argv[1])])

@@ -178,7 +178,7 @@ def test_gradients_that_sum_over_rows_are_never_batched(settings, wrt, batch_sta
     request = backward_request(engine, X, EPSILON, wrt, batch_statistics)
     assert not engine.is_built(request.variant)
     engine.run([request])
-    assert engine.batches(request.variant) is batches
+    assert engine.can_batch(request.variant) is batches
 
 
 def test_requests_share_a_run():

@@ -17,7 +17,7 @@ from msgspec import structs
 from ndserve.cli.export.calibration import CalibrationData, Feeds, count_rows
 from ndserve.cli.options import escape, warn
 from ndserve.cli.run.sources import open_source
-from ndserve.core.atomic import replacing
+from ndserve.core.atomic import open_atomic
 from ndserve.core.card import DEFAULT_IOU, DEFAULT_THRESHOLD
 from ndserve.core.errors import ModelError, quoted
 from ndserve.core.results import Detection
@@ -28,7 +28,7 @@ from ndserve.formats.onnx.source import read_onnx
 from ndserve.loading.models import open_model, start
 from ndserve.processing.classes import has_classes
 from ndserve.processing.pictures.preparation import find_frame
-from ndserve.runtime.cores import thread_count
+from ndserve.runtime.cores import count_threads
 from ndserve.runtime.engine import Engine
 from ndserve.runtime.quantization import quantize
 from ndserve.tasks.detect import make_decoder
@@ -86,7 +86,7 @@ def export_int8(options: Namespace, name: str, blueprint: Blueprint) -> None:
     source = open_source(options, engine.card)
     # The working files lie beside the output, since the system's own folder may be held in memory.
     with (
-        replacing(options.output) as file,
+        open_atomic(options.output) as file,
         tempfile.TemporaryDirectory(dir=options.output.parent, prefix=".") as folder,
     ):
         draft = Path(folder, "export.onnx")
@@ -110,7 +110,7 @@ def export_int8(options: Namespace, name: str, blueprint: Blueprint) -> None:
     print(f"{'':9}{'float32':>14}{'int8':>14}")
     print(f"{'bytes':9}{size_before:>14,}{size_after:>14,}")
     print(f"{'ms a run':9}{before * 1e3:>14.3f}{after * 1e3:>14.3f}")
-    print(f"speed: {before / after:.2f}x float32, on {shapes}, with {thread_count()} CPU core(s)")
+    print(f"speed: {before / after:.2f}x float32, on {shapes}, with {count_threads()} CPU core(s)")
     print("\n".join(_describe_errors(errors, data)))
     if data.rows < _FEW_ROWS:
         warn(f"{data.rows} row(s) are few to calibrate on; values outside their range are clipped")

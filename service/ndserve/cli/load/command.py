@@ -21,7 +21,7 @@ from ndserve.cli.load.runner import Load, LoadTest, Observer, ProgressCallback, 
 from ndserve.cli.load.stats import StepStats
 from ndserve.cli.load.target import TargetOptions, find_target
 from ndserve.cli.open_files import allow_many_files
-from ndserve.core.atomic import replacing
+from ndserve.core.atomic import open_atomic
 from ndserve.core.errors import InputError
 
 _EXIT_MISSED, _EXIT_BY_SIGNAL = 3, 128
@@ -90,10 +90,10 @@ def _write_reports(options: Namespace, report: Report) -> None:
     if options.json:
         text = msgspec.json.format(msgspec.json.encode(report)) + b"\n"
         is_printed = options.json == _STANDARD_OUTPUT
-        with nullcontext(sys.stdout.buffer) if is_printed else replacing(options.json) as file:
+        with nullcontext(sys.stdout.buffer) if is_printed else open_atomic(options.json) as file:
             file.write(text)
     if options.html:
-        with replacing(options.html) as file:
+        with open_atomic(options.html) as file:
             file.write(render_html(report).encode())
 
 

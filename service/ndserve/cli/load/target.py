@@ -18,7 +18,7 @@ import msgspec
 from ndserve.core import __version__
 from ndserve.core.card import FREE, Shape, TensorSpec
 from ndserve.core.errors import InputError, NdserveError, Unreachable, listed, quoted, unknown
-from ndserve.core.signatures import ND4J_START, NPY_MAGIC, ZIP_MAGIC, picture_format
+from ndserve.core.signatures import ND4J_START, NPY_MAGIC, ZIP_MAGIC, detect_picture_format
 from ndserve.core.source import Array
 from ndserve.wire.codecs import JSON, MSGPACK, Codec
 from ndserve.wire.ndarray import MOST_AXES, NAMES
@@ -206,7 +206,7 @@ def _read_files(specs: Sequence[TensorSpec], arguments: Sequence[str], codec: Co
 
 
 def _detect_content_type(data: bytes) -> str | None:
-    if picture := picture_format(data):
+    if picture := detect_picture_format(data):
         return f"image/{picture.lower().replace(' ', '')}"
     if data.startswith(NPY_MAGIC):
         return "application/x-npy"

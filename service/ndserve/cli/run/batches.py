@@ -99,7 +99,7 @@ def choose_batch_size(engine: Engine, source: Source, wanted: RunOptions) -> int
         [outputs] = engine.run([request])
         if any(array.shape[:1] != (request.rows,) for array in outputs.values()):
             return None
-    return size if engine.batches(request.variant) else None
+    return size if engine.can_batch(request.variant) else None
 
 
 def run_batches(
@@ -125,7 +125,7 @@ def _run(engine: Engine, batch: Batch, wanted: RunOptions) -> Result:
     # Finishing also applies the outputs' steps, in place.
     found = task.finish(outputs)
     result = Result(batch, request.rows, outputs, cast(Detections, found) if wanted.boxes else None)
-    if request.rows > 1 and not engine.batches(request.variant):
+    if request.rows > 1 and not engine.can_batch(request.variant):
         result.unpaired = _find_unpaired(engine, request)
     if wanted.top:
         result.top = name_best_classes(outputs, wanted.top, engine.card)

@@ -16,7 +16,7 @@ from ndserve.cli.run.batches import Result, RunOptions, Source, choose_batch_siz
 from ndserve.cli.run.expect import check_expected, read_expected
 from ndserve.cli.run.sources import Arrays, Files, open_source
 from ndserve.cli.run.writers import get_output_format, open_writer, protect_output
-from ndserve.core.atomic import replacing
+from ndserve.core.atomic import open_atomic
 from ndserve.core.card import DEFAULT_IOU, DEFAULT_THRESHOLD, Card
 from ndserve.core.errors import InputError, NdserveError
 from ndserve.formats.array_files import read_arrays, write_arrays
@@ -71,7 +71,7 @@ def _run_whole(
         return False
     # The state is saved last, so that a run that failed can be repeated from the same state.
     if result.outputs.state is not None:
-        with replacing(options.state) as file:
+        with open_atomic(options.state) as file:
             write_arrays(file, result.outputs.state)
     return True
 

@@ -21,7 +21,7 @@ from ndserve.cli import destination
 from ndserve.cli.options import warn
 from ndserve.cli.run.batches import Result, Source
 from ndserve.cli.run.tables import Table
-from ndserve.core.atomic import replacing
+from ndserve.core.atomic import open_atomic
 from ndserve.core.errors import InputError, quoted
 from ndserve.core.results import describe_detection
 from ndserve.core.signatures import read_head
@@ -77,7 +77,7 @@ def _replace_or_keep_rows(path: Path) -> Iterator[IO[bytes]]:
     """After a failure the old file is as it was, and what was written is in PATH.partial."""
     draft, has_begun = destination.get_partial_path(path), False
     try:
-        with replacing(path, partial=draft) as file:
+        with open_atomic(path, partial=draft) as file:
             has_begun = True
             yield file
     finally:

@@ -95,7 +95,7 @@ def _classify_entries(archive: zipfile.ZipFile, names: list[str]) -> dict[str, K
 def _check_size(name: str, size: int, limits: Limits, largest: float = math.inf) -> None:
     found = f"{name} unpacks to {size} bytes"
     if size > limits.max_entry_bytes:
-        raise ModelError(str(limits.exceeded("max_entry_bytes", found)))
+        raise ModelError(str(limits.refuse("max_entry_bytes", found)))
     if size > largest:
         raise ModelError(f"{found}; the limit is {largest}")
 

@@ -27,6 +27,7 @@ _SWAPPED_WRONGLY = (
     layers.SpaceToBatch, layers.SpaceToDepth, layers.Upsampling2D, layers.ZeroPadding2D,
     layers.Cropping2D, layers.SeparableConv2D, layers.DepthwiseConv2D, layers.Deconv2D,
 )  # fmt: skip
+_MALFORMED = (ValueError, TypeError, AttributeError, IndexError, OverflowError, RecursionError)
 
 
 class NetworkReader:
@@ -191,12 +192,5 @@ def _locate_errors(what: str) -> Iterator[None]:
         raise ModelError(str(error) if what.endswith(".json") else f"{what}: {error}") from None
     except KeyError as missing:
         raise ModelError(f"{what} lacks the field {missing}") from None
-    except (
-        ValueError,
-        TypeError,
-        AttributeError,
-        IndexError,
-        OverflowError,
-        RecursionError,
-    ) as error:
+    except _MALFORMED as error:
         raise ModelError(f"{what}: {error}") from None

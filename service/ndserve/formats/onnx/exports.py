@@ -7,11 +7,11 @@ from typing import Any
 import msgspec
 from onnx import ModelProto, helper
 
-from ndserve.core.atomic import replacing
+from ndserve.core.atomic import open_atomic
 from ndserve.core.card import Precision
 from ndserve.core.errors import ModelError, quoted
-from ndserve.core.probabilities import find_activation
 from ndserve.core.scaling import Scalings
+from ndserve.core.walks import find_activation
 from ndserve.transforms.graphs import find_origin
 
 FORMAT_VERSION = 1
@@ -44,7 +44,7 @@ def write_export(model: ModelProto, record: Record, path: Path) -> None:
         raise ModelError("the export would pass 2 GB, which is the limit of an ONNX file")
     if path.is_dir() or not path.parent.is_dir():
         raise ModelError(f"cannot write {path}: expected a file name in a folder that exists")
-    with replacing(path) as file:
+    with open_atomic(path) as file:
         file.write(model.SerializeToString())
 
 

@@ -7,12 +7,13 @@ from pathlib import Path
 from onnx import ModelProto
 
 from ndserve.core.card import Shape
-from ndserve.core.errors import InputError, listed
+from ndserve.core.errors import InputError, ModelError, listed
 from ndserve.core.limits import Limits
 from ndserve.core.scaling import Scalings
 from ndserve.core.settings import Table, parse_settings
 from ndserve.core.source import Array, Graph, GraphSource, Variant
 from ndserve.formats.blueprint import Blueprint
+from ndserve.formats.make_card import make_card, scalings_in_force
 from ndserve.formats.model_files import ModelFiles
 from ndserve.formats.normalizer_choice import StoredScaling, choose_normalizer
 from ndserve.formats.onnx.exports import read_record, remove_softmax_scaling
@@ -45,6 +46,7 @@ def read_onnx_file(path: Path, files: ModelFiles, table: Table, limits: Limits) 
         choice = replace(choice, files=(*choice.files, *external))
         return Blueprint.of_layers(layers, choice, "export", record.weights_dtype)
 
+    # An export's own nodes do this scaling already.
     scaled = remove_softmax_scaling(model, record) if record else Scalings()
     if layers:
         layers.scale(scaled)
@@ -52,9 +54,15 @@ def read_onnx_file(path: Path, files: ModelFiles, table: Table, limits: Limits) 
     source = Int8Source(*graph, layers) if precision == "int8" else OnnxSource(*graph)
     inside = StoredScaling(exported=record.normalizer) if record else StoredScaling(is_foreign=True)
     choice = choose_normalizer(files, inside, settings, source.signature)
-    blueprint = Blueprint.of_onnx(source, choice, scaled)
-    card = replace(blueprint.card, precision=precision, format="export" if layers else "onnx")
-    return replace(blueprint, card=card, sources=(*choice.files, *external))
+    settings, normalizer = choice.settings, choice.normalizer
+    scalings = scalings_in_force(settings, normalizer, source.signature)
+    if not scaled:
+        source.scale(scalings)
+    elif scalings != scaled:
+        raise ModelError("this export's graph holds its scaling, which settings cannot change")
+    card = make_card(source.signature, settings, scalings, None, "export" if layers else "onnx")
+    card = replace(card, precision=precision, ignored=(*choice.ignored, *source.ignored))
+    return Blueprint(source, settings, normalizer, scalings, card, (*choice.files, *external))
 
 
 class Int8Source(OnnxSource):

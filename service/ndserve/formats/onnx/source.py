@@ -1,29 +1,39 @@
-"""An ONNX file as a graph source."""
+"""An ONNX file as a graph source, with the inputs and outputs that its graph declares."""
 
+from collections import Counter
 from collections.abc import Collection, Mapping
 from copy import deepcopy
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
-from onnx import ModelProto, TensorProto, ValueInfoProto, helper, numpy_helper
+from onnx import ModelProto, TensorProto, TypeProto, ValueInfoProto, helper, numpy_helper
 
-from ndserve.core.card import Shape
+from ndserve.core.card import FREE, Shape, Signature, TensorSpec, fits
 from ndserve.core.errors import InputError, ModelError, quoted
 from ndserve.core.scaling import Scalings
 from ndserve.core.source import Array, Graph, Variant
+from ndserve.core.walks import find_activation
 from ndserve.formats.onnx.external import put_inside
-from ndserve.formats.onnx.signature import read_signature
 from ndserve.transforms.builder import FLOATS
-from ndserve.transforms.dataflow import find_computed
-from ndserve.transforms.graphs import walk_nodes
+from ndserve.transforms.dataflow import (
+    find_computed,
+    find_sized_by_values,
+    find_vocabularies,
+    has_loops,
+    is_steady,
+)
+from ndserve.transforms.graphs import read_shape, walk_nodes
 from ndserve.transforms.guards import guard_against_empty
 from ndserve.transforms.rows import has_independent_rows
 from ndserve.transforms.scaling import add_scalings
 
 _MALFORMED = (LookupError, ValueError, TypeError)
+# Before this IR version, every weight had to be listed as an input too.
+_INPUTS_HAVE_DEFAULTS = 4
 
 
 def read_onnx(path: Path) -> ModelProto:
@@ -49,7 +59,7 @@ class OnnxSource:
     ) -> None:
         self._model = model
         self._weights = weights
-        self.signature, self.ignored = read_signature(model, input_shapes)
+        self.signature, self.ignored = _read_signature(model, input_shapes)
         graph = model.graph
         self.activations: Collection[str] = dict.fromkeys(
             name for node in graph.node for name in node.output if name
@@ -114,3 +124,80 @@ def _read_values(tensor: TensorProto, external: Mapping[str, Array]) -> Array:
         return numpy_helper.to_array(tensor)
     dtype = helper.tensor_dtype_to_np_dtype(tensor.data_type)
     return external[tensor.external_data[0].value].view(dtype).reshape(tensor.dims)
+
+
+def _read_signature(
+    model: ModelProto, input_shapes: Mapping[str, Shape]
+) -> tuple[Signature, list[str]]:
+    """The signature, with the required inputs first, and notes on what it leaves out."""
+    graph = model.graph
+    defaults = {tensor.name: tuple(tensor.dims) for tensor in graph.initializer}
+    sent = [value for value in graph.input if value.name not in defaults]
+    required = [value for value in sent if not value.type.HasField("optional_type")] or sent
+    others = graph.input if model.ir_version >= _INPUTS_HAVE_DEFAULTS else sent
+    optional = [value for value in others if value not in required]
+    ends = [TensorSpec(y.name, _read_dtype(y.type), read_shape(y.type) or ()) for y in graph.output]
+    outputs = [y for y in ends if y.dtype]
+    if not required or not outputs:
+        raise ModelError("the ONNX graph needs an input, and an output that is a tensor of numbers")
+    left_out = (y.name for y in ends if not y.dtype)
+    ignored = [f"the output {quoted(name)}, which is not a tensor of numbers" for name in left_out]
+
+    inputs = [_read_input(value, input_shapes.get(value.name)) for value in required]
+    for value in optional:
+        stored = defaults.get(value.name) if read_shape(_unwrap(value)) is None else None
+        try:
+            spec = _read_input(value, input_shapes.get(value.name, stored))
+        except ModelError as error:
+            ignored.append(f"an optional input, since {error}")
+        else:
+            inputs.append(replace(spec, optional=True))
+    readers = Counter(name for node in graph.node for name in node.input)
+    # A float that is used in other ways too is a measurement, and keeps its gradient.
+    measured = {x.name for x in inputs if "float" in x.dtype and readers[x.name] > 1}
+    sizes = {name: size for name, size in find_vocabularies(graph).items() if name not in measured}
+    makers = {name: (node.op_type, node.input) for node in graph.node for name in node.output}
+    signature = Signature(
+        tuple(replace(x, vocabulary=sizes.get(x.name), counts_back=True) for x in inputs),
+        tuple(replace(y, made_by=find_activation(y.name, makers)) for y in outputs),
+        loops=has_loops(model),
+        steady=is_steady(model),
+        sized_by_values=find_sized_by_values(model, [value.name for value in sent]),
+    )
+    return signature, ignored
+
+
+def _unwrap(value: ValueInfoProto) -> TypeProto:
+    kind = value.type
+    return kind.optional_type.elem_type if kind.HasField("optional_type") else kind
+
+
+def _read_dtype(kind: TypeProto) -> str:
+    """The NumPy name of a tensor's type, or nothing for strings, sequences, maps and the like."""
+    code = kind.tensor_type.elem_type
+    if code not in helper.get_all_tensor_dtypes():
+        return ""
+    dtype = helper.tensor_dtype_to_np_dtype(code)
+    return dtype.name if dtype.kind in "biuf" and dtype.isbuiltin == 1 else ""
+
+
+def _read_input(value: ValueInfoProto, declared: Shape | None) -> TensorSpec:
+    name, dtype, shape = value.name, _read_dtype(_unwrap(value)), read_shape(_unwrap(value))
+    if not dtype:
+        raise ModelError(f"the input {quoted(name)} is not a tensor of real numbers")
+    if shape is None and declared is None:
+        raise ModelError(
+            f"the input {quoted(name)} has no shape; give it under [inputs] in model.toml"
+        )
+    spec = TensorSpec(name, dtype, shape or ())
+    if declared is None:
+        return spec
+    if shape is not None and len(shape) == len(declared):
+        declared = tuple(
+            max(pair) if FREE in pair else pair[0] for pair in zip(declared, shape, strict=True)
+        )
+    if shape is not None and not fits(declared, shape):
+        raise ModelError(
+            f"model.toml gives {name!r} the shape {list(declared)}, but it has {list(shape)}"
+        )
+    return replace(spec, shape=declared)

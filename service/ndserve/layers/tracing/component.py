@@ -167,10 +167,8 @@ def _values(component: Any) -> dict[str, Any]:
 
 def component_type(hint: Any) -> type[Component] | None:
     """The kind of component that a field holds: alone, in a tuple, or as one of its choices."""
-    for choice in (hint, *get_args(hint)):
-        if isinstance(choice, type) and issubclass(choice, Component):
-            return choice
-    return None
+    classes = (choice for choice in (hint, *get_args(hint)) if isinstance(choice, type))
+    return next((cls for cls in classes if issubclass(cls, Component)), None)
 
 
 def _check_field(value: Any, hint: Any) -> Any:

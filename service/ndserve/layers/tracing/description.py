@@ -40,16 +40,11 @@ class MissingType(ModelError):
 
 
 def describe(topology: Topology) -> dict[str, Any]:
-    return {
-        "inputs": topology.inputs,
-        "nodes": [
-            {"name": node.name, "inputs": node.inputs, "layer": _to_plain(node.layer)}
-            for node in topology.nodes
-        ],
-        "alternatives": topology.alternatives,
-        "outputs": topology.outputs,
-        "dl4j": topology.dl4j.name if topology.dl4j else None,
-    }
+    nodes = tuple(_Node(node.name, node.inputs, _to_plain(node.layer)) for node in topology.nodes)
+    release = topology.dl4j.name if topology.dl4j else None
+    stored = _Description(topology.inputs, nodes, topology.alternatives, topology.outputs, release)
+    plain: dict[str, Any] = msgspec.to_builtins(stored)
+    return plain
 
 
 def rebuild(description: dict[str, Any]) -> Topology:

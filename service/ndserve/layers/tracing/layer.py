@@ -97,9 +97,7 @@ class Layer(Component):
 
     def __call__(self, *inputs: Input | Call | Sequence[Input | Call]) -> Call:
         """Connect this layer to its inputs, given one by one or as a list."""
-        flat: list[Any] = [
-            x for item in inputs for x in (item if isinstance(item, list | tuple) else [item])
-        ]
+        flat = [x for item in inputs for x in wrap_in_list(item)]
         for item in flat:
             if not isinstance(item, Input | Call):
                 raise ModelError(
@@ -146,3 +144,7 @@ class Call:
 
     layer: Layer
     inputs: tuple[Input | Call, ...]
+
+
+def wrap_in_list(items: Any) -> list[Any]:
+    return list(items) if isinstance(items, list | tuple) else [items]

@@ -1,5 +1,6 @@
 """A network of layers as a graph source."""
 
+import math
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 from functools import partial
@@ -11,16 +12,36 @@ from ndserve.core.card import FREE, Shape, Signature
 from ndserve.core.errors import InputError, ModelError
 from ndserve.core.scaling import Scalings
 from ndserve.core.source import STATE_IN, STATE_OUT, Array, Graph, Needs, Variant
-from ndserve.layers.tracing.builder import Rule
+from ndserve.layers.tracing.builder import Builder, Rule
 from ndserve.layers.tracing.folding import fold_scaling
-from ndserve.layers.tracing.memory import Footprint
 from ndserve.layers.tracing.protobuf import to_model
 from ndserve.layers.tracing.shapes import resolve_inputs
-from ndserve.layers.tracing.signature import read_signature
-from ndserve.layers.tracing.sizes import Dims, Size, evaluate
+from ndserve.layers.tracing.signature import find_sequence_axes, find_step_axes, read_signature
+from ndserve.layers.tracing.sizes import Dims, Size, axes_of, evaluate, evaluate_shape
 from ndserve.layers.tracing.tensor import Tensor
-from ndserve.layers.tracing.time_axes import find_sequence_axes, find_step_axes
 from ndserve.layers.tracing.topology import Topology, Trace, apply_scaling, trace
+
+_FLOAT_BYTES = 4
+
+
+class _Footprint:
+    """The largest tensor of a run. Scratch space is not known here; the session's cap covers it."""
+
+    def __init__(self, g: Builder, computed: Iterable[str]) -> None:
+        self._makers: dict[Dims, str] = {}
+        for value in computed:
+            # What has a fixed size is a weight or made of weights, and no request's doing.
+            if value in g.shapes and axes_of(g.shapes[value]):
+                self._makers.setdefault(g.shapes[value], g.makers[value])
+
+    def largest(self, known: Mapping[Size, Any]) -> tuple[int, str]:
+        """Its bytes, and the same in words."""
+        sizes, most, words = dict(known), 0, ""
+        for dims, maker in self._makers.items():
+            shape = list(evaluate_shape(dims, sizes))
+            if (count := _FLOAT_BYTES * math.prod(shape)) > most:
+                most, words = count, f"{maker} would make a tensor of shape {shape}"
+        return most, words
 
 
 class LayerSource:
@@ -47,7 +68,7 @@ class LayerSource:
         self.signature = scalings.apply_to(self.signature)
         self._trace(Variant())
 
-    def misfit(self, shapes: Mapping[str, Shape]) -> str | None:
+    def find_misfit(self, shapes: Mapping[str, Shape]) -> str | None:
         """Why the plain graph cannot run these shapes."""
         return _find_broken_rule(self._trace(Variant()).builder.rules.values(), _axis_sizes(shapes))
 
@@ -83,7 +104,7 @@ class LayerSource:
         states = [Tensor(g, STATE_IN + name, shape) for name, shape in g.states.items()]
         inputs = [*traced.feeds.values(), *states]
         model, referred = to_model(g, inputs, outputs | checked, self.weights, embed_weights=False)
-        footprint = Footprint(g, (name for node in model.graph.node for name in node.output))
+        footprint = _Footprint(g, (name for node in model.graph.node for name in node.output))
         return Graph(
             model.SerializeToString(),
             values,
@@ -122,18 +143,10 @@ class LayerSource:
         self,
         rules: list[Rule],
         states: Mapping[str, Dims],
-        footprint: Footprint,
+        footprint: _Footprint,
         shapes: Mapping[str, Shape],
     ) -> Needs:
-        known = self._check_sizes(rules, shapes)
-        state_shapes = {
-            name: tuple(int(evaluate(size, known)) for size in shape)
-            for name, shape in states.items()
-        }
-        return Needs(state_shapes, *footprint.largest(known))
-
-    def _check_sizes(self, rules: list[Rule], shapes: Mapping[str, Shape]) -> dict[Size, Any]:
-        """The size of each input axis, once they are known to obey the rules."""
+        """Refuse shapes that break a rule, and work out what a run on any others needs."""
         specs = self.signature.required_inputs
         given = {spec.name: shapes[spec.name] for spec in specs}
         came = ", ".join(f"{name!r} has shape {list(shape)}" for name, shape in given.items())
@@ -145,7 +158,8 @@ class LayerSource:
             raise InputError(
                 f"input {came}, which does not run: {problem}. For example, {examples} runs"
             )
-        return known
+        sizes = {name: evaluate_shape(dims, known) for name, dims in states.items()}
+        return Needs(sizes, *footprint.largest(known))
 
 
 def _axis_sizes(shapes: Mapping[str, Shape]) -> dict[Size, Any]:

@@ -44,14 +44,12 @@ def to_model(
     )
     referred: dict[str, Array] = {}
     for name, array in {**g.constants, **weights}.items():
-        if name in weights and embed_weights:
-            # Even a weight that no output needs is kept, since the network is rebuilt from these.
-            model.graph.initializer.append(from_array(array, name))
-        elif name in needed and array.nbytes >= _LARGE_BYTES and not embed_weights:
+        if name in needed and array.nbytes >= _LARGE_BYTES and not embed_weights:
             location = f"weight{len(referred)}"
             referred[location] = array
             model.graph.initializer.append(_make_reference(name, array, location))
-        elif name in needed:
+        # Even a weight that no output needs is embedded, since the network is rebuilt from these.
+        elif name in needed or (name in weights and embed_weights):
             model.graph.initializer.append(from_array(array, name))
     return model, referred
 
@@ -96,11 +94,8 @@ def _make_value_info(name: str, x: Tensor) -> ValueInfoProto:
 
 
 def _make_reference(name: str, array: Array, location: str) -> TensorProto:
-    tensor = TensorProto(
-        name=name,
-        dims=array.shape,
-        data_type=helper.np_dtype_to_tensor_dtype(array.dtype),
-        data_location=TensorProto.EXTERNAL,
-    )
+    dtype = helper.np_dtype_to_tensor_dtype(array.dtype)
+    tensor = TensorProto(name=name, dims=array.shape, data_type=dtype)
+    tensor.data_location = TensorProto.EXTERNAL
     tensor.external_data.add(key="location", value=location)
     return tensor

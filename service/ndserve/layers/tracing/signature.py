@@ -1,4 +1,4 @@
-"""Reads a network's inputs, outputs and layers off its trace, for the card."""
+"""Reads a network's inputs, outputs and layers off its trace, and the axes that hold time."""
 
 import math
 from collections import Counter
@@ -7,14 +7,14 @@ from dataclasses import replace
 from typing import Any
 
 from ndserve.core.card import FREE, MASK_SUFFIX, LayerSpec, Shape, Signature, TensorSpec, fits
-from ndserve.core.probabilities import find_activation
 from ndserve.core.source import LOOPING_OPERATORS, Variant
+from ndserve.core.walks import find_activation, find_reachable
 from ndserve.layers.tracing.builder import LayerError
-from ndserve.layers.tracing.shapes import input_forms
-from ndserve.layers.tracing.sizes import Size, evaluate, pattern
-from ndserve.layers.tracing.solver import example_sizes
+from ndserve.layers.tracing.layer import Layer
+from ndserve.layers.tracing.shapes import example_sizes, input_forms
+from ndserve.layers.tracing.sizes import Dims, Size, evaluate, evaluate_shape, pattern
 from ndserve.layers.tracing.tensor import Tensor
-from ndserve.layers.tracing.topology import Node, Topology, trace
+from ndserve.layers.tracing.topology import Node, Topology, Trace, trace
 
 # For each axis of a mask, the input's axis that it follows, or None where it has size 1.
 _MaskAxes = tuple[int | None, ...]
@@ -53,8 +53,7 @@ def read_signature(topology: Topology) -> Signature:
 
 
 def _spec(name: str, x: Tensor, sizes: dict[Size, Any]) -> TensorSpec:
-    example = tuple(int(evaluate(size, sizes)) for size in x.shape)
-    return TensorSpec(name, "float32", pattern(x.shape), example)
+    return TensorSpec(name, "float32", pattern(x.shape), evaluate_shape(x.shape, sizes))
 
 
 def _input(topology: Topology, spec: TensorSpec) -> TensorSpec:
@@ -135,8 +134,46 @@ def _effective_masks(
         return set()
     if not all(evaluate(condition, sizes) for condition in masked.builder.rules):
         return set()
-    sources = {name + MASK_SUFFIX: {name} for name in masks}
-    for operator in masked.builder.operators:
-        reaching = set[str]().union(*(sources.get(value, ()) for value in operator.inputs))
-        sources |= dict.fromkeys(operator.outputs, reaching)
-    return set[str]().union(*(sources.get(x.value, ()) for x in masked.outputs.values()))
+    reads = {y: item.inputs for item in masked.builder.operators for y in item.outputs}
+    needed = find_reachable((y.value for y in masked.outputs.values()), lambda x: reads.get(x, ()))
+    return {name for name in masks if name + MASK_SUFFIX in needed}
+
+
+def find_sequence_axes(topology: Topology, signature: Signature, traced: Trace) -> dict[str, int]:
+    axes = {spec.name: spec.time_axis for spec in signature.required_inputs if len(spec.shape) == 3}
+    values = dict(traced.feeds)
+    for node in topology.nodes:
+        x, y = values[node.inputs[0]], traced.activations[node.name]
+        axis = _time_axis(node.layer, x, axes.get(node.inputs[0]), y) if y.rank == 3 else None
+        axes[node.name], values[node.name] = axis, y
+    axes |= {name: axes[node] for name, node in topology.outputs.items()}
+    return {name: axis for name, axis in axes.items() if axis}
+
+
+def find_step_axes(
+    signature: Signature, traced: Trace, answers: Mapping[str, Tensor]
+) -> dict[str, int]:
+    """The axes that have size 1 when one step is sent."""
+    lengths = [
+        traced.feeds[spec.name].shape[spec.time_axis]
+        for spec in signature.inputs
+        if spec.time_axis is not None
+    ]
+    # A network that takes plain rows makes each of them a sequence of one step.
+    steps: Dims = tuple(size for size in lengths if isinstance(size, Size)) or (1,)
+    return {
+        name: axis
+        for name, x in answers.items()
+        for axis in (1, 2)
+        if x.rank == 3 and x.shape[axis] in steps
+    }
+
+
+def _time_axis(layer: Layer, x: Tensor, before: int | None, y: Tensor) -> int | None:
+    """The one free axis, or else where the layer's layout puts it, or where it was before."""
+    free = [axis for axis in (1, 2) if isinstance(y.shape[axis], Size)]
+    if len(free) == 1:
+        return free[0]
+    layouts = [part.channels_last for part in layer.parts() if hasattr(part, "channels_last")]
+    # An elementwise layer need not be told the layout.
+    return before if x.shape == y.shape or not layouts else 1 if layouts[-1] else 2

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Iterable
-from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -121,11 +120,6 @@ def maximum(a: Dim, b: Dim) -> Dim:
     return a if a == b else _combine("Max", a, b)
 
 
-def product(dims: Iterable[Dim]) -> Dim:
-    result: Dim = reduce(operator.mul, dims, 1)
-    return result
-
-
 def axes_of(items: Iterable[object]) -> frozenset[Size]:
     """The input axes that these sizes depend on."""
     return frozenset().union(*(item.axes for item in items if isinstance(item, Size)))
@@ -139,6 +133,10 @@ def evaluate(dim: Dim, known: dict[Size, Any]) -> Any:
         a, b = dim.arguments
         known[dim] = _OPERATIONS[dim.op](evaluate(a, known), evaluate(b, known))
     return known[dim]
+
+
+def evaluate_shape(dims: Dims, known: dict[Size, Any]) -> tuple[int, ...]:
+    return tuple(int(evaluate(size, known)) for size in dims)
 
 
 def pattern(dims: Dims) -> tuple[int, ...]:

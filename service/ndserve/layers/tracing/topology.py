@@ -114,7 +114,7 @@ def apply_scaling(x: Tensor, scaling: Scaling, spec: TensorSpec, *, revert: bool
     if len(scaling.shift) > 1 and spec.shape[1:2] == (FREE,):
         x.graph.size_of(x, 1, len(scaling.shift))
     g, unscaled = x.graph, x
-    for op, constant in scaling.steps(replace(spec, dtype="float32"), revert=revert):
+    for op, constant in scaling.list_steps(replace(spec, dtype="float32"), revert=revert):
         if op == "Cast":
             x = x.apply(op, to=helper.np_dtype_to_tensor_dtype(constant.dtype))
         else:

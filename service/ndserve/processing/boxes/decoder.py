@@ -78,7 +78,7 @@ class BoxDecoder(ABC):
         """Suppression compares pairs, so its time can grow with the square of an image's count."""
         passing, limits = f"pass threshold={self.threshold}", self.limits
         if (most := counts.max(initial=0)) > limits.max_boxes:
-            raise limits.exceeded("max_boxes", f"{most} boxes of one image {passing}")
+            raise limits.refuse("max_boxes", f"{most} boxes of one image {passing}")
         if (total := counts.sum()) > _FULL_IMAGES * limits.max_boxes:
             over = f"over {_FULL_IMAGES} times one image's limit"
-            raise limits.exceeded("max_boxes", f"{total} boxes of the batch {passing}, {over}")
+            raise limits.refuse("max_boxes", f"{total} boxes of the batch {passing}, {over}")

@@ -16,7 +16,7 @@ from PIL.WebPImagePlugin import WebPImageFile
 from ndserve.core.card import Colour
 from ndserve.core.errors import InputError, TooLarge, UnsupportedMedia
 from ndserve.core.limits import Limits
-from ndserve.core.signatures import picture_format
+from ndserve.core.signatures import detect_picture_format
 from ndserve.core.source import Array
 
 # `Image.open` would try other formats too, and add Pillow's own, global limit on pixels.
@@ -66,7 +66,7 @@ class Picture:
 @contextmanager
 def open_picture(data: bytes, limits: Limits, background: Colour | None) -> Iterator[Picture]:
     """Pixels are decoded on first use, so damage met inside the block is reported too."""
-    name = picture_format(data)
+    name = detect_picture_format(data)
     if name is None or name not in _READERS:
         found = f"a picture in {name} format" if name else f"data that starts {data[:12]!r}"
         raise UnsupportedMedia(f"expected a JPEG, PNG, WebP or BMP, got {found}")
@@ -107,7 +107,7 @@ def _drop_metadata(png: bytes) -> bytes:
 def _check_size(width: int, height: int, limits: Limits) -> None:
     found = f"the picture has {width * height} pixels ({width} x {height})"
     if width * height > limits.max_pixels:
-        raise limits.exceeded("max_pixels", found)
+        raise limits.refuse("max_pixels", found)
     if max(width, height) > _LONGEST_SIDE:
         raise TooLarge(f"{found}; no side may be longer than {_LONGEST_SIDE}")
 
@@ -124,7 +124,7 @@ def _count_webp_pixels(data: bytes, limits: Limits) -> int:
         width, height = (side & 0x3FFF for side in struct.unpack_from("<HH", data, 26))
     if _WEBP_WEIGHT * width * height > limits.max_pixels:
         found = f"the picture has {width * height} pixels ({width} x {height})"
-        raise limits.exceeded("max_pixels", f"{found}, and those of a WebP count twice")
+        raise limits.refuse("max_pixels", f"{found}, and those of a WebP count twice")
     return width * height
 
 

@@ -96,10 +96,12 @@ class ExplainEndpoint(NativeEndpoint[ExplainQuery]):
     def encode(self, result: Explanation) -> Response:
         if self._task.will_draw:
             # A header has to be ASCII, with any control character in a label escaped.
-            summary = json.dumps(json.loads(JSON.dumps(result.summary())), separators=(",", ":"))
+            summary = json.dumps(json.loads(JSON.dumps(result.summarize())), separators=(",", ":"))
             headers = ((b"x-explanation", summary.encode()),)
             return Response(self._task.draw(result), "image/png", headers)
-        answer = result.summary() | {"attributions": self.pack_arrays(result, self.query.encoding)}
+        answer = result.summarize() | {
+            "attributions": self.pack_arrays(result, self.query.encoding)
+        }
         if result.shares:
             answer["shares"] = self.pack_arrays(result.shares, self.query.encoding)
         return self.respond(answer)

@@ -14,7 +14,7 @@ from opentelemetry.propagate import extract
 from opentelemetry.trace import SpanKind
 
 from ndserve.core.errors import InputError, NdserveError, SlowClient, Unavailable
-from ndserve.core.limits import flag_of
+from ndserve.core.limits import to_flag
 from ndserve.core.results import Prediction
 from ndserve.server.endpoints import v2_descriptions
 from ndserve.server.endpoints.endpoint import INLINE_BINARY, INLINE_TEXT, Decoded, Response
@@ -138,10 +138,10 @@ class _GrpcTransport(Transport):
             async with asyncio.timeout(limits.client_seconds):
                 data = await self._context.read()
         except TimeoutError:
-            raise SlowClient(f"too slow to send ({flag_of('client_seconds')})") from None
+            raise SlowClient(f"too slow to send ({to_flag('client_seconds')})") from None
         if not isinstance(data, bytes):
             # gRPC has refused it already, and does not say so.
-            raise limits.exceeded("max_body_bytes", "the message is too large, or absent")
+            raise limits.refuse("max_body_bytes", "the message is too large, or absent")
         kind, self._size = getattr(protocol, f"{self._method}Request"), len(data)
         message, self._parsed_bytes = v2_grpc.parse(kind, data, limits)
         return message

@@ -13,7 +13,7 @@ from uvicorn.protocols.http.httptools_impl import (
 )
 
 from ndserve.core.errors import InputError, NdserveError, Overloaded, SlowClient
-from ndserve.core.limits import flag_of
+from ndserve.core.limits import to_flag
 from ndserve.server.http.transport import REFUSAL, REQUEST_ID, make_error_response
 from ndserve.server.pipeline import Pipeline
 
@@ -53,7 +53,7 @@ class Connection(HttpToolsProtocol):
         self._moved, self._unsent = 0, 0
         if len(self.connections) > self._limits.max_connections:
             # Told once it has spoken, since closing on unread data would discard the answer.
-            self._refusal = Overloaded(f"too many connections ({flag_of('max_connections')})")
+            self._refusal = Overloaded(f"too many connections ({to_flag('max_connections')})")
             self._seconds_left = 1
 
     def connection_lost(self, exc: Exception | None) -> None:
@@ -82,7 +82,7 @@ class Connection(HttpToolsProtocol):
             return
         if unsent or self._mid_request:
             what = "read the answer" if unsent else "send the request"
-            self._refuse(SlowClient(f"too slow to {what} ({flag_of('client_seconds')})"))
+            self._refuse(SlowClient(f"too slow to {what} ({to_flag('client_seconds')})"))
         # Closing would wait for the buffer to drain.
         (self.transport.abort if unsent else self.transport.close)()
 
@@ -167,7 +167,7 @@ class Connection(HttpToolsProtocol):
         return InputError(f"the request has {count} Host headers; expected one")
 
     def _refuse_headers(self) -> NdserveError:
-        error = self._limits.exceeded("max_header_bytes", "the headers are too large")
+        error = self._limits.refuse("max_header_bytes", "the headers are too large")
         error.status = _HEADERS_TOO_LARGE
         return error
 

@@ -122,7 +122,7 @@ async def read_body(
             reserve(size)
             if not message.get("more_body", False):
                 return b"".join(chunks)
-    raise limits.exceeded("max_body_bytes", f"the body has at least {known} bytes")
+    raise limits.refuse("max_body_bytes", f"the body has at least {known} bytes")
 
 
 class _NoRoute(InputError):

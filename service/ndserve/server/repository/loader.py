@@ -10,7 +10,7 @@ from ndserve.core.limits import Limits
 from ndserve.core.settings import Device, Table
 from ndserve.loading.models import read_blueprint, start
 from ndserve.loading.samples import check_sample
-from ndserve.runtime.devices import choose_device, cuda_problem
+from ndserve.runtime.devices import choose_device, probe_cuda
 from ndserve.server.repository.catalog import Catalog, Snapshot, take_snapshot
 from ndserve.server.repository.optional_parts import OptionalParts, find_parts, require_parts
 from ndserve.server.repository.versions import Version
@@ -33,7 +33,7 @@ class Loader:
 
     def log_device(self) -> None:
         chosen = choose_device(self.device)
-        why = f" (not CUDA: {cuda_problem()})" if (self.device, chosen) == ("auto", "cpu") else ""
+        why = f" (not CUDA: {probe_cuda()})" if (self.device, chosen) == ("auto", "cpu") else ""
         log.info("device: %s%s", chosen, why)
 
     def load(self, name: str, seen: Snapshot, required: OptionalParts) -> Version:

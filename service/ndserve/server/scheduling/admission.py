@@ -4,7 +4,7 @@ import math
 import time
 
 from ndserve.core.errors import Overloaded
-from ndserve.core.limits import Limits, flag_of
+from ndserve.core.limits import Limits, to_flag
 
 # The rest of a deadline is kept for the estimate's error.
 _DEADLINE_SHARE = 0.4
@@ -36,7 +36,7 @@ class Admission:
         if not self.requests:
             self._counted_until = time.monotonic()
         elif self.requests >= self._limits.max_queue:
-            raise _refuse(f"it holds {self.requests} requests ({flag_of('max_queue')})")
+            raise _refuse(f"it holds {self.requests} requests ({to_flag('max_queue')})")
         elif self._busy_seconds >= min(timeout * _EVIDENCE_SHARE, _MEMORY_SECONDS / 2):
             wait = self.backlog_seconds * (1 + 1 / self.requests)
             if wait > timeout * _DEADLINE_SHARE:
@@ -64,8 +64,8 @@ class Admission:
         limit = self._limits.max_queue_bytes
         if self.bytes - held + wanted > limit and may_refuse:
             if wanted > limit:
-                raise self._limits.exceeded("max_queue_bytes", f"the request needs {wanted} bytes")
-            raise _refuse(f"it holds {self.bytes} bytes ({flag_of('max_queue_bytes')})")
+                raise self._limits.refuse("max_queue_bytes", f"the request needs {wanted} bytes")
+            raise _refuse(f"it holds {self.bytes} bytes ({to_flag('max_queue_bytes')})")
         self.bytes += wanted - held
 
 

@@ -106,7 +106,7 @@ class ModelQueue:
         if request.optional_feeds:
             # Their values may set the work of a run, so nothing is learnt from one.
             return BatchInfo(request.variant, RunCost(), 1, False, rows or 1)
-        if not (batchable := rows > 0 and self.engine.batches(request.variant)):
+        if not (batchable := rows > 0 and self.engine.can_batch(request.variant)):
             kind = kind, *[array.shape[:1] for array in request.feeds.values()]
         if (cost := self._costs.get(kind)) is None:
             if len(self._costs) >= _COSTS_REMEMBERED:

@@ -7,6 +7,7 @@ from weakref import WeakKeyDictionary
 
 from ndserve.core.card import FREE, MASK_SUFFIX, Shape, Signature, TensorSpec
 from ndserve.core.source import Array, GraphSource, Variant
+from ndserve.core.walks import find_reachable
 from ndserve.transforms.graphs import find_ancestors, get_operator
 from ndserve.transforms.probes import GraphIndex
 from ndserve.transforms.shapes import ShapeInference
@@ -41,12 +42,7 @@ class GraphFacts:
 
     def find_upstream(self, name: str) -> set[str]:
         """Find the inputs and layers that lead to an output or a layer, itself among them."""
-        found, pending = set(), [name]
-        while pending:
-            if (name := pending.pop()) not in found:
-                found.add(name)
-                pending += self._reads.get(name, ())
-        return found
+        return set(find_reachable([name], lambda step: self._reads.get(step, ())))
 
     def find_last_steps(
         self, name: str, shape: Shape, feeds: Mapping[str, Array]

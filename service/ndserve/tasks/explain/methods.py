@@ -1,4 +1,4 @@
-"""The table of methods, and what is added to any method's attributions."""
+"""The table of methods, the simplest of them, and what is added to any method's attributions."""
 
 from collections.abc import Callable
 
@@ -7,14 +7,31 @@ import numpy as np
 from ndserve.core.explain_options import GRAD_CAM, INTEGRATED_GRADIENTS, SALIENCY
 from ndserve.core.results import Explanation
 from ndserve.core.source import Array
-from ndserve.tasks.explain import grad_cam, integrated_gradients, saliency
+from ndserve.tasks.explain import grad_cam, integrated_gradients
+from ndserve.tasks.explain.baselines import make_baselines
 from ndserve.tasks.explain.context import ExplainContext, Runs
+from ndserve.tasks.explain.targets import select_targets
+
+
+def _compute_saliency(context: ExplainContext) -> Runs[dict[str, Array]]:
+    """Saliency (Simonyan et al., 2013) is the size of the target's gradient.
+
+    Where there is a baseline, the gradient is multiplied by the distance from it.
+    """
+    selection = yield from select_targets(context)
+    request, wrt = context.open_gates()
+    baselines = make_baselines(context)
+    gradients = yield from context.compute_target_gradient(request, selection.epsilon, wrt)
+    for name, baseline in baselines.items():
+        gradients[name] = gradients[name] * (request.feeds[name] - baseline)
+    return {name: np.abs(x) for name, x in context.sum_by_input(gradients).items()}
+
 
 # A method gives each input's attributions in the shape of its feed.
 _METHODS: dict[str, Callable[[ExplainContext], Runs[dict[str, Array]]]] = {
     GRAD_CAM: grad_cam.attribute,
     INTEGRATED_GRADIENTS: integrated_gradients.attribute,
-    SALIENCY: saliency.attribute,
+    SALIENCY: _compute_saliency,
 }
 
 

@@ -124,7 +124,7 @@ def _move(
 def _slide(
     grid: _Grid, operator: str, attributes: Mapping[str, Any], before: Shape, after: Shape
 ) -> _Grid | None:
-    count = len(before) - 2
+    count, is_transposed = len(before) - 2, operator == "ConvTranspose"
     # Keras writes a 1D window as a 2D one, over an added axis of size 1.
     axes = [n for n in range(count) if count == len(grid.cells) or before[2 + n] > 1]
     if len(axes) != len(grid.cells):
@@ -132,24 +132,17 @@ def _slide(
     moved = []
     for n, cells in zip(axes, grid.cells, strict=True):
         stride, dilation = (attributes.get(key, [1] * count)[n] for key in ("strides", "dilations"))
-        span, old, new = (
-            (attributes["kernel_shape"][n] - 1) * dilation + 1,
-            before[2 + n],
-            after[2 + n],
-        )
-        few, many = (old, new) if operator == "ConvTranspose" else (new, old)
-        pad, total = (
-            attributes.get("pads", [0] * count)[n],
-            max((few - 1) * stride + span - many, 0),
-        )
+        span = (attributes["kernel_shape"][n] - 1) * dilation + 1
+        old, new = before[2 + n], after[2 + n]
+        few, many = (old, new) if is_transposed else (new, old)
+        pad = attributes.get("pads", [0] * count)[n]
+        total = max((few - 1) * stride + span - many, 0)
         if attributes.get("auto_pad") == "SAME_UPPER":
             pad = total // 2
         elif attributes.get("auto_pad") == "SAME_LOWER" or "output_shape" in attributes:
             pad = total - total // 2
         centre = (span - 1) / 2 - pad
-        first, step = (
-            (-centre / stride, 1 / stride) if operator == "ConvTranspose" else (centre, stride)
-        )
+        first, step = (-centre / stride, 1 / stride) if is_transposed else (centre, stride)
         moved.append(cells.stretch(old).select(new, first, step))
     return _Grid(tuple(moved), tuple(2 + n for n in axes))
 

@@ -44,7 +44,7 @@ def select_targets(context: ExplainContext, layers: Sequence[str] = ()) -> Runs[
         request = make_gradient_request(engine, context.inputs, [output, *layers])
     prediction = yield request
     y = prediction[output]
-    independent_rows = engine.batches(request.variant) and y.shape[:1] == (request.rows,)
+    independent_rows = engine.can_batch(request.variant) and y.shape[:1] == (request.rows,)
     # A graph from one vector to another has no batch axis.
     has_rows = independent_rows or any(x.ndim > 1 for x in request.feeds.values())
     rows = y if y.ndim > 1 or (has_rows and y.shape == (request.rows,)) else y[None]

@@ -8,9 +8,8 @@ from onnx import ModelProto, helper
 from ndserve.core.errors import InputError, quoted, unknown
 from ndserve.core.source import EPSILON, SHAPE_OF, Backward, Graph, GraphSource, Variant
 from ndserve.transforms.builder import FLOATS, INT64, Scope, Tape, Value, declare, read_scope
-from ndserve.transforms.gradients.forward import Forward
+from ndserve.transforms.gradients.forward import Forward, rewrite
 from ndserve.transforms.gradients.reverse import sweep
-from ndserve.transforms.gradients.rewrites import rewrite
 from ndserve.transforms.graphs import list_reads, set_nodes, walk_graphs
 
 _GRADIENT = "gradient/"

@@ -4,15 +4,16 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from onnx import NodeProto
+from onnx import NodeProto, helper
 
 from ndserve.core.errors import quoted
-from ndserve.transforms.builder import INT64, Operand, Scope, Tape, Unsupported, Value
+from ndserve.transforms.builder import INT64, Operand, Scope, Tape, Unsupported, Value, declare
 from ndserve.transforms.gradients.rules.registry import make_refusal
-from ndserve.transforms.gradients.scan import add_scan
-from ndserve.transforms.graphs import read_attributes
+from ndserve.transforms.graphs import read_attributes, set_nodes
 
 _Function = Callable[[Value], Value]
+# An order is the axis that a sequence lies along, and 1 if it is taken from the end.
+Order = tuple[int, int]
 
 DEFAULT_FUNCTIONS = {
     "LSTM": ["Sigmoid", "Tanh", "Tanh"],
@@ -79,6 +80,39 @@ def expand_to_scan(node: NodeProto, scope: Scope, tape: Tape) -> None:
     for index, (name, first, *rest) in enumerate(zip(node.output, *directions, strict=False)):
         if name:
             tape.alias(first.apply("Concat", *rest, axis=0 if index else 1), name)
+
+
+def add_scan(
+    tape: Tape,
+    body: list[NodeProto],
+    states: Sequence[tuple[Value, Value, Value]],
+    sequences: Sequence[tuple[Value, Value, Order]],
+    results: Sequence[tuple[Value, Order]],
+) -> list[Value]:
+    """Emit a Scan, and return its final states and then its stacked results.
+
+    A state is its start, its name in the body and its update. A sequence is the whole, and its
+    name in the body.
+    """
+    with tape.record(*body) as nodes:
+        ends = [*(state[2] for state in states), *(result for result, _ in results)]
+        outputs = [value.apply("Identity") for value in ends]
+    graph = helper.make_graph(
+        [], "step", [declare(x[1]) for x in (*states, *sequences)], list(map(declare, outputs))
+    )
+    set_nodes(graph, nodes)
+    names = tape.add(
+        "Scan",
+        [x[0] for x in (*states, *sequences)],
+        len(outputs),
+        body=graph,
+        num_scan_inputs=len(sequences),
+        scan_input_axes=[axis for _, _, (axis, _) in sequences],
+        scan_input_directions=[direction for _, _, (_, direction) in sequences],
+        scan_output_axes=[axis for _, (axis, _) in results] or None,
+        scan_output_directions=[direction for _, (_, direction) in results] or None,
+    )
+    return [Value(tape, name, y.dtype) for name, y in zip(names, outputs, strict=True)]
 
 
 class _Cell:

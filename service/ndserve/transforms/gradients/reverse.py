@@ -1,16 +1,16 @@
 """The reverse sweep: from gradients at some values of a graph to those at earlier ones."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from copy import deepcopy
 from dataclasses import replace
 
-from onnx import NodeProto
+from onnx import GraphProto, NodeProto
 
 from ndserve.core.errors import InputError, quoted
-from ndserve.transforms.builder import Scope, Unsupported, Value
+from ndserve.transforms.builder import Scope, Unsupported, Value, declare, read_scope
 from ndserve.transforms.gradients import cells
 from ndserve.transforms.gradients.rules import RULES
-from ndserve.transforms.gradients.scan import differentiate_scan
-from ndserve.transforms.graphs import get_operator, list_reads, read_attributes
+from ndserve.transforms.graphs import get_operator, list_captures, list_reads, read_attributes
 
 # The results of these operators stay as they are under a small change of any input.
 _FLAT = frozenset(
@@ -73,7 +73,7 @@ def _apply_rule(
     op, arriving = get_operator(node), [gradients.get(name) for name in node.output]
     next(filter(None, arriving)).tape.owner = node.name or node.output[0]
     if op == "Scan":
-        yield from differentiate_scan(node, scope, arriving, active, sweep)
+        yield from _differentiate_scan(node, scope, arriving, active)
         return
     if op in cells.DEFAULT_FUNCTIONS:
         # Only a cell that could not become a Scan is left, and this call says why.
@@ -87,3 +87,76 @@ def _apply_rule(
             raise Unsupported(f"has no rule for its input {quoted(name)}")
         if name in active and (result := results[index]):
             yield name, result
+
+
+def _differentiate_scan(
+    node: NodeProto, outer: Scope, arriving: Sequence[Value | None], active: set[str]
+) -> Iterator[tuple[str, Value]]:
+    """The rule for Scan is another Scan, which runs the steps in the opposite order.
+
+    Only each step's states are kept. The backward step computes the forward one again from them, so
+    memory is linear in the number of steps, whatever a step looks at.
+    """
+    attributes = read_attributes(node)
+    body: GraphProto = deepcopy(attributes["body"])
+    operands = [outer[name] for name in node.input]
+    tape, n = operands[0].tape, len(operands) - attributes["num_scan_inputs"]
+    scope = read_scope(body, tape, outer)
+    inner, ends = [scope[x.name] for x in body.input], [y.name for y in body.output]
+
+    def reverse_orders(side: str, count: int) -> list[cells.Order]:
+        axes = attributes.get(f"scan_{side}_axes", [0] * count)
+        directions = attributes.get(f"scan_{side}_directions", [0] * count)
+        return [(axis, 1 - way) for axis, way in zip(axes, directions, strict=True)]
+
+    def make_slot(like: Value) -> Value:
+        return replace(like, name=tape.make_name(), constant=None)
+
+    given = list(zip(operands[n:], inner[n:], reverse_orders("input", len(inner) - n), strict=True))
+    history = zip(_keep_states(node, inner[:n]), inner, strict=False)
+    sequences = [*given, *((kept, state, (0, 1)) for kept, state in history)]
+    carried = {i: make_slot(inner[i]) for i in range(n) if not inner[i].is_whole}
+    seeds = [(ends[i], gradient) for i, gradient in carried.items()]
+    for g, end, order in zip(
+        arriving[n:], ends[n:], reverse_orders("output", len(ends) - n), strict=True
+    ):
+        if g:
+            sequences.append((g, make_slot(scope[end]), order))
+            seeds.append((end, sequences[-1][1]))
+
+    shared = [name for name in list_captures(body) if name in active]
+    varying = [item for item in given if item[0].name in active]
+    wrt = [*(inner[i].name for i in carried), *shared, *(step.name for _, step, _ in varying)]
+    owner = tape.owner
+    with tape.record(*body.node) as nodes:
+        for tensor in body.initializer:
+            tape.add("Constant", [], [tensor.name], value=tensor)
+        found = sweep(body.node, scope, seeds, wrt)
+        tape.owner = owner
+        updates = [found.get(inner[i].name) or g.zeros() for i, g in carried.items()]
+        totals = {name: make_slot(outer[name]) for name in shared if name in found}
+        updates += [total + found[name] for name, total in totals.items()]
+    starts = [arriving[i] or operands[i].zeros() for i in carried]
+    starts += [outer[name].zeros() for name in totals]
+    states = list(zip(starts, [*carried.values(), *totals.values()], updates, strict=True))
+    varying = [item for item in varying if item[1].name in found]
+    names = [*(operands[i].name for i in carried), *totals, *(x.name for x, _, _ in varying)]
+    if names:
+        results = [(found[step.name], order) for _, step, order in varying]
+        yield from zip(names, cells.add_scan(tape, nodes, states, sequences, results), strict=True)
+
+
+def _keep_states(node: NodeProto, states: Sequence[Value]) -> list[Value]:
+    """Make the forward Scan also stack the states that each step starts from."""
+    [body] = (item.g for item in node.attribute if item.name == "body")
+    kept = []
+    for state in states:
+        with state.tape.record() as copies:
+            body.output.append(declare(state.apply("Identity")))
+        body.node.extend(copies)
+        kept.append(Value(state.tape, state.tape.make_name(), state.dtype))
+        node.output.append(kept[-1].name)
+        for item in node.attribute:
+            if item.name in ("scan_output_axes", "scan_output_directions"):
+                item.ints.append(0)
+    return kept
