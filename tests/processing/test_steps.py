@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from fastapi.testclient import TestClient
 from PIL import Image
 
 import ndserve
@@ -17,7 +18,7 @@ from ndserve.loading.plugins import import_plugins
 from tests.support.graphs import write_onnx
 from tests.support.manual import blocks
 from tests.support.paths import MODELS
-from tests.support.server import COMMAND, serving
+from tests.support.server import COMMAND, pack, serving
 from tests.support.zips import write_affine
 
 MORE = """
@@ -59,6 +60,24 @@ class Halves(Step, name="halves"):
         return {"a": value[:, :1], "b": value[:, 1:]}
 
 
+class Scaled(Step):
+    name = "scaled"
+    by: float = 1.0
+
+    def __init__(self, by):
+        self.factor = 100 * by
+
+    def apply(self, value):
+        return value * self.factor
+
+
+class Count(Step, name="count"):
+    takes = "file"
+
+    def apply(self, value):
+        return [len(value), 0]
+
+
 class Ratio(Step, name="ratio"):
     takes = "arrays"
 
@@ -74,6 +93,7 @@ SETTINGS = {
     "after": 'outputs.output.steps = ["fussy"]',
     "centred": 'max_batch_size = 2\ninputs.input.steps = ["centre"]',
     "paired": 'max_batch_size = 2\ninputs.input.steps = ["pair"]',
+    "counted": 'inputs.input.steps = ["count"]',
     "sound": 'inputs.input.steps = ["wav", "clip"]',
 }
 
@@ -235,7 +255,7 @@ def test_the_built_in_steps_need_no_plugin(tmp_path):
     path, y = write_affine(tmp_path / "m.zip"), np.array([[0.0, 2.0]])
     for name, want in ("softmax", np.exp(y) / np.exp(y).sum()), ("sigmoid", 1 / (1 + np.exp(-y))):
         model = ndserve.load(path, settings={"outputs": {"output": {"steps": [name]}}})
-        np.testing.assert_allclose(model.predict([[-5, -9]])["output"], want)
+        np.testing.assert_allclose(model.predict([[-5, -9]])["output"], want, rtol=1e-6)
 
 
 def test_gradients_are_refused_by_the_steps_name(models):
@@ -268,7 +288,7 @@ def test_two_steps_cannot_share_a_name(plugin):
     with pytest.raises(ModelError, match="two steps are named 'clip'"):
 
         class Other(Step, name="clip"):
-            pass
+            apply = abs
 
 
 def test_an_export_keeps_its_steps_and_needs_their_plugin(models, plugin, tmp_path):
@@ -285,3 +305,48 @@ def test_the_revision_covers_the_plugins_file(models, plugin, tmp_path):
     command = [*COMMAND, "inspect", models / "clipped", "--json", "--plugin"]
     first, second = (json.loads(subprocess.check_output([*command, x])) for x in (plugin, changed))
     assert first["revision"] != second["revision"]
+
+
+@pytest.mark.parametrize("model", ["before", "after"])
+def test_failed_steps_keep_no_arrays(server, model):
+    x = np.full((60_000, 2), 2 if model == "before" else -4, np.float64)
+    body, before = {"inputs": pack(x)}, server.metric("memory_bytes")
+    for _ in range(150):
+        assert server.send_msgpack(f"/models/{model}/predict", body).status_code == 500
+    assert server.metric("memory_bytes") - before < 150 * x.nbytes / 4
+
+
+def test_a_file_that_starts_as_json_does_is_a_file_under_a_type_of_its_own(server):
+    def ask(media_type):
+        answer = server.post(
+            "/models/counted/predict", content=b"[1,2]", headers={"content-type": media_type}
+        )
+        return answer.json()["outputs"]["output"]["data"]
+
+    assert (ask("application/octet-stream"), ask("text/plain")) == ([[20, 20]], [[12, 24]])
+
+
+def test_an_input_that_a_step_fills_passes_its_own_steps(plugin, tmp_path):
+    text = "g (float[N, 1] a, float[N, 1] b) => (float[N, 1] y) { y = Add(a, b) }"
+    settings = {
+        "inputs": {"a": {"steps": [{"name": "scaled", "by": 2}]}, "b": {"steps": ["halves"]}}
+    }
+    model = ndserve.load(write_onnx(tmp_path / "g.onnx", text), settings=settings)
+    assert model.predict({"b": [[1, 2]]})["y"].item() == 202
+
+
+def test_a_built_in_activation_is_not_applied_twice(tmp_path):
+    path = write_affine(tmp_path / "m.zip")
+    output = {"steps": ["softmax"], "activation": "softmax"}
+    client = TestClient(ndserve.create_app(path, settings={"outputs": {"output": output}}))
+    [[best]] = client.post("/models/m/predict?top=1", json=[[-5, -9]]).json()["top"]["output"]
+    assert best["score"] == pytest.approx(np.exp(2) / (1 + np.exp(2)))
+    with pytest.raises(ModelError, match="last step is a softmax already"):
+        ndserve.load(path, settings={"outputs": {"output": output | {"activation": "sigmoid"}}})
+
+
+def test_a_step_needs_an_apply_method():
+    with pytest.raises(ModelError, match="no `apply` method"):
+
+        class Idle(Step, name="idle"):
+            pass

@@ -45,10 +45,13 @@ class ModelError(NdserveError):
 
 
 class StepError(NdserveError):
-    """A processing step raised an exception, or gave something that is not an array."""
+    """A processing step raised an exception, or gave something that is not an array.
 
-    # A server's caller may see only this part of the message.
-    summary = "a step failed"
+    Its first argument is for a server's caller, and its second holds the details.
+    """
+
+    def __str__(self) -> str:
+        return ": ".join(self.args)
 
 
 class DeviceError(NdserveError):

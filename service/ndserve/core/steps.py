@@ -15,6 +15,7 @@ class Step:
 
     A subclass registers itself under `name`, and its annotated fields are its options in
     model.toml. One instance serves every request of a model, from several threads at once.
+    `__post_init__` is the place to read a table or to check the options.
 
     Attributes:
         takes: What `apply` gets: the tensor's `"array"`, a dict of all the `"arrays"` on that
@@ -40,7 +41,9 @@ class Step:
         dataclass(kw_only=True, eq=False)(cls)
         if cls.takes not in ("array", "arrays", "file"):
             raise ModelError(f"a step takes {quoted(cls.takes)}; expected array, arrays or file")
-        if name:
+        if name := name or vars(cls).get("name", ""):
+            if cls.apply is Step.apply:
+                raise ModelError(f"the step {quoted(name)} has no `apply` method")
             # A notebook may define the same class again.
             if repr(STEPS.get(name, cls)) != repr(cls):
                 raise ModelError(f"two steps are named {quoted(name)}: {STEPS[name]} and {cls}")

@@ -22,7 +22,7 @@ class Sigmoid(Step, name="sigmoid"):
 
     def apply(self, value: Array) -> Any:
         with np.errstate(all="ignore"):
-            return 1 / (1 + np.exp(-value.astype(np.float64)))
+            return 1 / (1 + np.exp(-_to_floats(value)))
 
 
 class Softmax(Step, name="softmax"):
@@ -32,8 +32,13 @@ class Softmax(Step, name="softmax"):
 
     def apply(self, value: Array) -> Any:
         with np.errstate(all="ignore"):
-            odds = np.exp(value.astype(np.float64) - value.max(axis=1, keepdims=True))
-            return odds / odds.sum(axis=1, keepdims=True)
+            axis = min(1, value.ndim - 1)
+            odds = np.exp(_to_floats(value) - value.max(axis, keepdims=True))
+            return odds / odds.sum(axis, keepdims=True)
+
+
+def _to_floats(values: Array) -> Array:
+    return values if values.dtype.kind == "f" else values.astype(np.float64)
 
 
 def rank_classes(rows: Array, count: int) -> Array:
@@ -57,10 +62,12 @@ def has_classes(name: str, shape: Shape, card: Card) -> bool:
 
 def is_classifier(spec: TensorSpec, card: Card) -> bool:
     """A regression has the same shape, so labels or an activation have to say that it is one."""
-    width, activation = math.prod(spec.shape[1:]), spec.made_by or card.activations.get(spec.name)
+    width = math.prod(spec.shape[1:])
+    # A graph's own last sigmoid may only bound a regression's values.
+    is_activated = spec.name in card.activations and spec.made_by != "sigmoid"
     is_labelled = len(card.labels or ()) == max(width, 2)
-    has_shares = width > 1 and activation in ("softmax", "none")
-    return (is_labelled or has_shares) and has_classes(spec.name, spec.shape, card)
+    is_vouched_for = is_labelled or (is_activated and width > 1)
+    return is_vouched_for and has_classes(spec.name, spec.shape, card)
 
 
 def name_best_classes(
@@ -90,7 +97,7 @@ def compute_scores(name: str, rows: Array, card: Card) -> Array:
             raise InputError(
                 f'the output {quoted(name)} has one value, so its activation cannot be "softmax"'
             )
-        rows = STEPS[activation]().apply(rows)
+        rows = STEPS[activation]().apply(rows.astype(np.float64))
     if not (activation and is_lone and len(card.get_labels(name)) == 2):
         return rows
     if (outside := rows[(rows < -_ROUNDING) | (rows > 1 + _ROUNDING)]).size:

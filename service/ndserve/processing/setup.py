@@ -5,6 +5,7 @@ import sys
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
+from typing import get_type_hints
 
 import msgspec
 
@@ -13,7 +14,7 @@ from ndserve.core.errors import ModelError, quoted, unknown
 from ndserve.core.limits import Limits
 from ndserve.core.settings import Settings, StepSettings
 from ndserve.core.steps import STEPS, Step
-from ndserve.processing.classes import is_classifier
+from ndserve.processing.classes import Sigmoid, Softmax, is_classifier
 from ndserve.processing.pictures.preparation import PreparePicture
 
 
@@ -39,7 +40,14 @@ def add_processing(card: Card, settings: Settings, limits: Limits) -> Card:
 
     outputs = {spec.name: Processing() for spec in card.signature.outputs}
     for name, output in settings.outputs.items():
-        outputs[name] = Processing(steps=_make_steps(output.steps, f"output {quoted(name)}"))
+        steps = _make_steps(output.steps, f"output {quoted(name)}")
+        outputs[name] = Processing(steps=steps)
+        if steps and isinstance(steps[-1], Sigmoid | Softmax):
+            if output.activation not in (None, "none", steps[-1].name):
+                problem = f"its last step is a {steps[-1].name} already, so remove its activation"
+                raise ModelError(f"model.toml, output {quoted(name)}: {problem}")
+            # The output holds probabilities now, which must not be activated again.
+            card = replace(card, activations=card.activations | {name: "none"})
     card = replace(card, inputs=inputs, outputs=outputs)
     for spec in card.signature.outputs:
         if card.yolo and spec.name == card.yolo.output:
@@ -72,7 +80,10 @@ def _make_steps(entries: StepSettings, tensor: str, *, may_read: bool = False) -
         if kind.takes == "file" and (steps or not may_read):
             raise ModelError(f"{place}: only the first step of the first input can take a file")
         try:
-            steps.append(msgspec.convert(options, kind))
+            types = get_type_hints(kind)
+            steps.append(
+                kind(**{key: msgspec.convert(x, types[key]) for key, x in options.items()})
+            )
         except Exception as error:
             raise ModelError(f"{place}: {error}") from error
     return tuple(steps)

@@ -17,8 +17,10 @@ def apply_steps(
     tensors: Mapping[str, Processing], arrays: dict[str, Array], *, may_add: bool
 ) -> None:
     """Replace values in `arrays`. With `may_add`, a step may give several arrays by name."""
-    for name, processing in tensors.items():
-        for step in processing.steps if name in arrays else ():
+    pending = dict(tensors)
+    # An input that a step fills passes its own steps too, wherever it stands in the order.
+    while name := next((name for name in pending if name in arrays), None):
+        for step in pending.pop(name).steps:
             # An array may be the caller's own, or a part of a whole batch's.
             if step.takes == "arrays":
                 value: Any = {key: np.array(array) for key, array in arrays.items()}
@@ -39,7 +41,9 @@ def apply_file_step(step: Step, name: str, data: bytes) -> tuple[dict[str, Array
 
 def _name_arrays(result: Any, name: str) -> dict[str, Array]:
     arrays = {}
-    for key, value in (result if isinstance(result, Mapping) else {name: result}).items():
+    for key, value in (
+        result if isinstance(result, Mapping) and result else {name: result}
+    ).items():
         array = arrays[key] = np.asarray(value)
         if array.dtype.kind not in "biuf" or array.itemsize > 8 or not array.dtype.isnative:
             raise TypeError(f"it returned {quoted(value)}; expected an array of real numbers")
@@ -55,6 +59,4 @@ def _blame(step: Step) -> Iterator[None]:
     # A library that calls `sys.exit` must not end the server.
     except (Exception, SystemExit) as error:
         summary = f"the step {quoted(step.name or type(step).__name__)} failed"
-        failure = StepError(f"{summary}: {type(error).__name__}: {error}")
-        failure.summary = summary
-        raise failure from error
+        raise StepError(summary, f"{type(error).__name__}: {error}") from error

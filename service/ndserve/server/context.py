@@ -84,6 +84,8 @@ class AsyncContext(RequestContext):
     ) -> None:
         super().__init__(queue, timeout)
         self._disconnect = disconnect
+        # Slow work always leaves the event loop, and leaves the one encoder to other requests.
+        self.is_slow = False
         self._watcher: asyncio.Task[None] | None = None
         self._awaited: asyncio.Future[Any] | None = None
         self._interruption: NdserveError | None = None
@@ -109,16 +111,17 @@ class AsyncContext(RequestContext):
 
     async def before_run(self, is_quick: bool, work: Callable[..., _T], *arguments: Any) -> _T:
         """Call `work` here if it is quick, and otherwise in one of the model's threads."""
-        if is_quick:
+        if is_quick and not self.is_slow:
             return work(*arguments)
         return await self._call_in(self.queue.decoders, work, *arguments)
 
     async def after_run(self, is_quick: bool, work: Callable[..., _T], *arguments: Any) -> _T:
         """Do as `before_run` does, in a thread that new requests cannot hold up."""
-        if is_quick:
+        if is_quick and not self.is_slow:
             return work(*arguments)
         self.reserve(self._output_bytes)
-        return await self._call_in(self.queue.encoder, work, *arguments)
+        threads = self.queue.decoders if self.is_slow else self.queue.encoder
+        return await self._call_in(threads, work, *arguments)
 
     async def run(self, request: RunRequest) -> Prediction:
         self.set_request(request)

@@ -80,7 +80,6 @@ class Pipeline:
             query = await transport.read_query(kind.query_type)
             queue = self.repository.find_queue(transport.model, query.version)
             endpoint = kind(queue.engine, transport.headers, query)
-            has_steps = queue.engine.card.steps
             with AsyncContext(queue, query.timeout, transport.wait_for_disconnect) as context:
                 # 3. Receive the body.
                 data = await transport.receive(context.reserve)
@@ -95,18 +94,17 @@ class Pipeline:
                 if endpoint.timeout:
                     context.shorten(endpoint.timeout)
                 # 6. Prepare the model's inputs. A plug-in's step may take any time.
+                context.is_slow = task.is_slow or bool(queue.engine.card.steps)
                 if not isinstance(data, Inputs):
                     is_small = len(data) == 1
                     data = await _read_files(context, data)
                 context.reserve(endpoint.estimate_bytes(data))
-                is_quick = is_small and task.prepares_quickly and not has_steps
-                data = await context.before_run(is_quick, task.prepare, data)
+                data = await context.before_run(is_small, task.prepare, data)
                 while isinstance(data, RunRequest):
                     # 7. Run the model, in a batch with whatever else is waiting.
                     data = await context.run(data)
                     # 8. Finish the outputs. An explanation asks for further runs.
-                    is_quick = task.finishes_quickly and not has_steps
-                    data = await context.after_run(is_quick, task.finish, data)
+                    data = await context.after_run(task.finishes_quickly, task.finish, data)
                 # 9. Encode the result.
                 is_quick = endpoint.encodes_quickly(data)
                 data = await context.after_run(is_quick, endpoint.encode, data)

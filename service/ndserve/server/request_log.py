@@ -6,7 +6,7 @@ import re
 import secrets
 import time
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 from ndserve.core.errors import NdserveError, StepError
 from ndserve.server.access import Headers
@@ -35,14 +35,17 @@ class RequestLog:
 
     def explain(self, error: Exception, request_id: bytes) -> NdserveError:
         """Give the error as a caller may hear of it. A fault's details go only to the log."""
-        if isinstance(error, NdserveError) and not isinstance(error, StepError):
-            # The traceback's frames hold the request's body, and through `error` one another.
-            error.__context__ = error.__cause__ = None
-            return error.with_traceback(None)
-        fields = {"request_id": request_id.decode()}
-        log.error("internal error", exc_info=error, extra={"fields": fields})
-        summary = error.summary if isinstance(error, StepError) else "an internal error"
-        return NdserveError(f"{summary}; the server's log has the details")
+        shown = error
+        if isinstance(error, StepError) or not isinstance(error, NdserveError):
+            summary = error.args[0] if isinstance(error, StepError) else "an internal error"
+            shown = NdserveError(f"{summary}; the server's log has the details")
+            # Any caller can make a step fail, by sending a shape that it does not expect.
+            if not isinstance(error, StepError) or self._may_log():
+                fields = {"request_id": request_id.decode()}
+                log.error("internal error", exc_info=error, extra={"fields": fields})
+        # The traceback's frames hold the request's arrays, and through `error` one another.
+        error.__traceback__ = error.__context__ = error.__cause__ = None
+        return cast(NdserveError, shown)
 
     def record(
         self,

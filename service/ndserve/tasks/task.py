@@ -24,8 +24,9 @@ class Task(ABC, Generic[R]):
     """
 
     permission: ClassVar[Permission] = "caller"
-    # Whether each method takes microseconds for small inputs, and so may stay on an event loop.
-    prepares_quickly: ClassVar[bool] = True
+    # Whether its methods may compute for long, even on small inputs.
+    is_slow: ClassVar[bool] = False
+    # Whether `finish` takes only microseconds, and so may stay on an event loop.
     finishes_quickly: ClassVar[bool] = True
 
     engine: Engine

@@ -32,4 +32,4 @@ class BackwardEndpoint(NativeEndpoint[ArraysQuery]):
         return Backpropagate(self.engine, call.epsilons, call.wrt, call.batch_statistics), inputs
 
     def encode(self, result: dict[str, Array]) -> Response:
-        return self.respond({"gradients": self.pack_arrays(result, self.query.encoding)})
+        return self.respond(self.pack_arrays(self.query.encoding, gradients=result))

@@ -54,7 +54,9 @@ class ExplainQuery(ArraysQuery, frozen=True):
     target: Annotated[
         str | None, Meta(description="A label, an index or box:K; by default, each row's best")
     ] = None
-    output: Annotated[str | None, Meta(description="The output or layer of the target")] = None
+    output: Annotated[str | None, Meta(description="The output or layer that the target is in")] = (
+        None
+    )
     layer: Annotated[str | None, Meta(description="For grad_cam")] = None
     baseline: Annotated[float | None, Meta(description="The value of an empty input")] = None
     steps: Annotated[
@@ -85,7 +87,6 @@ class ExplainEndpoint(NativeEndpoint[ExplainQuery]):
                 raise InputError("got a baseline in both the query and the body; expected one")
             options["baseline"] = call.baseline
         self._task = Explain(self.engine, ExplainOptions(**options), prefers_png(self.accept))
-        self.inline_bytes = 0
         return self._task, inputs
 
     def estimate_bytes(self, inputs: Inputs) -> int:
@@ -99,9 +100,7 @@ class ExplainEndpoint(NativeEndpoint[ExplainQuery]):
             summary = json.dumps(json.loads(JSON.dumps(result.summarize())), separators=(",", ":"))
             headers = ((b"x-explanation", summary.encode()),)
             return Response(self._task.draw(result), "image/png", headers)
-        answer = result.summarize() | {
-            "attributions": self.pack_arrays(result, self.query.encoding)
-        }
-        if result.shares:
-            answer["shares"] = self.pack_arrays(result.shares, self.query.encoding)
-        return self.respond(answer)
+        answer = result.summarize() | self.pack_arrays(self.query.encoding, attributions=result)
+        return self.respond(
+            answer | self.pack_arrays(self.query.encoding, shares=result.shares or None)
+        )

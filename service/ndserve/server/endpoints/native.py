@@ -30,6 +30,8 @@ from ndserve.wire.scans import scan_msgpack
 CURL_TYPE = "application/x-www-form-urlencoded"
 CURL_HINT = ". With curl, send a file as --data-binary @FILE, since -d changes its bytes"
 
+# Scripts, curl and browsers send JSON under these types.
+_VAGUE_TYPES = ("", CURL_TYPE, "text/plain")
 _FEW_VALUES = Limits(max_list_values=1 << 10)
 _JSON_START = re.compile(rb"(\xef\xbb\xbf)?\s{0,4096}+[\[{]")
 
@@ -71,10 +73,14 @@ class NativeEndpoint(Endpoint[Q], ABC):
         self.inline_bytes = INLINE_BINARY if self.codec is MSGPACK else INLINE_TEXT
         return call, call.inputs if isinstance(call.inputs, list) else Inputs(call.inputs)
 
-    def pack_arrays(self, arrays: Mapping[str, Any], encoding: str) -> dict[str, Any]:
-        if self.codec is JSON and encoding != "base64":
-            check_listed(arrays.values(), self.engine.limits, "ask for msgpack or ?encoding=base64")
-        return self.codec.pack_arrays(arrays, as_base64=encoding == "base64")
+    def pack_arrays(self, encoding: str, **groups: Mapping[str, Any] | None) -> dict[str, Any]:
+        """Make NDArrays of each group that is not None. The limit on lists is for all together."""
+        given = {key: group for key, group in groups.items() if group is not None}
+        codec, as_base64 = self.codec, encoding == "base64"
+        if codec is JSON and not as_base64:
+            arrays = [array for group in given.values() for array in group.values()]
+            check_listed(arrays, self.engine.limits, "ask for msgpack or ?encoding=base64")
+        return {key: codec.pack_arrays(group, as_base64=as_base64) for key, group in given.items()}
 
     def respond(self, fields: Mapping[str, Any]) -> Response:
         answer = {"model": self.engine.name, "version": self.engine.version, **fields}
@@ -93,9 +99,11 @@ class NativeEndpoint(Endpoint[Q], ABC):
             return "npy"
         if media_type.startswith("image/") or is_picture(body):
             return "file"
-        if codec is JSON or _JSON_START.match(body):
+        takes_files = self.engine.card.first_input.kind == "file"
+        may_be_json = not takes_files or media_type in _VAGUE_TYPES
+        if codec is JSON or (may_be_json and _JSON_START.match(body)):
             return JSON
-        if self.engine.card.first_input.kind == "file":
+        if takes_files:
             return "file"
         raise UnsupportedMedia(
             f"got Content-Type {quoted(stated)} and a body that starts {quoted(body[:12])}; "

@@ -48,9 +48,7 @@ class PredictEndpoint(NativeEndpoint[PredictQuery]):
         return Predict(self.engine, call.outputs, call.state), inputs
 
     def encode(self, result: Prediction) -> Response:
-        fields = {"outputs": self.pack_arrays(result, self.query.encoding)}
-        if result.state is not None:
-            fields["state"] = self.pack_arrays(result.state, self.query.encoding)
+        fields = self.pack_arrays(self.query.encoding, outputs=result, state=result.state)
         if self.query.top:
             fields["top"] = name_best_classes(result, self.query.top, self.engine.card)
         return self.respond(fields)

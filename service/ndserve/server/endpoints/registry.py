@@ -31,6 +31,6 @@ class Target(NamedTuple):
 
 @lru_cache(64)
 def find_target(path: str) -> Target | None:
-    """For a POST. A pattern ends in `$` as FastAPI's does, so the two match the same paths."""
-    found = ((kind, re.match(f"{pattern}$", path)) for pattern, kind in _PATHS.items())
+    """Find what a POST to this path asks for, if that is a task."""
+    found = ((kind, re.fullmatch(pattern, path)) for pattern, kind in _PATHS.items())
     return next((Target(kind, *match.groups()) for kind, match in found if match), None)

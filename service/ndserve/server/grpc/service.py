@@ -11,7 +11,7 @@ from typing import Any
 import grpc
 from open_inference.grpc import protocol
 from opentelemetry.propagate import extract
-from opentelemetry.trace import SpanKind
+from opentelemetry.trace import Span, SpanKind, StatusCode
 
 from ndserve.core.errors import InputError, NdserveError, SlowClient, Unavailable
 from ndserve.core.limits import to_flag
@@ -68,21 +68,26 @@ class _GrpcTransport(Transport):
         self._texts = {k: v for k, v in context.invocation_metadata() or () if isinstance(v, str)}
         self.headers = {k.encode(): v.encode(errors="replace") for k, v in self._texts.items()}
         self.request_id, self.route = pipeline.log.choose_id(self.headers), _ROUTES[method]
+        self._message: Any = None
         self._answer = b""
 
     async def serve(self) -> bytes:
         trailers = (("x-request-id", self.request_id.decode()),)
-        with self._start_span():
+        with self._start_span() as span:
             if self._method == "ModelInfer":
                 await self._pipeline.handle(self, _GrpcInferEndpoint)
             else:
                 await self._answer_without_model()
-            if (error := self.error) is None:
-                self._context.set_trailing_metadata(trailers)
-                return self._answer
-            text = str(error)[:_LONGEST_STATUS].encode(errors="backslashreplace").decode()
-            code = _CODES.get(error.status, grpc.StatusCode.INTERNAL)
-            return await self._context.abort(code, text, trailers)
+            if span and self.error:
+                span.record_exception(self.error)
+                span.set_status(StatusCode.ERROR, f"{type(self.error).__name__}: {self.error}")
+        self._message = None
+        if (error := self.error) is None:
+            self._context.set_trailing_metadata(trailers)
+            return self._answer
+        text = str(error)[:_LONGEST_STATUS].encode(errors="backslashreplace").decode()
+        code = _CODES.get(error.status, grpc.StatusCode.INTERNAL)
+        return await self._context.abort(code, text, trailers)
 
     async def read_query(self, kind: type[Query]) -> Query:
         """The message names the model, so here it is read before the model is found."""
@@ -146,7 +151,7 @@ class _GrpcTransport(Transport):
         message, self._parsed_bytes = v2_grpc.parse(kind, data, limits)
         return message
 
-    def _start_span(self) -> AbstractContextManager[object]:
+    def _start_span(self) -> AbstractContextManager[Span | None]:
         if (tracer := self._pipeline.tracer) is None or self.route == "health":
             return nullcontext()
         title, parent = f"{_SERVICE}/{self._method}", extract(self._texts)

@@ -5,6 +5,7 @@ import re
 from starlette._utils import get_route_path
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from ndserve.core.errors import Unauthorized
 from ndserve.server.endpoints.registry import NATIVE, find_target
 from ndserve.server.http.transport import HttpTransport
 from ndserve.server.pipeline import Pipeline
@@ -24,7 +25,7 @@ class HttpMiddleware:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         pipeline, is_http = self._pipeline, scope["type"] == "http"
         target = is_http and scope["method"] == "POST" and find_target(get_route_path(scope))
-        if not is_http or (target and pipeline.tracer):
+        if not is_http or (target and pipeline.tracer and self._has_key(scope)):
             # FastAPI names a span after its route, so with tracing the route calls the pipeline.
             await self._app(scope, receive, send)
         elif target:
@@ -32,6 +33,14 @@ class HttpMiddleware:
             await HttpTransport(pipeline, scope, receive, send).serve(target)
         else:
             await self._route(scope, receive, HttpTransport(pipeline, scope, receive, send))
+
+    def _has_key(self, scope: Scope) -> bool:
+        """No request gets into FastAPI unchecked. One without a key is the pipeline's to refuse."""
+        try:
+            self._pipeline.access.check("caller", dict(scope["headers"]))
+        except Unauthorized:
+            return False
+        return True
 
     async def _route(self, scope: Scope, receive: Receive, transport: HttpTransport) -> None:
         if scope["method"] == "HEAD":

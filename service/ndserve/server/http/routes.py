@@ -29,13 +29,14 @@ _MODEL = s.record({"name": s.TEXT, **_STATUS, "versions": s.list_of(_VERSION)})
 _INDEX = s.record({"models": s.list_of(_MODEL)})
 _TENSOR: s.Schema = {"name": s.TEXT, "dtype": s.TEXT, "shape": s.SHAPE, "kind": s.TEXT}
 _TENSOR["example_shape"] = {"type": ["array", "null"]}
+_STEPS = {"steps": s.list_of(s.TEXT)}
 _ACTIVATION = {"enum": ["softmax", "sigmoid", "none", None]}
 _FIELDS = {
     "name": s.TEXT,
     "version": s.TEXT,
     "device": s.TEXT | {"examples": ["cpu", "cuda", "cuda:1"]},
-    "inputs": s.list_of(s.record(_TENSOR | {"optional": {"type": "boolean"}})),
-    "outputs": s.list_of(s.record(_TENSOR | {"activation": _ACTIVATION})),
+    "inputs": s.list_of(s.record(_TENSOR | {"optional": {"type": "boolean"}}, _STEPS)),
+    "outputs": s.list_of(s.record(_TENSOR | {"activation": _ACTIVATION}, _STEPS)),
 }
 _METADATA = s.negotiated(s.record(_FIELDS))
 _NOT_READY = s.record({"ready": {"const": False}, "error": s.TEXT})
@@ -86,7 +87,8 @@ def make_model_routes(pipeline: Pipeline) -> APIRouter:
     async def run_task() -> Response:
         return PipelineResponse(pipeline)
 
-    for route in sorted(NATIVE, key=lambda route: route != "predict"):
+    # /docs shows the routes in this order, with the plainest first.
+    for route in sorted(NATIVE, key=lambda route: (route != "predict", route == "backward", route)):
         kind, example = NATIVE[route], NATIVE[route].example_model
         described = s.operation(kind.answers, kind.query_type, kind.bodies)
         described["openapi_extra"]["parameters"].insert(0, s.describe_path("name", example))

@@ -1,9 +1,10 @@
 """One pool of threads for every model's work, and each model's quota of it."""
 
 import threading
-from collections import deque
+from collections import OrderedDict
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
 from typing import Any, TypeVar
 
 _T = TypeVar("_T")
@@ -18,17 +19,23 @@ class ThreadQuota:
 
     def __init__(self, threads: int) -> None:
         self._free = threads
-        self._waiting: deque[tuple[Future[Any], Callable[..., Any], tuple[Any, ...]]] = deque()
+        self._waiting: OrderedDict[Future[Any], Callable[[], Any]] = OrderedDict()
         self._lock = threading.Lock()
 
     def submit(self, work: Callable[..., _T], *arguments: Any) -> Future[_T]:
         future: Future[_T] = Future()
+        future.add_done_callback(self._forget)
         with self._lock:
-            self._waiting.append((future, work, arguments))
+            self._waiting[future] = partial(work, *arguments)
             if self._free:
                 self._free -= 1
                 POOL.submit(self._drain)
         return future
+
+    def _forget(self, future: Future[Any]) -> None:
+        """Cancelled work must not keep its arguments for as long as the threads are busy."""
+        with self._lock:
+            self._waiting.pop(future, None)
 
     def _drain(self) -> None:
         while self._run_next():
@@ -39,12 +46,12 @@ class ThreadQuota:
             if not self._waiting:
                 self._free += 1
                 return False
-            future, work, arguments = self._waiting.popleft()
+            future, work = self._waiting.popitem(last=False)
         if future.set_running_or_notify_cancel():
             try:
-                future.set_result(work(*arguments))
+                future.set_result(work())
             except BaseException as error:
                 future.set_exception(error)
                 # The traceback holds this frame, and would hold the request's body through it.
-                del future, work, arguments
+                del future, work
         return True

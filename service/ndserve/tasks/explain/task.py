@@ -16,7 +16,7 @@ from ndserve.tasks.task import Task
 @dataclass
 class Explain(Task[Explanation]):
     permission = "explain"
-    prepares_quickly = finishes_quickly = False
+    is_slow = True
 
     options: ExplainOptions
     # Whether `draw` will be called, so that what cannot be drawn is refused before any run.
