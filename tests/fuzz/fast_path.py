@@ -7,8 +7,7 @@ from random import Random
 import msgpack
 import numpy as np
 
-from ndserve.server.endpoints.endpoint import INLINE_BINARY
-from ndserve.server.http.fast_path.heads import read_head
+from ndserve.server.http.fast_path.heads import parse_head
 from ndserve.server.http.fast_path.templates import ByteTemplate
 from tests.fuzz.bodies import engines
 from tests.fuzz.mutations import mutate_bytes
@@ -48,11 +47,11 @@ def mutate(data, random, scratch):
 
 def run(data, scratch):
     text, _, body = data.partition(END)
-    if not (body and (head := read_head(text + END))):
+    if not (body and (head := parse_head(text + END))):
         return
     engine, random = engines()[2], Random(data)
     request, endpoint = prepare(head, body)
-    if request is None or endpoint.inline_bytes != INLINE_BINARY:
+    if request is None or not endpoint.copies_outputs:
         return
     template = ByteTemplate.learn(body, request, engine.run([request])[0], endpoint.encode)
     for _ in range(8 if template else 0):

@@ -177,8 +177,8 @@ class Card:
         return self.inputs[self.signature.inputs[0].name]
 
     @cached_property
-    def steps(self) -> list[Step]:
-        """The steps that arrays pass through, on either side of the graph."""
+    def array_steps(self) -> list[Step]:
+        """The steps that arrays pass through, on either side. A file step is not among them."""
         return [step for x in (*self.inputs.values(), *self.outputs.values()) for step in x.steps]
 
     def get_labels(self, output: str) -> tuple[str, ...]:

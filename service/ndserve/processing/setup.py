@@ -59,7 +59,7 @@ def add_processing(card: Card, settings: Settings, limits: Limits) -> Card:
 
 def find_plugin_files(card: Card) -> Iterator[Path]:
     """Find the source files of the steps that are not ours, since they change the answers."""
-    for step in filter(None, [card.first_input.file_step, *card.steps]):
+    for step in filter(None, [card.first_input.file_step, *card.array_steps]):
         module = sys.modules.get(step.__module__)
         path = Path(getattr(module, "__file__", None) or "")
         if not step.__module__.startswith("ndserve.") and path.is_file():

@@ -84,7 +84,7 @@ class AsyncContext(RequestContext):
     ) -> None:
         super().__init__(queue, timeout)
         self._disconnect = disconnect
-        # Slow work always leaves the event loop, and leaves the one encoder to other requests.
+        # Slow work always leaves the event loop, and leaves the output thread to other requests.
         self.is_slow = False
         self._watcher: asyncio.Task[None] | None = None
         self._awaited: asyncio.Future[Any] | None = None
@@ -109,29 +109,31 @@ class AsyncContext(RequestContext):
         self.timeout = min(self.timeout, timeout)
         self._stop_watching()
 
-    async def before_run(self, is_quick: bool, work: Callable[..., _T], *arguments: Any) -> _T:
-        """Call `work` here if it is quick, and otherwise in one of the model's threads."""
-        if is_quick and not self.is_slow:
+    async def before_run(
+        self, work: Callable[..., _T], *arguments: Any, inline: bool = False
+    ) -> _T:
+        """Call `work` in one of the model's input threads, or with `inline` on the event loop."""
+        if inline and not self.is_slow:
             return work(*arguments)
-        return await self._call_in(self.queue.decoders, work, *arguments)
+        return await self._call_in(self.queue.input_threads, work, *arguments)
 
-    async def after_run(self, is_quick: bool, work: Callable[..., _T], *arguments: Any) -> _T:
-        """Do as `before_run` does, in a thread that new requests cannot hold up."""
-        if is_quick and not self.is_slow:
+    async def after_run(self, work: Callable[..., _T], *arguments: Any, inline: bool) -> _T:
+        """Do as `before_run` does, in the output thread, which new requests cannot hold up."""
+        if inline and not self.is_slow:
             return work(*arguments)
         self.reserve(self._output_bytes)
-        threads = self.queue.decoders if self.is_slow else self.queue.encoder
+        threads = self.queue.input_threads if self.is_slow else self.queue.output_thread
         return await self._call_in(threads, work, *arguments)
 
     async def run(self, request: RunRequest) -> Prediction:
         self.set_request(request)
-        # Watching costs a task, which is much beside a run of microseconds.
+        # Watching takes an asyncio task, which costs more than a short run does.
         is_clear = self.queue.is_clear(self.loop_state, _UNWATCHED_SECONDS)
-        is_brief = self.is_short and is_clear and not self._watcher
+        is_watched = self._watcher or not (self.is_short and is_clear)
         done = self._awaited = self.loop_state.loop.create_future()
         self.is_queued = True
         self.queue.submit(self)
-        prediction: Prediction = await (done if is_brief else self._wait(done))
+        prediction: Prediction = await (self._wait(done) if is_watched else done)
         self._first_run = self._first_run or (self.info.counted_rows, self.submitted, self.started)
         self._output_bytes = sum([array.nbytes for array in prediction.values()])
         return prediction

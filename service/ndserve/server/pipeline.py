@@ -40,7 +40,7 @@ class Transport(ABC):
     content_encoding = ""
 
     @abstractmethod
-    async def read_query(self, kind: type[Query]) -> Query:
+    async def read_query(self, query_type: type[Query]) -> Query:
         """Find out which model and version are wanted, and the request's options."""
 
     @abstractmethod
@@ -58,7 +58,7 @@ class Transport(ABC):
     def describe(self) -> dict[str, Any]:
         """Give the fields of its log line."""
 
-    def explain(self, error: Exception) -> Exception:
+    def annotate(self, error: Exception) -> Exception:
         """Add what only the transport knows of an error's cause."""
         return error
 
@@ -71,44 +71,45 @@ class Pipeline:
         self.access, self.log, self.traces = access, RequestLog(host, access_log), traces
         self.tracer = traces.get_tracer("ndserve", __version__) if traces else None
 
-    async def handle(self, transport: Transport, kind: type[Endpoint[Any]]) -> None:
+    async def handle(self, transport: Transport, endpoint_type: type[Endpoint[Any]]) -> None:
         """Answer one request. Each stage replaces `data`, which frees what the last one made."""
         with self.track(transport):
             # 1. Authorise the caller for this task.
-            self.access.check(kind.task_type.permission, transport.headers)
+            self.access.check(endpoint_type.task_type.permission, transport.headers)
             # 2. Find the model. The request keeps this version, even if another replaces it.
-            query = await transport.read_query(kind.query_type)
+            query = await transport.read_query(endpoint_type.query_type)
             queue = self.repository.find_queue(transport.model, query.version)
-            endpoint = kind(queue.engine, transport.headers, query)
+            endpoint = endpoint_type(queue.engine, transport.headers, query)
             with AsyncContext(queue, query.timeout, transport.wait_for_disconnect) as context:
                 # 3. Receive the body.
                 data = await transport.receive(context.reserve)
                 # 4. Admit the request, which starts its deadline.
                 context.admit()
-                # 5. Decode the body into a task and its inputs.
+                # 5. Decode the body into a task, and `Inputs` or a list of unread files.
                 if encoding := transport.content_encoding:
-                    data = await context.before_run(False, decompress, data, encoding, self.limits)
+                    data = await context.before_run(decompress, data, encoding, self.limits)
                     context.reserve(len(data))
-                is_small = endpoint.is_small(data)
-                task, data = await context.before_run(is_small, endpoint.decode, data)
+                inline = endpoint.decodes_quickly(data)
+                task, data = await context.before_run(endpoint.decode, data, inline=inline)
                 if endpoint.timeout:
                     context.shorten(endpoint.timeout)
-                # 6. Prepare the model's inputs. A plug-in's step may take any time.
-                context.is_slow = task.is_slow or bool(queue.engine.card.steps)
+                # 6. Prepare a `RunRequest`. A plug-in's step may take any time.
+                context.is_slow = task.is_slow or bool(queue.engine.card.array_steps)
                 if not isinstance(data, Inputs):
-                    is_small = len(data) == 1
+                    # One file's row is quick to check, and many may not be.
+                    inline = len(data) == 1
                     data = await _read_files(context, data)
                 context.reserve(endpoint.estimate_bytes(data))
-                data = await context.before_run(is_small, task.prepare, data)
+                data = await context.before_run(task.prepare, data, inline=inline)
                 while isinstance(data, RunRequest):
-                    # 7. Run the model, in a batch with whatever else is waiting.
+                    # 7. Run it to a `Prediction`, in a batch with whatever else is waiting.
                     data = await context.run(data)
-                    # 8. Finish the outputs. An explanation asks for further runs.
-                    data = await context.after_run(task.finishes_quickly, task.finish, data)
-                # 9. Encode the result.
-                is_quick = endpoint.encodes_quickly(data)
-                data = await context.after_run(is_quick, endpoint.encode, data)
-                # 10. Record it. `track` adds the metrics and the log line, after a failure too.
+                    # 8. Finish that into the task's result. An explanation asks for further runs.
+                    data = await context.after_run(task.finish, data, inline=task.finishes_quickly)
+                # 9. Encode the result as a `Response`.
+                inline = endpoint.encodes_quickly(data)
+                data = await context.after_run(endpoint.encode, data, inline=inline)
+                # 10. Record and send it. `track` then adds the metrics and the log line.
                 moments = context.succeed()
                 if self.tracer:
                     _record_spans(self.tracer, queue.engine, moments)
@@ -129,7 +130,7 @@ class Pipeline:
                 raise
             error = Unavailable("the server stopped before this request was answered")
         except Exception as raised:
-            error = self.log.explain(transport.explain(raised), transport.request_id)
+            error = self.log.make_public(transport.annotate(raised), transport.request_id)
         finally:
             transport.error = error
             if status := transport.status or (error and error.status):
@@ -141,9 +142,9 @@ async def _read_files(context: AsyncContext, files: Sequence[bytes]) -> Inputs:
     """Read one at a time, so that a deadline or a caller who leaves ends the work."""
     card, count, size, rows = context.queue.engine.card, len(files), sum(map(len, files)), []
     for number, data in enumerate(files, 1):
-        rows.append(await context.before_run(False, read_file, card, data, number, count))
+        rows.append(await context.before_run(read_file, card, data, number, count))
         context.reserve(size + count * sum(array.nbytes for array in rows[-1].list_arrays()))
-    return await context.before_run(count == 1, join_rows, rows)
+    return await context.before_run(join_rows, rows, inline=count == 1)
 
 
 def _record_spans(tracer: Tracer, engine: Engine, moments: Sequence[float]) -> None:

@@ -33,7 +33,7 @@ class RequestLog:
             return given
         return self._id_format % next(self._counter)
 
-    def explain(self, error: Exception, request_id: bytes) -> NdserveError:
+    def make_public(self, error: Exception, request_id: bytes) -> NdserveError:
         """Give the error as a caller may hear of it. A fault's details go only to the log."""
         shown = error
         if isinstance(error, StepError) or not isinstance(error, NdserveError):

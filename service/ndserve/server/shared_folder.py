@@ -21,7 +21,7 @@ class SharedFolder:
             file.write(note)
 
     def read(self, kind: str, key: str | int) -> bytes:
-        """Empty if there is no such note."""
+        """Give no bytes if there is no such note."""
         try:
             return self._path(kind, key).read_bytes()
         except FileNotFoundError:

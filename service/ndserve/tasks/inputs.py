@@ -86,7 +86,7 @@ def make_request(
 ) -> RunRequest:
     """Apply the inputs' steps, and check the result against the model."""
     card, arrays = engine.card, inputs.arrays
-    if card.steps and (isinstance(arrays, dict) or card.first_input.steps):
+    if card.array_steps and (isinstance(arrays, dict) or card.first_input.steps):
         arrays = dict(arrays) if isinstance(arrays, dict) else {next(iter(card.inputs)): arrays}
         apply_steps(card.inputs, arrays, may_add=True)
     if inputs.may_lack_batch_axis:
@@ -102,7 +102,7 @@ def make_gradient_request(
     engine: Engine, inputs: Inputs, outputs: Sequence[str] | None = None
 ) -> RunRequest:
     """Do as `make_request` does, but refuse what no gradient can pass through."""
-    if steps := engine.card.steps:
+    if steps := engine.card.array_steps:
         names = listed(step.name for step in steps)
         raise InputError(f"this model has the steps {names}, and a step has no gradient")
     request = make_request(engine, inputs, outputs)

@@ -19,13 +19,13 @@ class Predict(Task[Prediction]):
 
     def prepare(self, inputs: Inputs) -> RunRequest:
         card, outputs = self.engine.card, self.outputs
-        if outputs and card.steps:
+        if outputs and card.array_steps:
             # A step may read an output that nobody asked for.
             outputs = [*outputs, *card.outputs]
         return make_request(self.engine, inputs, outputs, self.state)
 
     def finish(self, prediction: Prediction) -> Prediction:
-        if (card := self.engine.card).steps:
+        if (card := self.engine.card).array_steps:
             apply_steps(card.outputs, prediction, may_add=False)
             for name in prediction.keys() - set(self.outputs or prediction):
                 del prediction[name]

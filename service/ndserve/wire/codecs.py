@@ -4,9 +4,9 @@ import base64
 import re
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
-from functools import lru_cache, partial
-from typing import Any, TypeVar
+from dataclasses import dataclass, field
+from functools import cache, lru_cache, partial
+from typing import Any, TypeVar, cast
 
 import msgspec
 import numpy as np
@@ -48,15 +48,9 @@ class TaskBody(Struct, forbid_unknown_fields=True, gc=False):
     shape: tuple[int, ...] | None = None
     data: memoryview | Lists | int | float | bool | None = None
 
-
-class BackwardBody(TaskBody):
-    epsilons: Raw = _ABSENT
-    wrt: list[Name] | None = None
-    batch_statistics: bool = False
-
-
-class ExplainBody(TaskBody):
-    baseline: Raw = _ABSENT
+    def read_options(self, codec: "Codec") -> dict[str, Any]:
+        """Decode the keys that a subclass adds."""
+        return {}
 
 
 @dataclass(slots=True)
@@ -67,10 +61,7 @@ class Arguments:
     inputs: Array | dict[str, Array] | list[bytes]
     outputs: list[str] | None = None
     state: dict[str, Any] | None = None
-    epsilons: Array | dict[str, Array] | None = None
-    wrt: list[str] | None = None
-    batch_statistics: bool = False
-    baseline: Array | dict[str, Array] | None = None
+    options: dict[str, Any] = field(default_factory=dict)
 
 
 class Codec:
@@ -86,9 +77,7 @@ class Codec:
         self.dumps = dumps
         self._scan = scan
         self._list_start = re.compile(list_start)
-        bodies = TaskBody, BackwardBody, ExplainBody
-        self._bodies = {kind: decoder(kind).decode for kind in bodies}
-        self._number = decoder(float | None).decode
+        self._get_decoder = cache(decoder)
         self._names, self._tensor, self._lists, self._text = (
             decoder(kind).decode for kind in (dict[Name, Raw], NDArray, Lists, Name)
         )
@@ -142,31 +131,24 @@ class Codec:
     def _read_body(self, kind: type[TaskBody], data: bytes) -> Arguments:
         if self._list_start.match(data) or self._is_numpy_map(data):
             return Arguments(self._read_array("the body", data))
-        body: TaskBody = self.parse(self._bodies[kind], data, "the body", _BODY)
+        body: TaskBody = self.parse(self._get_decoder(kind).decode, data, "the body", _BODY)
         bare = (body.dtype, body.shape, body.data)
         state = body.state and {key: self._read_state(key, x) for key, x in body.state.items()}
         if body.inputs and bare == (None, None, None):
-            inputs = self._read_arrays("inputs", "input", body.inputs)
+            inputs = self.read_arrays("inputs", "input", body.inputs)
         elif body.inputs or body.dtype is None or body.shape is None or body.data is None:
             keys = TaskBody.__struct_fields__
             given = [key for key in keys if getattr(body, key) not in (None, _ABSENT)]
             raise InputError(f"the body has the keys {given}; expected {_BODY}")
         else:
             inputs = to_array("the input", NDArray(body.dtype, body.shape, body.data))
-        call = Arguments(inputs, body.outputs, state)
-        if isinstance(body, BackwardBody) and body.epsilons:
-            call.epsilons = self._read_arrays("epsilons", "epsilon", body.epsilons)
-            call.wrt, call.batch_statistics = body.wrt, body.batch_statistics
-        elif isinstance(body, ExplainBody) and body.baseline:
-            call.baseline = self._read_baseline(body.baseline)
-        return call
+        return Arguments(inputs, body.outputs, state, body.read_options(self))
 
-    def _read_baseline(self, raw: Raw) -> Any:
-        with suppress(ValueError):
-            return self._number(raw)
-        return self._read_arrays("baseline", "baseline", raw)
+    def read_number(self, raw: Raw) -> float | None:
+        """Raise ValueError for anything but a number or null."""
+        return cast(float | None, self._get_decoder(float | None).decode(raw))
 
-    def _read_arrays(self, key: str, kind: str, raw: Raw) -> Array | dict[str, Array]:
+    def read_arrays(self, key: str, kind: str, raw: Raw) -> Array | dict[str, Array]:
         if self._list_start.match(raw) or self._is_numpy_map(raw):
             return self._read_array(f"`{key}`", raw)
         named = self.parse(self._names, raw, f"`{key}`", "arrays by name, or a list")

@@ -83,7 +83,7 @@ class Result:
 
 def choose_batch_size(engine: Engine, source: Source, wanted: RunOptions) -> int | None:
     """Give None if all rows have to run together."""
-    if not (source.row_bytes and all(step.independent_rows for step in engine.card.steps)):
+    if not (source.row_bytes and all(step.independent_rows for step in engine.card.array_steps)):
         return None
     if not engine.batching:
         # Such a model has no other way to take several rows.

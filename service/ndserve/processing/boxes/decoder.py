@@ -67,11 +67,12 @@ class BoxDecoder(ABC):
             rows = boxes.places[:, 0] == image if len(frames) > 1 else slice(None)
             boxes.corners[rows] = frame.to_pixels(boxes.corners[rows])
         found: list[dict[Shape, Detection]] = [{} for _ in output]
-        for (image, *place), index, sure, likely, box in zip(
-            *map(np.ndarray.tolist, boxes), strict=True
-        ):
+        columns = [column.tolist() for column in boxes]
+        for (image, *place), index, confidence, probability, box in zip(*columns, strict=True):
             label = labels[index] if index < len(labels) else str(index)
-            found[image][tuple(place)] = Detection(label, index, sure, likely, tuple(box))
+            found[image][tuple(place)] = Detection(
+                label, index, confidence, probability, tuple(box)
+            )
         return found
 
     def check_counts(self, counts: Array) -> None:

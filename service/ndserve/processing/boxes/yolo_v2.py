@@ -80,7 +80,10 @@ def _suppress(corners: Array, confidence: Array, groups: Array, iou: float) -> A
 
 
 def _suppress_in_group(corners: Array, confidence: Array, iou: float) -> Array:
-    """This is not greedy: a box is dropped for any better one that has not been dropped yet."""
+    """Visit the boxes in the grid's order, and drop each that overlaps a better one still present.
+
+    The usual greedy suppression visits them best first, and keeps more.
+    """
     x1, y1, x2, y2 = corners.T.copy()
     areas = (x2 - x1) * (y2 - y1)
     present, places = np.ones(len(corners), bool), np.arange(len(corners))

@@ -1,5 +1,9 @@
 """`POST /models/{name}/backward`."""
 
+from typing import Any
+
+from msgspec import Raw
+
 from ndserve.core.errors import InputError
 from ndserve.core.source import Array
 from ndserve.server.endpoints import schemas as s
@@ -7,11 +11,24 @@ from ndserve.server.endpoints.endpoint import Decoded, Response
 from ndserve.server.endpoints.native import NativeEndpoint
 from ndserve.server.endpoints.queries import ArraysQuery
 from ndserve.tasks.backward import Backpropagate
-from ndserve.wire.codecs import BackwardBody
+from ndserve.wire.codecs import Codec, TaskBody
+from ndserve.wire.ndarray import Name
 
 _OPTIONS = {"wrt": s.list_of(s.TEXT), "batch_statistics": {"type": "boolean"}}
 _BODIES = s.negotiated(s.record({"inputs": s.ARRAYS, "epsilons": s.ARRAYS}, _OPTIONS))
 _BODIES["application/json"]["example"] = {"inputs": [s.DIGIT], "epsilons": [[0, 1] + [0] * 8]}
+
+
+class BackwardBody(TaskBody):
+    epsilons: Raw = Raw()
+    wrt: list[Name] | None = None
+    batch_statistics: bool = False
+
+    def read_options(self, codec: Codec) -> dict[str, Any]:
+        if not self.epsilons:
+            return {}
+        epsilons = codec.read_arrays("epsilons", "epsilon", self.epsilons)
+        return {"epsilons": epsilons, "wrt": self.wrt, "batch_statistics": self.batch_statistics}
 
 
 class BackwardEndpoint(NativeEndpoint[ArraysQuery]):
@@ -23,13 +40,13 @@ class BackwardEndpoint(NativeEndpoint[ArraysQuery]):
 
     def decode(self, body: bytes) -> Decoded:
         call, inputs = self.read_call(body, BackwardBody)
-        if call.epsilons is None:
+        if not call.options:
             raise InputError(
                 'got no epsilons; expected {"inputs": ..., "epsilons": {output: NDArray}}'
             )
         if call.outputs is not None or call.state is not None:
             raise InputError("backward takes neither outputs nor state; name gradients in wrt")
-        return Backpropagate(self.engine, call.epsilons, call.wrt, call.batch_statistics), inputs
+        return Backpropagate(self.engine, **call.options), inputs
 
     def encode(self, result: dict[str, Array]) -> Response:
         return self.respond(self.pack_arrays(self.query.encoding, gradients=result))

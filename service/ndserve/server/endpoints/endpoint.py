@@ -30,18 +30,21 @@ class Endpoint(ABC, Generic[Q]):
     route: ClassVar[str]
     task_type: ClassVar[type[Task[Any]]]
     query_type: ClassVar[type[Query]] = Query
+    # Only an endpoint of `Predict` that reads no headers but `heads._CODEC_HEADERS` may set this.
+    has_fast_path: ClassVar[bool] = False
 
     def __init__(self, engine: Engine, headers: Headers, query: Q) -> None:
         self.engine, self.headers, self.query = engine, headers, query
         # `decode` sets this if the body holds a deadline.
         self.timeout: float | None = None
-        # `decode` sets this to the bytes of arrays that `encode` gets through quickly.
-        # INLINE_BINARY says that it only copies them.
+        # `decode` sets these. Results below this size are encoded on the event loop.
         self.inline_bytes = 0
+        # The response holds the outputs' bytes as they are, so a template can stand for it.
+        self.copies_outputs = False
 
     @abstractmethod
-    def is_small(self, body: Any) -> bool:
-        """Tell whether decoding this body, and checking its arrays, takes only microseconds."""
+    def decodes_quickly(self, body: Any) -> bool:
+        """Tell whether `decode`, and checking the arrays that it gives, may stay on the loop."""
 
     @abstractmethod
     def decode(self, body: Any) -> Decoded: ...

@@ -2,9 +2,9 @@
 
 import json
 from dataclasses import fields
-from typing import Annotated
+from typing import Annotated, Any
 
-from msgspec import Meta
+from msgspec import Meta, Raw
 
 from ndserve.core.card import DEFAULT_IOU, DEFAULT_THRESHOLD
 from ndserve.core.errors import InputError
@@ -24,7 +24,7 @@ from ndserve.server.endpoints.native import NativeEndpoint
 from ndserve.server.endpoints.queries import ArraysQuery
 from ndserve.tasks.explain.task import Explain
 from ndserve.tasks.inputs import Inputs
-from ndserve.wire.codecs import JSON, ExplainBody, prefers_png
+from ndserve.wire.codecs import JSON, Codec, TaskBody, prefers_png
 
 # An explanation holds this many times its inputs: the sums, a point of the path and its gradient.
 _INPUT_COPIES = 6
@@ -67,6 +67,16 @@ class ExplainQuery(ArraysQuery, frozen=True):
     iou: Overlap = DEFAULT_IOU
 
 
+class ExplainBody(TaskBody):
+    baseline: Raw = Raw()
+
+    def read_options(self, codec: Codec) -> dict[str, Any]:
+        try:
+            return {"baseline": codec.read_number(self.baseline)} if self.baseline else {}
+        except ValueError:
+            return {"baseline": codec.read_arrays("baseline", "baseline", self.baseline)}
+
+
 class ExplainEndpoint(NativeEndpoint[ExplainQuery]):
     """What each input value did for a class, an element or a box; for `Accept: image/png`,
     as a heat map, with the rest of the answer in the header `X-Explanation`."""
@@ -82,10 +92,10 @@ class ExplainEndpoint(NativeEndpoint[ExplainQuery]):
                 "explain takes neither outputs nor state; name one output with ?output="
             )
         options = {field.name: getattr(self.query, field.name) for field in fields(ExplainOptions)}
-        if call.baseline is not None:
+        if (baseline := call.options.get("baseline")) is not None:
             if options["baseline"] is not None:
                 raise InputError("got a baseline in both the query and the body; expected one")
-            options["baseline"] = call.baseline
+            options["baseline"] = baseline
         self._task = Explain(self.engine, ExplainOptions(**options), prefers_png(self.accept))
         return self._task, inputs
 

@@ -38,6 +38,7 @@ class InferEndpoint(Endpoint[Query], ABC):
         call, self._wanted, self.timeout = request.call, request.outputs, request.timeout
         if not any("classification" in options for options in self._wanted.values()):
             self.inline_bytes = INLINE_BINARY if is_binary else INLINE_TEXT
+            self.copies_outputs = is_binary
         # The protocol has no place for the stamp but a tensor, which a caller may well leave out.
         state = call.state and {"version": self.engine.version} | call.state
         # The endpoint may keep `request`, and must not keep the arrays with it.
@@ -63,9 +64,9 @@ class InferEndpoint(Endpoint[Query], ABC):
 
 
 class RestInferEndpoint(InferEndpoint):
-    route = "infer"
+    route, has_fast_path = "infer", True
 
-    def is_small(self, body: bytes) -> bool:
+    def decodes_quickly(self, body: bytes) -> bool:
         return self._measure_json(body) <= INLINE_TEXT and len(body) <= INLINE_BINARY
 
     def decode(self, body: bytes) -> Decoded:

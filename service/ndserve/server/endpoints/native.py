@@ -35,6 +35,9 @@ _VAGUE_TYPES = ("", CURL_TYPE, "text/plain")
 _FEW_VALUES = Limits(max_list_values=1 << 10)
 _JSON_START = re.compile(rb"(\xef\xbb\xbf)?\s{0,4096}+[\[{]")
 
+# Each endpoint under `/models/{name}/` puts itself here, by its route.
+NATIVE: dict[str, type["NativeEndpoint[Any]"]] = {}
+
 
 class NativeEndpoint(Endpoint[Q], ABC):
     """Each subclass becomes `POST /models/{name}/<route>`, described by its own docstring."""
@@ -45,32 +48,38 @@ class NativeEndpoint(Endpoint[Q], ABC):
     example_model = "digits"
     _format: Codec | str = ""
 
-    def is_small(self, body: bytes) -> bool:
-        form = self._format = self._find_format(body)
-        if form is JSON or form == "form":
-            return form is JSON and len(body) <= INLINE_TEXT
-        if form is MSGPACK:
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        if "route" in vars(cls):
+            NATIVE[cls.route] = cls
+
+    def decodes_quickly(self, body: bytes) -> bool:
+        found = self._format = self._find_format(body)
+        if found is JSON or found == "multipart":
+            return found is JSON and len(body) <= INLINE_TEXT
+        if found is MSGPACK:
             return len(body) <= INLINE_TEXT or _is_mostly_bytes(body)
-        return form == "file" or len(body) <= INLINE_BINARY
+        # A file is only recognised here. The card's file step reads it, in a thread.
+        return found == "file" or len(body) <= INLINE_BINARY
 
     def read_call(
         self, body: bytes, kind: type[TaskBody] = TaskBody
     ) -> tuple[Arguments, Inputs | list[bytes]]:
         """Decode the body, and choose the codec of the response."""
-        form, engine = self._format or self._find_format(body), self.engine
-        if isinstance(form, Codec):
-            call = form.decode(
-                body.removeprefix(BOM_UTF8) if form is JSON else body, engine.limits, kind
-            )
-        elif form == "form":
+        found, engine = self._format or self._find_format(body), self.engine
+        if isinstance(found, Codec):
+            text = body.removeprefix(BOM_UTF8) if found is JSON else body
+            call = found.decode(text, engine.limits, kind)
+        elif found == "multipart":
             call = decode_form(
                 body, self.headers[b"content-type"], engine.card.inputs, engine.limits
             )
         else:
-            call = Arguments(from_npy("the body", body) if form == "npy" else [body])
+            call = Arguments(from_npy("the body", body) if found == "npy" else [body])
         self.accept = self.headers.get(b"accept", b"").decode("latin-1")
-        self.codec = choose_codec(self.accept, MSGPACK if form is MSGPACK else JSON)
-        self.inline_bytes = INLINE_BINARY if self.codec is MSGPACK else INLINE_TEXT
+        self.codec = choose_codec(self.accept, MSGPACK if found is MSGPACK else JSON)
+        self.copies_outputs = self.codec is MSGPACK
+        self.inline_bytes = INLINE_BINARY if self.copies_outputs else INLINE_TEXT
         return call, call.inputs if isinstance(call.inputs, list) else Inputs(call.inputs)
 
     def pack_arrays(self, encoding: str, **groups: Mapping[str, Any] | None) -> dict[str, Any]:
@@ -87,14 +96,14 @@ class NativeEndpoint(Endpoint[Q], ABC):
         return Response(self.codec.dumps(answer), self.codec.media_type)
 
     def _find_format(self, body: bytes) -> Codec | str:
-        """Give a codec, "form", "npy" or "file". Callers often state no type, or a wrong one."""
+        """Give a codec, "multipart", "npy" or "file". The stated type may be absent or wrong."""
         stated = self.headers.get(b"content-type", b"").decode("latin-1")
         codec = find_codec(stated)
         if codec is MSGPACK or (codec is JSON and _JSON_START.match(body)):
             return codec
         media_type = stated.partition(";")[0].strip().lower()
         if media_type == "multipart/form-data":
-            return "form"
+            return "multipart"
         if body.startswith(NPY_MAGIC):
             return "npy"
         if media_type.startswith("image/") or is_picture(body):

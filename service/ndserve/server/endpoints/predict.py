@@ -33,6 +33,7 @@ class PredictEndpoint(NativeEndpoint[PredictQuery]):
     """Run the model. An input `x` may come with `x_mask`, and `outputs` may name any layer."""
 
     route, task_type, query_type = "predict", Predict, PredictQuery
+    has_fast_path = True
     bodies = s.describe_bodies(
         {"outputs": s.list_of(s.TEXT), "state": _STATE}, {"inputs": [s.DIGIT]}
     )
@@ -44,7 +45,7 @@ class PredictEndpoint(NativeEndpoint[PredictQuery]):
     def decode(self, body: bytes) -> Decoded:
         call, inputs = self.read_call(body)
         if self.query.top:
-            self.inline_bytes = _INLINE_CLASSES
+            self.inline_bytes, self.copies_outputs = _INLINE_CLASSES, False
         return Predict(self.engine, call.outputs, call.state), inputs
 
     def encode(self, result: Prediction) -> Response:

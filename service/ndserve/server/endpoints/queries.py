@@ -14,7 +14,7 @@ Readers = dict[str, tuple[Callable[[str], Any], str]]
 
 
 class VersionQuery(Struct, frozen=True):
-    # For each parameter that can be wrong: what reads its text, and what is expected of it.
+    # Each parameter that can be wrong has a reader of its text, and words for what is expected.
     # `float` also reads ".5", which msgspec does not.
     readers: ClassVar[Readers] = {}
 

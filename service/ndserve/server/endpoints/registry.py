@@ -9,16 +9,15 @@ from typing import Any, NamedTuple
 from ndserve.server import endpoints
 from ndserve.server.endpoints.endpoint import Endpoint
 from ndserve.server.endpoints.infer import RestInferEndpoint
-from ndserve.server.endpoints.native import NativeEndpoint
+from ndserve.server.endpoints.native import NATIVE
 
 # A task's endpoint needs no listing: every module of this package is imported.
 for _module in pkgutil.iter_modules(endpoints.__path__):
     importlib.import_module(f"{endpoints.__name__}.{_module.name}")
-NATIVE = {kind.route: kind for kind in NativeEndpoint.__subclasses__()}
 
 # Each pattern's first group is the model, and any second one is its version.
 _PATHS: dict[str, type[Endpoint[Any]]] = {
-    **{f"/models/([^/]+)/{route}": kind for route, kind in NATIVE.items()},
+    **{f"/models/([^/]+)/{route}": endpoint for route, endpoint in NATIVE.items()},
     "/v2/models/([^/]+)(?:/versions/([^/]+))?/infer": RestInferEndpoint,
 }
 
@@ -32,5 +31,5 @@ class Target(NamedTuple):
 @lru_cache(64)
 def find_target(path: str) -> Target | None:
     """Find what a POST to this path asks for, if that is a task."""
-    found = ((kind, re.fullmatch(pattern, path)) for pattern, kind in _PATHS.items())
-    return next((Target(kind, *match.groups()) for kind, match in found if match), None)
+    found = ((endpoint, re.fullmatch(pattern, path)) for pattern, endpoint in _PATHS.items())
+    return next((Target(endpoint, *match.groups()) for endpoint, match in found if match), None)

@@ -50,7 +50,7 @@ _ROUTES |= dict.fromkeys(["ServerMetadata", "ModelReady", "ModelMetadata"], "met
 class _GrpcInferEndpoint(InferEndpoint):
     """Its body is the parsed message, and whether that is small."""
 
-    def is_small(self, body: tuple[Any, bool]) -> bool:
+    def decodes_quickly(self, body: tuple[Any, bool]) -> bool:
         return body[1]
 
     def decode(self, body: tuple[Any, bool]) -> Decoded:
@@ -89,11 +89,11 @@ class _GrpcTransport(Transport):
         code = _CODES.get(error.status, grpc.StatusCode.INTERNAL)
         return await self._context.abort(code, text, trailers)
 
-    async def read_query(self, kind: type[Query]) -> Query:
+    async def read_query(self, query_type: type[Query]) -> Query:
         """The message names the model, so here it is read before the model is found."""
         message = await self._read_message()
         self._message, self.model = message, message.model_name
-        return kind(message.model_version or None, self._context.time_remaining())
+        return query_type(message.model_version or None, self._context.time_remaining())
 
     async def receive(self, reserve: Reserve) -> tuple[Any, bool]:
         reserve(self._size)

@@ -24,7 +24,7 @@ class ConnectionAcceptor:
         self._opening: set[asyncio.Task[None]] = set()
 
     def drain(self) -> None:
-        # It is empty, or there is no file descriptor left.
+        # `accept` fails once no connection waits, or no file descriptor is left.
         with suppress(OSError):
             for _ in range(BACKLOG):
                 task = asyncio.create_task(self._open(self._listener.accept()[0]))

@@ -52,7 +52,7 @@ class Connection(HttpToolsProtocol):
         self._seconds_left: float = self._limits.client_seconds
         self._moved, self._unsent = 0, 0
         if len(self.connections) > self._limits.max_connections:
-            # Told once it has spoken, since closing on unread data would discard the answer.
+            # The refusal waits for a request, since closing on unread data would discard it.
             self._refusal = Overloaded(f"too many connections ({to_flag('max_connections')})")
             self._seconds_left = 1
 
@@ -127,7 +127,7 @@ class Connection(HttpToolsProtocol):
             super().on_message_complete()
 
     def on_response_complete(self) -> None:
-        # As uvicorn's, without a timer for each answer, since `check` closes an idle connection.
+        # uvicorn's own sets a timer for each answer, but here `check` closes idle connections.
         if not self.transport.is_closing():
             self.flow.resume_reading()
             if self.pipeline:

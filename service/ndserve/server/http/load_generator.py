@@ -24,7 +24,7 @@ from ndserve.core.errors import (
 from ndserve.server.shared_folder import SharedFolder
 
 _REQUEST_SECONDS = 10
-# For its start, its trial request and its warm-up.
+# The generator gets this long for its start, its trial request and its warm-up.
 _SPARE_SECONDS = 40
 _CHECK_SECONDS = 0.1
 

@@ -123,7 +123,7 @@ def make_load_routes(host: ModelHost, access: Access, generator: LoadGenerator |
     return router
 
 
-# So that callers who are slow to read a large sample all hold the same bytes.
+# With this cache, callers who are slow to read a large sample all hold the same bytes.
 @lru_cache(2)
 def _encode_sample(specs: tuple[TensorSpec, ...], codec: Codec, as_base64: bool) -> bytes:
     return encode_inputs(synthesize_inputs(specs), codec, as_base64=as_base64)

@@ -6,7 +6,8 @@ from starlette._utils import get_route_path
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from ndserve.core.errors import Unauthorized
-from ndserve.server.endpoints.registry import NATIVE, find_target
+from ndserve.server.endpoints.native import NATIVE
+from ndserve.server.endpoints.registry import find_target
 from ndserve.server.http.transport import HttpTransport
 from ndserve.server.pipeline import Pipeline
 

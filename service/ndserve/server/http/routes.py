@@ -12,8 +12,9 @@ from starlette.types import Receive, Scope, Send
 
 from ndserve.core.errors import Unavailable
 from ndserve.server.endpoints import schemas as s
+from ndserve.server.endpoints.native import NATIVE
 from ndserve.server.endpoints.queries import VersionQuery
-from ndserve.server.endpoints.registry import NATIVE, find_target
+from ndserve.server.endpoints.registry import find_target
 from ndserve.server.http.transport import HttpTransport
 from ndserve.server.pipeline import Pipeline
 from ndserve.server.repository.host import ModelHost
@@ -89,15 +90,16 @@ def make_model_routes(pipeline: Pipeline) -> APIRouter:
 
     # /docs shows the routes in this order, with the plainest first.
     for route in sorted(NATIVE, key=lambda route: (route != "predict", route == "backward", route)):
-        kind, example = NATIVE[route], NATIVE[route].example_model
-        described = s.operation(kind.answers, kind.query_type, kind.bodies)
+        endpoint, example = NATIVE[route], NATIVE[route].example_model
+        described = s.operation(endpoint.answers, endpoint.query_type, endpoint.bodies)
         described["openapi_extra"]["parameters"].insert(0, s.describe_path("name", example))
         router.post(
             f"/{{name}}/{route}",
             name=route,
-            description=inspect.getdoc(kind),
-            tags=["admin" if kind.task_type.permission == "admin" else "models"],
-            include_in_schema=pipeline.access.explains or kind.task_type.permission != "explain",
+            description=inspect.getdoc(endpoint),
+            tags=["admin" if endpoint.task_type.permission == "admin" else "models"],
+            include_in_schema=pipeline.access.explains
+            or endpoint.task_type.permission != "explain",
             **described,
         )(run_task)
     return router

@@ -48,8 +48,8 @@ class HttpTransport(Transport):
         if self.error:
             await self.send_error(self.error)
 
-    async def read_query(self, kind: type[Query]) -> Query:
-        query: Query = parse_query(self._scope["query_string"], kind)
+    async def read_query(self, query_type: type[Query]) -> Query:
+        query: Query = parse_query(self._scope["query_string"], query_type)
         return replace(query, version=self._version) if self._version else query
 
     async def receive(self, reserve: Reserve) -> bytes:
@@ -89,7 +89,7 @@ class HttpTransport(Transport):
             self.request_id, scope.get("client"), scope["method"], scope["path"]
         )
 
-    def explain(self, error: Exception) -> Exception:
+    def annotate(self, error: Exception) -> Exception:
         if isinstance(error, Abandoned):
             refusal: Exception = self._scope.get(REFUSAL, error)
             return refusal
@@ -105,7 +105,7 @@ def describe_request(request_id: bytes, client: Any, method: str, path: str) -> 
 
 
 async def read_body(
-    receive: Receive, declared: bytes, limits: Limits, reserve: Reserve = int
+    receive: Receive, declared: bytes, limits: Limits, reserve: Reserve | None = None
 ) -> bytes:
     """`declared` is the Content-Length. `reserve` is told the size so far, and may refuse it."""
     if not declared.isdigit():
@@ -119,7 +119,8 @@ async def read_body(
         size += len(chunks[-1])
         known = max(known, size)
         if known <= limits.max_body_bytes:
-            reserve(size)
+            if reserve:
+                reserve(size)
             if not message.get("more_body", False):
                 return b"".join(chunks)
     raise limits.refuse("max_body_bytes", f"the body has at least {known} bytes")

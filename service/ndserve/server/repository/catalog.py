@@ -18,7 +18,7 @@ Snapshot = tuple[ModelFiles, tuple[Stamp, ...]]
 @dataclass(frozen=True)
 class Catalog:
     paths: Sequence[Path]
-    # In place of the name of the one model.
+    # This takes the place of the name of the one model.
     name: str | None = None
 
     def scan(self, *, allow_none: bool) -> dict[str, Entry]:
@@ -51,7 +51,7 @@ class Catalog:
             find_models(path, allow_none=True)
 
     def hide_paths(self, message: str) -> str:
-        """For callers, who may learn a file's name in the repository but not where that lies."""
+        """Callers may learn a file's name in the repository but not where that lies."""
         places = {str(form) for path in self.paths for form in (path.absolute(), path.resolve())}
         parents = {str(Path(place).parent) for place in places} | {
             str(p.parent) for p in self.paths
@@ -90,7 +90,7 @@ def take_snapshot(files: ModelFiles) -> Snapshot:
 
 @lru_cache(4096)
 def _find_locations(model: Path, stamp: Stamp) -> tuple[str, ...]:
-    """Of an ONNX file's external data."""
+    """Find the names of the files that hold an ONNX file's external data."""
     try:
         is_split = identify(model) is ONNX and _holds(model, b"\x08location")
         return find_locations(read_onnx(model)) if is_split else ()

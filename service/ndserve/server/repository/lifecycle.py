@@ -37,7 +37,7 @@ class Lifecycle:
         self._locks: dict[str, threading.Lock] = defaultdict(threading.Lock)
         if allow_none:
             self._catalog.require_paths()
-        # For each model that is held: where it lay, and the files that each version last tried.
+        # These hold where each model lay, and the files that each of its versions last tried.
         self._entries = self._catalog.scan(allow_none=allow_none)
         self._tried: dict[str, dict[str, Snapshot]] = {}
         # What a command has unloaded stays so, whatever happens on disk, until another loads it.
@@ -162,7 +162,7 @@ class Lifecycle:
         memory.trim()
 
     def _update(self, name: str, seen: dict[str, Snapshot], force: bool) -> None:
-        """From the highest version down, so that the default does not pass through old ones."""
+        """Load the highest version first, so that the default does not pass through old ones."""
         tried, held = self._tried.get(name, {}), self.repository.versions(name)
         before = self._list_served(name) or self.inherited.get(name) or self._awaited.get(name, {})
         served = {} if force else before

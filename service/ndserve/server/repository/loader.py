@@ -28,7 +28,7 @@ class Loader:
     overrides: Table
     limits: Limits
     metrics: Metrics
-    # One for all of a model's versions, and so also for old and new during a swap.
+    # A model's versions share one admission, and so do old and new during a swap.
     admissions: WeakValueDictionary[str, Admission] = field(default_factory=WeakValueDictionary)
 
     def log_device(self) -> None:

@@ -10,7 +10,7 @@ from ndserve.server.repository.optional_parts import OptionalParts
 from ndserve.server.scheduling.metrics import Statistics
 
 State = Literal["loading", "ready", "failed"]
-# For each model and version, its optional parts.
+# This maps each model and version to its optional parts.
 ServedParts = dict[str, dict[str, OptionalParts]]
 
 
@@ -24,12 +24,12 @@ class VersionReport(Struct, frozen=True):
 
 class ModelReport(Struct, frozen=True):
     name: str
-    # The highest first.
+    # The highest version comes first.
     versions: tuple[VersionReport, ...]
     unloaded: bool = False
     requests: int = 0
     bytes: int = 0
-    # By version.
+    # The statistics are by version.
     statistics: dict[str, Statistics] = {}
 
     @property
@@ -51,7 +51,7 @@ class Report(Struct, frozen=True):
     # What it serves, or has to since the worker before it did.
     served: ServedParts = {}
     memory: int = 0
-    # For each model, the last command that was carried out, and its error.
+    # This holds each model's last applied command, and its error.
     applied: dict[str, tuple[int, str | None]] = {}
 
     @property

@@ -14,9 +14,9 @@ from ndserve.server.scheduling.queue import ModelQueue
 class Version:
     number: str
     queue: ModelQueue | None = None
-    # Why its newest files did not load. Older ones may still serve.
+    # This says why its newest files did not load. Older ones may still serve.
     error: str | None = None
-    # Those of the files that serve.
+    # The files that serve have these optional parts.
     parts: OptionalParts = ()
 
     @property
@@ -29,7 +29,7 @@ class Version:
 
 
 class Repository:
-    """Read without a lock: each change puts a whole new map in place."""
+    """It is read without a lock: each change puts a whole new map in place."""
 
     def __init__(self) -> None:
         # A caller may cache a look-up for as long as this is the same object.
@@ -50,7 +50,7 @@ class Repository:
             self.models = {key: value for key, value in models.items() if value}
 
     def find_queue(self, name: str, number: str | None = None) -> ModelQueue:
-        """Without a number, that of the highest version that serves."""
+        """Without a number, give the queue of the highest version that serves."""
         models = self.models
         versions = models.get(name)
         if versions is None:

@@ -20,8 +20,8 @@ from ndserve.server.scheduling.run_cost import INLINE_SECONDS, RunCost
 from ndserve.server.scheduling.threads import POOL, ThreadQuota
 
 _COSTS_REMEMBERED = 4096
-# Each decoder may hold a whole picture in memory.
-_DECODERS = 2
+# Each of these threads may hold a whole picture in memory.
+_INPUT_THREADS = 2
 # Short batches follow each other for this long before the event loop gets its next turn.
 _TURN_SECONDS = 0.002
 
@@ -57,14 +57,18 @@ class Job(ABC):
     loop_state: LoopState
     request: RunRequest
     info: BatchInfo
-    # Only jobs with the same key share a run.
+    # Only jobs with the same key share a run. It is `info.cost`, or the fast path's template.
     key: object
+    # Whether its run is known to take under INLINE_SECONDS, and so may stay on the event loop.
     is_short: bool
     submitted = started = ended = 0.0
     is_cancelled = False
 
     def run_batch(self, engine: Engine, batch: Sequence[Any], stop: Stop | None) -> Sequence[Any]:
-        """Run the batch that starts with this job, and give a result for each job in it."""
+        """Run the batch that starts with this job, and give a result for each job in it.
+
+        The fast path overrides this, and `complete_batch`, for the jobs of a template.
+        """
         return engine.run([job.request for job in batch], stop)
 
     def complete_batch(self, batch: Sequence[Any], outcomes: Sequence[Any]) -> None:
@@ -92,7 +96,7 @@ class ModelQueue:
         # Whether the latest job was short, which is a guess at the next.
         self.was_short = False
         self._latest: int | None = None
-        self.decoders, self.encoder = ThreadQuota(_DECODERS), ThreadQuota(1)
+        self.input_threads, self.output_thread = ThreadQuota(_INPUT_THREADS), ThreadQuota(1)
         # Wall time would count waits for the GIL or for a core. On a GPU, waiting is the cost.
         self.clock = time.thread_time if engine.device == "cpu" else perf_counter
         # An embedded app may be called from several loops, as by TestClient. One that closes
@@ -124,9 +128,10 @@ class ModelQueue:
         return not (state.long_jobs or state.running) and self.admission.backlog_seconds < seconds
 
     def submit(self, job: Job, connection: int | None = None) -> None:
-        """The other requests of this turn of the loop get in before it starts, to share its run.
+        """Queue a job. It starts after this turn of the loop, so that others can share its run.
 
-        But if nobody has come since the same `connection`'s last job, nobody is worth waiting for.
+        If nobody has come since the same `connection`'s last job, nobody is worth waiting for. The
+        job, which has to be short, then runs and completes before this returns.
         """
         state, job.submitted, job.started = job.loop_state, perf_counter(), 0.0
         is_alone = connection and connection == self._latest and self.admission.requests == 1

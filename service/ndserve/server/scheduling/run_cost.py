@@ -16,13 +16,13 @@ _FASTEST_RISE = 1.25
 
 @dataclass(slots=True, eq=False)
 class RunCost:
-    """Of one kind of request, in seconds for each row."""
+    """What the runs of one kind of request have cost, in seconds for each row."""
 
-    # It rises at once and falls slowly, since a long run on the event loop stalls everyone.
+    # This estimate rises at once and falls slowly, since a long run on the loop stalls all.
     row_seconds: float = _BATCH_SECONDS
-    # Of a whole run. One row can take far longer than its share of a large batch.
+    # This is a whole run's time. One row can take far longer than its share of a large batch.
     shortest: float = math.inf
-    # In runs of one request and in runs of several. 0 until there has been one.
+    # These are from runs of one request and of several. Each is 0 until there has been one.
     alone: float = 0.0
     shared: float = 0.0
     _was_shared: bool = False
@@ -32,7 +32,7 @@ class RunCost:
         return max(rows * self.row_seconds, self.shortest) <= INLINE_SECONDS
 
     def choose_most_rows(self, rows: int) -> float:
-        """For a batch that starts with a request of `rows`."""
+        """Choose the size of a batch that starts with a request of `rows`."""
         seconds = _INLINE_BATCH_SECONDS if self.is_short(rows) else _BATCH_SECONDS
         most = seconds / self.row_seconds
         # Joining large rows can take longer than it saves.

@@ -122,7 +122,7 @@ class _Supervisor:
             process.join()
 
     def _work(self, index: int) -> None:
-        """In the new process."""
+        """This runs in the new process."""
         for number in _SIGNALS:
             signal.signal(number, signal.SIG_DFL)
         threading.Thread(target=self._follow_supervisor, daemon=True).start()

@@ -1,7 +1,7 @@
 """Answers a quick request with no asyncio task, no ASGI messages and one write.
 
 It takes the stages of `Pipeline.handle` in the same order, and writes nothing but a 200. At
-anything else it hands the request's bytes, untouched, to the ordinary path, which starts afresh.
+anything else it hands the request's bytes, untouched, to `Connection`, which starts afresh.
 That is safe since a run changes nothing.
 """
 
@@ -15,7 +15,7 @@ import numpy as np
 
 from ndserve.core.errors import NdserveError
 from ndserve.server.http.connection import Connection
-from ndserve.server.http.fast_path.heads import LONGEST_HEAD, read_head
+from ndserve.server.http.fast_path.heads import LONGEST_HEAD, parse_head
 from ndserve.server.http.fast_path.request import FastRequest
 from ndserve.server.http.fast_path.templates import Buffer
 from ndserve.server.pipeline import Pipeline, Reserve
@@ -28,6 +28,7 @@ _ARRIVAL_SECONDS = 0.5
 class FastConnection(Connection):
     def __init__(self, pipeline: Pipeline, *arguments: Any, **options: Any) -> None:
         super().__init__(pipeline, *arguments, **options)
+        # uvicorn's own `pipeline` attribute holds HTTP's pipelined requests.
         self._pipeline = pipeline
         # The ordinary path has not seen these: the first bytes of a request, and then its body.
         self._held = b""
@@ -95,6 +96,7 @@ class FastConnection(Connection):
             super().check(elapsed)
 
     def retire(self, within: float) -> None:
+        """uvicorn calls this, and later `shutdown`, when the server stops."""
         self.hand_over()
         super().retire(within)
 
@@ -106,13 +108,14 @@ class FastConnection(Connection):
         return (
             not (self._mid_request or self._refusal or self.flow.write_paused)
             and (self.cycle is None or self.cycle.response_complete)
+            # uvicorn gives a connection this deadline when it retires it.
             and self.deadline == math.inf
             and not (self._request and self._request.is_queued)
         )
 
     def _open(self, data: bytes) -> FastRequest | None:
         end = data.find(b"\r\n\r\n", 0, self._longest_head) + 4
-        head = read_head(data[:end]) if end > 4 else None
+        head = parse_head(data[:end]) if end > 4 else None
         try:
             return FastRequest(self._pipeline, self, head) if head else None
         except NdserveError:

@@ -1,4 +1,4 @@
-"""Recognises the head of a request that the fast path can take."""
+"""Parses an HTTP head, which is the request line and headers, if the fast path can take it."""
 
 import re
 from dataclasses import dataclass
@@ -12,7 +12,6 @@ from ndserve.server.access import Headers
 from ndserve.server.endpoints.endpoint import INLINE_BINARY, Endpoint
 from ndserve.server.endpoints.queries import Query, parse_query
 from ndserve.server.endpoints.registry import find_target
-from ndserve.tasks.predict import Predict
 
 LONGEST_HEAD = 4096
 _UNUSUAL = frozenset([b"expect", b"transfer-encoding", b"content-encoding"])
@@ -35,7 +34,7 @@ class Head:
     headers: Headers
     codec_headers: Headers
     body_bytes: int
-    # Under heads with the same key, one body means the same.
+    # Heads with equal keys make an endpoint decode and encode a body in the same way.
     template_key: bytes
 
 
@@ -64,7 +63,7 @@ class _Reader:
 
 # A client sends the same head over and over.
 @lru_cache(256)
-def read_head(text: bytes) -> Head | None:
+def parse_head(text: bytes) -> Head | None:
     """`text` ends with the empty line."""
     if not text.startswith(b"POST /"):
         return None
@@ -86,8 +85,7 @@ def read_head(text: bytes) -> Head | None:
         and 0 < size <= INLINE_BINARY
         and "%" not in path
     )
-    # A template stands for the task, so the task has to give the outputs as they are.
-    if not (is_usual and (target := find_target(path)) and target.endpoint.task_type is Predict):
+    if not (is_usual and (target := find_target(path)) and target.endpoint.has_fast_path):
         return None
     try:
         query = parse_query(url.query or b"", target.endpoint.query_type)
@@ -95,5 +93,5 @@ def read_head(text: bytes) -> Head | None:
         return None
     shown = {name: value for name, value in headers.items() if name in _CODEC_HEADERS}
     key = b"\n".join([reader.url, *(b"%b:%b" % header for header in shown.items())])
-    place = target.endpoint, target.model, target.version or query.version
-    return Head(text, path, *place, query, headers, shown, size, key)
+    route = target.endpoint, target.model, target.version or query.version
+    return Head(text, path, *route, query, headers, shown, size, key)

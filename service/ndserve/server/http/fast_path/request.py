@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
@@ -10,7 +10,7 @@ from ndserve.core.results import Prediction
 from ndserve.runtime.engine import Engine
 from ndserve.runtime.session import Stop
 from ndserve.server.context import RequestContext
-from ndserve.server.endpoints.endpoint import INLINE_BINARY, Response
+from ndserve.server.endpoints.endpoint import Response
 from ndserve.server.http.fast_path.heads import Head
 from ndserve.server.http.fast_path.templates import Buffer, ByteTemplate
 from ndserve.server.http.transport import LARGE_RESPONSE, describe_request
@@ -33,7 +33,9 @@ _DEADLINE_SHARE = 0.1
 class TemplateCacheEntry:
     """What is known of a model's requests with one `template_key`."""
 
-    known: tuple[ByteTemplate, BatchInfo] | None = None
+    template: ByteTemplate | None = None
+    # It describes the requests that fit the template.
+    info: BatchInfo = field(init=False)
     misses: int = 0
     # Such a response would be computed twice each time, so these requests are not tried again.
     has_large_response: bool = False
@@ -43,7 +45,10 @@ _CACHES = WeakKeyDictionary[ModelQueue, dict[bytes, TemplateCacheEntry]]()
 
 
 class FastRequest(RequestContext):
-    """Making one does stages 1 and 2, which hold for each further request with the same head."""
+    """The context of a connection's HTTP requests, one after another, while their heads are equal.
+
+    Making one does stages 1 and 2, whose results hold for each of those requests.
+    """
 
     _template: ByteTemplate | None
     _id: bytes
@@ -59,7 +64,7 @@ class FastRequest(RequestContext):
         self._entry = cache.setdefault(head.template_key, TemplateCacheEntry())
         self.head, self.began, self._caller, self._log = head, self.received, caller, pipeline.log
         # A plug-in's step may take any time, so it never runs on the event loop.
-        has_steps = queue.engine.card.steps
+        has_steps = queue.engine.card.array_steps
         self._may_try = not has_steps and head.body_bytes <= pipeline.limits.max_body_bytes
 
     def is_likely_quick(self) -> bool:
@@ -74,18 +79,19 @@ class FastRequest(RequestContext):
         """Do stages 3 to 6. Give False if one of them, or the run, needs a thread."""
         self.reserve(len(body))
         self.admit()
-        if (known := self._entry.known) and known[0].fits(body):
-            self._body, (self._template, self.info) = body, known
+        if (template := self._entry.template) and template.fits(body):
+            self._body, self._template, self.info = body, template, self._entry.info
             # The queue checks each batch again, so one check serves all that join it.
-            joins = bool(self.loop_state.waiting) and self.loop_state.waiting[-1].key is known[0]
-            self.key, self.is_short = self._template, joins or self.queue.is_short(self.info)
+            joins = bool(self.loop_state.waiting) and self.loop_state.waiting[-1].key is template
+            self.key, self.is_short = template, joins or self.queue.is_short(self.info)
             return self.is_short
         head = self.head
         self._body, self._template = bytes(body), None
         endpoint = head.endpoint(self.queue.engine, head.codec_headers, head.query)
-        if not endpoint.is_small(self._body):
+        if not endpoint.decodes_quickly(self._body):
             return False
         task, inputs = endpoint.decode(self._body)
+        # Files, a deadline in the body and a response that is slow to encode all need waiting.
         if not isinstance(inputs, Inputs) or endpoint.timeout or not endpoint.inline_bytes:
             return False
         self._decoded = endpoint, task
@@ -102,13 +108,13 @@ class FastRequest(RequestContext):
     def complete_batch(self, batch: Sequence[Any], outcomes: Sequence[Any]) -> None:
         if self._template is None or isinstance(outcomes[0], Exception):
             super().complete_batch(batch, outcomes)
-        elif sent := [pair for pair in zip(batch, outcomes, strict=True) if pair[0].is_queued]:
+        elif sent := [(job, x) for job, x in zip(batch, outcomes, strict=True) if job.is_queued]:
             self._respond(self._template.response, sent)
 
     def complete(self, outcome: Prediction | Exception) -> None:
         self.is_queued, response = False, None
         if isinstance(outcome, Exception):
-            self._entry.known = None
+            self._entry.template = None
         else:
             # After a failure, the ordinary path meets the same error and reports it.
             with suppress(Exception):
@@ -146,9 +152,9 @@ class FastRequest(RequestContext):
         if response is None or len(response.body) >= LARGE_RESPONSE:
             entry.has_large_response = True
             return None
-        if endpoint.inline_bytes == INLINE_BINARY and not entry.misses % _MISSES_BETWEEN_TEMPLATES:
+        if endpoint.copies_outputs and not entry.misses % _MISSES_BETWEEN_TEMPLATES:
             body = bytes(self._body)
-            template = ByteTemplate.learn(body, self.request, prediction, endpoint.encode)
-            entry.known = (template, self.info) if template else entry.known
+            if template := ByteTemplate.learn(body, self.request, prediction, endpoint.encode):
+                entry.template, entry.info = template, self.info
         entry.misses += 1
         return response

@@ -62,10 +62,12 @@ class ByteTemplate:
             start = int(differing[at])
             outputs.append(_Slot(name, y.shape, y.dtype, slice(start, start + y.nbytes)))
             at += y.nbytes
-        form = b"%b".join(text.replace(b"%", b"%%") for _, text in _cut_around(low.body, outputs))
+        pattern = b"%b".join(
+            text.replace(b"%", b"%%") for _, text in _cut_around(low.body, outputs)
+        )
         pieces = tuple(piece for piece in _cut_around(body, inputs) if piece[1])
         shapes = {name: np.broadcast_to(0, x.shape) for name, x in request.feeds.items()}
-        parts = pieces, tuple(inputs), tuple(outputs), low._replace(body=form)
+        parts = pieces, tuple(inputs), tuple(outputs), low._replace(body=pattern)
         made = cls(replace(request, feeds=shapes), *parts)
         return (
             made
@@ -74,7 +76,7 @@ class ByteTemplate:
         )
 
     def fits(self, body: Buffer) -> bool:
-        """`body` has the length of the first."""
+        """Compare all but the values. The cache key has made sure that the lengths are equal."""
         for span, piece in self.pieces:  # noqa: SIM110 (a generator would double the time)
             if body[span] != piece:
                 return False
@@ -99,11 +101,11 @@ class ByteTemplate:
             if y.shape != (shape if count == 1 else (count * shape[0], *shape[1:])):
                 raise ValueError(f"the output {name} has changed its shape")
             wholes.append(y.tobytes())
-        form = self.response.body
+        pattern = self.response.body
         if count == 1:
-            return [form % tuple(wholes)]
+            return [pattern % tuple(wholes)]
         columns = [_split(whole, len(whole) // count) for whole in wholes]
-        return [form % row for row in zip(*columns, strict=True)]
+        return [pattern % row for row in zip(*columns, strict=True)]
 
 
 def _split(whole: bytes, size: int) -> list[bytes]:
