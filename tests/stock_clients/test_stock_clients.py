@@ -62,7 +62,8 @@ def test_a_stock_client_passes(server, checks, tmp_path):
         "GRPC_ADDRESS": server.grpc_address,
         "DIGITS": str(tmp_path / "digits.npz"),
     }
-    command = PROGRAMS / "python", "-m", "pytest", "-q", "-p", "no:cacheprovider"
+    # The clients' environment has no ndserve, which the suite's conftest imports.
+    command = PROGRAMS / "python", "-m", "pytest", "-q", "-p", "no:cacheprovider", "--noconftest"
     printed = output(*command, HERE / f"{checks}.py", env=VARIABLES | variables, cwd=ROOT)
     assert " passed" in printed and "skipped" not in printed
 
