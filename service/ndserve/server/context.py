@@ -72,7 +72,8 @@ class RequestContext(Job, ABC):
             self.queue.cancel(self)
         if self.is_admitted:
             self.queue.admission.leave(answered=False)
-        self.queue.admission.resize(self._bytes, 0, may_refuse=False)
+        if self._bytes:
+            self.queue.admission.resize(self._bytes, 0, may_refuse=False)
         self.is_admitted, self.is_queued, self._bytes = False, False, 0
 
 

@@ -62,10 +62,11 @@ class HttpMiddleware:
 
 def bypass_fastapi(app: ASGIApp, pipeline: Pipeline) -> ASGIApp:
     """For an app with no middleware but ours, let a task's requests skip FastAPI's own too."""
-    middleware = HttpMiddleware(app, pipeline)
 
     async def choose(scope: Scope, receive: Receive, send: Send) -> None:
-        is_task = scope["method"] == "POST" and find_target(scope["path"])
-        await (middleware if is_task else app)(scope, receive, send)
+        if scope["method"] == "POST" and (target := find_target(scope["path"])):
+            await HttpTransport(pipeline, scope, receive, send).serve(target)
+        else:
+            await app(scope, receive, send)
 
     return choose
