@@ -54,9 +54,9 @@ def test_no_request_fails_and_sequences_carry_on(tmp_path, long):
     restarts = 20 if long else 2
     with ExitStack() as first, ExitStack() as second, nginx(tmp_path, [front, *ports]):
 
-        def start(seat):
-            replica = serving(tmp_path / "summing.onnx", "--port", ports[seat])
-            return (first, second)[seat].enter_context(replica)
+        def start(index):
+            replica = serving(tmp_path / "summing.onnx", "--port", ports[index])
+            return (first, second)[index].enter_context(replica)
 
         replicas = [start(0), start(1)]
         admin = f"http://127.0.0.1:{front}/v2/repository/index"

@@ -7,7 +7,7 @@ from tests.support.server import serving
 
 
 def repeat_inferences(server):
-    """A model's first request is never fast, and its third is the first to reuse an envelope. So
+    """A model's first request is never fast, and its third is the first to reuse a template. So
     each is sent three times, and has to get the same answer."""
     send = server.send
 

@@ -40,7 +40,7 @@ def ask_ordinary(server, *requests):
 
 
 def warm(server, request):
-    """Until the model is known to be quick, and this request's envelope is remembered."""
+    """Until the model is known to be quick, and this request's template is remembered."""
 
     def both_are_fast():
         before = answered_fast(server)

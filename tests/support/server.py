@@ -50,7 +50,7 @@ class Server(httpx.Client):
         return sum(x.value for x in samples if labels.items() <= x.labels.items())
 
     def workers(self):
-        """The pid in each seat."""
+        """The pid of each worker, by its index."""
         return {
             int(a): int(b) for a, b in re.findall(r"worker (\d+) has the pid (\d+)", self.logged)
         }

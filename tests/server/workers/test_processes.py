@@ -114,10 +114,10 @@ def test_a_wrong_option_ends_the_server_with_one_message(flags, env, says):
     assert ended.returncode and says in line
 
 
-def replace_worker(server, seat):
-    old = server.workers()[seat]
+def replace_worker(server, index):
+    old = server.workers()[index]
     os.kill(old, signal.SIGKILL)
-    wait_until(lambda: server.workers()[seat] != old)
+    wait_until(lambda: server.workers()[index] != old)
 
 
 @pytest.mark.parametrize("damage", ["cut", "deleted", "unscaled"])
@@ -133,8 +133,8 @@ def test_readiness_ends_when_no_worker_can_load_what_was_served(tmp_path, damage
             model.write_bytes(b"PK")
         else:
             (model if damage == "deleted" else scaler).unlink()
-        for seat in 0, 1:
-            replace_worker(server, seat)
+        for index in 0, 1:
+            replace_worker(server, index)
         wait_until(lambda: server.metric("workers") == 2)
         assert in_each_worker(server, "other") == [2, 2]
         assert server.get("/v2/health/ready").status_code == 503

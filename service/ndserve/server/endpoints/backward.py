@@ -15,7 +15,7 @@ from ndserve.wire.codecs import Codec, TaskBody
 from ndserve.wire.ndarray import Name
 
 _OPTIONS = {"wrt": s.list_of(s.TEXT), "batch_statistics": {"type": "boolean"}}
-_BODIES = s.negotiated(s.record({"inputs": s.ARRAYS, "epsilons": s.ARRAYS}, _OPTIONS))
+_BODIES = s.as_both_codecs(s.record({"inputs": s.ARRAYS, "epsilons": s.ARRAYS}, _OPTIONS))
 _BODIES["application/json"]["example"] = {"inputs": [s.DIGIT], "epsilons": [[0, 1] + [0] * 8]}
 
 

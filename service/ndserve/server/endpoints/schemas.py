@@ -28,7 +28,7 @@ def as_json(schema: Schema) -> Schema:
     return {"application/json": {"schema": schema}}
 
 
-def negotiated(schema: Schema) -> Schema:
+def as_both_codecs(schema: Schema) -> Schema:
     return as_json(schema) | {"application/msgpack": {"schema": schema}}
 
 
@@ -58,13 +58,13 @@ ARRAYS = {"anyOf": [by_name({"anyOf": [_LISTS, NDARRAY]}), _LISTS, NDARRAY]}
 
 
 def describe_answer(required: Schema, optional: Schema | None = None) -> Schema:
-    return negotiated(record({"model": TEXT, "version": TEXT} | required, optional))
+    return as_both_codecs(record({"model": TEXT, "version": TEXT} | required, optional))
 
 
 def describe_bodies(options: Schema, example: Schema) -> Schema:
     """Describe every form in which a task takes its inputs."""
     forms = [record({"inputs": ARRAYS}, options), record(_NDARRAY_FIELDS, options)]
-    content = negotiated({"anyOf": [*(form | _CLOSED for form in forms), _LISTS]})
+    content = as_both_codecs({"anyOf": [*(form | _CLOSED for form in forms), _LISTS]})
     content["application/json"]["example"] = example
     files = record({"files": list_of(BYTES) | {"description": "Pictures, under any name"}})
     kinds = "application/x-npy image/jpeg image/png image/webp image/bmp".split()

@@ -54,7 +54,7 @@ def describe_config(repository: Repository, name: str, version: str | None) -> D
             for x in specs
         ]
 
-    def format_of(tensor: Description) -> str:
+    def name_layout(tensor: Description) -> str:
         image = engine.card.image
         if image is None or len(tensor["dims"]) != len(image.shape[1:]):
             return "FORMAT_NONE"
@@ -65,7 +65,7 @@ def describe_config(repository: Repository, name: str, version: str | None) -> D
         "platform": _PLATFORM,
         "backend": "onnxruntime",
         "max_batch_size": min(engine.limits.max_rows, 2**31 - 1) if has_rows else 0,
-        "input": [tensor | {"format": format_of(tensor)} for tensor in tensors(inputs)],
+        "input": [tensor | {"format": name_layout(tensor)} for tensor in tensors(inputs)],
         "output": tensors(outputs),
         "instance_group": [
             {"count": 1, "kind": "KIND_CPU" if engine.device == "cpu" else "KIND_GPU"}

@@ -89,7 +89,9 @@ def make_load_routes(host: ModelHost, access: Access, generator: LoadGenerator |
         summary="Sample",
         operation_id="sample",
         tags=["models"],
-        **schemas.operation(schemas.negotiated(record({"inputs": by_name(NDARRAY)})), VersionQuery),
+        **schemas.operation(
+            schemas.as_both_codecs(record({"inputs": by_name(NDARRAY)})), VersionQuery
+        ),
     )
     async def sample(name: ModelName, request: Request) -> Response:
         """A valid body for predict, with synthetic values in the example shapes."""

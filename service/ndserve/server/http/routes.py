@@ -39,7 +39,7 @@ _FIELDS = {
     "inputs": s.list_of(s.record(_TENSOR | {"optional": {"type": "boolean"}}, _STEPS)),
     "outputs": s.list_of(s.record(_TENSOR | {"activation": _ACTIVATION}, _STEPS)),
 }
-_METADATA = s.negotiated(s.record(_FIELDS))
+_METADATA = s.as_both_codecs(s.record(_FIELDS))
 _NOT_READY = s.record({"ready": {"const": False}, "error": s.TEXT})
 _READINESS: dict[int | str, s.Schema] = {
     200: {"content": s.as_json(s.record({"ready": {"const": True}}))},
@@ -64,7 +64,7 @@ def make_model_routes(pipeline: Pipeline) -> APIRouter:
     host = pipeline.host
     router = APIRouter(prefix="/models")
 
-    @router.get("", tags=["models"], **s.operation(s.negotiated(_INDEX)))
+    @router.get("", tags=["models"], **s.operation(s.as_both_codecs(_INDEX)))
     async def index(request: Request) -> Response:
         """Every model, with its state and the reason if it failed."""
         models = [
