@@ -11,6 +11,9 @@ from ndserve.core import signatures
 from ndserve.formats.dl4j.zips import list_entries
 
 SETTINGS, LABELS = "model.toml", "labels.txt"
+CONFIG, TRITON_CONFIG = "config.json", "config.pbtxt"
+# A model's library writes these beside it.
+LIBRARY_FILES = (CONFIG, "preprocessor_config.json", "processor_config.json", TRITON_CONFIG)
 
 Stamp = tuple[int, ...] | None
 # A "java_normalizer" and a "statistic" hold scaling that cannot be read. A "process" is DataVec's.
@@ -36,7 +39,7 @@ _BOUND, _OPPOSITE = re.compile("^(min|max)"), {"min": "max", "max": "min"}
 
 @dataclass(frozen=True)
 class ModelFiles:
-    """One version of a model. Settings and labels come outermost first."""
+    """One version of a model. Settings and library files come outermost first."""
 
     version: str = "1"
     model: Path | None = None
@@ -50,6 +53,8 @@ class ModelFiles:
     # A folder's normalizers are spare where a version has its own. `normalizer` may name one.
     spare_normalizers: tuple[Path, ...] = ()
     processes: tuple[Path, ...] = ()
+    # These are its LIBRARY_FILES, and the text files that a config.pbtxt may name for labels.
+    library_files: tuple[Path, ...] = ()
     # This is true where a version's own labels.txt takes the place of its folder's.
     overrides_labels: bool = False
     ignored: tuple[str, ...] = ()
@@ -61,7 +66,7 @@ class ModelFiles:
         """Every file but the model's own."""
         labels = (self.labels,) if self.labels else ()
         samples = (*self.sample_inputs, *self.sample_outputs)
-        others = (*self.doubtful, *self.spare_normalizers, *self.processes)
+        others = (*self.doubtful, *self.spare_normalizers, *self.processes, *self.library_files)
         return tuple(dict.fromkeys([*self.settings, *self.normalizers, *labels, *samples, *others]))
 
     def ignore(self, *notes: str) -> Self:

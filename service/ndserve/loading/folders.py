@@ -6,7 +6,14 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ndserve.core.errors import ModelError, listed, quoted
-from ndserve.formats.model_files import LABELS, SETTINGS, Kind, ModelFiles
+from ndserve.formats.model_files import (
+    LABELS,
+    LIBRARY_FILES,
+    SETTINGS,
+    TRITON_CONFIG,
+    Kind,
+    ModelFiles,
+)
 from ndserve.formats.registry import SERVED, SERVED_NAMES, Format, identify
 
 _NEAR_MISS = re.compile(r"(?i)model\.toml.|labels?\b|normali[sz]er\b")
@@ -72,7 +79,7 @@ class _Folder:
         )
         self.folders = [item for item in entries if item.is_dir()]
         self.files = [item for item in entries if item.is_file() or not item.exists()]
-        self.kinds = {item: identify(item) for item in self.files}
+        self.kinds = {item: _identify(item) for item in self.files}
         formats = {item: kind for item, kind in self.kinds.items() if isinstance(kind, Format)}
         self.models = self._select(*SERVED.values()) or list(formats)
         # The other files in the folder may belong to these models.
@@ -86,6 +93,14 @@ class _Folder:
     @property
     def holds_one_model(self) -> bool:
         return bool(self.versions) or any(item.stem == "model" for item in self.files)
+
+    @property
+    def library_files(self) -> list[Path]:
+        found = [item for item in self.files if item.name in LIBRARY_FILES]
+        if self.path / TRITON_CONFIG in found:
+            texts = (item for item in self._select("other") if item.suffix == ".txt")
+            found += [item for item in texts if item.stem != SETTINGS]
+        return found
 
     @property
     def trained(self) -> Path | None:
@@ -117,12 +132,13 @@ class _Folder:
             doubtful=(*doubtful, *inherited.doubtful),
             spare_normalizers=inherited.normalizers if normalizers else (),
             processes=(*self._select("process"), *inherited.processes),
+            library_files=(*inherited.library_files, *self.library_files),
         )
         strays = [
             item.name
             for item in self.files
             if (item.name in misnamed or _NEAR_MISS.match(item.name))
-            and item not in (*own.settings, own.labels, *self.models)
+            and item not in (*own.settings, own.labels, *self.models, *own.library_files)
             and self.kinds[item] == "other"
         ]
         note = f"{listed(strays)}: only {SETTINGS}, {LABELS} and NormalizerSerializer's files count"
@@ -191,6 +207,10 @@ class _Folder:
             # The network gave other outputs at that moment of its training.
             files = replace(files, sample_inputs=(), sample_outputs=())
         return Entry(model.stem, model, (files,))
+
+
+def _identify(path: Path) -> Format | Kind:
+    return "other" if path.name in LIBRARY_FILES else identify(path)
 
 
 def _may_hold_a_model(folder: Path) -> bool:
