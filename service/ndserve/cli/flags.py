@@ -48,7 +48,8 @@ def build_parsers() -> tuple[_Parser, dict[str, _Parser]]:
     def add_command(name: str, summary: str) -> _Parser:
         command = subparsers.add_parser(name, help=summary, description=summary, allow_abbrev=False)
         if name not in ("serve", "load"):
-            command.add_argument("model", type=Path, metavar="MODEL", help="a model file or folder")
+            model = "a model file or folder, or hf://OWNER/NAME[@REVISION]"
+            command.add_argument("model", type=Path, metavar="MODEL", help=model)
         if name != "load":
             add = partial(command.add_argument, action="append", default=[])
             add("--set", metavar="KEY=VALUE", help="a key of model.toml, such as normalize=false")
@@ -93,7 +94,8 @@ def read_environment(parser: ArgumentParser, given: Sequence[str]) -> Iterator[s
 def _add_serve_flags(parser: ArgumentParser) -> None:
     parser.epilog = "Each flag is also a variable: NDSERVE_PORT, NDSERVE_STRICT_READY and so on."
     add = parser.add_argument
-    add("paths", nargs="*", metavar="PATH", help="a model file, folder or repository (examples)")
+    paths = "a model file, folder or repository, or hf://OWNER/NAME[@REVISION] (examples)"
+    add("paths", nargs="*", metavar="PATH", help=paths)
     add("--host", default="127.0.0.1", help="the address to bind (127.0.0.1)")
     add("--port", type=_port, default=8080, help="0 takes a free one (8080)")
     add("--grpc-port", type=_port, metavar="PORT", help="serve V2 over gRPC here too (off)")

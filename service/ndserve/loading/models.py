@@ -3,6 +3,7 @@
 import pkgutil
 import warnings
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
@@ -16,6 +17,7 @@ from ndserve.formats.blueprint import Blueprint
 from ndserve.formats.model_files import ModelFiles
 from ndserve.formats.registry import choose_format
 from ndserve.loading.folders import find_model
+from ndserve.loading.hub import download_if_remote
 from ndserve.processing.setup import add_processing, find_plugin_files
 from ndserve.runtime.engine import Engine
 from ndserve.tasks.model import Model
@@ -33,7 +35,8 @@ def load(
     """Load a model to run in this process.
 
     Args:
-        model: A DL4J zip, an ONNX file, a model folder or a `Network`.
+        model: A DL4J zip, an ONNX file, a model folder, `hf://OWNER/NAME[@REVISION]` or a
+            `Network`.
         device: `"auto"`, `"cpu"`, `"cuda"` or `"cuda:N"`. By default, the model's own setting
             counts, or else `"auto"`.
         settings: The keys of model.toml, which override that file.
@@ -63,7 +66,8 @@ def load(
 
 def open_model(path: Path, overrides: Table) -> tuple[str, ModelFiles, Blueprint]:
     """Read the highest version at a path that can be read."""
-    entry, errors = find_model(path), dict[str, ModelError]()
+    file = overrides.get("file")
+    entry, errors = find_model(download_if_remote(path, file), file), dict[str, ModelError]()
     for files in entry.versions:
         failed = (f"version {number}, which failed: {error}" for number, error in errors.items())
         files = files.ignore(*failed)
@@ -100,15 +104,18 @@ def read_blueprint(
     files: ModelFiles, overrides: Table, limits: Limits = OFFLINE_LIMITS
 ) -> Blueprint:
     if files.model is None:
+        # A damaged model.toml may be why, since it can name the file.
+        for path in files.settings:
+            with suppress(OSError):
+                read_toml(path)
         raise ModelError(files.problem)
     try:
         tables = {files.labels: read_labels(files.labels)} if files.labels else {}
         tables |= {path: read_toml(path) for path in files.settings}
-        # A version's own files win, and within a folder model.toml does.
+        # An inner folder's files win, and within a folder model.toml does.
         own = files.model.parent
-        table = merge_tables(
-            *(tables[p] for p in sorted(tables, key=lambda p: p.parent == own)), overrides
-        )
+        order = sorted(tables, key=lambda path: (path.parent == own, path.parent == own.parent))
+        table = merge_tables(*(tables[path] for path in order), overrides)
         read = pkgutil.resolve_name(choose_format(files.model).reader)
         blueprint: Blueprint = read(files.model, files, table, limits)
     except WrongNormalizer as error:

@@ -47,7 +47,7 @@ def read_input_files(card: Card, arguments: Sequence[str]) -> bytes | dict[str, 
 
 def is_for_file_step(path: Path, card: Card) -> bool:
     """A picture is, and so is any file but one of arrays if a plug-in's step reads files."""
-    if card.first_input.kind == "file" and path.is_file():
+    if card.main_input.kind == "file" and path.is_file():
         return not (ARRAY_START.match(read_head(path)) or path.suffix.lower() == ".npz")
     return path.is_file() and is_picture(read_head(path))
 

@@ -18,6 +18,7 @@ from ndserve.core.errors import NdserveError, quoted
 from ndserve.core.limits import DEFAULT_LIMITS, Limits
 from ndserve.core.settings import Device, check_keys
 from ndserve.loading.folders import find_examples
+from ndserve.loading.hub import download_if_remote
 from ndserve.runtime.devices import choose_device
 from ndserve.server.access import Access
 from ndserve.server.http.admin import make_admin_routes
@@ -59,7 +60,8 @@ def create_app(
     """Make a FastAPI app that serves models, to run or to mount in another app.
 
     Args:
-        paths: Model files, model folders or repositories. By default, the example models.
+        paths: Model files, model folders, repositories or `hf://OWNER/NAME[@REVISION]`. By default,
+            the example models.
         device: `"auto"`, `"cpu"`, `"cuda"` or `"cuda:N"`.
         name: The name to serve a lone model under.
         settings: The keys of model.toml, which apply to every model.
@@ -99,9 +101,12 @@ def make_loader(
     paths: Paths, name: str | None, device: Device, settings: Mapping[str, Any], limits: Limits
 ) -> Loader:
     given = [paths] if isinstance(paths, str | PathLike) else paths
-    catalog = Catalog([Path(path) for path in given] or [find_examples()], name)
     check_keys(settings)
     choose_device(device)
+    # The catalog holds only local paths, so that no later scan or command can download.
+    file = settings.get("file")
+    local = [download_if_remote(Path(path), file) for path in given]
+    catalog = Catalog(local or [find_examples()], name, file)
     return Loader(catalog, device, dict(settings), limits, Metrics())
 
 

@@ -1,16 +1,16 @@
 """What is on disk: the models at a server's paths, and whether their files have changed."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import lru_cache
 from pathlib import Path
 
 from ndserve.core.errors import ModelError, listed, quoted
 from ndserve.formats.model_files import ModelFiles, Stamp, read_stamp
-from ndserve.formats.onnx.external import find_external_files, find_locations
-from ndserve.formats.onnx.source import read_onnx
-from ndserve.formats.registry import ONNX, identify
-from ndserve.loading.folders import Entry, find_models
+from ndserve.formats.onnx.external import find_external_files
+from ndserve.loading.folders import describe_skipped, find_models
+from ndserve.loading.model_folder import Entry
+from ndserve.loading.model_search import list_external_data
 
 Snapshot = tuple[ModelFiles, tuple[Stamp, ...]]
 
@@ -20,13 +20,15 @@ class Catalog:
     paths: Sequence[Path]
     # This takes the place of the name of the one model.
     name: str | None = None
+    # This overrides the `file` of each model.toml.
+    file: object = None
 
     def scan(self, *, allow_none: bool) -> dict[str, Entry]:
         """Without `allow_none`, a path that gives no model is an error."""
         entries: list[Entry] = []
         for path in self.paths:
             try:
-                entries += find_models(path)
+                entries += find_models(path, self.file)
             except ModelError:
                 # One mount that is away must not keep the other paths from being followed.
                 if not allow_none:
@@ -48,7 +50,15 @@ class Catalog:
     def require_paths(self) -> None:
         """A path that is missing or cannot be read is an error, and one with no models is not."""
         for path in self.paths:
-            find_models(path, allow_none=True)
+            find_models(path, self.file, allow_none=True)
+
+    def describe_skipped(self) -> list[str]:
+        notes = []
+        for path in self.paths:
+            with suppress(ModelError, OSError):
+                entries = find_models(path, self.file, allow_none=True)
+                notes += [f"{path}: skipping {note}" for note in describe_skipped(path, entries)]
+        return notes
 
     def hide_paths(self, message: str) -> str:
         """Callers may learn a file's name in the repository but not where that lies."""
@@ -79,31 +89,6 @@ def take_snapshot(files: ModelFiles) -> Snapshot:
     """Equal for as long as none of a version's files is touched."""
     paths = list(files.companions)
     if files.model is not None:
-        paths += [
-            files.model,
-            *find_external_files(
-                _find_locations(files.model, read_stamp(files.model)), files.model
-            ).values(),
-        ]
+        external = find_external_files(list_external_data(files.model), files.model)
+        paths += [files.model, *external.values()]
     return files, tuple(read_stamp(path) for path in paths)
-
-
-@lru_cache(4096)
-def _find_locations(model: Path, stamp: Stamp) -> tuple[str, ...]:
-    """Find the names of the files that hold an ONNX file's external data."""
-    try:
-        is_split = identify(model) is ONNX and _holds(model, b"\x08location")
-        return find_locations(read_onnx(model)) if is_split else ()
-    except (OSError, ModelError):
-        return ()
-
-
-def _holds(path: Path, text: bytes) -> bool:
-    """Much quicker than parsing the file."""
-    with path.open("rb") as file:
-        tail = b""
-        while chunk := file.read(1 << 16):
-            if text in tail + chunk:
-                return True
-            tail = chunk[-len(text) :]
-    return False

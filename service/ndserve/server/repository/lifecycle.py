@@ -3,6 +3,7 @@
 import logging
 import os
 import threading
+import time
 from collections import defaultdict
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import replace
@@ -11,7 +12,7 @@ from typing import Literal
 
 from ndserve.core.errors import ModelError, NotFound, unknown
 from ndserve.formats.model_files import ModelFiles
-from ndserve.loading.folders import Entry
+from ndserve.loading.model_folder import Entry
 from ndserve.server.repository import memory
 from ndserve.server.repository.catalog import Snapshot, take_snapshot
 from ndserve.server.repository.loader import Loader
@@ -22,6 +23,8 @@ from ndserve.server.repository.versions import Repository, Version
 Action = Literal["load", "unload"]
 
 _GONE = "its files are gone from the repository"
+# The search for skipped files may cross large folders of data, so it gets this share of the time.
+_SEARCH_SHARE = 0.01
 
 log = logging.getLogger("ndserve")
 
@@ -45,6 +48,8 @@ class Lifecycle:
         self._last_look: dict[str, list[Snapshot] | None] = {}
         self._updates: dict[str, Future[None]] = {}
         self._scan_problem = ""
+        self._skipped: list[str] = []
+        self._next_search = 0.0
         # What served in the worker that this one replaces, until it serves here too.
         self.inherited: ServedParts = {}
         # What was unloaded only because an emptied repository is being filled again.
@@ -107,6 +112,16 @@ class Lifecycle:
             changed = seen != list(self._tried.get(name, {}).values())
             if settled and changed and name not in self._updates and name not in self._unloaded:
                 self._updates[name] = self._pool.submit(self._follow, name, entries.get(name), seen)
+        self._warn_of_skipped()
+
+    def _warn_of_skipped(self) -> None:
+        if (started := time.monotonic()) < self._next_search:
+            return
+        known, self._skipped = self._skipped, self._catalog.describe_skipped()
+        self._next_search = started + (time.monotonic() - started) / _SEARCH_SHARE
+        for note in self._skipped:
+            if note not in known:
+                log.warning("%s", note)
 
     def apply(self, name: str, action: Action, *, force: bool = True) -> str | None:
         """Carry out a command, and give the reason if the newest version does not serve after it.

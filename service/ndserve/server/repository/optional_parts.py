@@ -5,7 +5,7 @@ from collections.abc import Collection
 from ndserve.core.errors import ModelError
 from ndserve.core.settings import read_toml
 from ndserve.formats.blueprint import Blueprint
-from ndserve.formats.model_files import LABELS, SETTINGS, ModelFiles
+from ndserve.formats.model_files import LABELS, LIBRARY_FILES, SETTINGS, ModelFiles
 
 OptionalParts = tuple[str, ...]
 
@@ -30,6 +30,7 @@ def find_parts(files: ModelFiles, blueprint: Blueprint) -> OptionalParts:
         f"the version's own {LABELS}": files.overrides_labels,
         SETTINGS: tables,
         f"the version's own or the folder's {SETTINGS}": tables > 1,
+        **{path.name: True for path in files.library_files if path.name in LIBRARY_FILES},
     }
     return tuple(name for name, is_there in has.items() if is_there)
 

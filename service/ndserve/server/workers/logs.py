@@ -51,6 +51,9 @@ def configure(form: str, level: str) -> None:
     handler.setFormatter(_Json() if form == "json" else _Text())
     logging.basicConfig(level=level.upper(), handlers=[handler], force=True)
     logging.captureWarnings(True)
+    # The hub's client would log each request, with any signed address that it is sent on to.
+    for name in ("httpx", "httpx2"):
+        logging.getLogger(name).setLevel(logging.WARNING)
 
 
 def write_from_a_thread() -> QueueListener:

@@ -1,5 +1,6 @@
 """Runs several workers on one socket, and replaces any that dies. It loads no model itself."""
 
+import json
 import logging
 import multiprocessing
 import os
@@ -9,14 +10,15 @@ import tempfile
 import threading
 import time
 from argparse import Namespace
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from multiprocessing.connection import wait
 from multiprocessing.process import BaseProcess
 from pathlib import Path
 
 from ndserve.core.errors import NdserveError
 from ndserve.core.limits import Limits
+from ndserve.loading.hub_names import is_remote
 from ndserve.server.shared_folder import SharedFolder
 
 _WAKE_SECONDS = 0.1
@@ -66,6 +68,8 @@ class _Supervisor:
             signal.signal(number, self._on_signal)
         announced = False
         try:
+            if any(is_remote(Path(path)) for path in self._options.paths):
+                self._download()
             while not self._signalled:
                 for index in [index for index, due in self._due.items() if due <= time.monotonic()]:
                     self._start(index)
@@ -81,6 +85,29 @@ class _Supervisor:
 
     def _on_signal(self, number: int, frame: object) -> None:
         self._signalled = True
+
+    def _download(self) -> None:
+        """A child does it, since the hub's client leaves threads that make forking unsafe."""
+        process = multiprocessing.get_context("fork").Process(target=self._download_in_child)
+        process.start()
+        while process.is_alive() and not self._signalled:
+            process.join(_WAKE_SECONDS)
+        process.kill()
+        process.join()
+        if paths := self._shared.read("paths", 0):
+            self._options.paths = json.loads(paths)
+        elif not self._signalled:
+            why = self._shared.read("refusal", 0).decode()
+            raise NdserveError(why or f"the download ended with {process.exitcode}")
+
+    def _download_in_child(self) -> None:
+        with self._run_as_child(0):
+            from ndserve.core.settings import parse_overrides
+            from ndserve.loading.hub import download_if_remote
+
+            file = parse_overrides(self._options.set).get("file")
+            paths = [str(download_if_remote(Path(path), file)) for path in self._options.paths]
+        self._shared.write("paths", 0, json.dumps(paths).encode())
 
     def _start(self, index: int) -> None:
         del self._due[index]
@@ -122,19 +149,24 @@ class _Supervisor:
             process.join()
 
     def _work(self, index: int) -> None:
-        """This runs in the new process."""
+        with self._run_as_child(index):
+            from ndserve.server.workers.worker import Worker
+
+            worker = Worker(self._options, self._limits, self._listener, self._shared, index)
+        worker.serve_forever()
+
+    @contextmanager
+    def _run_as_child(self, index: int) -> Iterator[None]:
+        """Set up a new process, and pass an error in the block on to the supervisor."""
         for number in _SIGNALS:
             signal.signal(number, signal.SIG_DFL)
         threading.Thread(target=self._follow_supervisor, daemon=True).start()
-        from ndserve.server.workers.worker import Worker
-
         try:
-            worker = Worker(self._options, self._limits, self._listener, self._shared, index)
+            yield
         except NdserveError as error:
             with suppress(OSError):
                 self._shared.write("refusal", index, str(error).encode(errors="backslashreplace"))
             raise SystemExit(1) from None
-        worker.serve_forever()
 
     def _follow_supervisor(self) -> None:
         """A worker that outlived it would hold the port for good."""

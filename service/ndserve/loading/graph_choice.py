@@ -1,0 +1,88 @@
+"""Chooses a folder's graph by the `file` key, and says what to do where there is none."""
+
+import json
+import shlex
+from collections.abc import Sequence
+from functools import lru_cache
+from pathlib import Path, PurePosixPath, PureWindowsPath
+
+from ndserve.core.errors import ModelError, listed, quoted
+from ndserve.core.settings import read_toml
+from ndserve.formats.model_files import CONFIG, Stamp, read_stamp
+from ndserve.loading.hub_names import find_hub_name
+
+ONNX_FOLDER, GRAPH = "onnx", "model.onnx"
+DEFAULT_GRAPHS = (GRAPH, f"{ONNX_FOLDER}/{GRAPH}")
+
+_INSTALL = 'pip install "optimum-onnx[onnxruntime]"'
+# Optimum asks the hub for a model's task, so it has to be told that of a local folder.
+_TASKS = {
+    "ForImageClassification": "image-classification",
+    "ForObjectDetection": "object-detection",
+    "ForSequenceClassification": "text-classification",
+    "ForTokenClassification": "token-classification",
+    "ForMaskedLM": "fill-mask",
+    "Model": "feature-extraction",
+}
+
+
+def read_file_key(settings: Sequence[Path]) -> object:
+    """The `file` of the innermost model.toml that has one."""
+    values = (_read_file_key(path, read_stamp(path)) for path in reversed(settings))
+    return next((value for value in values if value is not None), None)
+
+
+@lru_cache(4096)
+def _read_file_key(path: Path, stamp: Stamp) -> object:
+    try:
+        return read_toml(path).get("file")
+    except (ModelError, OSError):
+        # The load reads this file again, and reports the damage.
+        return None
+
+
+def check_file_key(file: object) -> str:
+    """Give it in its plainest spelling. Links are allowed, as they are for model.onnx."""
+    if isinstance(file, str) and file.isprintable():
+        # A Windows path is split at either slash, and knows drives too.
+        path = PureWindowsPath(file)
+        if path.parts and not path.anchor and ".." not in path.parts:
+            return path.as_posix()
+    raise ModelError(
+        f"model.toml: file is {quoted(file)}; expected a path inside the model's folder, "
+        'such as "onnx/model_quantized.onnx"'
+    )
+
+
+def suggest_file(graphs: Sequence[str]) -> str:
+    value = "<one of these, in quotes>" if graphs[1:] else json.dumps(graphs[0], ensure_ascii=False)
+    return (
+        f"It has {listed(graphs)}. Choose with --set file=PATH, or in model.toml:\nfile = {value}"
+    )
+
+
+def suggest_hub_export(name: str) -> str:
+    folder = PurePosixPath(name).name
+    return (
+        f"Export it, and then use the folder {quoted(folder)}:\n{_INSTALL}\n"
+        f"optimum-cli export onnx --model {name} {folder}"
+    )
+
+
+def suggest_export(folder: Path) -> str:
+    """For a folder that has another library's weights."""
+    if name := find_hub_name(folder):
+        return suggest_hub_export(name)
+    try:
+        config = dict(json.loads((folder / CONFIG).read_bytes()))
+    except (OSError, ValueError, TypeError, RecursionError):
+        return f"Export it as {GRAPH} with the library that saved it"
+    if "pretrained_cfg" in config:
+        task = "image-classification"
+    else:
+        classes = str(config.get("architectures")).rstrip("']")
+        task = next((_TASKS[end] for end in _TASKS if classes.endswith(end)), "<its task>")
+    source, target = shlex.quote(str(folder)), shlex.quote(str(folder / ONNX_FOLDER))
+    return (
+        f"Export it:\n{_INSTALL}\noptimum-cli export onnx --model {source} --task {task} {target}"
+    )
