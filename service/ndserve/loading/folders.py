@@ -57,13 +57,13 @@ def describe_skipped(path: Path, entries: Sequence[Entry]) -> list[str]:
     used = {folder for files in versions if files.model for folder in files.model.parents}
     used |= {entry.path for entry in entries}
     if any(entry.path == path for entry in entries):
-        # Its versions have their own notes, and its onnx folder holds the same network.
-        if any(files.model is None or files.model.parent.name.isdigit() for files in versions):
+        # A model's error lists the files that it has, and its onnx folder holds the same network.
+        if any(files.model is None for files in versions):
             return []
         used.add(path / ONNX_FOLDER)
     folders = sorted(item for item in path.glob("*/") if is_visible(item.name) and item not in used)
     names = [str(item.relative_to(path)) for folder in folders for item in find_model_files(folder)]
-    note = f"{listed(names)}, since no model is looked for there; give such a file's own folder"
+    note = f"{listed(names)}, which no model uses; to serve such a file, give its own path"
     return [note] if names else []
 
 

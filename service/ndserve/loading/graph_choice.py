@@ -15,6 +15,12 @@ ONNX_FOLDER, GRAPH = "onnx", "model.onnx"
 DEFAULT_GRAPHS = (GRAPH, f"{ONNX_FOLDER}/{GRAPH}")
 
 _INSTALL = 'pip install "optimum-onnx[onnxruntime]"'
+# Optimum takes timm's models only from the hub.
+_TIMM_EXPORT = (
+    "import sys, timm.utils.onnx; folder = sys.argv[1]; "
+    "model = timm.create_model('local-dir:' + folder, pretrained=True, exportable=True); "
+    "timm.utils.onnx.onnx_export(model, folder + '/model.onnx', batch_size=2)"
+)
 # Optimum asks the hub for a model's task, so it has to be told that of a local folder.
 _TASKS = {
     "ForImageClassification": "image-classification",
@@ -77,12 +83,11 @@ def suggest_export(folder: Path) -> str:
         config = dict(json.loads((folder / CONFIG).read_bytes()))
     except (OSError, ValueError, TypeError, RecursionError):
         return f"Export it as {GRAPH} with the library that saved it"
-    if "pretrained_cfg" in config:
-        task = "image-classification"
-    else:
-        classes = str(config.get("architectures")).rstrip("']")
-        task = next((_TASKS[end] for end in _TASKS if classes.endswith(end)), "<its task>")
     source, target = shlex.quote(str(folder)), shlex.quote(str(folder / ONNX_FOLDER))
+    if "pretrained_cfg" in config:
+        return f'Export it:\npip install timm onnx\npython -c "{_TIMM_EXPORT}" {source}'
+    classes = str(config.get("architectures")).rstrip("']")
+    task = next((_TASKS[end] for end in _TASKS if classes.endswith(end)), "<its task>")
     return (
         f"Export it:\n{_INSTALL}\noptimum-cli export onnx --model {source} --task {task} {target}"
     )

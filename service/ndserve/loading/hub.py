@@ -51,10 +51,10 @@ def download_if_remote(path: Path, file: object = None) -> Path:
 
 
 def _download(name: str, revision: str, file: object) -> Path:
-    from huggingface_hub import constants, hf_hub_download, model_info, snapshot_download
+    from huggingface_hub import HfApi, constants, hf_hub_download, snapshot_download
     from huggingface_hub.utils.tqdm import tqdm
 
-    info = model_info(name, revision=revision, timeout=constants.HF_HUB_ETAG_TIMEOUT)
+    info = HfApi().model_info(name, revision=revision, timeout=constants.HF_HUB_ETAG_TIMEOUT)
     names = {item.rfilename for item in info.siblings or ()}
     fetched: list[str] = []
 

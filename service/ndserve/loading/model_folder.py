@@ -211,8 +211,11 @@ class Folder:
             return replace(
                 files, problem=f"{problem}. {suggest_file(graphs)}" if graphs else problem
             )
-        files = replace(files, model=model)
-        return files if model.parent == self.path else Folder(model.parent).add_own_files(files)
+        files, folder = replace(files, model=model), self.path
+        for name in model.parent.relative_to(self.path).parts:
+            folder /= name
+            files = Folder(folder).add_own_files(files)
+        return files
 
     def _describe_lack(self, found: list[Path]) -> str:
         start, graphs = f"the folder {quoted(self.path.name)} holds", self._list_graphs()
