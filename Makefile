@@ -6,7 +6,7 @@ export ORT_DISABLE_TELEMETRY = 1
 # The tests start hundreds of processes, and each would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: serve test clients reliability fuzz lint gpu-check
+.PHONY: serve test clients libraries reliability fuzz lint gpu-check
 
 # Serves the example models. Pass flags or your own models as ARGS.
 serve: $(VENV)/.serve
@@ -21,6 +21,17 @@ clients: .ci/tools/clients/.installed
 .ci/tools/clients/.installed: tests/stock_clients/requirements.txt
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/python -m pip install --quiet --requirement $<
+	@touch $@
+
+# timm, transformers and the YOLO packages, for tests/libraries. torch comes from conda-forge, as
+# PyPI's brings gigabytes of CUDA. YOLOX needs it, and a C++ compiler, to build.
+libraries: .ci/tools/libraries/.installed
+
+.ci/tools/libraries/.installed: tests/libraries/requirements.txt
+	rm -rf $(@D)
+	micromamba create --quiet --yes --prefix $(abspath $(@D)) --override-channels --channel conda-forge \
+		python=3.11 pip nomkl numpy=2.4.6 pytorch-cpu=2.10.0 'torchvision=0.26.0=cpu*'
+	$(@D)/bin/python -m pip install --quiet --no-deps --no-build-isolation --no-compile --requirement $<
 	@touch $@
 
 # The long forms, on a machine that does nothing else.

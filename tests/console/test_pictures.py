@@ -100,11 +100,18 @@ def test_a_turned_photo_is_shown_upright_under_its_boxes(visit, kind, orientatio
         assert all(iou(found[label], box) > 0.8 for label, box in TRUE_BOXES.items())
 
 
+def test_a_picture_that_the_browser_cannot_show_still_gets_its_answer(visit):
+    page = visit("shapes")
+    choose_file(page, "Choose a picture", photo("tiff", 6))
+    for label in TRUE_BOXES:
+        expect(card(page, "Answer").get_by_role("table")).to_contain_text(label)
+
+
 def test_a_file_that_is_no_picture_gets_the_servers_words(visit, server):
     page = visit("shapes", logs=[415])
-    content = b"GIF89a" + bytes(40)
+    content = b"qoif" + bytes(40)
     choose_file(
-        page, "Choose a picture", {"name": "a.gif", "mimeType": "image/gif", "buffer": content}
+        page, "Choose a picture", {"name": "a.qoi", "mimeType": "image/qoi", "buffer": content}
     )
     words = server.post("/models/shapes/detect", content=content).json()["error"]
     expect(card(page, "Answer").get_by_role("alert")).to_have_text(words)

@@ -9,7 +9,7 @@ from PIL import Image
 from ndserve.core.card import ImageSpec
 from ndserve.core.errors import UnsupportedMedia
 from ndserve.core.limits import Limits
-from ndserve.core.signatures import ND4J_START, is_picture
+from ndserve.core.signatures import ND4J_START, detect_picture_format, is_picture
 from ndserve.processing.pictures.preparation import prepare
 from tests.processing.pictures.loader.cases import recorded
 from tests.processing.pictures.loader.pictures import encoded, woven
@@ -18,28 +18,32 @@ from tests.support.paths import MODELS
 SPEC = ImageSpec(2, 2, "gray", False, "stretch", (1,), (0,))
 PICTURE = woven(32, 32)
 REFUSED = [
-    *((form, encoded(PICTURE, form)) for form in ("GIF", "TIFF", "ICO")),
+    ("ICO", encoded(PICTURE, "ICO")),
     ("JPEG 2000", encoded(PICTURE, "JPEG2000")),
     ("Netpbm", encoded(PICTURE, "PPM")),
+    ("JPEG XL", b"\0\0\0\x0cJXL \r\n\x87\n"),
+    ("SVG", b'<svg width="2" height="2"/>'),
+]
+READ = [
+    *((form, encoded(PICTURE, form)) for form in ("GIF", "TIFF")),
     ("TIFF", encoded(Image.new("I;16B", (2, 2)), "TIFF")),
     ("HEIC", b"\0\0\0\x18ftypheic\0\0\0\0mif1heic"),
     ("HEIC", b"\0\0\0\x18ftypmif1\0\0\0\0mif1heic"),
     ("AVIF", b"\0\0\0\x20ftypavif\0\0\0\0avifmif1miafMA1B"),
     ("AVIF", b"\0\0\0\x1cftypmif1\0\0\0\0mif1avifmiaf"),
-    ("JPEG XL", b"\0\0\0\x0cJXL \r\n\x87\n"),
-    ("SVG", b'<svg width="2" height="2"/>'),
 ]
 
 
 @pytest.mark.parametrize(("name", "data"), REFUSED, ids=[name for name, _ in REFUSED])
 def test_another_format_is_refused_by_name(name, data):
     assert is_picture(data[:32])
-    with pytest.raises(UnsupportedMedia, match=f"WebP or BMP, got a picture in {name} format"):
+    with pytest.raises(UnsupportedMedia, match=f"GIF or BMP, got a picture in {name} format"):
         prepare(data, SPEC, Limits())
 
 
 def test_32_bytes_tell_every_accepted_picture():
     assert all(is_picture(case.data[:32]) for case in recorded())
+    assert all(detect_picture_format(data[:32]) == name for name, data in READ)
 
 
 def written(save):

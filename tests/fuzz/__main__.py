@@ -28,6 +28,7 @@ TARGETS = (
     "settings",
     "onnx_files",
     "tables",
+    "pictures",
 )
 # For one input. It is CPU time, so that a busy machine makes no findings.
 MOST_SECONDS = 20

@@ -3,6 +3,7 @@
 from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -18,7 +19,8 @@ from ndserve.formats.array_files import RESULTS_MARK, write_arrays
 from ndserve.loading.models import start
 from ndserve.loading.samples import read_input_files
 from ndserve.tasks.explain.task import Explain
-from ndserve.tasks.inputs import Inputs, add_batch_axis, read_inputs
+from ndserve.tasks.files import Files, read_inputs
+from ndserve.tasks.inputs import Inputs, add_batch_axis
 
 _ROWS_SHOWN = 20
 _PROMISED_ERROR = 0.02
@@ -64,10 +66,13 @@ def _read_batch(arguments: list[str], card: Card) -> Inputs:
     """A lone sample gets its batch axis here, so that the .npz always has one."""
     if tables := [x for x in arguments if Path(x).suffix.lower() in (".csv", ".tsv")]:
         raise InputError(f"{tables[0]} is a table; explain takes a picture, a .npy or a .npz")
-    sent = read_input_files(card, arguments)
-    if isinstance(sent, dict):
-        sent = add_batch_axis(sent, card.signature, stateful=False)
-    return read_inputs(card, sent)
+    sent = _read_arrays(arguments, card)
+    return replace(sent, arrays=add_batch_axis(sent.arrays, card.signature, stateful=False))
+
+
+def _read_arrays(arguments: list[str], card: Card) -> Inputs:
+    sent = read_inputs(card, read_input_files(card, arguments))
+    return sent.read(0) if isinstance(sent, Files) else sent
 
 
 def _read_baseline(argument: str | None, card: Card) -> Any:
@@ -75,7 +80,7 @@ def _read_baseline(argument: str | None, card: Card) -> Any:
         return None
     with suppress(ValueError):
         return float(argument)
-    return read_inputs(card, read_input_files(card, [argument])).arrays
+    return _read_arrays([argument], card).arrays
 
 
 def _describe(found: Explanation) -> Iterator[str]:

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import NoReturn, get_args
 
 from ndserve.core import __version__
-from ndserve.core.card import DEFAULT_IOU, DEFAULT_THRESHOLD, Precision, Shape
+from ndserve.core.card import Precision, Shape
 from ndserve.core.limits import Limits, to_flag
 
 TABLE_FLAGS = ("header", "columns", "keep", "skip", "skip_lines", "shape")
@@ -156,8 +156,8 @@ def _add_run_flags(parser: ArgumentParser) -> None:
     add("--state", type=Path, metavar="FILE.npz", help="recurrent state: read if there, then saved")
     add("--device", help=_DEVICE)
     add("--top", type=_count, metavar="K", help="name the K best classes (1 if there are labels)")
-    add("--threshold", type=float, metavar="X", help="a box's least confidence (0.5)")
-    add("--iou", type=float, metavar="X", help="the overlap that drops a box (0.4)")
+    add("--threshold", type=float, metavar="X", help="a box's least confidence (the model's own)")
+    add("--iou", type=float, metavar="X", help="the overlap that drops a box (the model's own)")
     _add_reading_flags(parser)
 
 
@@ -190,9 +190,8 @@ def _add_explain_flags(parser: ArgumentParser) -> None:
     add("--layer", help="for grad_cam (the last convolution)")
     add("--baseline", metavar="NUMBER|FILE", help="an empty input (0; for a box, its ground)")
     add("--steps", type=int, metavar="N", help="the most that integrated_gradients takes (512)")
-    threshold = "which boxes count, as for detect (0.5)"
-    add("--threshold", type=float, default=DEFAULT_THRESHOLD, help=threshold)
-    add("--iou", type=float, default=DEFAULT_IOU, help="as for detect (0.4)")
+    add("--threshold", type=float, help="which boxes count, as for detect")
+    add("--iou", type=float, help="as for detect")
     add("--device", help=_DEVICE)
 
 

@@ -10,6 +10,7 @@ from ndserve.core.errors import listed
 from ndserve.loading.models import start
 from ndserve.tasks.metadata import describe_model
 
+_WIDEST_VALUE = 40
 _ACTIVATIONS: dict[str | None, str] = {
     "none": "probabilities",
     "softmax": "logits of a softmax",
@@ -39,6 +40,11 @@ def _describe(model: dict[str, Any]) -> Iterator[str]:
     if model["layers"]:
         yield "\nlayers"
         yield from _format_table(map(_describe_layer, model["layers"]))
+    if model["settings"]:
+        yield "\nsettings"
+        yield from _format_table(
+            _describe_setting(key, **x) for key, x in model["settings"].items()
+        )
     yield ""
     yield from _list_facts(model)
 
@@ -61,6 +67,13 @@ def _describe_layer(layer: dict[str, Any]) -> tuple[Any, ...]:
     return layer["name"], layer["type"], layer["shape"], f"{layer['parameters']:,}", inputs
 
 
+def _describe_setting(key: str, value: Any, source: str) -> tuple[str, ...]:
+    shown = json.dumps(value, ensure_ascii=False)
+    if len(shown) > _WIDEST_VALUE and isinstance(value, list):
+        shown = f"{len(value)} values"
+    return key, shown, f"from {source}"
+
+
 def _list_facts(model: dict[str, Any]) -> Iterator[str]:
     if not any(model["scaling"].values()):
         yield "scaling: none; send values as the network saw them in training"
@@ -68,9 +81,17 @@ def _list_facts(model: dict[str, Any]) -> Iterator[str]:
         pairs = zip(image["offset"], image["scale"], strict=True)
         ranges = dict.fromkeys(f"{low:.4g} to {low + 255 * scale:.4g}" for low, scale in pairs)
         size = f"{image['width']} x {image['height']} {image['channels']}"
-        yield f"pictures: {image['resize']} to {size}, with pixels from {', '.join(ranges)}"
-    if yolo := model["yolo"]:
-        yield f"detector: YOLOv2 with {len(yolo['priors'])} priors"
+        if image["resize"] == "shorter":
+            size = f"a shorter side of {image['height']}, {image['channels']}"
+        how = "resize" if image["resize"] == "shorter" else image["resize"]
+        yield f"pictures: {how} to {size}, with pixels from {', '.join(ranges)}"
+    elif any(len(spec["shape"]) == 4 for spec in model["inputs"]):
+        yield from map(escape, model["refusals"]["pictures"].splitlines())
+    if detector := model["detector"]:
+        kind = f"YOLOv2 with {len(model['yolo']['priors'])} priors" if model["yolo"] else ""
+        defaults = f"threshold {detector['threshold']:g}, iou {detector['iou']:g}"
+        yield f"detector: {kind or detector['kind']}; {defaults}"
+    yield f"tasks: {', '.join(model['tasks'])}"
     if model["labels"]:
         yield f"labels: {listed(model['labels'])}"
     yield f"batching: {'yes' if model['batching'] else 'no; each request runs alone'}"

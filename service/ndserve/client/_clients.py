@@ -15,7 +15,6 @@ from ndserve.client import _requests
 from ndserve.client._attempts import Attempts
 from ndserve.client._requests import ApiRequest, T
 from ndserve.core import __version__
-from ndserve.core.card import DEFAULT_IOU, DEFAULT_THRESHOLD
 from ndserve.core.errors import DeadlineMissed, InputError, Unavailable, quoted
 from ndserve.core.explain_options import ExplainOptions
 from ndserve.core.results import Classification, Detection, Explanation, Prediction
@@ -92,8 +91,8 @@ class Client(_BaseClient[httpx.Client]):
 
         Args:
             name: The model's name on the server.
-            inputs: An array [N, ...], a dict of arrays and masks by input name, or the bytes of a
-                picture.
+            inputs: An array [N, ...], the bytes of a picture, a list of pictures, or a dict of
+                those and of masks by input name.
             outputs: The names of the outputs or layers to return. None returns the model's outputs.
             state: `{}` to start a sequence, or the `state` of the last result to continue it.
             version: The model's version. None lets the server choose.
@@ -103,8 +102,7 @@ class Client(_BaseClient[httpx.Client]):
             `state` if one was sent.
 
         Raises:
-            InputError: The inputs do not fit the model, or a picture is sent with `state` or asks
-                for an inner layer.
+            InputError: The inputs do not fit the model.
             StateConflict: The state comes from another version of the model.
 
         Example:
@@ -149,18 +147,18 @@ class Client(_BaseClient[httpx.Client]):
         name: str,
         inputs: Any,
         *,
-        threshold: float = DEFAULT_THRESHOLD,
-        iou: float = DEFAULT_IOU,
+        threshold: float | None = None,
+        iou: float | None = None,
         version: str | int | None = None,
     ) -> list[list[Detection]]:
-        """Find the objects in images, with a YOLO model.
+        """Find the objects in images, with a detector.
 
         Args:
             name: The model's name on the server.
             inputs: As for `predict`.
-            threshold: The least confidence of a box that is kept.
+            threshold: The least confidence of a box that is kept. None takes the model's own.
             iou: The overlap, as intersection over union, above which a box gives way to a better
-                one of its class. With 0, none does.
+                one of its class. With 0, none does. None takes the model's own.
             version: The model's version. None lets the server choose.
 
         Returns:
@@ -189,8 +187,8 @@ class Client(_BaseClient[httpx.Client]):
         layer: str | None = None,
         baseline: Any = None,
         steps: int | None = None,
-        threshold: float = DEFAULT_THRESHOLD,
-        iou: float = DEFAULT_IOU,
+        threshold: float | None = None,
+        iou: float | None = None,
         version: str | int | None = None,
     ) -> Explanation:
         """Tell what each input value did for a class, an output element or a box.
@@ -204,7 +202,7 @@ class Client(_BaseClient[httpx.Client]):
             output: The output or layer that the target is in.
             layer: The layer for Grad-CAM. None takes the last convolution.
             baseline: For integrated gradients and saliency, a number, an array that broadcasts to
-                the input, or such arrays by name. A picture takes only a number.
+                the input, or such arrays by name.
             steps: The most gradients that integrated gradients takes for a row. None is 512.
             threshold: As for `detect`, where the target is a box.
             iou: As for `detect`, where the target is a box.

@@ -11,7 +11,7 @@ import numpy as np
 from ndserve.core.errors import InputError, NotFound, listed, quoted, unknown
 from ndserve.core.explain_options import ExplainOptions
 from ndserve.core.results import Classification, Detection, Explanation, Prediction
-from ndserve.core.source import Array
+from ndserve.core.source import Array, list_files
 
 T = TypeVar("T")
 Version = str | int | None
@@ -57,10 +57,6 @@ def build_predict(
 
     def read(answer: Any) -> Prediction:
         tensors = answer["outputs"]
-        # A picture is the whole body, so the server was not told which outputs are wanted.
-        if missing := [output for output in names if output not in tensors]:
-            problem = unknown("output", missing[0], tensors)
-            raise InputError(f"{problem}. To get a layer's activations, send an array")
         prediction = Prediction({key: _decode_array(tensors[key]) for key in names or tensors})
         if "state" in answer:
             prediction.state = {
@@ -92,7 +88,7 @@ def build_classify(
 
 
 def build_detect(
-    name: str, inputs: Any, threshold: float, iou: float, version: Version
+    name: str, inputs: Any, threshold: float | None, iou: float | None, version: Version
 ) -> ApiRequest[list[list[Detection]]]:
     def read(answer: Any) -> list[list[Detection]]:
         return [[_decode_box(found) for found in image] for image in answer["detections"]]
@@ -147,13 +143,15 @@ def _make_path(name: str) -> str:
 def _encode_body(
     inputs: Any, outputs: Sequence[str] = (), state: Mapping[str, Any] | None = None, **more: Any
 ) -> tuple[bytes, str]:
-    if isinstance(inputs, bytes | bytearray):
-        if state is not None or more:
-            other = "state" if state is not None else f"arrays as {next(iter(more))}"
-            raise InputError(f"a picture cannot be sent with {other}; send an array")
+    if isinstance(inputs, bytes | bytearray) and not (outputs or more) and state is None:
         return bytes(inputs), _PICTURE
-    tensors = _encode_arrays("input", inputs)
-    body = ({"inputs": tensors} if isinstance(inputs, Mapping) else tensors) | more
+    if isinstance(inputs, Mapping):
+        body: dict[str, Any] = {
+            "inputs": {str(key): _encode_input(f"input {key!r}", x) for key, x in inputs.items()}
+        }
+    else:
+        body = {"inputs": _encode_input("the input", inputs)}
+    body |= more
     if outputs:
         body["outputs"] = [str(name) for name in outputs]
     if state is not None:
@@ -162,6 +160,10 @@ def _encode_body(
             for key, value in state.items()
         }
     return msgspec.msgpack.encode(body), MSGPACK
+
+
+def _encode_input(what: str, value: Any) -> Any:
+    return list_files(value) or _encode_array(what, value)
 
 
 def _encode_arrays(kind: str, arrays: Any) -> dict[str, Any]:

@@ -2,19 +2,20 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import ClassVar, Literal
+from typing import Any, Literal
 
 from ndserve.core.steps import Step
 
 FREE = -1
 MASK_SUFFIX = "_mask"
-# By default a box needs this confidence, and may overlap a better one by this much.
-DEFAULT_THRESHOLD, DEFAULT_IOU = 0.5, 0.4
 
 Shape = tuple[int, ...]
 Channels = Literal["rgb", "bgr", "gray"]
-Resize = Literal["stretch", "letterbox"]
-Filter = Literal["opencv", "pillow", "fast"]
+Resize = Literal["stretch", "letterbox", "crop", "shorter", "dl4j-crop"]
+Filter = Literal["opencv", "pillow", "bicubic", "fast"]
+Rounding = Literal["nearest", "timm", "transformers", "yolov5", "yolox"]
+Position = Literal["centre", "top-left"]
+DetectorKind = Literal["yolov5", "yolov8", "yolox", "boxes", "detr", "rt-detr"]
 Precision = Literal["float32", "int8"]
 Activation = Literal["softmax", "sigmoid", "none"]
 Colour = tuple[int, int, int]
@@ -90,7 +91,10 @@ class Signature:
 
 @dataclass(frozen=True)
 class ImageSpec:
-    """How a picture becomes an input: resize, order the channels, then pixel * scale + offset."""
+    """How a picture becomes an input: resize, order the channels, then pixel * scale + offset.
+
+    With `resize` "shorter" the size varies by picture, and `height` and `width` are a square's.
+    """
 
     height: int
     width: int
@@ -102,6 +106,17 @@ class ImageSpec:
     filter: Filter = "opencv"
     # What lies under transparent pixels. With None, transparency is dropped.
     background: Colour | None = None
+    # The picture is resized for this height and width, and then cropped or padded to the input's.
+    resize_to: tuple[int, int] | None = None
+    longest_side: int | None = None
+    # It is stretched to this height and width before anything else.
+    first_resize: tuple[int, int] | None = None
+    rounding: Rounding = "nearest"
+    padding: Colour = (128, 128, 128)
+    position: Position = "centre"
+    # These name the input that takes it, and any that has a 1 for each of its pixels.
+    input: str = ""
+    mask: str | None = None
 
     @property
     def shape(self) -> Shape:
@@ -123,12 +138,32 @@ class PixelLimit:
 class YoloSpec:
     """An output of shape [N, boxes * (5 + classes), rows, columns], or with channels last."""
 
-    # The name of its decoder.
-    kind: ClassVar[str] = "yolov2"
     output: str
     priors: tuple[tuple[float, float], ...]
     channels_last: bool = False
     activated: bool = True
+
+
+@dataclass(frozen=True)
+class DetectorSpec:
+    """Which decoder makes boxes of which outputs, and the thresholds that it has by default."""
+
+    kind: DetectorKind | Literal["yolov2"]
+    # The first holds the scores.
+    outputs: tuple[str, ...]
+    threshold: float
+    iou: float
+    max_detections: int | None = None
+    # YOLOv2 alone has this.
+    grid: YoloSpec | None = None
+
+
+@dataclass(frozen=True)
+class Sourced:
+    """A setting's value, and the file and key that it came from."""
+
+    value: Any
+    source: str
 
 
 @dataclass(frozen=True)
@@ -149,17 +184,19 @@ class Card:
     weights_dtype: str | None = None
     labels: tuple[str, ...] | None = None
     image: ImageSpec | None = None
-    # Why pictures are refused, when `image` is None.
-    image_refusal: str = ""
+    # Why "pictures", "classify" or "detect" is refused. Pictures are, whenever `image` is None.
+    refusals: dict[str, str] = field(default_factory=dict)
     pixel_limit: PixelLimit | None = None
     # The DataVec process that made the network's inputs from raw rows, by name.
     transform: str | None = None
-    yolo: YoloSpec | None = None
+    detector: DetectorSpec | None = None
     # For each output where it is known: what makes probabilities of it, or "none" if it has them.
     activations: dict[str, Activation] = field(default_factory=dict)
     # The scaling in force, in words, under "inputs" and "outputs" and then by name.
     scaling: dict[str, dict[str, str]] = field(default_factory=dict)
     ignored: tuple[str, ...] = ()
+    # The settings for pictures, classes and boxes, by their dotted keys in model.toml.
+    settings: dict[str, Sourced] = field(default_factory=dict)
     # The owner's word on whether rows are independent; None leaves it to the graph.
     batching: bool | None = None
     max_batch_size: int = 64
@@ -172,9 +209,14 @@ class Card:
     outputs: dict[str, Processing] = field(default_factory=dict)
 
     @cached_property
-    def first_input(self) -> Processing:
-        """Files and unnamed arrays go to this input."""
-        return self.inputs[self.signature.inputs[0].name]
+    def main_spec(self) -> TensorSpec:
+        """Files and unnamed arrays go to this input, which is the picture's or else the first."""
+        specs = self.signature.inputs
+        return next((x for x in specs if self.image and x.name == self.image.input), specs[0])
+
+    @cached_property
+    def main_input(self) -> Processing:
+        return self.inputs[self.main_spec.name]
 
     @cached_property
     def array_steps(self) -> list[Step]:

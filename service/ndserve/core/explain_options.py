@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from ndserve.core.card import DEFAULT_IOU, DEFAULT_THRESHOLD
 from ndserve.core.errors import InputError, quoted, unknown
 
 SALIENCY, INTEGRATED_GRADIENTS, GRAD_CAM = METHODS = "saliency", "integrated_gradients", "grad_cam"
@@ -30,8 +29,8 @@ class ExplainOptions:
     layer: str | None = None
     baseline: Any = None
     steps: int | None = None
-    threshold: float = DEFAULT_THRESHOLD
-    iou: float = DEFAULT_IOU
+    threshold: float | None = None
+    iou: float | None = None
 
     def __post_init__(self) -> None:
         # "Grad-CAM" and "gradcam" are as common as our own spelling.

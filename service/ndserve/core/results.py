@@ -65,8 +65,8 @@ class Detection:
     Attributes:
         label: The name of its class, or the class's number as text.
         class_index: The number of its class, from 0.
-        confidence: How sure the model is that an object is there.
-        probability: How sure it is that the object has this class.
+        confidence: The score that its library gives it, which a threshold is compared with.
+        probability: The class's own probability, or the confidence if there is only one score.
         box: `(x1, y1, x2, y2)` in the pixels of the picture.
     """
 
@@ -75,6 +75,11 @@ class Detection:
     confidence: float
     probability: float
     box: tuple[float, float, float, float]
+
+
+def describe_class(found: Classification) -> dict[str, Any]:
+    """Give the form that it has in an answer."""
+    return {"label": found.label, "class": found.class_index, "score": found.score}
 
 
 def describe_detection(detection: Detection) -> dict[str, Any]:

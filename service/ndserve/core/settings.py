@@ -3,7 +3,7 @@
 import json
 import re
 import tomllib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args, get_origin
@@ -12,8 +12,18 @@ import msgspec
 import numpy as np
 from msgspec import Meta, Struct
 
-from ndserve.core.card import FREE, Activation, Channels, Colour, Filter, Resize
-from ndserve.core.errors import DeviceError, ModelError, quoted, unknown
+from ndserve.core.card import (
+    FREE,
+    Activation,
+    Channels,
+    Colour,
+    DetectorKind,
+    Filter,
+    Position,
+    Resize,
+    Rounding,
+)
+from ndserve.core.errors import DeviceError, ModelError, format_toml_key, quoted, unknown
 from ndserve.core.release import parse_release
 from ndserve.core.scaling import Scaling
 from ndserve.core.signatures import refuse_pointer
@@ -24,9 +34,17 @@ Table = dict[str, Any]
 # Each step is its name, or a table of its name and its options.
 StepSettings = tuple[str | Table, ...]
 
+LONGEST_INPUT_SIDE = 1 << 14
+
 _Positive = Annotated[int, Meta(gt=0)]
-_Side = Annotated[int, Meta(gt=0, le=1 << 14)]
+Side = Annotated[int, Meta(gt=0, le=LONGEST_INPUT_SIDE)]
+CropFraction = Annotated[float, Meta(ge=0.1, le=10)]
+_Share = Annotated[float, Meta(ge=0, le=1)]
 _Level = Annotated[int, Meta(ge=0, le=255)]
+# msgspec 0.23 crashes on a union of a bounded number and a tuple of fixed length.
+Sides = Annotated[tuple[Side, ...], Meta(min_length=2, max_length=2)]
+_Levels = Annotated[tuple[_Level, ...], Meta(min_length=3, max_length=3)]
+_Colour = Literal["black", "white"] | _Level | _Levels
 _Numbers = float | tuple[float, ...]
 _Layout = Literal["nchw", "nhwc"]
 
@@ -83,22 +101,34 @@ class InputSettings(ScalingSettings, frozen=True):
 
 
 class ImageSettings(_Section, frozen=True):
-    height: _Side | None = None
-    width: _Side | None = None
+    height: Side | None = None
+    width: Side | None = None
     channels: Channels | None = None
     # The pixel values 0 and 255 become these two. Then each channel becomes (x - mean) / std.
     range: tuple[float, float] | None = None
     mean: _Numbers | None = None
     std: _Numbers | None = None
-    resize: Resize = "stretch"
-    filter: Filter = "opencv"
+    resize: Resize | None = None
+    crop_fraction: CropFraction | None = None
+    resize_to: Side | Sides | None = None
+    longest_side: Side | None = None
+    first_resize: tuple[Side, Side] | None = None
+    rounding: Rounding | None = None
+    padding: _Colour | None = None
+    position: Position | None = None
+    filter: Filter | None = None
     layout: _Layout | None = None
     scale_twice: bool = False
-    background: Literal["black", "white"] | tuple[_Level, _Level, _Level] | None = None
+    background: _Colour | None = None
+    input: str | None = None
 
-    @property
-    def background_colour(self) -> Colour | None:
-        return _COLOURS[self.background] if isinstance(self.background, str) else self.background
+
+class DetectorSettings(_Section, frozen=True):
+    kind: DetectorKind | None = None
+    outputs: tuple[str, ...] | None = None
+    threshold: _Share | None = None
+    iou: _Share | None = None
+    max_detections: _Positive | None = None
 
 
 class TableSettings(_Section, frozen=True):
@@ -118,6 +148,8 @@ class YoloSettings(_Section, frozen=True):
 
 
 class Settings(_Section, frozen=True):
+    # This is the graph's file within the model's folder.
+    file: str | None = None
     # None applies a normalizer that is plainly the model's own, and asks about any other.
     normalize: bool | Literal["inputs"] | None = None
     normalizer: str | None = None
@@ -134,6 +166,7 @@ class Settings(_Section, frozen=True):
     inputs: dict[str, InputSettings] = {}
     outputs: dict[str, OutputSettings] = {}
     image: ImageSettings = ImageSettings()
+    detector: DetectorSettings = DetectorSettings()
     table: TableSettings = TableSettings()
     yolo: YoloSettings | None = None
 
@@ -159,6 +192,13 @@ class Settings(_Section, frozen=True):
     @property
     def input_shapes(self) -> dict[str, tuple[int, ...]]:
         return {name: entry.shape for name, entry in self.inputs.items() if entry.shape}
+
+
+def to_colour(setting: _Colour) -> Colour:
+    if isinstance(setting, str):
+        return _COLOURS[setting]
+    red, green, blue = [setting] * 3 if isinstance(setting, int) else setting
+    return red, green, blue
 
 
 def check_device(name: str) -> Device:
@@ -202,16 +242,25 @@ def merge_tables(*tables: Mapping[str, Any]) -> Table:
     return result
 
 
+def flatten_table(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Yield each value with its dotted key."""
+    for key, value in table.items():
+        if isinstance(value, Mapping):
+            yield from flatten_table(value, f"{prefix}{format_toml_key(key)}.")
+        elif value is not None:
+            yield prefix + format_toml_key(key), value
+
+
 def read_toml(path: Path) -> Table:
     try:
-        return tomllib.loads(_read_text(path))
+        return tomllib.loads(read_text(path))
     except (ValueError, RecursionError) as error:
         raise ModelError(f"{path.name} is not valid TOML: {error}") from None
 
 
 def read_labels(path: Path) -> Table:
     """One label a line, also as a spreadsheet saves one column: padded, and quoted."""
-    lines = [text for line in _read_text(path).split("\n") if (text := line.strip())]
+    lines = [text for line in read_text(path).split("\n") if (text := line.strip())]
     for delimiter in ",;":
         if all(line.endswith(delimiter) for line in lines):
             lines = [text for line in lines if (text := line.rstrip(f"{delimiter} "))]
@@ -241,7 +290,7 @@ def parse_overrides(assignments: Iterable[str]) -> Table:
     return merge_tables(*tables)
 
 
-def _read_text(path: Path) -> str:
+def read_text(path: Path) -> str:
     if path.stat().st_size > _LARGEST_TEXT_FILE:
         raise ModelError(f"{path.name} is over the limit of {_LARGEST_TEXT_FILE} bytes")
     try:

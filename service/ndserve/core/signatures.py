@@ -1,5 +1,6 @@
-"""Tells a file's format by its first bytes."""
+"""Tells a file's format by its first bytes, and reads a file that came as text."""
 
+import base64
 import re
 from pathlib import Path
 
@@ -42,6 +43,7 @@ _PICTURES = {
 }
 _PATTERNS = {name: re.compile(signature, re.DOTALL) for name, signature in _PICTURES.items()}
 _PICTURE_BYTES = 32
+_DATA_URL = re.compile(r"data:[^,]{0,256};base64,", re.IGNORECASE)
 
 
 def read_head(path: Path, size: int = HEAD_BYTES) -> bytes:
@@ -57,6 +59,13 @@ def detect_picture_format(data: bytes) -> str | None:
 def is_picture(data: bytes) -> bool:
     """By the first 32 bytes. It is also true of the formats that are only refused by name."""
     return detect_picture_format(data) is not None
+
+
+def decode_base64(text: str) -> bytes:
+    """The text may be wrapped, as by the `base64` command, or be a browser's data URL."""
+    prefix = _DATA_URL.match(text)
+    letters = text[prefix.end() if prefix else 0 :].encode("ascii").translate(None, b" \t\r\n")
+    return base64.b64decode(letters, validate=True)
 
 
 def refuse_pointer(head: bytes, name: str) -> None:

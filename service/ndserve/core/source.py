@@ -9,12 +9,22 @@ from numpy.typing import NDArray
 from ndserve.core.card import Shape, Signature
 
 Array = NDArray[Any]
+# A caller sends an input as an array, or as a list of files or of strings.
+Sent = Array | list[bytes | str]
 
 STATE_IN = "state/"
 STATE_OUT = "next_state/"
 EPSILON = "epsilon/"
 SHAPE_OF = "shape/"
 LOOPING_OPERATORS = frozenset(["GRU", "LSTM", "Loop", "RNN", "Scan"])
+
+
+def list_files(value: Any) -> list[bytes | str]:
+    """Give the files in what a Python program passes as one input, or none if it is an array."""
+    items = value if isinstance(value, list | tuple) else [value]
+    if not all(isinstance(item, bytes | bytearray | str) for item in items):
+        return []
+    return [item if isinstance(item, str) else bytes(item) for item in items]
 
 
 class Backward(NamedTuple):

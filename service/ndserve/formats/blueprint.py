@@ -1,16 +1,18 @@
 """A model as it was read or written, before any session: its graph source and its card."""
 
 import hashlib
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 import msgspec
 
-from ndserve.core.card import Card
+from ndserve.core.card import Card, Sourced
 from ndserve.core.scaling import Scalings
-from ndserve.core.settings import Settings, Table
+from ndserve.core.settings import Settings, Table, flatten_table
+from ndserve.formats.library_settings import LibrarySettings
 from ndserve.formats.make_card import make_card, scalings_in_force
 from ndserve.formats.normalizer_choice import NormalizerChoice
 from ndserve.formats.onnx.exports import Record, write_export
@@ -21,8 +23,10 @@ if TYPE_CHECKING:
     from ndserve.layers.tracing.layer_source import LayerSource
 
 # These settings decide how the source's files are read, or belong to one deployment.
-_NOT_EXPORTED = ("conv1d_layout", "dl4j_encoding", "dl4j_release", "normalizer", "device", "tf32")
+_NOT_EXPORTED = "conv1d_layout device dl4j_encoding dl4j_release file normalizer tf32".split()
 _NOT_IN_REVISION = ("batching", "device", "max_batch_size", "sample_atol")
+# Callers see these. A step's options, for one, may be private.
+_SHOWN = re.compile(r"labels|file|(image|detector)\.\w+|outputs\..*\.activation")
 
 
 @dataclass(frozen=True)
@@ -34,6 +38,8 @@ class Blueprint:
     card: Card
     # The model's answers depend on these files. A Network has none.
     sources: tuple[Path, ...] = ()
+    # `settings` are the owner's alone. The card is made of them and of these.
+    library: LibrarySettings | None = None
 
     @classmethod
     def of_layers(
@@ -49,11 +55,22 @@ class Blueprint:
         source.scale(scalings, padding=settings.scale_padding)
         yolo = find_yolo(source.topology)
         card = make_card(source.signature, settings, scalings, yolo, format)
-        card = replace(card, weights_dtype=dtype, ignored=choice.ignored)
+        card = replace(card, weights_dtype=dtype, ignored=(*choice.ignored, *card.ignored))
         if card.image:
             require_pictures_to_run(source, card.image)
         sources = choice.files and (*choice.files, *plugin_files(source.topology))
         return cls(source, settings, choice.normalizer, scalings, card, sources)
+
+    def credit_settings(self, tables: Iterable[tuple[str, Table]]) -> Self:
+        """Note on the card where the owner's settings came from. Of two tables, the later wins."""
+        stated = {
+            key: Sourced(value, source)
+            for source, table in tables
+            for key, value in flatten_table(table)
+            if _SHOWN.fullmatch(key)
+        }
+        settings = dict(sorted((self.card.settings | stated).items()))
+        return replace(self, card=replace(self.card, settings=settings))
 
     def compute_revision(self) -> str | None:
         """A hash of every file and setting that changes an answer, wherever the files are."""
@@ -65,6 +82,8 @@ class Blueprint:
                 digest.update(hashlib.file_digest(file, "sha256").digest())
         if settings := _omit_settings(self.settings, _NOT_IN_REVISION):
             digest.update(msgspec.json.encode(settings, order="sorted"))
+        if self.library:
+            digest.update(msgspec.json.encode(self.library, order="sorted"))
         return digest.hexdigest()[:12]
 
     def export(self, path: Path) -> None:
@@ -74,7 +93,7 @@ class Blueprint:
 
             network = describe(self.source.topology)
         settings = _omit_settings(self.settings, _NOT_EXPORTED)
-        if yolo := self.card.yolo:
+        if yolo := self.card.detector and self.card.detector.grid:
             layout = "nhwc" if yolo.channels_last else "nchw"
             settings["yolo"] = {
                 "output": yolo.output,
@@ -88,6 +107,7 @@ class Blueprint:
             scaled=self.scalings,
             network=network,
             weights_dtype=self.card.weights_dtype,
+            library=self.library,
         )
         write_export(self.source.plain_model(), record, path)
 

@@ -31,8 +31,13 @@ def find_yolo(topology: Topology) -> YoloSpec | None:
 
 
 def require_pictures_to_run(source: LayerSource, image: ImageSpec) -> None:
-    [spec] = source.signature.required_inputs
-    if len(spec.shape) == 4 and (problem := source.find_misfit({spec.name: image.shape})):
+    spec, *others = source.signature.required_inputs
+    # Beside other inputs, the trial run checks it.
+    if (
+        len(spec.shape) == 4
+        and not others
+        and (problem := source.find_misfit({spec.name: image.shape}))
+    ):
         raise ModelError(
             f"model.toml, [image]: the shape {list(image.shape)} does not run: {problem}. "
             "Give the height and width that it was trained at"

@@ -2,62 +2,94 @@
 
 from collections.abc import Mapping, Sequence
 
-import numpy as np
-
 from ndserve.core.card import (
     FREE,
     Activation,
     Card,
+    DetectorSpec,
     ImageSpec,
-    PixelLimit,
-    Shape,
     Signature,
     TensorSpec,
     YoloSpec,
 )
-from ndserve.core.errors import ModelError, format_toml_key, quoted, unknown
+from ndserve.core.errors import ModelError, quoted, unknown
 from ndserve.core.scaling import Scaling, Scalings, WrongNormalizer
-from ndserve.core.settings import (
-    ImageSettings,
-    OutputSettings,
-    ScalingSettings,
-    Settings,
-    YoloSettings,
-)
-
-# A whole number this many times beyond a picture's range cannot be one of its values.
-_FAR_BEYOND = 4
+from ndserve.core.settings import OutputSettings, ScalingSettings, Settings
+from ndserve.formats.detector_spec import count_classes, make_detector_spec
+from ndserve.formats.image_spec import Misfit, find_pixel_limit, make_image_spec
+from ndserve.formats.library_settings import LibrarySettings, merge_settings
 
 
 def make_card(
-    signature: Signature, settings: Settings, scalings: Scalings, yolo: YoloSpec | None, format: str
+    signature: Signature,
+    own: Settings,
+    scalings: Scalings,
+    grid: YoloSpec | None,
+    format: str,
+    library: LibrarySettings | None = None,
 ) -> Card:
-    if settings.yolo:
-        stated = _read_yolo(settings.yolo, signature)
-        if yolo and stated.output == yolo.output and stated != yolo:
-            raise ModelError("model.toml, [yolo]: the network's own YOLO layer says otherwise")
-        yolo = stated
-    # A step may change the number of classes.
-    if settings.labels is not None and not any(x.steps for x in settings.outputs.values()):
-        _check_labels(settings.labels, signature, yolo)
-    found = _read_image(settings.image, signature, scalings)
-    refusal, image = (found, None) if isinstance(found, str) else ("", found)
+    """`own` are the owner's settings, and `grid` is the network's YOLOv2 layer if it has one."""
+    settings, library = merge_settings(own, library or LibrarySettings(), signature, scalings)
+    sourced, refusals = library.list_values(), dict(library.refusals)
+    sources = {key: found.source for key, found in sourced.items()}
+
+    detector = image = None
+    kind_source = sources.get("detector.kind", "model.toml, [detector]")
+    boxes = refusals.get("detect") or make_detector_spec(settings, signature, grid, kind_source)
+    if isinstance(boxes, str):
+        refusals["detect"] = boxes
+    else:
+        detector = boxes
+    # A step may change the number of classes, and a refused detector's are not known.
+    is_countable = not any(x.steps for x in settings.outputs.values())
+    if settings.labels is not None and is_countable and (detector or not settings.detector.kind):
+        source = sources.get("labels", "labels.txt or `labels`")
+        _check_labels(settings.labels, signature, detector, source)
+    pictures = refusals.get("pictures") or _prepare_or_refuse(
+        settings, signature, scalings, sources
+    )
+    if isinstance(pictures, str):
+        refusals["pictures"] = pictures
+    else:
+        image = pictures
     return Card(
         signature,
         format,
         labels=settings.labels,
         image=image,
-        image_refusal=refusal,
-        pixel_limit=_find_pixel_limit(image, signature.inputs[0], scalings) if image else None,
+        refusals=refusals,
+        pixel_limit=find_pixel_limit(image, scalings) if image else None,
         transform=process if isinstance(process := settings.table.transform, str) else None,
         activations=_find_activations(settings, signature),
-        yolo=yolo,
+        detector=detector,
         scaling=scalings.describe(),
+        ignored=tuple(library.ignored),
+        settings=sourced,
         batching=settings.batching,
         max_batch_size=settings.max_batch_size,
         tf32=settings.tf32,
-        trial_shapes={signature.inputs[0].name: image.shape} if image else {},
+        trial_shapes=_list_trial_shapes(image) if image else {},
     )
+
+
+def _prepare_or_refuse(
+    settings: Settings, signature: Signature, scalings: Scalings, sources: Mapping[str, str]
+) -> ImageSpec | str:
+    """A graph may be exported at another size than its library's files give, and still run."""
+    try:
+        return make_image_spec(settings.image, signature, scalings)
+    except Misfit as error:
+        if (source := sources.get(f"image.{error.key}")) is None:
+            raise
+        return (
+            f"pictures are refused, since the {error.key} from {source} {error.problem}. Export "
+            f"the model again, or add to model.toml:\n[image]\n{error.key} = <the right value>"
+        )
+
+
+def _list_trial_shapes(image: ImageSpec) -> dict[str, tuple[int, ...]]:
+    mask = {image.mask: (1, image.height, image.width)} if image.mask else {}
+    return {image.input: image.shape} | mask
 
 
 def scalings_in_force(settings: Settings, normalizer: Scalings, signature: Signature) -> Scalings:
@@ -122,27 +154,11 @@ def _find_activations(settings: Settings, signature: Signature) -> dict[str, Act
     return found
 
 
-def _read_yolo(settings: YoloSettings, signature: Signature) -> YoloSpec:
-    outputs = {spec.name: spec for spec in signature.outputs}
-    name = settings.output or next(iter(outputs))
-    if name not in outputs:
-        raise ModelError(f"model.toml, [yolo]: {unknown('output', name, outputs)}")
-    yolo = YoloSpec(name, settings.priors, settings.layout == "nhwc", settings.activated)
-    shape, boxes = outputs[name].shape, len(yolo.priors)
-    channels = shape[-1 if yolo.channels_last else 1] if len(shape) == 4 else 0
-    if channels != FREE and (channels % boxes or channels < 6 * boxes):
-        raise ModelError(
-            f"model.toml, [yolo]: output {quoted(name)} has shape {list(shape)}; expected rank 4 "
-            f"with {boxes} * (5 + classes) channels"
-        )
-    return yolo
-
-
-def _check_labels(labels: Sequence[str], signature: Signature, yolo: YoloSpec | None) -> None:
-    if yolo:
-        shape = next(spec.shape for spec in signature.outputs if spec.name == yolo.output)
-        channels = shape[-1 if yolo.channels_last else 1]
-        sizes = {len(labels) if channels == FREE else channels // len(yolo.priors) - 5}
+def _check_labels(
+    labels: Sequence[str], signature: Signature, detector: DetectorSpec | None, source: str
+) -> None:
+    if detector:
+        sizes = {count_classes(detector, signature) or len(labels)}
     else:
         rows = [spec.shape[1:] or spec.shape for spec in signature.outputs if spec.shape]
         sizes = {size for row in rows for size in (row[0], row[-1]) if size != FREE}
@@ -150,149 +166,4 @@ def _check_labels(labels: Sequence[str], signature: Signature, yolo: YoloSpec | 
         sizes |= {2} if (1,) in rows else set()
     if sizes and len(labels) not in sizes:
         classes = " or ".join(map(str, sorted(sizes)))
-        raise ModelError(
-            f"labels.txt or `labels` has {len(labels)} labels, but the output has {classes} classes"
-        )
-
-
-def _read_image(
-    settings: ImageSettings, signature: Signature, scalings: Scalings
-) -> ImageSpec | str:
-    """How pictures are prepared, or why they are refused."""
-    spec, *others = signature.required_inputs
-    given = settings != ImageSettings()
-    scaled = spec.name in scalings.inputs
-    has_scaling = scaled or spec.dtype == "uint8" or settings.range is not None
-    shape: Shape | None = next((form for form in spec.forms if len(form) == 4), None)
-    if shape is None and len(spec.shape) == 2 and given:
-        shape = _find_flat_picture(settings, spec)
-    if shape is None and len(spec.shape) == 2 and not others:
-        return _write_instructions(
-            spec, ["height", "width", "channels", *([] if has_scaling else ["range"])]
-        )
-    if others or shape is None:
-        shapes = (f"{quoted(x.name)} {list(x.shape)}" for x in signature.required_inputs)
-        reason = f"this model takes no pictures: its input is {' and '.join(shapes)}"
-        if given:
-            raise ModelError(f"model.toml has an [image] section, but {reason}")
-        return reason
-
-    last = _is_channels_last(settings, spec, shape)
-    _, depth, height, width = (shape[0], shape[3], *shape[1:3]) if last else shape
-    channels = settings.channels or ("gray" if depth == 1 else None)
-    wanted = {
-        "height": (height, settings.height),
-        "width": (width, settings.width),
-        "channels": (depth, channels and (1 if channels == "gray" else 3)),
-    }
-    for key, (fixed, stated) in wanted.items():
-        if stated and fixed not in (FREE, stated):
-            raise ModelError(
-                f"model.toml, [image]: {key} does not fit the input's shape {list(shape)}"
-            )
-    if depth not in (1, 3, FREE):
-        return f"this model takes no pictures: its input has {depth} channels"
-    height, width = settings.height or height, settings.width or width
-    known = {"height": height > 0, "width": width > 0, "channels": channels, "range": has_scaling}
-    if channels is None or not all(known.values()):
-        return _write_instructions(spec, [key for key, value in known.items() if not value])
-    scale, offset = _read_pixel_scaling(settings, 1 if channels == "gray" else 3)
-    if scaled and not settings.scale_twice and (set(scale), set(offset)) != ({1.0}, {0.0}):
-        raise ModelError(
-            f"model.toml, [image]: input {quoted(spec.name)} already has scaling "
-            f"({scalings.inputs[spec.name]}), so pictures would be scaled twice. Remove range, "
-            "mean and std, or set scale_twice = true"
-        )
-    return ImageSpec(
-        height,
-        width,
-        channels,
-        last,
-        settings.resize,
-        scale,
-        offset,
-        settings.filter,
-        settings.background_colour,
-    )
-
-
-def _find_pixel_limit(image: ImageSpec, spec: TensorSpec, scalings: Scalings) -> PixelLimit | None:
-    """Set where pictures are scaled to far less than 0 to 255, which an array never is."""
-    lows, highs = np.array(image.offset), 255 * np.array(image.scale) + image.offset
-    most = _FAR_BEYOND * max(np.abs([lows, highs]).max(), 1)
-    scaling = scalings.inputs.get(spec.name)
-    if most >= 255 or (scaling and min(scaling.spread) > most):
-        return None
-    advice = f"Send the picture's file, or send pixel * {_format_numbers(image.scale)}"
-    advice += f" + {_format_numbers(image.offset)}" if any(image.offset) else ""
-    if not scaling and len({*lows}) == len({*highs}) == 1:
-        advice = "\n".join([
-            f"{advice}. Or have the model scale arrays as it does pictures, in model.toml:",
-            f"[inputs.{format_toml_key(spec.name)}]\nmin = 0\nmax = 255",
-            f"range = [{lows[0]:.9g}, {highs[0]:.9g}]",
-            "[image]\nrange = [0, 255]  # and no mean or std",
-        ])  # fmt: skip
-    return PixelLimit(spec.name, float(most), advice)
-
-
-def _format_numbers(values: Sequence[float]) -> str:
-    shown = [f"{value:.9g}" for value in values]
-    return shown[0] if len(set(shown)) == 1 else f"[{', '.join(shown)}]"
-
-
-def _find_flat_picture(settings: ImageSettings, spec: TensorSpec) -> Shape | None:
-    """The shape of a picture that the network takes as one flat row."""
-    if not (settings.height and settings.width):
-        return None
-    depth, rest = divmod(spec.shape[1], settings.height * settings.width)
-    if rest or depth not in (1, 3):
-        raise ModelError(
-            f"model.toml, [image]: that size does not fill a row of {spec.shape[1]} values"
-        )
-    sides = (settings.height, settings.width)
-    return (FREE, *sides, depth) if settings.layout == "nhwc" else (FREE, depth, *sides)
-
-
-def _is_channels_last(settings: ImageSettings, spec: TensorSpec, shape: Shape) -> bool:
-    if settings.layout:
-        return settings.layout == "nhwc"
-    first, last = shape[1] in (1, 3), shape[3] in (1, 3)
-    return last if first != last else bool(spec.channels_last)
-
-
-def _read_pixel_scaling(
-    settings: ImageSettings, depth: int
-) -> tuple[tuple[float, ...], tuple[float, ...]]:
-    low, high = settings.range or (0.0, 255.0)
-    mean = np.ravel(0.0 if settings.mean is None else settings.mean)
-    std = np.ravel(1.0 if settings.std is None else settings.std)
-    if {mean.size, std.size} - {1, depth} or not std.all() or low == high:
-        raise ModelError(
-            f"model.toml, [image]: mean and std need 1 or {depth} values, std must not be 0, "
-            "and range must not be empty"
-        )
-    with np.errstate(all="ignore"):
-        scale, offset = (np.broadcast_to(v / std, depth) for v in ((high - low) / 255, low - mean))
-        if not np.isfinite(np.array([scale, offset], np.float32)).all():
-            raise ModelError("model.toml, [image]: range, mean and std do not fit in float32")
-    return tuple(scale.tolist()), tuple(offset.tolist())
-
-
-def _write_instructions(spec: TensorSpec, missing: Sequence[str]) -> str:
-    """No value is suggested, since a wrong one would load and give plausible wrong answers."""
-    lines = {
-        "height": "height = <the height that it was trained at>",
-        "width": "width = <the width that it was trained at>",
-        "channels": 'channels = <"bgr" if DL4J\'s image loader read them, or "rgb" or "gray">',
-        "range": "range = <what pixels 0 and 255 became, as [low, high]>\n"
-        "mean = <what was then subtracted from each channel, or 0>\n"
-        "std = <what each channel was then divided by, or 1>",
-    }
-    return "\n".join([
-        f"pictures are refused until it is known how they were prepared for input "
-        f"{quoted(spec.name)} {list(spec.shape)}. Add these lines to model.toml, with the values "
-        "from its training:",
-        "[image]",
-        *(lines[key] for key in missing),
-        "# Set resize and filter too, unless pictures were stretched as DL4J or OpenCV does it.",
-    ])  # fmt: skip
+        raise ModelError(f"{source} has {len(labels)} labels, but the output has {classes} classes")

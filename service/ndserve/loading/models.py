@@ -125,4 +125,5 @@ def read_blueprint(
         raise ModelError(f"cannot read {name}: {error.strerror or error}") from None
     except UnicodeError:
         raise ModelError(f"{files.model.name} is damaged: a name in it is not UTF-8") from None
-    return blueprint
+    sources = [(path.name, tables[path]) for path in order]
+    return blueprint.credit_settings([*sources, ("--set or `settings`", overrides)])

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -37,12 +38,27 @@ def check_sample(engine: Engine, files: ModelFiles, atol: float | None) -> None:
             raise ModelError(f"the sample's output {quoted(name)} on {engine.device}: {report}")
 
 
-def read_input_files(card: Card, arguments: Sequence[str]) -> bytes | dict[str, Array]:
-    if not any(is_for_file_step(Path(argument), card) for argument in arguments):
-        return read_named(arguments, list(card.inputs), "input")
-    if len(arguments) > 1:
-        raise InputError(f"got {len(arguments)} files; a picture must come alone")
-    return Path(arguments[0]).read_bytes()
+def read_input_files(card: Card, arguments: Sequence[str]) -> dict[str, Any]:
+    """Read one request's inputs: arrays, and the bytes of at most one picture."""
+    files, arrays = split_arguments(card, arguments)
+    if len(files) > 1:
+        raise InputError(f"got {len(arguments)} files; expected at most one picture among them")
+    if files:
+        return {card.main_spec.name: files[0].read_bytes(), **arrays}
+    return read_named(arguments, list(card.inputs), "input")
+
+
+def split_arguments(card: Card, arguments: Sequence[str]) -> tuple[list[Path], dict[str, Array]]:
+    """Give the main input's files and folders, if it has any, and the other inputs' arrays."""
+    main = card.main_spec.name
+    paths = {x: Path(x if Path(x).exists() else x.removeprefix(f"{main}=")) for x in arguments}
+    files = [x for x in arguments if paths[x].is_dir() or is_for_file_step(paths[x], card)]
+    others = [name for name in card.inputs if name != main]
+    if not (files and others):
+        # Among pictures, any other file is a damaged picture.
+        return [paths[x] for x in arguments if files], {}
+    rest = [x for x in arguments if x not in files]
+    return [paths[x] for x in files], read_named(rest, others, "input")
 
 
 def is_for_file_step(path: Path, card: Card) -> bool:

@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from ndserve.core.card import Card, Shape, TensorSpec
+from ndserve.core.card import FREE, Card, Shape, TensorSpec
 from ndserve.core.errors import InputError, TooLarge, format_toml_key, quoted
+from ndserve.core.results import Classification, describe_class
 from ndserve.core.source import Array
 from ndserve.core.steps import STEPS, Step
 
@@ -65,8 +66,10 @@ def is_classifier(spec: TensorSpec, card: Card) -> bool:
     width = math.prod(spec.shape[1:])
     # A graph's own last sigmoid may only bound a regression's values.
     is_activated = spec.name in card.activations and spec.made_by != "sigmoid"
+    if is_activated and spec.shape[1:] == (FREE,):
+        return True
     is_labelled = len(card.labels or ()) == max(width, 2)
-    is_vouched_for = is_labelled or (is_activated and width > 1)
+    is_vouched_for = is_labelled or (is_activated and (width > 1 or len(card.labels or ()) == 1))
     return is_vouched_for and has_classes(spec.name, spec.shape, card)
 
 
@@ -75,7 +78,7 @@ def name_best_classes(
 ) -> dict[str, list[list[dict[str, Any]]]]:
     """Name the best classes in each row of each output that has classes."""
     found = {
-        name: _name_rows(name, array.reshape(len(array), -1), count, card)
+        name: [list(map(describe_class, row)) for row in name_rows(name, array, count, card)]
         for name, array in outputs.items()
         if has_classes(name, array.shape, card)
     }
@@ -117,16 +120,20 @@ def ask_for_activation(name: str) -> InputError:
     )
 
 
-def _name_rows(name: str, rows: Array, count: int, card: Card) -> list[list[dict[str, Any]]]:
-    rows, labels = compute_scores(name, rows, card), card.get_labels(name)
+def name_rows(name: str, output: Array, count: int, card: Card) -> list[list[Classification]]:
+    """Name the best classes in each row of an output that `has_classes`."""
+    rows, labels = (
+        compute_scores(name, output.reshape(len(output), -1), card),
+        card.get_labels(name),
+    )
     labels = labels if len(labels) == rows.shape[1] else ()
     indices = rank_classes(rows, count)
     scores = np.take_along_axis(rows, indices, 1).astype(np.float64)
     return [
         [
-            {"label": "", "class": -1, "score": score}
+            Classification("", -1, score)
             if math.isnan(score)
-            else {"label": labels[index] if labels else str(index), "class": index, "score": score}
+            else Classification(labels[index] if labels else str(index), index, score)
             for index, score in zip(*row, strict=True)
         ]
         for row in zip(indices.tolist(), scores.tolist(), strict=True)

@@ -17,9 +17,11 @@ from ndserve.core.steps import STEPS, Step
 from ndserve.processing.classes import Sigmoid, Softmax, is_classifier
 from ndserve.processing.pictures.preparation import PreparePicture
 
+_READ_BY_STEP = "a step reads this model's files"
+
 
 def add_processing(card: Card, settings: Settings, limits: Limits) -> Card:
-    first = card.signature.inputs[0]
+    first, main = card.signature.inputs[0], card.main_spec
     inputs = {spec.name: Processing() for spec in card.signature.inputs}
     for name, section in settings.inputs.items():
         steps = _make_steps(section.steps, f"input {quoted(name)}", may_read=name == first.name)
@@ -30,11 +32,12 @@ def add_processing(card: Card, settings: Settings, limits: Limits) -> Card:
     if inputs[first.name].file_step:
         if settings.image != Settings().image:
             raise ModelError("model.toml: both [image] and a step read the files; remove one")
-        card = replace(card, image=None, image_refusal="a step reads this model's files")
+        card = replace(card, image=None, refusals=card.refusals | {"pictures": _READ_BY_STEP})
     elif card.image:
-        step = PreparePicture(image=card.image, input=first, limits=limits)
-        inputs[first.name] = Processing("picture", step, inputs[first.name].steps)
-    if inputs[first.name].steps or not card.image:
+        mask = next((x for x in card.signature.inputs if x.name == card.image.mask), None)
+        step = PreparePicture(image=card.image, input=main, mask=mask, limits=limits)
+        inputs[main.name] = Processing("picture", step, inputs[main.name].steps)
+    if inputs[main.name].steps or not card.image:
         # Only the steps know which values the graph should get.
         card = replace(card, pixel_limit=None)
 
@@ -50,7 +53,7 @@ def add_processing(card: Card, settings: Settings, limits: Limits) -> Card:
             card = replace(card, activations=card.activations | {name: "none"})
     card = replace(card, inputs=inputs, outputs=outputs)
     for spec in card.signature.outputs:
-        if card.yolo and spec.name == card.yolo.output:
+        if card.detector and spec.name == card.detector.outputs[0]:
             outputs[spec.name] = replace(outputs[spec.name], kind="boxes")
         elif not outputs[spec.name].steps and is_classifier(spec, card):
             outputs[spec.name] = Processing("classes")
@@ -59,7 +62,7 @@ def add_processing(card: Card, settings: Settings, limits: Limits) -> Card:
 
 def find_plugin_files(card: Card) -> Iterator[Path]:
     """Find the source files of the steps that are not ours, since they change the answers."""
-    for step in filter(None, [card.first_input.file_step, *card.array_steps]):
+    for step in filter(None, [card.main_input.file_step, *card.array_steps]):
         module = sys.modules.get(step.__module__)
         path = Path(getattr(module, "__file__", None) or "")
         if not step.__module__.startswith("ndserve.") and path.is_file():

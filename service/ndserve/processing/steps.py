@@ -10,7 +10,8 @@ from ndserve.core.card import Processing
 from ndserve.core.errors import InputError, StepError, quoted
 from ndserve.core.source import Array
 from ndserve.core.steps import Step
-from ndserve.processing.pictures.preparation import Frame, FramedRow
+from ndserve.processing.pictures.geometry import Frame
+from ndserve.processing.pictures.preparation import FramedRow
 
 
 def apply_steps(

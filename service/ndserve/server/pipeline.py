@@ -19,7 +19,8 @@ from ndserve.server.endpoints.endpoint import Endpoint, Response
 from ndserve.server.endpoints.queries import Query
 from ndserve.server.repository.host import ModelHost
 from ndserve.server.request_log import RequestLog
-from ndserve.tasks.inputs import Inputs, join_rows, read_file
+from ndserve.tasks.files import Files
+from ndserve.tasks.inputs import Inputs
 from ndserve.wire.compression import decompress
 
 Reserve = Callable[[int], object]
@@ -85,7 +86,7 @@ class Pipeline:
                 data = await transport.receive(context.reserve)
                 # 4. Admit the request, which starts its deadline.
                 context.admit()
-                # 5. Decode the body into a task, and `Inputs` or a list of unread files.
+                # 5. Decode the body into a task, and `Inputs` or unread `Files`.
                 if encoding := transport.content_encoding:
                     data = await context.before_run(decompress, data, encoding, self.limits)
                     context.reserve(len(data))
@@ -95,16 +96,17 @@ class Pipeline:
                     context.shorten(endpoint.timeout)
                 # 6. Prepare a `RunRequest`. A plug-in's step may take any time.
                 context.is_slow = task.is_slow or bool(queue.engine.card.array_steps)
-                if not isinstance(data, Inputs):
+                if isinstance(data, Files):
                     # One file's row is quick to check, and many may not be.
-                    inline = len(data) == 1
+                    inline = len(data.items) == 1
                     data = await _read_files(context, data)
+                    task, data = await context.before_run(task.take_rows, data, inline=inline)
                 context.reserve(endpoint.estimate_bytes(data))
                 data = await context.before_run(task.prepare, data, inline=inline)
                 while isinstance(data, RunRequest):
                     # 7. Run it to a `Prediction`, in a batch with whatever else is waiting.
                     data = await context.run(data)
-                    # 8. Finish that into the task's result. An explanation asks for further runs.
+                    # 8. Finish that into the task's result, or into a request for a further run.
                     data = await context.after_run(task.finish, data, inline=task.finishes_quickly)
                 # 9. Encode the result as a `Response`.
                 inline = endpoint.encodes_quickly(data)
@@ -138,13 +140,14 @@ class Pipeline:
                 self.log.record(*labels, time.perf_counter() - began, error, transport.describe)
 
 
-async def _read_files(context: AsyncContext, files: Sequence[bytes]) -> Inputs:
+async def _read_files(context: AsyncContext, files: Files) -> list[Inputs]:
     """Read one at a time, so that a deadline or a caller who leaves ends the work."""
-    card, count, size, rows = context.queue.engine.card, len(files), sum(map(len, files)), []
-    for number, data in enumerate(files, 1):
-        rows.append(await context.before_run(read_file, card, data, number, count))
-        context.reserve(size + count * sum(array.nbytes for array in rows[-1].list_arrays()))
-    return await context.before_run(join_rows, rows, inline=count == 1)
+    count, size, largest, rows = len(files.items), sum(map(len, files.items)), 0, []
+    for index in range(count):
+        rows.append(await context.before_run(files.read, index))
+        largest = max(largest, sum(array.nbytes for array in rows[-1].list_arrays()))
+        context.reserve(size + count * largest)
+    return rows
 
 
 def _record_spans(tracer: Tracer, engine: Engine, moments: Sequence[float]) -> None:

@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
-from ndserve.core.card import DEFAULT_IOU, DEFAULT_THRESHOLD
 from ndserve.core.errors import InputError, quoted
 from ndserve.core.results import Detection, Prediction
 from ndserve.processing.boxes import DECODERS
@@ -19,12 +19,16 @@ from ndserve.tasks.task import Task
 Detections = list[list[Detection]]
 
 
-def make_decoder(engine: Engine, threshold: float, iou: float) -> BoxDecoder:
-    if (spec := engine.card.yolo) is None:
-        raise InputError(
-            f"{quoted(engine.name)} is not a YOLO detector, so use predict; "
-            "an ONNX detector needs a [yolo] section in model.toml"
-        )
+def make_decoder(
+    engine: Engine, threshold: float | None = None, iou: float | None = None
+) -> BoxDecoder:
+    """None stands for the detector's own value."""
+    if (spec := engine.card.detector) is None:
+        raise InputError(f"{quoted(engine.name)} gives no boxes: {engine.card.refusals['detect']}")
+    threshold, iou = (
+        spec.threshold if threshold is None else threshold,
+        spec.iou if iou is None else iou,
+    )
     return DECODERS[spec.kind](spec, engine.card.labels or (), engine.limits, threshold, iou)
 
 
@@ -32,8 +36,8 @@ def make_decoder(engine: Engine, threshold: float, iou: float) -> BoxDecoder:
 class Detect(Task[Detections]):
     finishes_quickly = False
 
-    threshold: float = DEFAULT_THRESHOLD
-    iou: float = DEFAULT_IOU
+    threshold: float | None = None
+    iou: float | None = None
     # Whether `draw` will be called, so that what cannot be drawn is refused before the run.
     will_draw: bool = False
     # `ndserve run` may want other outputs, and state, from the same run.
@@ -42,25 +46,36 @@ class Detect(Task[Detections]):
 
     def __post_init__(self) -> None:
         self._decoder = make_decoder(self.engine, self.threshold, self.iou)
-        self._predict = Predict(self.engine, [*self.outputs, self._decoder.spec.output], self.state)
+        self._predict = Predict(
+            self.engine, [*self.outputs, *self._decoder.spec.outputs], self.state
+        )
+
+    @property
+    def can_take_turns(self) -> bool:
+        return self._predict.can_take_turns
+
+    def take_rows(self, rows: Sequence[Inputs]) -> tuple[Task[Detections], Inputs]:
+        self._check_drawn(len(rows))
+        return super().take_rows(rows)
 
     def prepare(self, inputs: Inputs) -> RunRequest:
         card, request = self.engine.card, self._predict.prepare(inputs)
-        channels_last = self._decoder.spec.channels_last
-        self._frames = inputs.frames or [find_frame(card, request.feeds, channels_last)]
+        self._frames = inputs.frames or [find_frame(card, request.feeds)]
         if self.will_draw:
-            if request.rows != 1:
-                raise InputError(f"got {request.rows} images; a PNG answer shows one")
+            array = request.feeds[card.main_spec.name]
+            self._check_drawn(len(array))
             if card.image is None:
-                raise InputError(f"an array cannot be drawn, since {card.image_refusal}")
+                raise InputError(f"an array cannot be drawn, since {card.refusals['pictures']}")
             self._image = card.image
-            array = request.feeds[card.signature.inputs[0].name]
             self._picture = inputs.files[0] if inputs.files else array
         return request
 
     def finish(self, prediction: Prediction) -> Detections:
-        output = self._predict.finish(prediction)[self._decoder.spec.output]
-        return [list(image.values()) for image in self._decoder.decode(output, self._frames)]
+        images = self._decoder.decode(self._predict.finish(prediction), self._frames)
+        return [list(image.values()) for image in images]
+
+    def join(self, results: Sequence[Detections]) -> Detections:
+        return list(chain.from_iterable(results))
 
     def draw(self, found: Detections) -> bytes:
         """Make a PNG of the one picture with its boxes."""
@@ -69,3 +84,7 @@ class Detect(Task[Detections]):
         if isinstance(self._picture, bytes):
             return draw_boxes(self._picture, found[0], self.engine.limits, self._image.background)
         return draw_boxes_on_array(self._picture, self._image, found[0])
+
+    def _check_drawn(self, images: int) -> None:
+        if self.will_draw and images != 1:
+            raise InputError(f"got {images} images; a PNG answer shows one")

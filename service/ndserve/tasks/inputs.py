@@ -1,19 +1,18 @@
-"""Turns what a caller sent, as arrays or as files, into a request that the engine can run."""
+"""Turns what a caller sent, once it is arrays, into a request that the engine can run."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar, cast
 
-import numpy as np
-
-from ndserve.core.card import Card, Shape, Signature, TensorSpec, fits
+from ndserve.core.card import Shape, Signature, TensorSpec, fits
 from ndserve.core.errors import InputError, listed
 from ndserve.core.source import Array
-from ndserve.processing.pictures.preparation import Frame, refuse_raw_pixels
-from ndserve.processing.steps import apply_file_step, apply_steps
+from ndserve.processing.pictures.geometry import Frame
+from ndserve.processing.pictures.preparation import refuse_raw_pixels
+from ndserve.processing.steps import apply_steps
 from ndserve.runtime.engine import Engine
-from ndserve.runtime.requests import RunRequest, to_array
+from ndserve.runtime.requests import RunRequest
 
 _Arrays = TypeVar("_Arrays", bound=Array | dict[str, Array])
 
@@ -37,47 +36,6 @@ class Inputs:
         return {name: (sent[name] if isinstance(sent, dict) else sent).shape for name in names}
 
 
-def read_inputs(card: Card, value: Any) -> Inputs:
-    """Read what a Python program passes, as a server would have decoded it."""
-    if isinstance(value, Inputs):
-        return value
-    if isinstance(value, bytes):
-        return read_file(card, value)
-    if isinstance(value, Mapping):
-        return Inputs({name: to_array(f"input {name!r}", x) for name, x in value.items()})
-    return Inputs(to_array("the input", value))
-
-
-def read_file(card: Card, data: bytes, number: int = 1, count: int = 1) -> Inputs:
-    """Make a batch of one row. An error names the file by its `number`, if there are several."""
-    if (step := card.first_input.file_step) is None:
-        raise InputError(card.image_refusal)
-    try:
-        rows, frame = apply_file_step(step, card.signature.inputs[0].name, data)
-    except InputError as error:
-        if count > 1:
-            error.args = (f"{card.first_input.kind} {number} of {count}: {error}",)
-        raise
-    return Inputs(
-        {name: x[None] for name, x in rows.items()}, False, [data], [frame] if frame else []
-    )
-
-
-def join_rows(parts: Sequence[Inputs]) -> Inputs:
-    """Join what `read_file` made of several files."""
-    if len(parts) == 1:
-        return parts[0]
-    rows = [cast(dict[str, Array], part.arrays) for part in parts]
-    if len({str({name: x.shape for name, x in row.items()}) for row in rows}) > 1:
-        raise InputError("the files give rows of different shapes, so send one at a time")
-    return Inputs(
-        {name: np.concatenate([row[name] for row in rows]) for name in rows[0]},
-        False,
-        [data for part in parts for data in part.files],
-        [frame for part in parts for frame in part.frames],
-    )
-
-
 def make_request(
     engine: Engine,
     inputs: Inputs,
@@ -86,8 +44,8 @@ def make_request(
 ) -> RunRequest:
     """Apply the inputs' steps, and check the result against the model."""
     card, arrays = engine.card, inputs.arrays
-    if card.array_steps and (isinstance(arrays, dict) or card.first_input.steps):
-        arrays = dict(arrays) if isinstance(arrays, dict) else {next(iter(card.inputs)): arrays}
+    if card.array_steps and (isinstance(arrays, dict) or card.main_input.steps):
+        arrays = dict(arrays) if isinstance(arrays, dict) else {card.main_spec.name: arrays}
         apply_steps(card.inputs, arrays, may_add=True)
     if inputs.may_lack_batch_axis:
         arrays = add_batch_axis(arrays, card.signature, stateful=state is not None)

@@ -8,16 +8,18 @@ import msgspec
 
 from ndserve.core.card import Card, Processing, TensorSpec
 from ndserve.runtime.engine import Engine
+from ndserve.tasks.classify import list_classifiers
 
 
 def describe_model(engine: Engine) -> dict[str, Any]:
-    card, signature = engine.card, engine.card.signature
+    card, signature, detector = engine.card, engine.card.signature, engine.card.detector
     # A foreign graph computes in whatever types it names.
     unknown = not signature.layers and card.precision == "float32"
     metadata = {
         "name": engine.name,
         "version": engine.version,
         "revision": engine.revision,
+        "tasks": _list_tasks(card),
         "device": engine.device,
         "cpu_layers": sorted(engine.cpu_layers),
         "inputs": [_describe_input(spec, card) for spec in signature.inputs],
@@ -34,14 +36,29 @@ def describe_model(engine: Engine) -> dict[str, Any]:
         "batching": engine.batching,
         "scaling": card.scaling,
         "image": card.image and asdict(card.image),
-        "yolo": card.yolo and asdict(card.yolo),
+        "detector": detector and {k: x for k, x in asdict(detector).items() if k != "grid"},
+        "yolo": detector and detector.grid and asdict(detector.grid),
         "transform": card.transform,
         "labels": card.labels,
+        "settings": card.settings,
+        "refusals": card.refusals,
         "ignored": card.ignored,
         "layers": signature.layers,
     }
     # Through JSON, so that a Python caller gets the very lists and dicts that an HTTP caller does.
     return msgspec.json.decode(msgspec.json.encode(metadata), type=dict[str, Any])
+
+
+def _list_tasks(card: Card) -> list[str]:
+    has_gradients = card.precision == "float32" and not card.array_steps
+    offered = {
+        "predict": True,
+        "classify": list_classifiers(card),
+        "detect": card.detector,
+        "explain": has_gradients,
+        "backward": has_gradients,
+    }
+    return [task for task, is_offered in offered.items() if is_offered]
 
 
 def _describe_tensor(spec: TensorSpec, side: Mapping[str, Processing]) -> dict[str, Any]:

@@ -3,13 +3,13 @@
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
-from ndserve.core.card import DEFAULT_IOU, DEFAULT_THRESHOLD
 from ndserve.core.errors import InputError, quoted
 from ndserve.core.explain_options import INTEGRATED_GRADIENTS, ExplainOptions
-from ndserve.core.results import Detection, Explanation, Prediction
+from ndserve.core.results import Classification, Detection, Explanation, Prediction
 from ndserve.core.source import Array
 from ndserve.runtime.engine import Engine
 from ndserve.tasks.backward import Backpropagate
+from ndserve.tasks.classify import Classify
 from ndserve.tasks.detect import Detect
 from ndserve.tasks.explain.task import Explain
 from ndserve.tasks.metadata import describe_model
@@ -19,8 +19,9 @@ from ndserve.tasks.predict import Predict
 class Model:
     """A model that runs in this process. `ndserve.load` makes one, and threads may share it.
 
-    Every method takes the same `inputs`: an array with the batch axis first, a dict of arrays by
-    input name, or the bytes of a picture. One sample may come without its batch axis.
+    Every method takes the same `inputs`: an array with the batch axis first, the bytes of a
+    picture, a list of pictures, or a dict of those by input name. One sample may come without its
+    batch axis.
 
     Example:
         >>> model = ndserve.load("models/digits")
@@ -61,16 +62,36 @@ class Model:
             raise InputError(f"state is {quoted(state)}; expected {{}} or the last result's state")
         return Predict(self._engine, _read_names("outputs", outputs), state).run(inputs)
 
-    def detect(
-        self, inputs: Any, *, threshold: float = DEFAULT_THRESHOLD, iou: float = DEFAULT_IOU
-    ) -> list[list[Detection]]:
-        """Find a YOLO detector's boxes.
+    def classify(
+        self, inputs: Any, *, top: int = 5, output: str | None = None
+    ) -> list[list[Classification]]:
+        """Name each row's most probable classes.
 
         Args:
-            inputs: A picture, or images as an array such as `[N, 3, H, W]`.
-            threshold: The least confidence of a box.
+            inputs: Pictures, or arrays of shape `[N, ...]`.
+            top: The most classes to give for a row.
+            output: The output to rank, where several hold classes.
+
+        Returns:
+            For each row, its classes with the best first. Each `score` is a probability.
+
+        Example:
+            >>> [ranked] = ndserve.load("models/digits").classify(np.zeros((1, 784)), top=3)
+            >>> len(ranked), ranked[0].score >= ranked[1].score
+            (3, True)
+        """
+        return Classify(self._engine, top, output).run(inputs)
+
+    def detect(
+        self, inputs: Any, *, threshold: float | None = None, iou: float | None = None
+    ) -> list[list[Detection]]:
+        """Find a detector's boxes.
+
+        Args:
+            inputs: Pictures, or images as an array such as `[N, 3, H, W]`.
+            threshold: The least confidence of a box. By default, that of the model's library.
             iou: A box is dropped if it overlaps a better one of its class by more than this.
-                0 keeps every box.
+                0 keeps every box. By default, that of the model's library.
 
         Returns:
             For each image, its boxes with the best first.
@@ -119,8 +140,8 @@ class Model:
         layer: str | None = None,
         baseline: Any = None,
         steps: int | None = None,
-        threshold: float = DEFAULT_THRESHOLD,
-        iou: float = DEFAULT_IOU,
+        threshold: float | None = None,
+        iou: float | None = None,
     ) -> Explanation:
         """Tell what each input value did for a target.
 

@@ -4,6 +4,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
+from ndserve.core.errors import InputError, quoted
 from ndserve.core.results import Prediction
 from ndserve.processing.steps import apply_steps
 from ndserve.runtime.requests import RunRequest
@@ -16,6 +19,10 @@ class Predict(Task[Prediction]):
     # The outputs or layers to give. By default they are all the outputs.
     outputs: Sequence[str] | None = None
     state: Mapping[str, Any] | None = None
+
+    @property
+    def can_take_turns(self) -> bool:
+        return self.state is None
 
     def prepare(self, inputs: Inputs) -> RunRequest:
         card, outputs = self.engine.card, self.outputs
@@ -30,3 +37,13 @@ class Predict(Task[Prediction]):
             for name in prediction.keys() - set(self.outputs or prediction):
                 del prediction[name]
         return prediction
+
+    def join(self, results: Sequence[Prediction]) -> Prediction:
+        for name in results[0]:
+            first, *others = shapes = dict.fromkeys(result[name].shape for result in results)
+            if others or first[:1] != (1,):
+                raise InputError(
+                    f"the files ran in turn, and the output {quoted(name)} has the shapes "
+                    f"{quoted([list(x) for x in shapes])} and not one row; send one at a time"
+                )
+        return Prediction({name: np.concatenate([x[name] for x in results]) for name in results[0]})

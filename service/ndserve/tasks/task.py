@@ -1,13 +1,15 @@
 """The interface that every task has."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import Any, ClassVar, Generic, Literal, TypeVar
 
 from ndserve.core.results import Prediction
 from ndserve.runtime.engine import Engine
 from ndserve.runtime.requests import RunRequest
-from ndserve.tasks.inputs import Inputs, read_inputs
+from ndserve.tasks.files import Files, join_rows, needs_turns, read_inputs
+from ndserve.tasks.inputs import Inputs
 
 # Anyone may call what is "public". The others need a key if the server has keys. "explain" can
 # also be switched off, and "admin" needs an admin key.
@@ -31,6 +33,11 @@ class Task(ABC, Generic[R]):
 
     engine: Engine
 
+    @property
+    def can_take_turns(self) -> bool:
+        """Whether it may be done for one file after another, with `join` making one result."""
+        return False
+
     @abstractmethod
     def prepare(self, inputs: Inputs) -> RunRequest:
         """Check the inputs and the options, and make the first run's request."""
@@ -39,9 +46,43 @@ class Task(ABC, Generic[R]):
     def finish(self, prediction: Prediction) -> R | RunRequest:
         """Turn a run's outputs into the result, or ask for another run."""
 
+    def join(self, results: Sequence[R]) -> R:
+        raise NotImplementedError
+
+    def take_rows(self, rows: Sequence[Inputs]) -> "tuple[Task[R], Inputs]":
+        """Give the task to drive for the rows of some files, and the inputs to prepare."""
+        if len(rows) > 1 and self.can_take_turns and needs_turns(self.engine, rows):
+            return _InTurn(self.engine, self, list(rows[:0:-1])), rows[0]
+        return self, join_rows(self.engine.card, rows)
+
     def run(self, inputs: Any) -> R:
-        """`inputs` is an array, a dict of arrays, the bytes of a file, or `Inputs`."""
-        result: R | RunRequest = self.prepare(read_inputs(self.engine.card, inputs))
+        """`inputs` is an array, one or several files, a dict of those, or `Inputs`."""
+        task, sent = self, read_inputs(self.engine.card, inputs)
+        if isinstance(sent, Files):
+            task, sent = self.take_rows(sent.read_all())
+        result: R | RunRequest = task.prepare(sent)
         while isinstance(result, RunRequest):
-            result = self.finish(self.engine.run([result])[0])
+            result = task.finish(self.engine.run([result])[0])
         return result
+
+
+@dataclass
+class _InTurn(Task[R]):
+    """Does a task for each of several rows that cannot share a run."""
+
+    finishes_quickly = False
+
+    task: Task[R]
+    # The next row is the last.
+    waiting: list[Inputs]
+    results: list[R] = field(default_factory=list)
+
+    def prepare(self, inputs: Inputs) -> RunRequest:
+        return self.task.prepare(inputs)
+
+    def finish(self, prediction: Prediction) -> R | RunRequest:
+        result = self.task.finish(prediction)
+        if isinstance(result, RunRequest):
+            return result
+        self.results.append(result)
+        return self.prepare(self.waiting.pop()) if self.waiting else self.task.join(self.results)

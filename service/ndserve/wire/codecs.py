@@ -13,14 +13,16 @@ import numpy as np
 import orjson
 from msgspec import Raw, Struct
 
-from ndserve.core.errors import InputError, quoted
+from ndserve.core.errors import InputError, TooLarge, quoted
 from ndserve.core.limits import DEFAULT_LIMITS, Limits
-from ndserve.core.source import Array
+from ndserve.core.source import Array, Sent
 from ndserve.wire import ndarray
 from ndserve.wire.ndarray import MOST_AXES, MSGPACK_NUMPY, NAMES, Lists, Name, NDArray, to_array
 from ndserve.wire.scans import scan_json, scan_msgpack
 
 _T = TypeVar("_T")
+
+MOST_FILES = 1024
 
 _NDARRAY = '{"dtype": ..., "shape": [...], "data": ...}'
 _NDARRAY_KEYS = frozenset(NDArray.__struct_fields__)
@@ -32,6 +34,7 @@ _JSON_HINTS = (
 # The closing quote is optional, so that a string which never ends is read only once.
 _JSON_STRING = re.compile(rb'("(?:[^"\\]++|\\.)*+"?)', re.DOTALL)
 _ABSENT = Raw()
+_BINARY = re.compile(rb"[\xc4-\xc6]")
 # The types below keep a body of this size cheap, and one that fits them is no deeper than this.
 _SMALL_BYTES = 1 << 17
 _DEEPEST = 3 + MOST_AXES
@@ -57,8 +60,8 @@ class TaskBody(Struct, forbid_unknown_fields=True, gc=False):
 class Arguments:
     """What a request's body asks of a task, once it is decoded."""
 
-    # A list holds pictures, each as its file's bytes.
-    inputs: Array | dict[str, Array] | list[bytes]
+    # Only the model can tell what a string is.
+    inputs: Sent | dict[str, Sent]
     outputs: list[str] | None = None
     state: dict[str, Any] | None = None
     options: dict[str, Any] = field(default_factory=dict)
@@ -72,11 +75,14 @@ class Codec:
         scan: Callable[[bytes, Limits], None],
         dumps: Callable[[Any], bytes],
         list_start: bytes,
+        string_start: bytes,
     ) -> None:
         self.media_type = media_type
         self.dumps = dumps
         self._scan = scan
         self._list_start = re.compile(list_start)
+        # This matches a string or bytes, and a list that begins with one.
+        self._string_start = re.compile(string_start, re.DOTALL)
         self._get_decoder = cache(decoder)
         self._names, self._tensor, self._lists, self._text = (
             decoder(kind).decode for kind in (dict[Name, Raw], NDArray, Lists, Name)
@@ -135,7 +141,7 @@ class Codec:
         bare = (body.dtype, body.shape, body.data)
         state = body.state and {key: self._read_state(key, x) for key, x in body.state.items()}
         if body.inputs and bare == (None, None, None):
-            inputs = self.read_arrays("inputs", "input", body.inputs)
+            inputs = self._read_named("inputs", "input", body.inputs, self._read_input)
         elif body.inputs or body.dtype is None or body.shape is None or body.data is None:
             keys = TaskBody.__struct_fields__
             given = [key for key in keys if getattr(body, key) not in (None, _ABSENT)]
@@ -149,12 +155,31 @@ class Codec:
         return cast(float | None, self._get_decoder(float | None).decode(raw))
 
     def read_arrays(self, key: str, kind: str, raw: Raw) -> Array | dict[str, Array]:
-        if self._list_start.match(raw) or self._is_numpy_map(raw):
-            return self._read_array(f"`{key}`", raw)
+        return self._read_named(key, kind, raw, self._read_array)
+
+    def _read_named(
+        self, key: str, kind: str, raw: Raw, read: Callable[[str, Raw], _T]
+    ) -> _T | dict[str, _T]:
+        if self._list_start.match(raw) or self._is_numpy_map(raw) or self._string_start.match(raw):
+            return read(f"`{key}`", raw)
         named = self.parse(self._names, raw, f"`{key}`", "arrays by name, or a list")
         if named.keys() == _NDARRAY_KEYS:
-            return self._read_array(f"`{key}`", raw)
-        return {name: self._read_array(f"{kind} {quoted(name)}", x) for name, x in named.items()}
+            return read(f"`{key}`", raw)
+        return {name: read(f"{kind} {quoted(name)}", x) for name, x in named.items()}
+
+    def _read_input(self, what: str, raw: Raw) -> Sent:
+        if not self._string_start.match(raw):
+            return self._read_array(what, raw)
+        items = [raw]
+        if self._list_start.match(raw):
+            items = self.parse(self._get_decoder(list[Raw]).decode, raw, what, "a list of files")
+        if len(items) > MOST_FILES:
+            raise TooLarge(f"{what} has {len(items)} files; the limit is {MOST_FILES}")
+        kinds = (bytes if self is MSGPACK and _BINARY.match(item) else str for item in items)
+        return [
+            self.parse(self._get_decoder(kind).decode, item, what, "only files, or only numbers")
+            for kind, item in zip(kinds, items, strict=True)
+        ]
 
     def _read_state(self, name: str, raw: Raw) -> Any:
         if name == "version":
@@ -201,8 +226,16 @@ MSGPACK = Codec(
     scan_msgpack,
     msgspec.msgpack.Encoder().encode,
     rb"[\x90-\x9f\xdc\xdd]",
+    rb"([\x91-\x9f]|\xdc..|\xdd....)?[\xa0-\xbf\xd9-\xdb\xc4-\xc6]",
 )
-JSON = Codec("application/json", msgspec.json.Decoder, scan_json, _to_json, rb"\s{0,4096}+\[")
+JSON = Codec(
+    "application/json",
+    msgspec.json.Decoder,
+    scan_json,
+    _to_json,
+    rb"\s{0,4096}+\[",
+    rb'(\[\s{0,4096}+)?"',
+)
 
 _BY_MEDIA_TYPE = {
     "application/json": JSON,

@@ -1,4 +1,4 @@
-"""Multipart forms: several pictures, or a .npy for each input."""
+"""Multipart forms: several pictures, a .npy for each input, or both."""
 
 import io
 import math
@@ -10,26 +10,27 @@ from python_multipart.multipart import Field, File
 from ndserve.core.errors import InputError, TooLarge, quoted
 from ndserve.core.limits import Limits
 from ndserve.core.signatures import NPY_MAGIC
-from ndserve.core.source import Array
-from ndserve.wire.codecs import Arguments
+from ndserve.core.source import Sent
+from ndserve.wire.codecs import MOST_FILES, Arguments
 from ndserve.wire.ndarray import from_npy
-
-_MOST_FILES = 1024
 
 
 def decode_form(
     body: bytes, content_type: bytes, inputs: Container[str], limits: Limits
 ) -> Arguments:
     """A lone .npy is the only input's, unless its field names one of `inputs`."""
-    files = _split_files(body, content_type, min(_MOST_FILES, limits.max_rows))
+    files = _split_files(body, content_type, min(MOST_FILES, limits.max_rows))
     if not any(data.startswith(NPY_MAGIC) for _, data in files):
         return Arguments([data for _, data in files])
-    arrays: dict[str, Array] = {}
+    named: dict[str, Sent] = {}
     for name, data in files:
-        if name in arrays:
+        if not data.startswith(NPY_MAGIC) and isinstance(same := named.setdefault(name, []), list):
+            same.append(data)
+        elif name in named:
             raise InputError(f"the form has two files for {quoted(name)}; expected one .npy")
-        arrays[name] = from_npy(f"the file for {quoted(name)}", data)
-    return Arguments(arrays if len(arrays) > 1 or name in inputs else arrays[name])
+        else:
+            named[name] = from_npy(f"the file for {quoted(name)}", data)
+    return Arguments(named if len(named) > 1 or name in inputs else named[name])
 
 
 def _split_files(body: bytes, content_type: bytes, most: int) -> list[tuple[str, bytes]]:

@@ -10,7 +10,7 @@ import numpy as np
 from ndserve.core.card import Card, Shape
 from ndserve.core.errors import InputError, quoted
 from ndserve.core.source import Array
-from ndserve.wire.codecs import Arguments
+from ndserve.wire.codecs import MOST_FILES, Arguments
 from ndserve.wire.ndarray import NAMES, NDArray, from_buffer, to_array
 
 # The names of the tensors that carry recurrent state, in both directions, start with this.
@@ -18,7 +18,6 @@ STATE = "state/"
 DATATYPES = {name: name.upper().replace("FLOAT", "FP") for name in NAMES.values()}
 
 _NUMPY_NAMES = {datatype: name for name, datatype in DATATYPES.items()}
-_MOST_ELEMENTS = 1024
 _LENGTH_BYTES = 4
 _LONGEST_STAMP = 256
 
@@ -56,10 +55,10 @@ def read_values(name: str, datatype: str, shape: Shape, data: Any) -> Values:
         return to_array(what, NDArray(_NUMPY_NAMES[datatype], shape, data))
     if datatype == "BYTES":
         elements = _split_elements(what, data) if isinstance(data, memoryview) else data
-        if not 0 < len(elements) == math.prod(shape[:16]) <= _MOST_ELEMENTS:
+        if not 0 < len(elements) == math.prod(shape[:16]) <= MOST_FILES:
             raise InputError(
                 f"{what} has the shape {quoted(list(shape[:16]))} and {len(elements)} elements; "
-                f"expected as many as the shape says, from 1 to {_MOST_ELEMENTS}"
+                f"expected as many as the shape says, from 1 to {MOST_FILES}"
             )
         return elements
     if datatype == "BF16" and isinstance(data, memoryview):
@@ -87,7 +86,7 @@ def read_request(
         if _is_state(name, card)
     }
     names = [name for name in wanted if not _is_state(name, card)]
-    call = Arguments(_find_files(tensors, card), names or None)
+    call = Arguments(tensors, names or None)
     if state or len(names) < len(wanted) or read_flag(parameters, "state"):
         call.state = state
         if isinstance(stamp := state.get("version"), list):
@@ -133,21 +132,9 @@ def _is_state(name: str, card: Card) -> bool:
     return name.startswith(STATE) and bool(card.signature.layers)
 
 
-def _find_files(tensors: dict[str, Any], card: Card) -> dict[str, Array] | list[bytes]:
-    for name, values in tensors.items():
-        if isinstance(values, list):
-            if list(tensors) != [spec.name for spec in card.signature.required_inputs][:1]:
-                raise InputError(
-                    f"input {quoted(name)} is BYTES; expected numbers, or pictures as the "
-                    "model's only input"
-                )
-            return values
-    return tensors
-
-
 def _split_elements(what: str, data: memoryview) -> list[bytes]:
     elements: list[bytes] = []
-    while data and len(elements) <= _MOST_ELEMENTS:
+    while data and len(elements) <= MOST_FILES:
         end = _LENGTH_BYTES + int.from_bytes(data[:_LENGTH_BYTES], "little")
         if end > len(data):
             raise InputError(f"{what} ends inside an element; each is a uint32 length and bytes")

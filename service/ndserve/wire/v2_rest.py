@@ -1,8 +1,6 @@
 """The Open Inference Protocol's JSON, with Triton's binary tensors after it."""
 
-import base64
 import math
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -14,13 +12,13 @@ from msgspec import Raw, Struct
 from ndserve.core.card import FREE, Card
 from ndserve.core.errors import InputError, quoted
 from ndserve.core.limits import Limits
+from ndserve.core.signatures import decode_base64
 from ndserve.wire import v2
 from ndserve.wire.codecs import JSON
 from ndserve.wire.ndarray import Lists, Name
 
 _Parameters = dict[Name, str | int | float | bool | None]
 _EXPECTED = '{"inputs": [{"name": ..., "datatype": ..., "shape": [...], "data": [...]}]}'
-_DATA_URL = re.compile(r"data:[^,]{0,256};base64,", re.IGNORECASE)
 
 
 class _Input(Struct, gc=False):
@@ -138,16 +136,9 @@ def _read_list(tensor: _Input) -> Any:
     if tensor.name.startswith(v2.STATE):
         return [text.encode() for text in texts]
     try:
-        return [_decode_base64(text) for text in texts]
+        return [decode_base64(text) for text in texts]
     except ValueError:
         raise InputError(f"{what} is text; expected numbers, or pictures in base64") from None
-
-
-def _decode_base64(text: str) -> bytes:
-    """The text may be wrapped, as by the `base64` command, or be a browser's data URL."""
-    prefix = _DATA_URL.match(text)
-    letters = text[prefix.end() if prefix else 0 :].encode("ascii").translate(None, b" \t\r\n")
-    return base64.b64decode(letters, validate=True)
 
 
 def _read_only_input(body: bytes, card: Card) -> tuple[str, v2.Values]:

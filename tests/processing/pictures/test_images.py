@@ -155,8 +155,8 @@ def test_bad_pictures_are_refused_by_what_is_wrong():
     for length in range(8, len(ORANGE) - 25):
         with pytest.raises(InputError, match="damaged or truncated"):
             model.predict(ORANGE[:length])
-    with pytest.raises(UnsupportedMedia, match=r"expected a JPEG, PNG, WebP or BMP, got .* GIF"):
-        model.predict(encoded(Image.new("L", (2, 2)), "GIF"))
+    with pytest.raises(UnsupportedMedia, match=r"expected a JPEG, PNG, .* or BMP, got .* Netpbm"):
+        model.predict(encoded(Image.new("L", (2, 2)), "PPM"))
 
 
 def claiming(width, height):

@@ -3,9 +3,11 @@
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 from PIL import Image
 
+from tests.processing.pictures.formats import avif, heic, tiff
 from tests.processing.pictures.loader.pictures import encoded
 
 SIZE = 4000, 3000
@@ -44,3 +46,22 @@ def test_a_picture_is_held_once_though_it_is_turned_and_converted(mode, form):
 def test_large_webps_take_turns():
     # One takes 16 bytes a pixel.
     assert bytes_per_pixel(encoded(Image.new("RGB", SIZE), "WEBP", method=0), threads=3) < 26
+
+
+def blank(channels, dtype="uint8"):
+    return np.zeros((*SIZE[::-1], channels), dtype)
+
+
+FAST_HEIC = {"quality": 30, "chroma": 420, "enc_params": {"preset": "ultrafast"}}
+HEAVY = {
+    "HEIC": lambda: heic(
+        blank(3), orientation=6, tile_size=512, matrix_coefficients=6, **FAST_HEIC
+    ),
+    "AVIF": lambda: avif(blank(3), orientation=6, quality=30),
+    "TIFF": lambda: tiff(blank(4, "uint16"), 6, compression="zlib", rowsperstrip=SIZE[1]),
+}
+
+
+@pytest.mark.parametrize("name", HEAVY)
+def test_a_picture_whose_pixels_count_twice_takes_under_16_bytes_for_each(name):
+    assert bytes_per_pixel(HEAVY[name](), threads=1) < 16

@@ -194,7 +194,7 @@ def test_a_form_holds_arrays_by_name_and_nothing_else(server):
     assert_refused(server.post("/models/summing/predict", files=lone), 400, "missing the input")
     assert_refused(server.post(DETECT, files={"a": PICTURE}, data={"iou": "0"}), 400, "the query")
     assert_refused(
-        server.post(DETECT, files={"a": PICTURE, "b": b"GIF89a" * 9}), 415, "2 of 2.*GIF"
+        server.post(DETECT, files={"a": PICTURE, "b": b"qoif\0" * 9}), 415, "2 of 2.*QOI"
     )
     whole = server.build_request("POST", DETECT, files={"a": PICTURE, "b": PICTURE})
     headers = {"content-type": whole.headers["content-type"]}

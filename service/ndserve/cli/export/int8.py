@@ -18,7 +18,6 @@ from ndserve.cli.export.calibration import CalibrationData, Feeds, count_rows
 from ndserve.cli.options import escape, warn
 from ndserve.cli.run.sources import open_source
 from ndserve.core.atomic import open_atomic
-from ndserve.core.card import DEFAULT_IOU, DEFAULT_THRESHOLD
 from ndserve.core.errors import ModelError, quoted
 from ndserve.core.results import Detection
 from ndserve.core.source import Array
@@ -160,10 +159,9 @@ def _measure_errors(source: Engine, int8: Engine, batches: Iterable[Feeds]) -> _
                 raise ModelError(f"in int8, the output {quoted(name)} holds NaN or infinity")
             is_ranked = has_classes(name, values.shape, source.card)
             errors.outputs[name].add(values, got[name], is_ranked=is_ranked)
-        if source.card.yolo:
-            decoder = make_decoder(source, DEFAULT_THRESHOLD, DEFAULT_IOU)
-            frames = [find_frame(source.card, feeds, decoder.spec.channels_last)]
-            found = (decoder.decode(answer[decoder.spec.output], frames) for answer in (want, got))
+        if source.card.detector:
+            decoder, frames = make_decoder(source), [find_frame(source.card, feeds)]
+            found = (decoder.decode(answer, frames) for answer in (want, got))
             for before, after in zip(*found, strict=True):
                 errors.boxes_before += len(before)
                 errors.boxes_after += len(after)

@@ -48,7 +48,7 @@ class RunOptions:
     # The outputs are compared with these saved ones.
     expected: Mapping[str, Array] = field(default_factory=dict)
     # These are the threshold and the iou, if boxes are wanted.
-    boxes: tuple[float, float] | None = None
+    boxes: tuple[float | None, float | None] | None = None
     top: int = 0
 
 

@@ -14,10 +14,10 @@ from ndserve.cli.destination import refuse_overwriting
 from ndserve.cli.options import escape, open_as_asked, warn
 from ndserve.cli.run.batches import Result, RunOptions, Source, choose_batch_size, run_batches
 from ndserve.cli.run.expect import check_expected, read_expected
-from ndserve.cli.run.sources import Arrays, Files, open_source
+from ndserve.cli.run.sources import Arrays, FileSource, open_source
 from ndserve.cli.run.writers import get_output_format, open_writer, protect_output
 from ndserve.core.atomic import open_atomic
-from ndserve.core.card import DEFAULT_IOU, DEFAULT_THRESHOLD, Card
+from ndserve.core.card import Card
 from ndserve.core.errors import InputError, NdserveError
 from ndserve.formats.array_files import read_arrays, write_arrays
 from ndserve.loading.models import start
@@ -39,7 +39,7 @@ def main(options: Namespace) -> int:
     wanted = RunOptions([*names, *expected], _read_state(options.state), expected)
     wanted = _choose_findings(wanted, options, engine.card)
 
-    is_single = isinstance(source, Arrays) or (isinstance(source, Files) and source.total == 1)
+    is_single = isinstance(source, Arrays) or (isinstance(source, FileSource) and source.total == 1)
     writes_rows = bool(options.output) or not (is_single or expected)
     if writes_rows and not (expected or options.state):
         _stream(options, engine, source, wanted)
@@ -49,7 +49,7 @@ def main(options: Namespace) -> int:
         is_misnamed = get_output_format(path) == ".npz" != path.suffix
         hint = " as a .npz; for text, end it in .csv or .jsonl" if is_misnamed else ""
         print(f"wrote {path}{hint}")
-    if isinstance(source, Files) and source.skipped:
+    if isinstance(source, FileSource) and source.skipped:
         warn(f"{len(source.skipped)} of {source.total} {source.unit}s were skipped")
         return _SOME_SKIPPED
     return 0
@@ -78,7 +78,7 @@ def _run_whole(
 
 def _protect_inputs(options: Namespace, model_files: list[Path], source: Source) -> None:
     read = [*options.inputs, *(options.expect or ()), *model_files]
-    read += source.files if isinstance(source, Files) else []
+    read += source.files if isinstance(source, FileSource) else []
     for written in filter(None, (options.output, options.state)):
         refuse_overwriting(written, read)
     if options.output and options.state and options.output.resolve() == options.state.resolve():
@@ -93,13 +93,11 @@ def _choose_findings(wanted: RunOptions, options: Namespace, card: Card) -> RunO
     if options.top and not is_text:
         raise InputError("--top is for text, so write a .csv or .jsonl, or print")
     if given and "boxes" not in kinds:
-        raise InputError(f"--{given[0]} is for a detector, and this model has no YOLO output")
+        raise InputError(f"--{given[0]} is for a detector: {card.refusals['detect']}")
     if is_text and "boxes" in kinds and not options.layer:
         if options.top:
             raise InputError("--top is for a classifier; --threshold chooses a detector's boxes")
-        threshold = DEFAULT_THRESHOLD if options.threshold is None else options.threshold
-        iou = DEFAULT_IOU if options.iou is None else options.iou
-        return replace(wanted, boxes=(threshold, iou))
+        return replace(wanted, boxes=(options.threshold, options.iou))
     if given:
         raise InputError(
             f"--{given[0]} is for boxes, so write a .csv or .jsonl, or print; "
@@ -111,7 +109,7 @@ def _choose_findings(wanted: RunOptions, options: Namespace, card: Card) -> RunO
 
 def _stream(options: Namespace, engine: Engine, source: Source, wanted: RunOptions) -> None:
     size = options.batch_size or choose_batch_size(engine, source, wanted)
-    if size is None and isinstance(source, Files):
+    if size is None and isinstance(source, FileSource):
         # The files are separate requests, as they would be to the server.
         size = 1
     # With None, tqdm shows the bar only on a terminal. It would garble printed rows.

@@ -6,7 +6,7 @@ import re
 from argparse import Namespace
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from itertools import islice
+from itertools import groupby, islice
 from pathlib import Path
 
 import msgspec
@@ -22,8 +22,9 @@ from ndserve.core.errors import InputError, listed
 from ndserve.core.signatures import ARRAY_START, ZIP_ENTRY_MAGIC, read_head
 from ndserve.core.source import Array
 from ndserve.formats.array_files import copy_rows, read_named
-from ndserve.loading.samples import is_for_file_step
-from ndserve.tasks.inputs import Inputs, add_batch_axis, join_rows, read_file
+from ndserve.loading.samples import is_for_file_step, split_arguments
+from ndserve.tasks.files import Files, join_rows, list_shapes
+from ndserve.tasks.inputs import Inputs, add_batch_axis
 
 _TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
 # A file that is named as a picture and is not one is damaged, and not just some other file.
@@ -32,15 +33,16 @@ _PICTURE_SUFFIXES = set(".jpg .jpeg .png .webp .bmp .gif .tif .tiff .heic .heif 
 
 def open_source(options: Namespace, card: Card) -> Source:
     paths = [Path(argument) for argument in options.inputs]
-    if card.first_input.kind != "file" and any(map(_is_table, paths)):
+    if card.main_input.kind != "file" and any(map(_is_table, paths)):
         if len(paths) > 1:
             raise InputError(f"got {len(paths)} files; a CSV must come alone")
         return Table(paths[0], msgspec.convert(options, TableOptions, from_attributes=True), card)
     if given := [flag for flag in TABLE_FLAGS if getattr(options, flag) is not None]:
         paths[0].stat()
         raise InputError(f"--{given[0].replace('_', '-')} is for a .csv, .tsv or .txt input")
-    if any(path.is_dir() or is_for_file_step(path, card) for path in paths):
-        return Files(paths, card)
+    files, others = split_arguments(card, options.inputs)
+    if files:
+        return FileSource(files, others, card)
     arrays = read_named(options.inputs, list(card.inputs), "input", mapped=True)
     stateful = getattr(options, "state", None) is not None
     if not any(processing.steps for processing in card.inputs.values()):
@@ -74,14 +76,14 @@ class Arrays:
             yield Batch(Inputs(inputs, may_lack_batch_axis=False), stop, place)
 
 
-class Files:
+class FileSource:
     """Pictures, or files that a plug-in's step reads. One that cannot be read is left out."""
 
-    def __init__(self, paths: Sequence[Path], card: Card) -> None:
-        if card.first_input.file_step is None:
-            raise InputError(card.image_refusal)
-        self._card = card
-        self.unit: str = card.first_input.kind
+    def __init__(self, paths: Sequence[Path], others: Mapping[str, Array], card: Card) -> None:
+        if card.main_input.file_step is None:
+            raise InputError(card.refusals["pictures"])
+        self._card, self._arrays = card, others
+        self.unit: str = card.main_input.kind
         self._others: list[str] = []
         self.skipped: set[str] = set()
         self.files = [file for path in paths for file in self._walk(path)]
@@ -94,10 +96,11 @@ class Files:
         self.row_bytes = 4 * math.prod(card.image.shape) if card.image else 0
 
     def read_batches(self, size: int | None) -> Iterator[Batch]:
-        prepared = self._read_files()
-        while chunk := list(islice(prepared, size)):
-            numbers, names, rows = zip(*chunk, strict=True)
-            yield Batch(join_rows(rows), numbers[-1], names[0], {"file": [*names]})
+        # A batch ends early where the next picture has another size.
+        for _, alike in groupby(self._read_files(), lambda read: size and list_shapes(read[2])):
+            while chunk := list(islice(alike, size)):
+                numbers, names, rows = zip(*chunk, strict=True)
+                yield Batch(join_rows(self._card, rows), numbers[-1], names[0], {"file": [*names]})
         if len(self.skipped) == len(set(self.files)):
             raise InputError(f"none of the {self.unit}s can be read")
 
@@ -105,7 +108,7 @@ class Files:
         for number, file in enumerate(self.files, 1):
             name = os.fsencode(file).decode(errors="backslashreplace")
             try:
-                row = read_file(self._card, Path(file).read_bytes())
+                row = Files(self._card, [Path(file).read_bytes()], self._arrays).read(0)
             except (InputError, OSError) as error:
                 if self.total == 1:
                     raise

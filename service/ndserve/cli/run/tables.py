@@ -34,7 +34,7 @@ class Table:
                 "--set table.transform=false"
             )
         self._spec, *others = specs = card.signature.required_inputs
-        if card.first_input.steps:
+        if card.main_input.steps:
             # Only the steps know what a row should be, so they get every column as it is.
             self._spec = TensorSpec(self._spec.name, "float64", (FREE, FREE))
         elif others:
@@ -47,7 +47,7 @@ class Table:
         self.kept = list(self._columns.kept.values())
         if len(head) == self._columns.header:
             raise text.refuse(head[0].line, "there is a header, and no rows below it")
-        flat = (len(self._columns.features),) if card.first_input.steps else None
+        flat = (len(self._columns.features),) if card.main_input.steps else None
         self._shape = self._choose_shape(options.shape or flat, head[0])
         features = (Row(row.line, self._get_features(row)) for row in self._read_rows())
         self._mark = text.find_decimal_mark(features)

@@ -12,16 +12,18 @@ from ndserve.core.card import Precision
 from ndserve.core.errors import ModelError, quoted
 from ndserve.core.scaling import Scalings
 from ndserve.core.walks import find_activation
+from ndserve.formats.library_settings import LibrarySettings
 from ndserve.transforms.graphs import find_origin
 
-FORMAT_VERSION = 1
+# Format 2 adds `library`. An export without it is still written as format 1.
+FORMAT_VERSION = 2
 
 _KEY = "ndserve"
 _LARGEST_FILE = 2**31 - 1
 
 
 class Record(msgspec.Struct, kw_only=True):
-    format: int = FORMAT_VERSION
+    format: int = 1
     # These settings and labels were in force, and are as model.toml would give them.
     settings: dict[str, Any]
     normalizer: Scalings
@@ -32,10 +34,13 @@ class Record(msgspec.Struct, kw_only=True):
     weights_dtype: str | None
     precision: Precision = "float32"
     fingerprint: str = ""
+    # The source's library said this in its files, and `settings` take precedence over it.
+    library: LibrarySettings | None = None
 
 
 def write_export(model: ModelProto, record: Record, path: Path) -> None:
-    record = msgspec.structs.replace(record, fingerprint=compute_fingerprint(model))
+    format = FORMAT_VERSION if record.library else 1
+    record = msgspec.structs.replace(record, format=format, fingerprint=compute_fingerprint(model))
     others = [entry for entry in model.metadata_props if entry.key != _KEY]
     del model.metadata_props[:]
     model.metadata_props.extend(others)
@@ -54,10 +59,10 @@ def read_record(model: ModelProto) -> Record | None:
         return None
     try:
         version = msgspec.json.decode(text, type=dict).get("format")
-        if version != FORMAT_VERSION:
+        if version not in range(1, FORMAT_VERSION + 1):
             raise ModelError(
                 f"the export has format {quoted(version)}, "
-                f"and this ndserve reads format {FORMAT_VERSION}"
+                f"and this ndserve reads formats up to {FORMAT_VERSION}"
             )
         return msgspec.json.decode(text, type=Record)
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:

@@ -13,6 +13,7 @@ from ndserve.core.scaling import Scalings
 from ndserve.core.settings import Table, parse_settings
 from ndserve.core.source import Array, Graph, GraphSource, Variant
 from ndserve.formats.blueprint import Blueprint
+from ndserve.formats.libraries import read_library
 from ndserve.formats.make_card import make_card, scalings_in_force
 from ndserve.formats.model_files import ModelFiles
 from ndserve.formats.normalizer_choice import StoredScaling, choose_normalizer
@@ -44,7 +45,8 @@ def read_onnx_file(path: Path, files: ModelFiles, table: Table, limits: Limits) 
         inside = StoredScaling(exported=record.normalizer.recover_dtypes())
         choice = choose_normalizer(files, inside, settings, layers.signature)
         choice = replace(choice, files=(*choice.files, *external))
-        return Blueprint.of_layers(layers, choice, "export", record.weights_dtype)
+        blueprint = Blueprint.of_layers(layers, choice, "export", record.weights_dtype)
+        return blueprint.credit_settings([(path.name, exported)])
 
     # An export's own nodes do this scaling already.
     scaled = remove_softmax_scaling(model, record) if record else Scalings()
@@ -60,9 +62,17 @@ def read_onnx_file(path: Path, files: ModelFiles, table: Table, limits: Limits) 
         source.scale(scalings)
     elif scalings != scaled:
         raise ModelError("this export's graph holds its scaling, which settings cannot change")
-    card = make_card(source.signature, settings, scalings, None, "export" if layers else "onnx")
-    card = replace(card, precision=precision, ignored=(*choice.ignored, *source.ignored))
-    return Blueprint(source, settings, normalizer, scalings, card, (*choice.files, *external))
+    library = record.library if record else None
+    if not (library or layers):
+        metadata = {entry.key: entry.value for entry in model.metadata_props}
+        library = read_library(path.name, metadata, files.library_files, source.signature)
+    format = "export" if layers else "onnx"
+    card = make_card(source.signature, settings, scalings, None, format, library)
+    ignored = (*choice.ignored, *source.ignored, *card.ignored)
+    card = replace(card, precision=precision, ignored=ignored)
+    sources = (*choice.files, *external)
+    blueprint = Blueprint(source, settings, normalizer, scalings, card, sources, library)
+    return blueprint.credit_settings([(path.name, exported)])
 
 
 class Int8Source(OnnxSource):

@@ -1,18 +1,18 @@
 """What the decoders of all detector families share."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from ndserve.core.card import Shape, YoloSpec
+from ndserve.core.card import DetectorSpec, Shape
 from ndserve.core.errors import InputError
 from ndserve.core.limits import Limits
 from ndserve.core.results import Detection
 from ndserve.core.source import Array
-from ndserve.processing.pictures.preparation import Frame
+from ndserve.processing.pictures.geometry import Frame
 
 # A whole batch may have this many times `max_boxes`.
 _FULL_IMAGES = 10
@@ -21,7 +21,7 @@ _FULL_IMAGES = 10
 class Boxes(NamedTuple):
     """A batch's boxes, best first. Each array has one row for each box."""
 
-    # The index of the box's confidence in the output. It starts with the image's number.
+    # The index of the box's score in the first output. It starts with the image's number.
     places: Array
     classes: Array
     confidence: Array
@@ -34,7 +34,7 @@ class Boxes(NamedTuple):
 class BoxDecoder(ABC):
     """Decodes a detector's output under one request's thresholds."""
 
-    spec: YoloSpec
+    spec: DetectorSpec
     labels: Sequence[str]
     limits: Limits
     threshold: float
@@ -46,33 +46,42 @@ class BoxDecoder(ABC):
                 raise InputError(f"{name} is {value}; expected a number from 0 to 1")
 
     @abstractmethod
-    def find_boxes(self, output: Array) -> Boxes:
+    def find_boxes(self, outputs: Sequence[Array], frames: Sequence[Frame]) -> Boxes:
         """Find the boxes that pass the threshold and are not suppressed."""
 
-    @abstractmethod
     def is_probability(self, epsilon: Array) -> bool:
-        """Tell whether all that an explanation's epsilon selects in the output is a probability."""
+        """Tell whether an explanation may take the log-odds of all that its epsilon selects."""
+        return False
 
     def get_grid(self, output: Shape) -> Shape | None:
         """Give the rows and columns of an output whose cells divide the picture evenly."""
         return None
 
-    def decode(self, output: Array, frames: Sequence[Frame]) -> list[dict[Shape, Detection]]:
-        """Give each image's detections, best first, by the index of their confidence in its row.
+    def decode(
+        self, prediction: Mapping[str, Array], frames: Sequence[Frame]
+    ) -> list[dict[Shape, Detection]]:
+        """Give each image's detections, best first, by the index of their score in its row.
 
         A lone frame serves for every image.
         """
-        boxes, labels = self.find_boxes(output), self.labels
+        outputs = [prediction[name] for name in self.spec.outputs]
+        if len(frames) > 1 and outputs[0].shape[:1] != (len(frames),):
+            shape = list(outputs[0].shape)
+            raise InputError(
+                f"{len(frames)} pictures gave an output of {shape}; send one at a time"
+            )
+        with np.errstate(all="ignore"):
+            boxes, labels = self.find_boxes(outputs, frames), self.labels
         for image, frame in enumerate(frames):
             rows = boxes.places[:, 0] == image if len(frames) > 1 else slice(None)
             boxes.corners[rows] = frame.to_pixels(boxes.corners[rows])
-        found: list[dict[Shape, Detection]] = [{} for _ in output]
+        found: list[dict[Shape, Detection]] = [{} for _ in outputs[0]]
         columns = [column.tolist() for column in boxes]
         for (image, *place), index, confidence, probability, box in zip(*columns, strict=True):
-            label = labels[index] if index < len(labels) else str(index)
-            found[image][tuple(place)] = Detection(
-                label, index, confidence, probability, tuple(box)
-            )
+            if len(found[image]) != self.spec.max_detections:
+                label = labels[index] if index < len(labels) else str(index)
+                detection = Detection(label, index, confidence, probability, tuple(box))
+                found[image][tuple(place)] = detection
         return found
 
     def check_counts(self, counts: Array) -> None:

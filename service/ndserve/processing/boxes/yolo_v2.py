@@ -1,5 +1,7 @@
 """Decodes a YOLOv2 output into boxes, by the rules of DL4J's YoloUtils."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from ndserve.core.card import Shape, YoloSpec
@@ -7,6 +9,7 @@ from ndserve.core.errors import InputError
 from ndserve.core.source import Array
 from ndserve.processing.boxes.decoder import BoxDecoder, Boxes
 from ndserve.processing.classes import Sigmoid, Softmax
+from ndserve.processing.pictures.geometry import Frame
 
 # Boxes whose rivals are found together: few enough that the table of pairs stays in the cache.
 _BLOCK = 32
@@ -15,22 +18,26 @@ _SIZES, _CONFIDENCE, _CLASSES = slice(2, 4), 4, slice(5, None)
 
 
 class YoloV2(BoxDecoder):
-    def find_boxes(self, output: Array) -> Boxes:
-        spec, cells = self.spec, _split_cells(output, self.spec)
-        with np.errstate(all="ignore"):
-            scores = cells[..., _CONFIDENCE].astype(np.float64)
-            passing = (scores if spec.activated else Sigmoid().apply(scores)) >= self.threshold
-            self.check_counts(passing.sum(axis=(1, 2, 3)))
-            places, found = np.argwhere(passing), cells[passing].astype(np.float64)
-            if not spec.activated:
-                _activate(found, np.array(spec.priors)[places[:, 3]])
-            valid = ~np.isnan(found).any(axis=1)
-            places, found = places[valid], found[valid]
-            centres, halves = found[:, :2] + places[:, 1:3], found[:, _SIZES] / 2
-            corners = np.hstack([centres - halves, centres + halves])
-            confidence, classes = found[:, _CONFIDENCE], found[:, _CLASSES].argmax(axis=1)
-            groups = places[:, 0] * found.shape[1] + classes
-            kept = _suppress(corners, confidence, groups, self.iou)
+    @property
+    def _grid(self) -> YoloSpec:
+        assert self.spec.grid
+        return self.spec.grid
+
+    def find_boxes(self, outputs: Sequence[Array], frames: Sequence[Frame]) -> Boxes:
+        spec, cells = self._grid, _split_cells(outputs[0], self._grid)
+        scores = cells[..., _CONFIDENCE].astype(np.float64)
+        passing = (scores if spec.activated else Sigmoid().apply(scores)) >= self.threshold
+        self.check_counts(passing.sum(axis=(1, 2, 3)))
+        places, found = np.argwhere(passing), cells[passing].astype(np.float64)
+        if not spec.activated:
+            _activate(found, np.array(spec.priors)[places[:, 3]])
+        valid = ~np.isnan(found).any(axis=1)
+        places, found = places[valid], found[valid]
+        centres, halves = found[:, :2] + places[:, 1:3], found[:, _SIZES] / 2
+        corners = np.hstack([centres - halves, centres + halves])
+        confidence, classes = found[:, _CONFIDENCE], found[:, _CLASSES].argmax(axis=1)
+        groups = places[:, 0] * found.shape[1] + classes
+        kept = _suppress(corners, confidence, groups, self.iou)
         kept = kept[np.argsort(-confidence[kept], kind="stable")]
         image, column, row, prior = places[kept].T
         channel = prior * cells.shape[-1] + _CONFIDENCE
@@ -44,10 +51,10 @@ class YoloV2(BoxDecoder):
         )
 
     def is_probability(self, epsilon: Array) -> bool:
-        return not _split_cells(epsilon, self.spec)[..., _SIZES].any()
+        return not _split_cells(epsilon, self._grid)[..., _SIZES].any()
 
     def get_grid(self, output: Shape) -> Shape:
-        return output[1:3] if self.spec.channels_last else output[2:]
+        return output[1:3] if self._grid.channels_last else output[2:]
 
 
 def _split_cells(output: Array, spec: YoloSpec) -> Array:

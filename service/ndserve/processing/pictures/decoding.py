@@ -1,44 +1,29 @@
 """Opens a picture within the limits, lays it on its background, and knows which way is up."""
 
-import io
 import struct
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, nullcontext
 
 import numpy as np
 from PIL import ExifTags, Image
-from PIL.BmpImagePlugin import BmpImageFile
-from PIL.JpegImagePlugin import JpegImageFile
-from PIL.PngImagePlugin import PngImageFile
-from PIL.WebPImagePlugin import WebPImageFile
 
 from ndserve.core.card import Colour
 from ndserve.core.errors import InputError, TooLarge, UnsupportedMedia
 from ndserve.core.limits import Limits
 from ndserve.core.signatures import detect_picture_format
 from ndserve.core.source import Array
+from ndserve.processing.pictures.readers import READERS
 
-# `Image.open` would try other formats too, and add Pillow's own, global limit on pixels.
-_READERS: dict[str, Callable[[io.BytesIO], Image.Image]] = {
-    "JPEG": JpegImageFile,
-    "PNG": PngImageFile,
-    "WebP": WebPImageFile,
-    "BMP": BmpImageFile,
-}
 _DAMAGE = (OSError, ValueError, SyntaxError, EOFError, struct.error)
 # JPEG's own limit. Resizing a longer and thinner PNG would take far more memory than its pixels.
 _LONGEST_SIDE = 65_535
-# Pillow holds four copies of a WebP as it decodes. So its pixels count twice, and large ones take
-# turns: together they then need no more memory than two of the largest PNGs.
-_WEBP_WEIGHT = 2
-_LARGE_WEBP_PIXELS = 1 << 22
-_LARGE_WEBP_TURN = threading.Lock()
-# Pillow unpacks a run-length BMP in Python, at worst a pixel at a time.
-_RUN_LENGTH_CODES = (1, 2)
-_LARGEST_RUN_LENGTH = 1 << 22
-_PNG_SIGNATURE_BYTES = 8
-_IGNORED_CHUNKS = (b"iCCP", b"iTXt", b"tEXt", b"zTXt")
+# Large pictures whose pixels count more than once take turns. Together they then need no more
+# memory than two of the largest PNGs.
+_LARGE_PIXELS = 1 << 22
+_HEAVY_TURN = threading.Lock()
+# A file also lists its tiles, its alpha and its previews, so its sizes add up to several pictures.
+_MOST_LAYERS = 8
 _STRIP_PIXELS = 1 << 18
 # Ink that differs from its ground by fewer levels of 255 than this shows a network nothing.
 _FAINT = 16
@@ -67,20 +52,20 @@ class Picture:
 def open_picture(data: bytes, limits: Limits, background: Colour | None) -> Iterator[Picture]:
     """Pixels are decoded on first use, so damage met inside the block is reported too."""
     name = detect_picture_format(data)
-    if name is None or name not in _READERS:
+    if name is None or name not in READERS:
+        *others, last = READERS
         found = f"a picture in {name} format" if name else f"data that starts {data[:12]!r}"
-        raise UnsupportedMedia(f"expected a JPEG, PNG, WebP or BMP, got {found}")
+        raise UnsupportedMedia(f"expected a {', '.join(others)} or {last}, got {found}")
+    reader = READERS[name]
     try:
-        large_webp = name == "WebP" and _count_webp_pixels(data, limits) > _LARGE_WEBP_PIXELS
-        with _LARGE_WEBP_TURN if large_webp else nullcontext():
-            stored = _READERS[name](io.BytesIO(_drop_metadata(data) if name == "PNG" else data))
-            _check_size(*stored.size, limits)
-            if stored.info.get("compression") in _RUN_LENGTH_CODES:
-                _check_run_length(stored, data)
+        is_large = _check_sizes(reader.list_sizes(data), name, limits) > _LARGE_PIXELS
+        with _HEAVY_TURN if is_large else nullcontext():
+            stored = reader.read(data)
+            _check_sizes([stored.size], name, limits)
             picture = Picture(stored)
             picture.stored = stored = _flatten(stored, background)
             yield picture
-            # The caller may go on holding `picture`, and the next WebP needs the memory.
+            # The caller may go on holding `picture`, and the next in turn needs the memory.
             del picture.stored, stored
     except Image.DecompressionBombError as error:
         raise TooLarge(f"the picture is too large for the {name} decoder: {error}") from None
@@ -88,56 +73,27 @@ def open_picture(data: bytes, limits: Limits, background: Colour | None) -> Iter
         raise InputError(f"the picture is damaged or truncated: {error}") from None
 
 
-def _drop_metadata(png: bytes) -> bytes:
-    """Pillow refuses a large profile or text, and takes some texts for settings of its own."""
-    kept, start, at = [], 0, _PNG_SIGNATURE_BYTES
-    while at + 8 <= len(png):
-        length, kind = struct.unpack_from(">I4s", png, at)
-        # A chunk is its length, its kind, its data and a checksum.
-        end = at + length + 12
-        if kind in _IGNORED_CHUNKS:
-            kept.append(png[start:at])
-            start = end
-        elif kind == b"IEND" or not kind.isalpha():
-            break
-        at = end
-    return b"".join([*filter(None, kept), png[start:]])
-
-
-def _check_size(width: int, height: int, limits: Limits) -> None:
-    found = f"the picture has {width * height} pixels ({width} x {height})"
-    if width * height > limits.max_pixels:
-        raise limits.refuse("max_pixels", found)
-    if max(width, height) > _LONGEST_SIDE:
-        raise TooLarge(f"{found}; no side may be longer than {_LONGEST_SIDE}")
-
-
-def _count_webp_pixels(data: bytes, limits: Limits) -> int:
-    """Opening a WebP already allocates its canvas, so the size is read here (RFC 9649)."""
-    kind = data[12:16]
-    if kind == b"VP8X":
-        width, height = (int.from_bytes(data[at : at + 3], "little") + 1 for at in (24, 27))
-    elif kind == b"VP8L":
-        [bits] = struct.unpack_from("<I", data, 21)
-        width, height = ((bits >> shift & 0x3FFF) + 1 for shift in (0, 14))
-    else:
-        width, height = (side & 0x3FFF for side in struct.unpack_from("<HH", data, 26))
-    if _WEBP_WEIGHT * width * height > limits.max_pixels:
+def _check_sizes(sizes: Iterable[tuple[int, int]], name: str, limits: Limits) -> int:
+    """Give the pixels of the largest."""
+    weight, largest, total = READERS[name].weight, 0, 0
+    times = "twice" if weight == 2 else f"{weight} times"
+    note = f", and in {name} format they count {times}" if weight > 1 else ""
+    for width, height in sizes:
+        largest, total = max(largest, width * height), total + width * height
         found = f"the picture has {width * height} pixels ({width} x {height})"
-        raise limits.refuse("max_pixels", f"{found}, and those of a WebP count twice")
-    return width * height
-
-
-def _check_run_length(stored: Image.Image, data: bytes) -> None:
-    if max(stored.width * stored.height, len(data)) > _LARGEST_RUN_LENGTH:
-        raise TooLarge(
-            f"a run-length BMP may have {_LARGEST_RUN_LENGTH} pixels and as many bytes, and this "
-            f"is {stored.width} x {stored.height} in {len(data)} bytes; send it as a PNG"
-        )
+        if weight * largest > limits.max_pixels:
+            raise limits.refuse("max_pixels", found + note)
+        if weight * total > _MOST_LAYERS * limits.max_pixels:
+            raise limits.refuse("max_pixels", f"the picture's parts have {total} pixels or more")
+        if max(width, height) > _LONGEST_SIDE:
+            raise TooLarge(f"{found}; no side may be longer than {_LONGEST_SIDE}")
+    return largest
 
 
 def _read_orientation(stored: Image.Image) -> object:
     """Only the EXIF tag counts, as in OpenCV; `getexif` would follow XMP as well."""
+    if "orientation" in stored.info:
+        return stored.info["orientation"]
     if stored.format == "PNG":
         # The tag may come after the pixels.
         stored.load()

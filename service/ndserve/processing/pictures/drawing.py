@@ -16,8 +16,8 @@ from ndserve.core.limits import Limits
 from ndserve.core.results import Detection
 from ndserve.core.source import Array
 from ndserve.processing.pictures.decoding import open_picture
-from ndserve.processing.pictures.preparation import Frame
-from ndserve.processing.pictures.resizing import resize_as_pillow
+from ndserve.processing.pictures.geometry import Frame, stretch
+from ndserve.processing.pictures.resizing import resize
 
 _LONGEST_SIDE = 2048
 _LONGEST_LABEL = 32
@@ -40,7 +40,7 @@ def draw_boxes(
 ) -> bytes:
     """Make a PNG of the upright picture with its boxes, at most 2048 pixels a side."""
     with open_picture(data, limits, background) as source:
-        planes = resize_as_pillow(source, *_reduce_size(source.size), gray=False, draft=True)
+        planes = resize(source, stretch(source.size, _reduce_size(source.size)), "fast", gray=False)
     return _draw_detections(Image.fromarray(planes.transpose(1, 2, 0)), source.size, detections)
 
 
@@ -127,7 +127,7 @@ def draw_heat(
 ) -> bytes:
     """Make a PNG of the upright picture at its own size. `heat` covers the whole input."""
     with open_picture(data, limits, background) as source:
-        [gray] = resize_as_pillow(source, *source.size, gray=True, draft=False)
+        [gray] = resize(source, stretch(source.size, source.size), "pillow", gray=True)
     return _overlay(Image.fromarray(gray), frame, heat)
 
 
@@ -141,9 +141,12 @@ def draw_heat_on_array(planes: Array, heat: Array) -> bytes:
 def _overlay(gray: Image.Image, frame: Frame, heat: Array) -> bytes:
     blur = ImageFilter.GaussianBlur(_BLUR * max(heat.shape))
     blurred = _to_gray_levels(frame.crop(heat)).filter(blur)
-    levels = _to_gray_levels(np.asarray(blurred)).resize(gray.size, Image.Resampling.BILINEAR)
+    # What a crop left out stays gray.
+    x1, y1, x2, y2 = np.rint(frame.find_seen()).astype(int).tolist()
+    seen = max(1, x2 - x1), max(1, y2 - y1)
+    levels = _to_gray_levels(np.asarray(blurred)).resize(seen, Image.Resampling.BILINEAR)
     canvas = gray.point(lambda level: level * _BACKDROP // 255).convert("RGB")
-    canvas.paste(ImageOps.colorize(levels, _COLD, _HOT, _WARM), mask=levels.point(_OPACITY))
+    canvas.paste(ImageOps.colorize(levels, _COLD, _HOT, _WARM), (x1, y1), levels.point(_OPACITY))
     # `ndserve explain` replaces only a PNG that has this mark.
     mark = PngInfo()
     mark.add_text("Software", "ndserve")

@@ -1,4 +1,4 @@
-"""Two bilinear resizes: Pillow's, and OpenCV's, which DL4J's NativeImageLoader uses.
+"""Resizes as Pillow does, or with OpenCV's bilinear, which DL4J and the YOLO libraries use.
 
 Pillow averages all the pixels that a new one covers. OpenCV reads the four pixels around each new
 one and no others, however far it shrinks. So only those are taken out of the decoded picture, and
@@ -11,13 +11,14 @@ import numpy as np
 from PIL import Image
 from PIL.BmpImagePlugin import BmpImageFile
 
+from ndserve.core.card import Filter
 from ndserve.core.source import Array
 from ndserve.processing.pictures.decoding import Picture, convert_strip, cut_strips
+from ndserve.processing.pictures.geometry import Layout, Span
 
 # A JPEG is decoded at 1/2, 1/4 or 1/8 size only while that is still this many times too large.
 _DRAFT_MARGIN = 3
 _PILLOW_STRIP_PIXELS = 1 << 20
-_BILINEAR = Image.Resampling.BILINEAR
 
 _WEIGHT_ONE = 1 << 11
 # The weights of red, green and blue have 15 bits.
@@ -29,27 +30,57 @@ _BAND_VALUES = 1 << 15
 _HIGH_COLOUR_MASKS = {"BGR;15": (0xF8, 0xF8, 0xF8), "BGR;16": (0xF8, 0xFC, 0xF8)}
 
 
-def resize_as_pillow(picture: Picture, width: int, height: int, gray: bool, draft: bool) -> Array:
-    """Give upright RGB or gray as [channels, height, width]. Turning it last saves a large copy."""
-    if picture.sideways:
-        width, height = height, width
+def resize(picture: Picture, layout: Layout, filter: Filter, *, gray: bool) -> Array:
+    """Give upright RGB or gray, as [channels, height, width] from 0 to 255.
+
+    Only the pixels that a crop keeps are made, since a thin picture would grow without bound.
+    """
+    if filter == "opencv":
+        return _resize_as_opencv(picture, layout, gray)
+    return _resize_as_pillow(picture, layout, filter, gray)
+
+
+def to_picture(planes: Array) -> Picture:
+    """Make a picture of what `resize` gave in colour. Floats are the levels of 16-bit gray."""
+    if planes.dtype.kind == "f":
+        return Picture(Image.fromarray(np.rint(planes[0] * 257).astype(np.uint16)))
+    return Picture(Image.fromarray(planes.transpose(1, 2, 0).astype(np.uint8)))
+
+
+def _resize_as_pillow(picture: Picture, layout: Layout, filter: Filter, gray: bool) -> Array:
+    """The picture is resized as it is stored, since turning it last saves a large copy."""
     stored = picture.stored
-    reduced = stored.draft(None, (_DRAFT_MARGIN * width, _DRAFT_MARGIN * height)) if draft else None
-    _, _, right, bottom = reduced[1] if reduced else (0, 0, *stored.size)
-    mode = "L" if gray else "RGB"
-    if stored.mode != mode:
-        stored, right = _narrow(stored, mode, width, right), width
-    small = stored.resize((width, height), _BILINEAR, (0, 0, right, bottom))
-    return picture.turn_upright(np.atleast_3d(np.asarray(small)).transpose(2, 0, 1))
+    across, down = layout[::-1] if picture.sideways else layout
+    size = len(across.kept), len(down.kept)
+    wanted = _DRAFT_MARGIN * across.resized, _DRAFT_MARGIN * down.resized
+    reduced = stored.draft(None, wanted) if filter == "fast" else None
+    _, _, width, height = reduced[1] if reduced else (0, 0, *stored.size)
+    left, right = _find_edges(across, width, picture.column_step)
+    top, bottom = _find_edges(down, height, picture.row_step)
+    resample = Image.Resampling.BICUBIC if filter == "bicubic" else Image.Resampling.BILINEAR
+    # Pillow filters across and then down, and rounds in between.
+    if stored.mode != "L" and (gray or stored.mode != "RGB"):
+        narrow = Image.new("L" if gray else "RGB", (size[0], stored.height))
+        for row, strip in cut_strips(stored, _PILLOW_STRIP_PIXELS):
+            strip, box = convert_strip(strip, narrow.mode), (left, 0, right, strip.height)
+            narrow.paste(strip.resize((size[0], strip.height), resample, box), (0, row))
+        stored, left, right = narrow, 0, size[0]
+    elif picture.sideways:
+        stored = stored.resize((stored.width, size[1]), resample, (0, top, stored.width, bottom))
+        top, bottom = 0, size[1]
+    small = stored.resize(size, resample, (left, top, right, bottom))
+    planes = picture.turn_upright(np.atleast_3d(np.asarray(small)).transpose(2, 0, 1))
+    return np.broadcast_to(planes, (1 if gray else 3, *planes.shape[1:]))
 
 
-def _narrow(stored: Image.Image, mode: str, width: int, right: float) -> Image.Image:
-    """The filter works across and then down, so strips can be converted and narrowed one by one."""
-    narrow = Image.new(mode, (width, stored.height))
-    for top, strip in cut_strips(stored, _PILLOW_STRIP_PIXELS):
-        size, box = (width, strip.height), (0, 0, right, strip.height)
-        narrow.paste(convert_strip(strip, mode).resize(size, _BILINEAR, box), (0, top))
-    return narrow
+def _find_edges(span: Span, extent: float, step: int) -> tuple[float, float]:
+    """Find where the kept pixels begin and end, along a stored axis of this extent."""
+    whole = (span.start + span.length) * span.resized
+    ends = [
+        span.start * span.resized + at * span.length for at in (span.kept.start, span.kept.stop)
+    ]
+    low, high = ends if step == 1 else [whole - at for at in reversed(ends)]
+    return min(extent, extent * low / whole), min(extent, extent * high / whole)
 
 
 class _Taps(NamedTuple):
@@ -60,10 +91,10 @@ class _Taps(NamedTuple):
     weights: Array
 
 
-def resize_as_opencv(picture: Picture, width: int, height: int, gray: bool) -> Array:
-    """Give upright RGB or gray, as [channels, height, width] from 0 to 255."""
-    across = _find_taps(picture.size[0], width, hold_edges=True)
-    down = _find_taps(picture.size[1], height, hold_edges=False)
+def _resize_as_opencv(picture: Picture, layout: Layout, gray: bool) -> Array:
+    width, height = (len(span.kept) for span in layout)
+    across = _find_taps(layout.across, hold_edges=True)
+    down = _find_taps(layout.down, hold_edges=False)
     pixels = _gather_upright(picture, down.read, across.read[across.pairs.ravel()])
     colours = min(3, pixels.shape[2])
     if gray and colours == 3:
@@ -71,7 +102,7 @@ def resize_as_opencv(picture: Picture, width: int, height: int, gray: bool) -> A
         pixels = (pixels[..., None] + (1 << 14)) >> 15
     if picture.stored.mode.startswith("I"):
         pixels = _blend_deep(pixels, across, down)
-    elif picture.size != (width, height):
+    elif any(span.length != span.resized for span in layout):
         pixels = _blend(pixels, across, down)
     planes = pixels[:, :width, :colours].transpose(2, 0, 1)
     return np.broadcast_to(planes, (1 if gray else 3, height, width))
@@ -89,16 +120,17 @@ def _gather_upright(picture: Picture, rows: Array, columns: Array) -> Array:
     return np.ascontiguousarray(pixels.swapaxes(0, 1)) if picture.sideways else pixels
 
 
-def _find_taps(old: int, new: int, hold_edges: bool) -> _Taps:
+def _find_taps(span: Span, hold_edges: bool) -> _Taps:
     """Past an edge, OpenCV gives one column all the weight, but blends a row with itself."""
-    centres = ((np.arange(new) + 0.5) * (1 / (new / old)) - 0.5).astype(np.float32)
+    old, kept = span.length, np.arange(span.kept.start, span.kept.stop)
+    centres = ((kept + 0.5) * (1 / (span.resized / old)) - 0.5).astype(np.float32)
     if hold_edges:
         centres = centres.clip(0, old - 1)
     before = np.floor(centres)
-    places = np.clip([before, before + 1], 0, old - 1).astype(np.intp)
+    places = np.clip([before, before + 1], 0, old - 1).astype(np.intp) + span.start
     read, pairs = np.unique(places, return_inverse=True)
     share = centres - before
-    return _Taps(read, pairs.reshape(2, new), np.stack([1 - share, share]))
+    return _Taps(read, pairs.reshape(2, len(kept)), np.stack([1 - share, share]))
 
 
 def _gather(stored: Image.Image, rows: Array, columns: Array) -> Array:

@@ -4,7 +4,6 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from ndserve.core.card import DEFAULT_IOU, DEFAULT_THRESHOLD
 from ndserve.core.errors import InputError
 from ndserve.core.results import describe_detection
 from ndserve.server.endpoints import schemas as s
@@ -14,8 +13,9 @@ from ndserve.server.endpoints.queries import Query
 from ndserve.tasks.detect import Detect, Detections
 from ndserve.wire.codecs import prefers_png
 
-Threshold = Annotated[float, Meta(ge=0, le=1, description="The least confidence")]
-Overlap = Annotated[float, Meta(ge=0, le=1, description="0 keeps every box")]
+_Share = Annotated[float, Meta(ge=0, le=1)] | None
+Threshold = Annotated[_Share, Meta(description="The least confidence; by default, the model's")]
+Overlap = Annotated[_Share, Meta(description="0 keeps every box; by default, the model's")]
 BOX = s.list_of(s.MAYBE_NUMBER) | {"description": "x1, y1, x2, y2 in pixels"}
 _SCORES = {"confidence": s.MAYBE_NUMBER, "probability": s.MAYBE_NUMBER}
 _DETECTION = s.record({"label": s.TEXT, "class": s.INTEGER, **_SCORES, "box": BOX})
@@ -27,12 +27,12 @@ _INLINE_BOXES = 256
 class DetectQuery(Query, frozen=True):
     readers = Query.readers | dict.fromkeys(["threshold", "iou"], (float, "a number from 0 to 1"))
 
-    threshold: Threshold = DEFAULT_THRESHOLD
-    iou: Overlap = DEFAULT_IOU
+    threshold: Threshold = None
+    iou: Overlap = None
 
 
 class DetectEndpoint(NativeEndpoint[DetectQuery]):
-    """The YOLO boxes of each image, best first; or for `Accept: image/png`, drawn on it."""
+    """The boxes of each image, best first; or for `Accept: image/png`, drawn on it."""
 
     route, task_type, query_type, example_model = "detect", Detect, DetectQuery, "shapes"
     bodies = s.describe_bodies({}, {"inputs": [[_SQUARE] * 3]})

@@ -6,12 +6,13 @@ from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 from ndserve.runtime.engine import Engine
 from ndserve.server.access import Headers
 from ndserve.server.endpoints.queries import Query
+from ndserve.tasks.files import Files
 from ndserve.tasks.inputs import Inputs
 from ndserve.tasks.task import Task
 
 Q = TypeVar("Q", bound=Query)
-# The task, and its inputs as arrays or as the bytes of files.
-Decoded = tuple[Task[Any], Inputs | list[bytes]]
+# The task, and its inputs as arrays or as files that are not yet opened.
+Decoded = tuple[Task[Any], Inputs | Files]
 
 # Beyond these sizes, decoding or encoding takes long enough to leave the event loop.
 INLINE_TEXT, INLINE_BINARY = 1 << 16, 1 << 22

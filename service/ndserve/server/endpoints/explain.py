@@ -6,7 +6,6 @@ from typing import Annotated, Any
 
 from msgspec import Meta, Raw
 
-from ndserve.core.card import DEFAULT_IOU, DEFAULT_THRESHOLD
 from ndserve.core.errors import InputError
 from ndserve.core.explain_options import (
     DEFAULT_STEPS,
@@ -63,8 +62,8 @@ class ExplainQuery(ArraysQuery, frozen=True):
         Annotated[int, Meta(ge=FEWEST_STEPS, le=MOST_STEPS)] | None,
         Meta(description=f"The most that integrated_gradients takes for a row; {DEFAULT_STEPS}"),
     ] = None
-    threshold: Threshold = DEFAULT_THRESHOLD
-    iou: Overlap = DEFAULT_IOU
+    threshold: Threshold = None
+    iou: Overlap = None
 
 
 class ExplainBody(TaskBody):

@@ -20,7 +20,7 @@ from ndserve.server.endpoints.endpoint import (
     Response,
 )
 from ndserve.server.endpoints.queries import Query
-from ndserve.tasks.inputs import Inputs
+from ndserve.tasks.files import sort_inputs
 from ndserve.tasks.predict import Predict
 from ndserve.wire import v2_rest
 from ndserve.wire.codecs import check_listed
@@ -43,7 +43,7 @@ class InferEndpoint(Endpoint[Query], ABC):
         state = call.state and {"version": self.engine.version} | call.state
         # The endpoint may keep `request`, and must not keep the arrays with it.
         sent, call.inputs = call.inputs, {}
-        inputs = sent if isinstance(sent, list) else Inputs(sent, may_lack_batch_axis=False)
+        inputs = sort_inputs(self.engine.card, sent, may_lack_batch_axis=False)
         return Predict(self.engine, call.outputs, state), inputs
 
     def list_outputs(self, prediction: Prediction) -> list[Output]:

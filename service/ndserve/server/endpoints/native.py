@@ -11,6 +11,7 @@ from ndserve.core.limits import Limits
 from ndserve.core.signatures import NPY_MAGIC, is_picture
 from ndserve.server.endpoints.endpoint import INLINE_BINARY, INLINE_TEXT, Endpoint, Q, Response
 from ndserve.server.endpoints.schemas import Schema
+from ndserve.tasks.files import Files, sort_inputs
 from ndserve.tasks.inputs import Inputs
 from ndserve.wire.codecs import (
     JSON,
@@ -64,7 +65,7 @@ class NativeEndpoint(Endpoint[Q], ABC):
 
     def read_call(
         self, body: bytes, kind: type[TaskBody] = TaskBody
-    ) -> tuple[Arguments, Inputs | list[bytes]]:
+    ) -> tuple[Arguments, Inputs | Files]:
         """Decode the body, and choose the codec of the response."""
         found, engine = self._format or self._find_format(body), self.engine
         if isinstance(found, Codec):
@@ -80,7 +81,7 @@ class NativeEndpoint(Endpoint[Q], ABC):
         self.codec = choose_codec(self.accept, MSGPACK if found is MSGPACK else JSON)
         self.copies_outputs = self.codec is MSGPACK
         self.inline_bytes = INLINE_BINARY if self.copies_outputs else INLINE_TEXT
-        return call, call.inputs if isinstance(call.inputs, list) else Inputs(call.inputs)
+        return call, sort_inputs(engine.card, call.inputs)
 
     def pack_arrays(self, encoding: str, **groups: Mapping[str, Any] | None) -> dict[str, Any]:
         """Make NDArrays of each group that is not None. The limit on lists is for all together."""
@@ -108,7 +109,7 @@ class NativeEndpoint(Endpoint[Q], ABC):
             return "npy"
         if media_type.startswith("image/") or is_picture(body):
             return "file"
-        takes_files = self.engine.card.first_input.kind == "file"
+        takes_files = self.engine.card.main_input.kind == "file"
         may_be_json = not takes_files or media_type in _VAGUE_TYPES
         if codec is JSON or (may_be_json and _JSON_START.match(body)):
             return JSON

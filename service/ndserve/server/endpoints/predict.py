@@ -13,20 +13,20 @@ from ndserve.server.endpoints.queries import ArraysQuery
 from ndserve.tasks.predict import Predict
 
 # Naming a class costs as much as writing a hundred numbers.
-_INLINE_CLASSES = 1 << 10
+INLINE_CLASSES = 1 << 10
 _STATE = s.by_name({"anyOf": [s.TEXT, s.NDARRAY]}) | {
     "description": "{} starts a sequence; the returned map continues it"
 }
-_CLASS = s.record({"label": s.TEXT, "class": s.INTEGER, "score": s.MAYBE_NUMBER})
+CLASSES = s.list_of(
+    s.list_of(s.record({"label": s.TEXT, "class": s.INTEGER, "score": s.MAYBE_NUMBER}))
+)
+Top = Annotated[int, Meta(ge=1, le=2**31)]
 
 
 class PredictQuery(ArraysQuery, frozen=True):
     readers = ArraysQuery.readers | {"top": (int, "a positive whole number")}
 
-    top: Annotated[
-        Annotated[int, Meta(ge=1, le=2**31)] | None,
-        Meta(description="Also name this many of the best classes"),
-    ] = None
+    top: Annotated[Top | None, Meta(description="Also name this many of the best classes")] = None
 
 
 class PredictEndpoint(NativeEndpoint[PredictQuery]):
@@ -39,13 +39,13 @@ class PredictEndpoint(NativeEndpoint[PredictQuery]):
     )
     answers = s.describe_answer(
         {"outputs": s.by_name(s.NDARRAY)},
-        {"state": _STATE, "top": s.by_name(s.list_of(s.list_of(_CLASS)))},
+        {"state": _STATE, "top": s.by_name(CLASSES)},
     )
 
     def decode(self, body: bytes) -> Decoded:
         call, inputs = self.read_call(body)
         if self.query.top:
-            self.inline_bytes, self.copies_outputs = _INLINE_CLASSES, False
+            self.inline_bytes, self.copies_outputs = INLINE_CLASSES, False
         return Predict(self.engine, call.outputs, call.state), inputs
 
     def encode(self, result: Prediction) -> Response:

@@ -55,6 +55,9 @@ _NDARRAY_FIELDS = {
 }
 NDARRAY = record(_NDARRAY_FIELDS) | _CLOSED
 ARRAYS = {"anyOf": [by_name({"anyOf": [_LISTS, NDARRAY]}), _LISTS, NDARRAY]}
+_FILE = TEXT | {"description": "A picture in base64 or as a data URL; in msgpack, its bytes"}
+_SENT = [_LISTS, NDARRAY, _FILE, list_of(_FILE)]
+_INPUTS = {"anyOf": [by_name({"anyOf": _SENT}), *_SENT]}
 
 
 def describe_answer(required: Schema, optional: Schema | None = None) -> Schema:
@@ -63,11 +66,12 @@ def describe_answer(required: Schema, optional: Schema | None = None) -> Schema:
 
 def describe_bodies(options: Schema, example: Schema) -> Schema:
     """Describe every form in which a task takes its inputs."""
-    forms = [record({"inputs": ARRAYS}, options), record(_NDARRAY_FIELDS, options)]
+    forms = [record({"inputs": _INPUTS}, options), record(_NDARRAY_FIELDS, options)]
     content = as_both_codecs({"anyOf": [*(form | _CLOSED for form in forms), _LISTS]})
     content["application/json"]["example"] = example
     files = record({"files": list_of(BYTES) | {"description": "Pictures, under any name"}})
-    kinds = "application/x-npy image/jpeg image/png image/webp image/bmp".split()
+    pictures = "jpeg png webp heic avif tiff gif bmp".split()
+    kinds = ["application/x-npy", *(f"image/{name}" for name in pictures)]
     content |= {kind: {"schema": BYTES} for kind in kinds}
     return content | {"multipart/form-data": {"schema": files}}
 

@@ -8,7 +8,7 @@ import numpy as np
 from ndserve.core.card import Shape
 from ndserve.core.errors import InputError, quoted, unknown
 from ndserve.core.source import Array
-from ndserve.processing.pictures.preparation import Frame
+from ndserve.processing.pictures.geometry import Frame
 from ndserve.tasks.backward import is_continuous
 from ndserve.tasks.explain.context import ExplainContext
 from ndserve.tasks.explain.layouts import find_layout
@@ -27,7 +27,7 @@ def make_baselines(context: ExplainContext) -> dict[str, Array]:
         if strange := [name for name in named if name not in shapes]:
             raise InputError(f"baseline: {unknown('input', str(strange[0]), shapes)}")
         return {name: _broadcast(name, x, shapes[name], feeds[name]) for name, x in named.items()}
-    name, spec = next(iter(context.specs.items()))
+    spec = context.specs[name := context.card.main_spec.name]
     layout = find_layout(spec, feeds[name].shape, 4, context.card)
     boxes = [target["box"] for target in context.result.targets if "box" in target]
     if not (layout and name in shapes and len(boxes) == layout.shape[0]):
@@ -44,8 +44,9 @@ def _fill_with_background(pixels: Array, frame: Frame, box: Sequence[float]) -> 
     From black, a dark object would get no attribution, and the ground around it would get all.
     """
     picture = frame.crop(pixels)
-    scale = np.divide(picture.shape[1::-1], (frame.width, frame.height))
-    x1, y1, x2, y2 = np.rint(np.tile(scale, 2) * box).astype(int)
+    origin, end = np.split(frame.find_seen(), 2)
+    scale = np.divide(picture.shape[1::-1], end - origin)
+    x1, y1, x2, y2 = np.rint(np.tile(scale, 2) * (box - np.tile(origin, 2))).clip(0).astype(int)
     outside = np.ones(picture.shape[:2], bool)
     outside[y1:y2, x1:x2] = False
     picture[:] = np.median(picture[outside if outside.any() else ~outside], axis=0)

@@ -7,12 +7,13 @@ from typing import TypeVar
 
 import numpy as np
 
-from ndserve.core.card import DEFAULT_IOU, DEFAULT_THRESHOLD, Card
+from ndserve.core.card import Card
 from ndserve.core.errors import InputError, listed
 from ndserve.core.explain_options import ExplainOptions
 from ndserve.core.results import Explanation, Prediction
 from ndserve.core.source import EPSILON, Array, Backward
-from ndserve.processing.pictures.preparation import Frame, find_frame
+from ndserve.processing.pictures.geometry import Frame
+from ndserve.processing.pictures.preparation import find_frame
 from ndserve.runtime.engine import Engine
 from ndserve.runtime.requests import RunRequest
 from ndserve.tasks.backward import is_continuous
@@ -32,19 +33,19 @@ class ExplainContext:
     def __init__(self, engine: Engine, inputs: Inputs, options: ExplainOptions) -> None:
         self.engine, self.card, self.inputs, self.options = engine, engine.card, inputs, options
         self.output = options.output or _choose_output(self.card, options.target)
-        self.request = make_gradient_request(engine, inputs, [self.output])
-        self.facts = get_facts(engine.source, self.request.variant.alternative)
-        self.specs = {spec.name: spec for spec in self.facts.signature.required_inputs}
-        self.result = Explanation()
         # The caller's thresholds are checked only where they choose a box.
         self.decoder = None
         if self.output in self.card.outputs and self.card.outputs[self.output].kind == "boxes":
-            self.decoder = make_decoder(engine, DEFAULT_THRESHOLD, DEFAULT_IOU)
+            self.decoder = make_decoder(engine)
+        wanted = self.decoder.spec.outputs if self.decoder else [self.output]
+        self.request = make_gradient_request(engine, inputs, wanted)
+        self.facts = get_facts(engine.source, self.request.variant.alternative)
+        self.specs = {spec.name: spec for spec in self.facts.signature.required_inputs}
+        self.result = Explanation()
 
     @cached_property
     def frames(self) -> Sequence[Frame]:
-        channels_last = bool(self.decoder and self.decoder.spec.channels_last)
-        return self.inputs.frames or [find_frame(self.card, self.request.feeds, channels_last)]
+        return self.inputs.frames or [find_frame(self.card, self.request.feeds)]
 
     def compute_target_gradient(
         self, request: RunRequest, epsilon: Array, wrt: Sequence[str]

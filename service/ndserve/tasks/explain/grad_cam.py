@@ -61,6 +61,11 @@ def _list_candidates(context: ExplainContext) -> list[str]:
         if asked not in upstream:
             raise InputError(f"the layer {quoted(asked)} does not lead to {quoted(output)}")
         return [asked]
+    if context.decoder and context.decoder.spec.grid is None:
+        raise InputError(
+            f"grad_cam needs a layer for a detector of kind {quoted(context.decoder.spec.kind)}, "
+            "whose boxes do not all come from its last convolution; name one, or use saliency"
+        )
     found = [name for name in reversed(context.facts.convolutions) if name in upstream]
     if not found:
         raise InputError(

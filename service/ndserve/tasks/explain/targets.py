@@ -41,14 +41,14 @@ def select_targets(context: ExplainContext, layers: Sequence[str] = ()) -> Runs[
     """Make the first run, which also gives `layers`, and note each row's target in the result."""
     engine, output, request = context.engine, context.output, context.request
     if layers:
-        request = make_gradient_request(engine, context.inputs, [output, *layers])
+        request = make_gradient_request(engine, context.inputs, [*request.outputs, *layers])
     prediction = yield request
     y = prediction[output]
     independent_rows = engine.can_batch(request.variant) and y.shape[:1] == (request.rows,)
     # A graph from one vector to another has no batch axis.
     has_rows = independent_rows or any(x.ndim > 1 for x in request.feeds.values())
     rows = y if y.ndim > 1 or (has_rows and y.shape == (request.rows,)) else y[None]
-    targets = _choose_targets(context, rows)
+    targets = _choose_targets(context, rows, prediction)
     context.result.targets = [{"output": output, "index": [*x.index], **x.details} for x in targets]
     epsilon = np.zeros(rows.shape, np.float64 if y.dtype == np.float64 else np.float32)
     for row, target in enumerate(targets):
@@ -56,7 +56,7 @@ def select_targets(context: ExplainContext, layers: Sequence[str] = ()) -> Runs[
     return Selection(epsilon.reshape(y.shape), prediction, independent_rows)
 
 
-def _choose_targets(context: ExplainContext, rows: Array) -> list[_Target]:
+def _choose_targets(context: ExplainContext, rows: Array, prediction: Prediction) -> list[_Target]:
     output, target = context.output, context.options.target
     if rows.dtype.kind != "f":
         raise InputError(f"{quoted(output)} does not hold floats, so it has no gradient")
@@ -67,7 +67,7 @@ def _choose_targets(context: ExplainContext, rows: Array) -> list[_Target]:
     if context.decoder:
         # For a detector, any target but an index names a box.
         if target is None or target in labels or not _INDEX.fullmatch(target):
-            return _choose_boxes(context, rows, labels)
+            return _choose_boxes(context, prediction, labels)
         labels = ()
     if rows[0].size == 1 and len(labels) == 2:
         return _choose_binary_classes(context, rows, labels)
@@ -124,24 +124,26 @@ def _choose_binary_classes(
     return found
 
 
-def _choose_boxes(context: ExplainContext, rows: Array, labels: Sequence[str]) -> list[_Target]:
-    """The target is the confidence of a box, and boxes are counted as `detect` lists them."""
+def _choose_boxes(
+    context: ExplainContext, prediction: Prediction, labels: Sequence[str]
+) -> list[_Target]:
+    """The target is the score of a box, and boxes are counted as `detect` lists them."""
     options, target = context.options, context.options.target
     decoder, frames = make_decoder(context.engine, options.threshold, options.iou), context.frames
     numbered = None if target in labels else _BOX.fullmatch(target or "box:0")
     if not numbered and target not in labels:
         raise InputError(f"{unknown('label', target, labels)}; or box:K, or an index")
     targets = []
-    for image, boxes in enumerate(decoder.decode(rows, frames)):
+    for image, boxes in enumerate(decoder.decode(prediction, frames)):
         seen = [box.label for box in boxes.values()]
         rank = int(numbered[1]) if numbered else seen.index(target) if target in seen else len(seen)
         if rank >= len(seen):
             raise InputError(
                 f"there is no {quoted(target or 'box')} in image {image}: at threshold="
-                f"{options.threshold} its boxes are {listed(seen)}; lower the threshold for more"
+                f"{decoder.threshold} its boxes are {listed(seen)}; lower the threshold for more"
             )
         index, box = list(boxes.items())[rank]
-        value = float(rows[image][index])
+        value = float(prediction[context.output][image][index])
         details = {"value": value, "label": box.label, "rank": rank, "box": list(box.box)}
         targets.append(_Target(index, details))
     return targets
@@ -155,7 +157,7 @@ def _parse_index(target: str | None, labels: Sequence[str]) -> Shape | None:
     if numbers := _INDEX.fullmatch(target):
         return tuple(map(int, numbers[1].split(",")))
     if target.startswith("box:"):
-        raise InputError(f"target is {quoted(target)}, but this is not a YOLO detector's output")
+        raise InputError(f"target is {quoted(target)}, but this is not a detector's output")
     if labels and not target.startswith("index:"):
         raise InputError(f"{unknown('label', target, labels)}; or an index")
     raise InputError(f"target is {quoted(target)}; expected an index such as 3, or 3,0,7")

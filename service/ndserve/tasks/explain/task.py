@@ -51,7 +51,8 @@ class Explain(Task[Explanation]):
         """Make a PNG of the one picture under its heat map."""
         from ndserve.processing.pictures.drawing import draw_heat, draw_heat_on_array
 
-        name = next((name for name in self._images if name in found), None)
+        names = [self.engine.card.main_spec.name, *self._images]
+        name = next((name for name in names if name in self._images and name in found), None)
         if name is None:
             raise InputError("no image among the inputs has attributions; ask for arrays")
         layout, batch, limits = self._images[name], self._batch, self.engine.limits

@@ -3,11 +3,12 @@
 import { fill, h, hint } from "./dom.js";
 import { acceptingDrops, fileButton } from "./files.js";
 
-// Naming the types makes an iPhone hand over a JPEG in place of its HEIC.
-const TYPES = "image/jpeg,image/png,image/webp,image/bmp";
+const FORMATS = ["JPEG", "PNG", "WebP", "HEIC", "AVIF", "TIFF", "GIF", "BMP"];
+// Some systems know no media type for a HEIC.
+const TYPES = [...FORMATS.map((name) => `image/${name.toLowerCase()}`), ".heic", ".heif"].join();
 
 export function pictureSource(model, submit) {
-  const caption = hint("JPEG, PNG, WebP or BMP");
+  const caption = hint(`${FORMATS.slice(0, -1).join(", ")} or ${FORMATS.at(-1)}`);
   function take(picture) {
     fill(caption, picture.name);
     submit(() => [{ name: model.inputs[0].name, picture }]);

@@ -19,7 +19,7 @@ export function tryView(model) {
   const show = latestIn(result);
   const [copying, offerCopy] = copyCard(model);
   const [explaining, offerExplanation] = explanationCard(model);
-  let threshold = 0.5;
+  let threshold = model.detector?.threshold;
 
   function offer(call, targets) {
     offerCopy(call);
@@ -27,11 +27,13 @@ export function tryView(model) {
   }
   async function run(readInputs, signal) {
     const call = await makeCall(model, await readInputs());
-    const query = model.yolo ? { threshold: LOWEST_THRESHOLD } : call.query;
+    const query = model.detector ? { threshold: LOWEST_THRESHOLD } : call.query;
     const answer = await json(modelUrl(model, call.action, query), { body: call.body, signal });
-    const picture = call.inputs[0].picture && (await shownPicture(call.inputs[0].picture));
+    // Few browsers can show a HEIC or a TIFF, and the answer then comes without its picture.
+    const sent = call.inputs[0].picture;
+    const picture = sent && (await shownPicture(sent).catch(() => null));
     signal.throwIfAborted();
-    if (model.yolo) {
+    if (model.detector) {
       return detections(answer.detections, picture, threshold, (chosen, targets) => {
         threshold = chosen;
         offer({ ...call, query: { threshold } }, targets);

@@ -1,0 +1,100 @@
+"""The settings that a model's library wrote, and how they join the owner's."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import msgspec
+
+from ndserve.core.card import Signature, Sourced
+from ndserve.core.errors import ModelError, format_toml_key
+from ndserve.core.scaling import Scalings
+from ndserve.core.settings import OutputSettings, Settings, Table, parse_settings
+from ndserve.formats.detector_spec import get_preparation
+from ndserve.formats.image_spec import find_picture_inputs, is_scaled_already, make_image_spec
+
+_SCALING = ("range", "mean", "std")
+_RESIZED_SIZE = ("crop_fraction", "resize_to")
+_GEOMETRY = (*_RESIZED_SIZE, "longest_side", "rounding", "position")
+
+
+@dataclass
+class LibrarySettings:
+    """Keys of model.toml, each with its source. Exports store this class by its fields' names."""
+
+    image: dict[str, Sourced] = field(default_factory=dict)
+    detector: dict[str, Sourced] = field(default_factory=dict)
+    labels: Sourced | None = None
+    # These go by the name of the output.
+    activations: dict[str, Sourced] = field(default_factory=dict)
+    # These say why "pictures", "classify" or "detect" cannot be done as the library does it.
+    refusals: dict[str, str] = field(default_factory=dict)
+    ignored: list[str] = field(default_factory=list)
+
+    def add_image_keys(self, source: str, **values: Any) -> None:
+        self.image |= {key: Sourced(value, source) for key, value in values.items()}
+
+    def list_values(self) -> dict[str, Sourced]:
+        """List the values by their dotted keys."""
+        found = {"labels": self.labels} if self.labels else {}
+        found |= {
+            f"outputs.{format_toml_key(y)}.activation": x for y, x in self.activations.items()
+        }
+        found |= {f"image.{key}": x for key, x in self.image.items()}
+        return found | {f"detector.{key}": x for key, x in self.detector.items()}
+
+    def make_table(self) -> Table:
+        return {
+            "labels": self.labels and self.labels.value,
+            "outputs": {name: {"activation": x.value} for name, x in self.activations.items()},
+            "image": {key: x.value for key, x in self.image.items()},
+            "detector": {key: x.value for key, x in self.detector.items()},
+        }
+
+
+def merge_settings(
+    own: Settings, library: LibrarySettings, signature: Signature, scalings: Scalings
+) -> tuple[Settings, LibrarySettings]:
+    """Give the settings in force, and the part of them that is not the owner's."""
+    used = replace(library, refusals=dict(library.refusals), ignored=list(library.ignored))
+    stated = msgspec.to_builtins(own)
+    if own.labels is not None:
+        used.labels = None
+    # The library's activation is for the logits that its own network gives.
+    plain = {x.name for x in signature.outputs if not x.made_by}
+    plain -= {name for name, section in own.outputs.items() if section != OutputSettings()}
+    used.activations = {name: x for name, x in library.activations.items() if name in plain}
+    overridden = library.detector if own.yolo else stated.get("detector", ())
+    used.detector = {key: x for key, x in library.detector.items() if key not in overridden}
+
+    if ("pictures" in library.refusals or library.image) and _is_complete(own, signature, scalings):
+        used.image = {}
+        used.refusals.pop("pictures", None)
+        used.ignored.append("the library's way to prepare pictures, since [image] is complete")
+    if (kind := own.detector.kind) and "resize" not in used.image:
+        source, values = f'the defaults of kind "{kind}"', get_preparation(kind, signature)
+        used.image = {key: Sourced(value, source) for key, value in values.items()} | used.image
+    used.image = _drop_overridden(used.image, stated.get("image", {}))
+    if any(is_scaled_already(spec, scalings) for spec in find_picture_inputs(signature)):
+        used.image = {key: x for key, x in used.image.items() if key not in _SCALING}
+    return parse_settings(used.make_table(), stated) if used.list_values() else own, used
+
+
+def _is_complete(own: Settings, signature: Signature, scalings: Scalings) -> bool:
+    """An `[image]` that is enough by itself means what it would mean beside any other model."""
+    with suppress(ModelError):
+        return not isinstance(make_image_spec(own.image, signature, scalings), str)
+    return False
+
+
+def _drop_overridden(image: Mapping[str, Sourced], stated: Table) -> dict[str, Sourced]:
+    """A value goes if the owner states it, or states one that it has no meaning without."""
+    dropped = set(stated)
+    if "range" in stated:
+        dropped.update(_SCALING)
+    if dropped & set(_RESIZED_SIZE):
+        dropped.update(_RESIZED_SIZE)
+    if "resize" in image and stated.get("resize") not in (None, image["resize"].value):
+        dropped.update(_GEOMETRY, ("height", "width") if stated["resize"] == "shorter" else ())
+    return {key: x for key, x in image.items() if key not in dropped}
