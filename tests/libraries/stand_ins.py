@@ -36,7 +36,7 @@ def write_stand_in(folder, case, outputs=None, show_input=False):
     model = helper.make_model(graph, ir_version=10, opset_imports=[helper.make_opsetid("", 21)])
     helper.set_model_props(model, case["metadata"])
     path = folder / case["graph"]
-    path.parent.mkdir(parents=True)
+    path.parent.mkdir(parents=True, exist_ok=True)
     onnx.save(model, path)
     for name, content in case["files"].items():
         (folder / name).write_text(json.dumps(content))

@@ -66,6 +66,22 @@ def test_both_files_may_be_links_to_blobs_of_other_names(tmp_path, link):
     assert answer(tmp_path / "snapshot") == 7.5
 
 
+@pytest.mark.parametrize("shared", [["model.onnx"], ["data"], ["model.onnx", "data"]])
+def test_either_file_may_lie_in_the_store_that_the_hubs_cache_shares(tmp_path, shared):
+    blobs, snapshot = tmp_path / "models--a--b/blobs", tmp_path / "models--a--b/snapshots/c"
+    snapshot.mkdir(parents=True)
+    write_look_up(blobs)
+    for name in "model.onnx", "data":
+        (snapshot / name).symlink_to(f"../../blobs/{name}")
+    for number, name in enumerate(shared):
+        (folder := tmp_path / f"blobs/0{number}").mkdir(parents=True)
+        (blobs / name).symlink_to((blobs / name).rename(folder / "hash"))
+    with pytest.raises(ndserve.ModelError, match="leaves the model's folder"):
+        answer(snapshot / "model.onnx")
+    (tmp_path / "blobs/.huggingface-shared-blobs").write_text("1\n")
+    assert answer(snapshot / "model.onnx") == 7.5
+
+
 def test_data_that_cannot_be_had_is_named_with_the_reason(tmp_path, monkeypatch):
     path, data = write_look_up(tmp_path / "m"), tmp_path / "m/data"
     outside = data.rename(tmp_path / "private")

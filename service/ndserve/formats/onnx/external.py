@@ -18,6 +18,7 @@ from ndserve.core.source import Array
 
 # Shape inference cannot read a tensor that stays outside the model, and those it needs are small.
 _LARGE_BYTES = 1 << 16
+_SHARED_STORE_MARKER = ".huggingface-shared-blobs"
 
 
 def find_locations(model: ModelProto) -> tuple[str, ...]:
@@ -77,10 +78,8 @@ def put_inside(model: ModelProto, weights: Mapping[str, Array]) -> None:
 
 
 def _check_file(file: Path, location: str, model: Path) -> None:
-    """A link may lead to the model's folder or to its target's, as in Hugging Face's cache."""
     name, target = f"the external data {quoted(location)}", Path(os.path.realpath(file))
-    folders = os.path.realpath(model.parent), os.path.dirname(os.path.realpath(model))
-    if not any(map(target.is_relative_to, folders)):
+    if not any(map(target.is_relative_to, _list_own_folders(model))):
         raise ModelError(f"{name} is a link that leaves the model's folder; copy the file there")
     try:
         if file.exists() and not file.is_file():
@@ -90,6 +89,19 @@ def _check_file(file: Path, location: str, model: Path) -> None:
         raise ModelError(f"{name} is missing; copy it beside {model.name}") from None
     except OSError as error:
         raise ModelError(f"cannot read {name}: {error.strerror}") from None
+
+
+def _list_own_folders(model: Path) -> Iterator[Path]:
+    """A link may lead to the model's folder, or to where Hugging Face's cache keeps its files.
+
+    There each file links to a blob of its repository, which may link to a store that all share.
+    """
+    target = Path(os.path.realpath(model))
+    yield from (Path(os.path.realpath(model.parent)), target.parent)
+    if (store := target.parent.parent.parent / "blobs").joinpath(_SHARED_STORE_MARKER).is_file():
+        yield store
+        if model.is_symlink():
+            yield Path(os.path.realpath((model.parent / model.readlink()).parent))
 
 
 def _read(tensor: TensorProto, files: Mapping[str, Path]) -> bytes:

@@ -1,5 +1,6 @@
 """Where a picture lies in a network's input, with each library's rounding."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -12,6 +13,8 @@ from ndserve.core.source import Array
 
 # A size is a width and a height.
 Size = tuple[int, int]
+
+_THIN = 100
 
 
 class Span(NamedTuple):
@@ -37,9 +40,16 @@ class Span(NamedTuple):
         return slice(self.kept.start + self.offset, self.kept.stop + self.offset)
 
 
-class Layout(NamedTuple):
+@dataclass(frozen=True)
+class Layout:
     across: Span
     down: Span
+    # Pillow's filters round between their two passes, so the order shows in the pixels.
+    down_first: bool = False
+
+    @property
+    def spans(self) -> tuple[Span, Span]:
+        return self.across, self.down
 
 
 @dataclass(frozen=True)
@@ -81,12 +91,23 @@ class Frame:
         return self.to_pixels(np.array([0, 0, 1, 1]))
 
 
-def stretch(size: Size, to: Size) -> Layout:
-    return Layout(*(Span(0, old, new, 0, new) for old, new in zip(size, to, strict=True)))
+def stretch(size: Size, to: Size) -> tuple[Span, Span]:
+    across, down = (Span(0, old, new, 0, new) for old, new in zip(size, to, strict=True))
+    return across, down
 
 
 def lay_out(size: Size, spec: ImageSpec) -> Layout:
     """Decide how an upright picture of this size is resized, and then cropped or padded."""
+    across, down = _make_spans(size, spec)
+    # This is Pillow's rule. transformers resizes with torchvision, which always goes across first,
+    # but for a very thin picture that would take many times its memory.
+    down_first = down.length - down.resized > max(0, 2 * (across.length - across.resized))
+    if spec.rounding == "transformers":
+        down_first &= down.length > _THIN * across.length
+    return Layout(across, down, down_first)
+
+
+def _make_spans(size: Size, spec: ImageSpec) -> Sequence[Span]:
     whole = spec.width, spec.height
     target = spec.resize_to[::-1] if spec.resize_to else whole
     match spec.resize:
@@ -96,7 +117,7 @@ def lay_out(size: Size, spec: ImageSpec) -> Layout:
             # DL4J's loader means to take the centre, but cuts only the left or the top.
             cuts = [(side - min(size)) // 2 for side in size]
             sides = zip(cuts, size, whole, strict=True)
-            return Layout(*(Span(cut, old - cut, new, 0, new) for cut, old, new in sides))
+            return [Span(cut, old - cut, new, 0, new) for cut, old, new in sides]
         case "crop":
             resized = _cover(size, target)
         case "letterbox":
@@ -104,16 +125,14 @@ def lay_out(size: Size, spec: ImageSpec) -> Layout:
         case "stretch":
             resized = target
     sides = zip(size, resized, whole, strict=True)
-    return Layout(
-        *(Span(0, old, new, _find_offset(new, end, spec), end) for old, new, end in sides)
-    )
+    return [Span(0, old, new, _find_offset(new, end, spec), end) for old, new, end in sides]
 
 
 def make_frame(size: Size, layout: Layout, spec: ImageSpec) -> Frame:
     """`size` is that of the picture as it was sent, before any `first_resize`."""
-    ratio = min(span.size / span.length for span in layout)
+    ratio = min(span.size / span.length for span in layout.spans)
     edges = []
-    for span in layout:
+    for span in layout.spans:
         extent = span.resized * (span.start + span.length) / span.length
         low = span.offset - span.start * span.resized / span.length
         if spec.resize == "letterbox" and spec.rounding in ("yolov5", "yolox"):

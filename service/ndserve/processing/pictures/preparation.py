@@ -41,7 +41,7 @@ class PreparePicture(Step):
 def prepare(data: bytes, spec: ImageSpec, limits: Limits) -> tuple[Array, Frame]:
     """Make a batch of one picture, and tell where it lies in that array."""
     planes, layout, frame = _resize(data, spec, limits)
-    across, down = layout
+    across, down = layout.spans
     if planes.shape[1:] != (down.size, across.size):
         colour = spec.padding if len(planes) == 3 else [round(sum(spec.padding) / 3)]
         padded = np.empty((len(planes), down.size, across.size), planes.dtype)
@@ -64,7 +64,7 @@ def _resize(data: bytes, spec: ImageSpec, limits: Limits) -> tuple[Array, Layout
     with open_picture(data, limits, spec.background) as picture:
         size = picture.size
         if spec.first_resize:
-            first = stretch(size, spec.first_resize[::-1])
+            first = Layout(*stretch(size, spec.first_resize[::-1]))
             picture = to_picture(resize(picture, first, "opencv", gray=False))
         layout = lay_out(picture.size, spec)
         planes = resize(picture, layout, spec.filter, gray=spec.channels == "gray")

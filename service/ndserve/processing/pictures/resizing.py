@@ -5,7 +5,8 @@ one and no others, however far it shrinks. So only those are taken out of the de
 OpenCV's arithmetic is followed down to its rounding.
 """
 
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image
@@ -13,7 +14,7 @@ from PIL.BmpImagePlugin import BmpImageFile
 
 from ndserve.core.card import Filter
 from ndserve.core.source import Array
-from ndserve.processing.pictures.decoding import Picture, convert_strip, cut_strips
+from ndserve.processing.pictures.decoding import Picture, convert_strip
 from ndserve.processing.pictures.geometry import Layout, Span
 
 # A JPEG is decoded at 1/2, 1/4 or 1/8 size only while that is still this many times too large.
@@ -49,28 +50,56 @@ def to_picture(planes: Array) -> Picture:
 
 def _resize_as_pillow(picture: Picture, layout: Layout, filter: Filter, gray: bool) -> Array:
     """The picture is resized as it is stored, since turning it last saves a large copy."""
-    stored = picture.stored
-    across, down = layout[::-1] if picture.sideways else layout
-    size = len(across.kept), len(down.kept)
-    wanted = _DRAFT_MARGIN * across.resized, _DRAFT_MARGIN * down.resized
-    reduced = stored.draft(None, wanted) if filter == "fast" else None
-    _, _, width, height = reduced[1] if reduced else (0, 0, *stored.size)
-    left, right = _find_edges(across, width, picture.column_step)
-    top, bottom = _find_edges(down, height, picture.row_step)
-    resample = Image.Resampling.BICUBIC if filter == "bicubic" else Image.Resampling.BILINEAR
-    # Pillow filters across and then down, and rounds in between.
-    if stored.mode != "L" and (gray or stored.mode != "RGB"):
-        narrow = Image.new("L" if gray else "RGB", (size[0], stored.height))
-        for row, strip in cut_strips(stored, _PILLOW_STRIP_PIXELS):
-            strip, box = convert_strip(strip, narrow.mode), (left, 0, right, strip.height)
-            narrow.paste(strip.resize((size[0], strip.height), resample, box), (0, row))
-        stored, left, right = narrow, 0, size[0]
-    elif picture.sideways:
-        stored = stored.resize((stored.width, size[1]), resample, (0, top, stored.width, bottom))
-        top, bottom = 0, size[1]
-    small = stored.resize(size, resample, (left, top, right, bottom))
+    stored, spans = picture.stored, layout.spans[:: -1 if picture.sideways else 1]
+    wanted = tuple(_DRAFT_MARGIN * span.resized for span in spans)
+    reduced = stored.draft(None, (wanted[0], wanted[1])) if filter == "fast" else None
+    extents = reduced[1][2:] if reduced else stored.size
+    steps = picture.column_step, picture.row_step
+    small = _filter_twice(
+        stored,
+        [len(span.kept) for span in spans],
+        list(map(_find_edges, spans, extents, steps)),
+        Image.Resampling.BICUBIC if filter == "bicubic" else Image.Resampling.BILINEAR,
+        mode="L" if gray or stored.mode == "L" else "RGB",
+        first=int(layout.down_first != picture.sideways),
+    )
     planes = picture.turn_upright(np.atleast_3d(np.asarray(small)).transpose(2, 0, 1))
     return np.broadcast_to(planes, (1 if gray else 3, *planes.shape[1:]))
+
+
+def _filter_twice(
+    stored: Image.Image,
+    size: Sequence[int],
+    edges: Sequence[tuple[float, float]],
+    resample: Image.Resampling,
+    mode: str,
+    first: int,
+) -> Image.Image:
+    """Filter along the axis `first`, and then along the other. Values are rounded in between.
+
+    The first pass goes strip by strip, so that a change of mode makes no second copy.
+    """
+
+    def pair(along: Any, other: Any) -> Any:
+        return (other, along) if first else (along, other)
+
+    def box(along: tuple[float, float], other: tuple[float, float]) -> Any:
+        return pair(along[0], other[0]) + pair(along[1], other[1])
+
+    (low, high), length = edges[1 - first], stored.size[first]
+    # A new pixel reads as far as two of its own widths to each side.
+    reach = 2 * max(1, (high - low) / size[1 - first]) + 1
+    start, stop = max(0, int(low - reach)), min(stored.size[1 - first], int(high + reach) + 1)
+    narrow = Image.new(mode, pair(size[first], stop - start))
+    step = max(1, _PILLOW_STRIP_PIXELS // max(length, size[first]))
+    for at in range(start, stop, step):
+        count = min(step, stop - at)
+        strip = stored.crop(box((0, length), (at, at + count)))
+        strip = strip if strip.mode == mode else convert_strip(strip, mode)
+        strip = strip.resize(pair(size[first], count), resample, box(edges[first], (0, count)))
+        narrow.paste(strip, pair(0, at - start))
+    part = box((0, size[first]), (low - start, high - start))
+    return narrow.resize((size[0], size[1]), resample, part)
 
 
 def _find_edges(span: Span, extent: float, step: int) -> tuple[float, float]:
@@ -92,7 +121,7 @@ class _Taps(NamedTuple):
 
 
 def _resize_as_opencv(picture: Picture, layout: Layout, gray: bool) -> Array:
-    width, height = (len(span.kept) for span in layout)
+    width, height = (len(span.kept) for span in layout.spans)
     across = _find_taps(layout.across, hold_edges=True)
     down = _find_taps(layout.down, hold_edges=False)
     pixels = _gather_upright(picture, down.read, across.read[across.pairs.ravel()])
@@ -102,7 +131,7 @@ def _resize_as_opencv(picture: Picture, layout: Layout, gray: bool) -> Array:
         pixels = (pixels[..., None] + (1 << 14)) >> 15
     if picture.stored.mode.startswith("I"):
         pixels = _blend_deep(pixels, across, down)
-    elif any(span.length != span.resized for span in layout):
+    elif any(span.length != span.resized for span in layout.spans):
         pixels = _blend(pixels, across, down)
     planes = pixels[:, :width, :colours].transpose(2, 0, 1)
     return np.broadcast_to(planes, (1 if gray else 3, height, width))
