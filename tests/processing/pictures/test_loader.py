@@ -22,13 +22,13 @@ def allowed_levels(case):
 
 
 @pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize("case", CASES, ids=lambda case: f"{case.name}-{case.loaded.shape[1:]}")
+@pytest.mark.parametrize("case", CASES, ids=str)
 def test_a_picture_comes_out_as_from_dl4js_loader(case):
     assert case.differences().max() <= allowed_levels(case)
 
 
 def test_the_recording_is_whole_and_small():
-    assert len(PICTURES) == 42
+    assert len(PICTURES) == 47
     assert RECORDED.stat().st_size < 300_000
 
 
