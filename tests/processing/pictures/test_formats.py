@@ -45,7 +45,7 @@ def check(data, want, atol=0, **image):
     """With each filter, a model is given these pixels."""
     want = np.broadcast_to(np.atleast_3d(want), (HEIGHT, WIDTH, 3))
     network = Network.stack([layers.CnnLoss(channels_last=True)], want.shape)
-    for filter in "opencv", "pillow", "fast":
+    for filter in "opencv", "pillow", "bicubic", "fast":
         settings = {"image": {"channels": "rgb", "range": [0, 255], "filter": filter, **image}}
         got = ndserve.load(network, settings=settings).predict(data)["output"][0]
         np.testing.assert_allclose(got, want, atol=atol, rtol=0, err_msg=filter)
@@ -226,13 +226,21 @@ def test_a_deep_gray_tiff_runs_from_black_to_white():
     check(tiff(DEEP[..., 0], photometric="miniswhite"), ~DEEP[..., 0] / 257, 0.51)
 
 
+def lab_to_srgb(stored):
+    """These are the CIE's formulas, and sRGB's primaries under D50."""
+    primaries = np.array(
+        [[0.43607, 0.38506, 0.14308], [0.22250, 0.71688, 0.06062], [0.01393, 0.09710, 0.71417]]
+    )
+    roots = (stored[..., :1] / 2.55 + 16) / 116
+    roots = roots + stored.view("int8")[..., [1, 0, 2]] * [1 / 500, 0, -1 / 200]
+    xyz = np.where(roots > 6 / 29, roots**3, 3 * (6 / 29) ** 2 * (roots - 4 / 29))
+    light = (xyz * primaries.sum(axis=1) @ np.linalg.inv(primaries).T).clip(0, 1)
+    return 255 * np.where(light > 0.0031308, 1.055 * light ** (1 / 2.4) - 0.055, 12.92 * light)
+
+
 def test_a_lab_tiff_gives_its_colours():
-    # This is sRGB's (200, 100, 50) under D50, by the CIE's formulas.
-    lab = np.tile(np.array([round(54.2 * 2.55), 38, 46], "uint8"), (HEIGHT, WIDTH, 1))
-    check(tiff(lab, photometric="cielab"), np.array([[[200, 100, 50]]]), 3)
-    # And this is (50, 150, 200), where both axes are negative.
-    lab[:] = round(58.1 * 2.55), 256 - 17, 256 - 35
-    check(tiff(lab, photometric="cielab"), np.array([[[50, 150, 200]]]), 3)
+    # Random bytes give colours of every hue, and many that are too vivid for sRGB.
+    check(tiff(STORED[6](RGB), 6, photometric="cielab"), lab_to_srgb(RGB), 1.5)
 
 
 @pytest.mark.parametrize(

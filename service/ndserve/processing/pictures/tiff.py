@@ -19,7 +19,7 @@ _WHITE_IS_ZERO, _RGB, _CMYK, _YCBCR = 0, 2, 5, 6
 _TILE_TAGS = (Tag.TileWidth, Tag.TileLength)
 _BYTE_TYPES = (1, 2, 7)
 _MOST_VALUES = 1 << 20
-_PLAIN_MODES = {"La": "LA", "PA": "RGBA", "LAB": "RGB"}
+_PLAIN_MODES = {"La": "LA", "PA": "RGBA"}
 
 
 class _TiffFile(TiffImageFile):
@@ -111,6 +111,8 @@ def read_tiff(data: bytes) -> Image.Image:
         raise ValueError("a part of its pixels cannot be decoded")
     if file.mode in _PLAIN_MODES:
         return _keep_orientation(file.convert(_PLAIN_MODES[file.mode]), file)
+    if file.mode == "LAB":
+        return _keep_orientation(_convert_lab(file), file)
     if not file.mode.startswith("I"):
         return file
     deep = (
@@ -123,6 +125,15 @@ def read_tiff(data: bytes) -> Image.Image:
     elif file.tag_v2[Tag.BitsPerSample][0] == 12:
         deep = deep.point(lambda level: level * (65_535 / 4095) + 0.5)
     return _keep_orientation(deep, file)
+
+
+def _convert_lab(lab: Image.Image) -> Image.Image:
+    """Pillow's `convert` interpolates in a coarse table, which puts vivid colours 40 levels off."""
+    # No other picture needs LittleCMS.
+    from PIL.ImageCms import Flags, buildTransform, createProfile
+
+    profiles = createProfile("LAB"), createProfile("sRGB")
+    return buildTransform(*profiles, "LAB", "RGB", flags=Flags.NOOPTIMIZE).apply(lab)
 
 
 def _keep_orientation(pixels: Image.Image, file: Image.Image) -> Image.Image:
