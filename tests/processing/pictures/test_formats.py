@@ -156,7 +156,7 @@ def test_gray_and_palette_pictures_have_transparency_too():
     palette.putpalette(np.arange(256, dtype="uint8").repeat(3).tobytes())
     check(encoded(palette, "TIFF"), want, 0.51, background="white")
     # The first colour of the palette is the one with the least red.
-    is_clear = (GRAY == GRAY.min())[..., None]
+    is_clear = (GRAY.min() == GRAY)[..., None]
     check(gif(RGB, transparency=0), np.where(is_clear, 255, RGB), background="white")
     check(gif(RGB, transparency=0), RGB)
 

@@ -24,11 +24,13 @@ def allowed_levels(case):
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("case", CASES, ids=str)
 def test_a_picture_comes_out_as_from_dl4js_loader(case):
-    assert case.differences().max() <= allowed_levels(case)
+    # OpenCV multiplies a TIFF's colours by its alpha.
+    background = (0, 0, 0) if case.name == "alpha.tif" else None
+    assert case.differences(background=background).max() <= allowed_levels(case)
 
 
 def test_the_recording_is_whole_and_small():
-    assert len(PICTURES) == 47
+    assert len(PICTURES) == 53
     assert RECORDED.stat().st_size < 300_000
 
 

@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from tests.processing.pictures.formats import tiff
 from tests.processing.pictures.loader.cases import Case, Steps, save
 from tests.processing.pictures.loader.pictures import encoded, of_every_kind, woven
 
@@ -47,7 +48,21 @@ def record():
     for width, height, turn in [(1, 1, 1), (1, 300, 1), (5000, 2, 1), (701, 503, 1), (701, 503, 7)]:
         name, data = f"{width}x{height}-{turn}.png", encoded(woven(width, height), "PNG", turn)
         jobs += [(name, data, shape) for shape in [(3, 23, 31), (1, 600, 3)]]
+    jobs += [(name, data, shapes[0]) for name, data in write_tiffs().items()]
     save(list(loaded_by_dl4j([*((*job, Steps()) for job in jobs), *list_stepped_jobs(pictures)])))
+
+
+def write_tiffs():
+    noise = np.random.default_rng(0).integers(0, 256, (9, 14, 4), "uint8")
+    rgb, gray = noise[..., :3], noise[..., 0]
+    return {
+        "colour.tif": tiff(rgb),
+        "turned-6.tif": tiff(rgb, 6),
+        "gray.tif": tiff(gray),
+        "1-bit.tif": tiff(gray > 127),
+        "palette.tif": encoded(Image.fromarray(rgb).quantize(16), "TIFF"),
+        "alpha.tif": tiff(noise, extrasamples=["unassalpha"]),
+    }
 
 
 def list_stepped_jobs(kinds):
