@@ -17,6 +17,7 @@ from benchmarks.sections import (
     overhead,
     release,
     servers,
+    ultralytics,
 )
 
 
@@ -35,6 +36,7 @@ SECTIONS: dict[str, Section] = {
     "release": release,
     "overhead": overhead,
     "jpeg": jpeg,
+    "ultralytics": ultralytics,
     "dl4j": dl4j,
     "footprint": footprint,
     "isolation": isolation,

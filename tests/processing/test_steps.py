@@ -219,7 +219,7 @@ def test_a_step_reads_files(server, models, plugin, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("second", "message"), [(b"noise", "file 2 of 2: expected a WAV"), (wav(1), "different shapes")]
+    ("second", "message"), [(b"noise", "file 2 of 2: expected a WAV"), (wav(1), "shape [1, 1]")]
 )
 def test_a_wrong_file_is_named(server, second, message):
     files = [("f", ("f", data)) for data in (wav(1, 2), second)]

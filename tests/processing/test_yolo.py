@@ -4,11 +4,11 @@ from PIL import Image
 
 import ndserve
 from ndserve import Network, layers
-from ndserve.core.card import YoloSpec
+from ndserve.core.card import DetectorSpec, YoloSpec
 from ndserve.core.errors import TooLarge
 from ndserve.core.limits import Limits
 from ndserve.processing.boxes.yolo_v2 import YoloV2
-from ndserve.processing.pictures.preparation import Frame
+from ndserve.processing.pictures.geometry import Frame
 from tests.processing.pictures.loader.pictures import encoded
 from tests.support.graphs import write_onnx
 
@@ -21,9 +21,13 @@ def row_of_boxes(*boxes):
     return np.array(cells).T[None, :, None, :]
 
 
+def decode(output, threshold, iou, priors=1, **limits):
+    spec = DetectorSpec("yolov2", ("y",), threshold, iou, grid=YoloSpec("y", ((1, 1),) * priors))
+    return YoloV2(spec, (), Limits(**limits), threshold, iou).decode({"y": output}, [Frame(1, 1)])
+
+
 def confidences(output, threshold=0.5, iou=0.4, **limits):
-    spec = YoloSpec("y", ((1, 1),))
-    found = YoloV2(spec, (), Limits(**limits), threshold, iou).decode(output, [Frame(1, 1)])
+    found = decode(output, threshold, iou, **limits)
     return [[round(box.confidence, 2) for box in image.values()] for image in found]
 
 
@@ -94,7 +98,7 @@ def test_whole_grids_at_threshold_0_agree_with_comparing_every_pair(iou):
     grids = np.random.default_rng(0).random((2, 5, 7, 9, 13))
     grids[:, :, 2:4] *= 4
     grids = grids.reshape(2, 35, 9, 13)
-    found = YoloV2(YoloSpec("y", ((1, 1),) * 5), (), Limits(), 0, iou).decode(grids, [Frame(1, 1)])
+    found = decode(grids, 0, iou, priors=5)
     for boxes, grid in zip(found, grids, strict=True):
         assert 10 < len(boxes) < 500
         assert [box.confidence for box in boxes.values()] == suppressed_pair_by_pair(grid, iou)

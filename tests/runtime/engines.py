@@ -9,7 +9,7 @@ from ndserve.core.limits import Limits
 from ndserve.formats.network import make_blueprint
 from ndserve.loading.models import open_model, start
 from ndserve.tasks.backward import Backpropagate
-from ndserve.tasks.inputs import read_inputs
+from ndserve.tasks.files import read_inputs
 
 MIB = 1 << 20
 

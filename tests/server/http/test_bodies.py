@@ -257,4 +257,4 @@ def test_every_example_in_the_openapi_page_runs(server):
             body = content["application/json"]["example"] if content else None
             assert server.request(method, path.format(**values), json=body).status_code == 200, path
             ran += body is not None
-    assert ran == 5
+    assert ran == 6

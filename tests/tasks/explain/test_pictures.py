@@ -96,8 +96,8 @@ def test_a_box_is_chosen_by_label_or_rank(shapes):
     with pytest.raises(InputError, match=r"no 'box:3' in image 0: at threshold=0\.5 its boxes are"):
         shapes.explain(SAMPLE, target="box:3")
     assert shapes.explain(SAMPLE, method="grad_cam", target="box:3", threshold=0).layer == "leaky7"
-    with pytest.raises(InputError, match="iou is None; expected a number"):
-        shapes.explain(SAMPLE, iou=None)
+    with pytest.raises(InputError, match="iou is 2; expected a number"):
+        shapes.explain(SAMPLE, iou=2)
     with pytest.raises(InputError, match="did you mean 'circle'"):
         shapes.explain(SAMPLE, target="circles")
 

@@ -76,7 +76,7 @@ def test_the_clients_take_gradients(client):
     # With the batch's own mean, a shift of every row changes nothing.
     shifted = client.backward("normal", X, np.ones_like(X), batch_statistics=True)
     close(shifted["input"], np.zeros_like(X))
-    with pytest.raises(ndserve.InputError, match="picture cannot be sent with arrays as epsilons"):
+    with pytest.raises(ndserve.InputError, match=r"epsilon.*shape \[2, 2\]"):
         client.backward("shapes", PICTURE, EPSILON)
 
 

@@ -91,9 +91,9 @@ class Frame:
         return self.to_pixels(np.array([0, 0, 1, 1]))
 
 
-def stretch(size: Size, to: Size) -> tuple[Span, Span]:
+def stretch(size: Size, to: Size) -> Layout:
     across, down = (Span(0, old, new, 0, new) for old, new in zip(size, to, strict=True))
-    return across, down
+    return Layout(across, down)
 
 
 def lay_out(size: Size, spec: ImageSpec) -> Layout:
@@ -112,7 +112,7 @@ def _make_spans(size: Size, spec: ImageSpec) -> Sequence[Span]:
     target = spec.resize_to[::-1] if spec.resize_to else whole
     match spec.resize:
         case "shorter":
-            return stretch(size, _fit_shorter_side(size, target[0], spec.longest_side))
+            return stretch(size, _fit_shorter_side(size, target[0], spec.longest_side)).spans
         case "dl4j-crop":
             # DL4J's loader means to take the centre, but cuts only the left or the top.
             cuts = [(side - min(size)) // 2 for side in size]

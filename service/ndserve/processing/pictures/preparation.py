@@ -64,7 +64,7 @@ def _resize(data: bytes, spec: ImageSpec, limits: Limits) -> tuple[Array, Layout
     with open_picture(data, limits, spec.background) as picture:
         size = picture.size
         if spec.first_resize:
-            first = Layout(*stretch(size, spec.first_resize[::-1]))
+            first = stretch(size, spec.first_resize[::-1])
             picture = to_picture(resize(picture, first, "opencv", gray=False))
         layout = lay_out(picture.size, spec)
         planes = resize(picture, layout, spec.filter, gray=spec.channels == "gray")
