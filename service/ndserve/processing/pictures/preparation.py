@@ -42,14 +42,15 @@ def prepare(data: bytes, spec: ImageSpec, limits: Limits) -> tuple[Array, Frame]
     """Make a batch of one picture, and tell where it lies in that array."""
     planes, layout, frame = _resize(data, spec, limits)
     across, down = layout.spans
-    if planes.shape[1:] != (down.size, across.size):
+    order = slice(None, None, -1 if spec.channels == "bgr" else 1)
+    scale = np.array(spec.scale, np.float32)[:, None, None]
+    scaled = np.empty((len(planes), down.size, across.size), np.float32)
+    if planes.shape != scaled.shape:
         colour = spec.padding if len(planes) == 3 else [round(sum(spec.padding) / 3)]
-        padded = np.empty((len(planes), down.size, across.size), planes.dtype)
-        padded[:] = np.reshape(colour, (-1, 1, 1))
-        padded[:, down.filled, across.filled] = planes
-        planes = padded
-    scaled = (planes[::-1] if spec.channels == "bgr" else planes).astype(np.float32, order="C")
-    scaled *= np.array(spec.scale, np.float32)[:, None, None]
+        scaled[:] = np.array(colour, np.float32)[order, None, None] * scale
+    filled = scaled[:, down.filled, across.filled]
+    filled[:] = planes[order]
+    filled *= scale
     if any(spec.offset):
         scaled += np.array(spec.offset, np.float32)[:, None, None]
     arranged = scaled.transpose(1, 2, 0) if spec.channels_last else scaled

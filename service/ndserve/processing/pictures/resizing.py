@@ -6,11 +6,13 @@ OpenCV's arithmetic is followed down to its rounding.
 """
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from io import BytesIO
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from PIL import Image
 from PIL.BmpImagePlugin import BmpImageFile
+from PIL.JpegImagePlugin import JpegImageFile
 
 from ndserve.core.card import Filter
 from ndserve.core.source import Array
@@ -124,16 +126,19 @@ def _resize_as_opencv(picture: Picture, layout: Layout, gray: bool) -> Array:
     width, height = (len(span.kept) for span in layout.spans)
     across = _find_taps(layout.across, hold_edges=True)
     down = _find_taps(layout.down, hold_edges=False)
-    pixels = _gather_upright(picture, down.read, across.read[across.pairs.ravel()])
+    # At its own size, or at a third or a fifth of it, each new pixel is one of the old.
+    blends = bool(across.weights[1].any() or down.weights[1].any())
+    rows = down.read if blends else down.read[down.pairs[0]]
+    pixels = _gather_upright(picture, rows, across.read[across.pairs[: 1 + blends].ravel()])
     colours = min(3, pixels.shape[2])
     if gray and colours == 3:
         pixels = np.einsum("yxc,c->yx", pixels[..., :3], _GRAY_WEIGHTS)
         pixels = (pixels[..., None] + (1 << 14)) >> 15
     if picture.stored.mode.startswith("I"):
-        pixels = _blend_deep(pixels, across, down)
-    elif any(span.length != span.resized for span in layout.spans):
+        pixels = _blend_deep(pixels, across, down) if blends else pixels / 257
+    elif blends:
         pixels = _blend(pixels, across, down)
-    planes = pixels[:, :width, :colours].transpose(2, 0, 1)
+    planes = pixels[..., :colours].transpose(2, 0, 1)
     return np.broadcast_to(planes, (1 if gray else 3, height, width))
 
 
@@ -167,11 +172,13 @@ def _gather(stored: Image.Image, rows: Array, columns: Array) -> Array:
     # Loading forgets the tiles.
     tile = stored.tile[0].args if isinstance(stored, BmpImageFile) and stored.tile else None
     packing = tile[0] if tile else None
+    whole = _decode_jpeg(stored)
     strips = rows // max(1, _OPENCV_STRIP_PIXELS // stored.width)
     pixels: Array = np.empty(0)
     for at in np.split(np.arange(len(rows)), np.flatnonzero(np.diff(strips)) + 1):
         top, bottom = rows[at[0]], rows[at[-1]] + 1
-        strip = _to_array(stored.crop((0, top, stored.width, bottom)))
+        box = 0, top, stored.width, bottom
+        strip = _to_array(stored.crop(box)) if whole is None else whole[top:bottom]
         if not pixels.size:
             pixels = np.empty((len(rows), len(columns), strip.shape[2]), strip.dtype)
         wanted = strip if len(strip) == len(at) else strip[rows[at] - top]
@@ -183,6 +190,16 @@ def _gather(stored: Image.Image, rows: Array, columns: Array) -> Array:
     elif packing in _HIGH_COLOUR_MASKS:
         # OpenCV leaves the missing low bits at zero, where Pillow stretches to 255.
         pixels[..., :3] &= np.array(_HIGH_COLOUR_MASKS[packing], np.uint8)
+    return pixels
+
+
+def _decode_jpeg(stored: Image.Image) -> Array | None:
+    """Decode a colour JPEG straight into an array, which spares two copies of every row."""
+    if not (isinstance(stored, JpegImageFile) and stored.mode == "RGB" and stored.tile):
+        return None
+    pixels = np.zeros((stored.height, stored.width, 4), np.uint8)
+    shared = Image.frombuffer("RGBX", stored.size, pixels.data, "raw", "RGBX", 0, 1)
+    shared.frombytes(cast(BytesIO, stored.fp).getvalue(), "jpeg", stored.tile[0].args)
     return pixels
 
 
