@@ -24,7 +24,13 @@ class Predictor:
         if not is_installed():
             raise Failure("Ultralytics is not installed; run `make libraries`")
         self._log = folder / "ultralytics.log"
-        command = [ENVIRONMENT / "bin/python", "-m", "benchmarks.ultralytics.program", folder, photo]
+        command = [
+            ENVIRONMENT / "bin/python",
+            "-m",
+            "benchmarks.ultralytics.program",
+            folder,
+            photo,
+        ]
         with self._log.open("w") as log:
             self._process = subprocess.Popen(
                 pinned(SERVER_CORE, list(map(str, command))),

@@ -29,6 +29,7 @@ TARGETS = (
     "onnx_files",
     "tables",
     "pictures",
+    "side_files",
 )
 # For one input. It is CPU time, so that a busy machine makes no findings.
 MOST_SECONDS = 20

@@ -1,23 +1,28 @@
 """ndserve against the libraries' recorded answers, which needs neither torch nor a network."""
 
 import functools
+import io
+import json
 
 import numpy as np
 import pytest
+from fastapi.testclient import TestClient
+from PIL import Image
 
 import ndserve
 from tests.libraries.catalogue import CATALOGUE
 from tests.libraries.comparison import check_refusal, compare
-from tests.libraries.photos import SIZES, photo_file
+from tests.libraries.photos import PHOTOS, SIZES, photo_file
 from tests.libraries.recording import read_arrays, read_case
 from tests.libraries.samples import sample
 from tests.libraries.stand_ins import SHOWN, write_stand_in
+from tests.support.commands import run_command
 
 ANSWERED = [name for name, entry in CATALOGUE.items() if not entry.is_refused]
+DETECTORS = [name for name in ANSWERED if CATALOGUE[name].task == "detect"]
 PREPARATIONS = read_case("preparations")
-# Two implementations of one filter round differently, by a gray level or two in a few places.
-# A wrong filter, crop or padding moves most values by more.
-MOST_LEVELS, MEAN_LEVELS = 2.5, 0.25
+# The arithmetic is the library's, but a crop with Pillow's filters can tip a rounding.
+MOST_LEVELS, MEAN_LEVELS = 1.5, 0.02
 
 
 def check_preparation(model, shapes, samples):
@@ -50,6 +55,53 @@ def test_a_models_outputs_become_its_librarys_answer(name, tmp_path):
 
     assert entry.task in model_for("wide").metadata["tasks"]
     assert compare(model_for, entry.task, case["answers"]).faults == []
+
+
+def write_for_wide_photo(name, folder):
+    """The folder has the model's settings, and its graph gives what it gave for the wide photo."""
+    case, arrays = read_case(name), read_arrays(name)
+    write_stand_in(folder, case, {output: arrays[output][0] for output in case["outputs"]})
+    if kind := CATALOGUE[name].settings.get("detector", {}).get("kind"):
+        (folder / "model.toml").write_text(f'[detector]\nkind = "{kind}"')
+    return folder, [answer for answer in case["answers"] if answer["photo"] == "wide"]
+
+
+@pytest.mark.parametrize("name", ANSWERED)
+def test_an_export_serves_as_its_folder_does(name, tmp_path):
+    folder, answers = write_for_wide_photo(name, tmp_path / "folder")
+    run_command("export", folder, "-o", tmp_path / "alone.onnx")
+    models = ndserve.load(folder), ndserve.load(tmp_path / "alone.onnx")
+    for key in "image", "detector", "labels", "tasks":
+        assert models[0].metadata[key] == models[1].metadata[key]
+    wide, task = photo_file("wide").read_bytes(), CATALOGUE[name].task
+    options = {"threshold": answers[-1]["threshold"]} if task == "detect" else {}
+    [want], [got] = (getattr(model, task)(wide, **options) for model in models)
+    assert got == want and len(got) == len(answers[-1]["found"])
+
+
+@pytest.mark.parametrize("name", DETECTORS)
+def test_boxes_are_served_drawn_run_on_a_folder_and_explained(name, tmp_path):
+    folder, [_, answer] = write_for_wide_photo(name, tmp_path / "model")
+    want, wide = sorted(x["class"] for x in answer["found"]), photo_file("wide").read_bytes()
+    with TestClient(ndserve.create_app([folder])) as client:
+        url = f"/models/model/detect?threshold={answer['threshold']}"
+        first, second = client.post(url, files=[("f", ("f", wide))] * 2).json()["detections"]
+        drawn = client.post(url, content=wide, headers={"accept": "image/png"})
+    assert want and sorted(x["class"] for x in first) == want and first == second
+    changed = np.asarray(Image.open(io.BytesIO(drawn.content))) != Image.open(io.BytesIO(wide))
+    x1, y1, _, y2 = first[0]["box"]
+    assert changed[int(y1 + y2) // 2, max(0, int(x1) - 2) : int(x1) + 3].any()
+
+    flags = "--threshold", str(answer["threshold"]), "-o", str(out := tmp_path / "boxes.jsonl")
+    run_command("run", folder, PHOTOS, *flags)
+    *_, last = map(json.loads, out.read_text().splitlines())
+    np.testing.assert_allclose(
+        [x["box"] for x in last["detections"]], [x["box"] for x in first], 1e-6
+    )
+
+    options = {"method": "saliency", "target": "box:0", "threshold": answer["threshold"]}
+    [target] = ndserve.load(folder).explain(wide, **options).targets
+    assert target["box"] == first[0]["box"]
 
 
 @pytest.mark.parametrize("name", [name for name in CATALOGUE if name not in ANSWERED])

@@ -40,11 +40,15 @@ def make_card(
         refusals["detect"] = boxes
     else:
         detector = boxes
-    # A step may change the number of classes, and a refused detector's are not known.
-    is_countable = not any(x.steps for x in settings.outputs.values())
-    if settings.labels is not None and is_countable and (detector or not settings.detector.kind):
-        source = sources.get("labels", "labels.txt or `labels`")
-        _check_labels(settings.labels, signature, detector, source)
+    labels, source = settings.labels, sources.get("labels", "labels.txt or `labels`")
+    if problem := _find_label_misfit(settings, signature, detector):
+        # A library's labels may be those of a detector whose kind has yet to be stated.
+        is_flat = all(len(spec.shape) <= 2 for spec in signature.outputs)
+        if detector or is_flat or library.activations or not library.labels:
+            raise ModelError(f"{source} {problem}")
+        library.ignored.append(f"{source}, since it {problem}")
+        labels = None
+        del sourced["labels"]
     pictures = refusals.get("pictures") or _prepare_or_refuse(
         settings, signature, scalings, sources
     )
@@ -55,7 +59,7 @@ def make_card(
     return Card(
         signature,
         format,
-        labels=settings.labels,
+        labels=labels,
         image=image,
         refusals=refusals,
         pixel_limit=find_pixel_limit(image, scalings) if image else None,
@@ -154,9 +158,17 @@ def _find_activations(settings: Settings, signature: Signature) -> dict[str, Act
     return found
 
 
-def _check_labels(
-    labels: Sequence[str], signature: Signature, detector: DetectorSpec | None, source: str
-) -> None:
+def _find_label_misfit(
+    settings: Settings, signature: Signature, detector: DetectorSpec | None
+) -> str | None:
+    # A step may change the number of classes, and a refused detector's are not known.
+    has_steps = any(section.steps for section in settings.outputs.values())
+    if (
+        (labels := settings.labels) is None
+        or has_steps
+        or (settings.detector.kind and not detector)
+    ):
+        return None
     if detector:
         sizes = {count_classes(detector, signature) or len(labels)}
     else:
@@ -164,6 +176,7 @@ def _check_labels(
         sizes = {size for row in rows for size in (row[0], row[-1]) if size != FREE}
         # One sigmoid unit decides between two classes.
         sizes |= {2} if (1,) in rows else set()
-    if sizes and len(labels) not in sizes:
-        classes = " or ".join(map(str, sorted(sizes)))
-        raise ModelError(f"{source} has {len(labels)} labels, but the output has {classes} classes")
+    if not sizes or len(labels) in sizes:
+        return None
+    classes = " or ".join(map(str, sorted(sizes)))
+    return f"has {len(labels)} labels, but the output has {classes} classes"

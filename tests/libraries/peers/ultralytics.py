@@ -104,7 +104,9 @@ def _detector(description, classes):
 
 def _last_biases(head, branch):
     """The branch `cv2` gives the boxes, and `cv3` the scores."""
-    return [x.data for name, x in head.named_parameters() if re.search(rf"{branch}.\d.2.bias", name)]
+    return [
+        x.data for name, x in head.named_parameters() if re.search(rf"{branch}.\d.2.bias", name)
+    ]
 
 
 def _trained(network, classes, rate):

@@ -132,7 +132,12 @@ SEQUENCE, INTEGERS = pack(np.ones((1, 3, 4))), pack(np.ones(2, "int64"))
         ("affine/predict", {"inputs": {"x": X}}, 400, "unknown input 'x'.*'input'"),
         ("affine/predict", {"inputs": {}}, 400, "missing the input 'input'"),
         ("affine/predict", {"input": X}, 400, "unknown field `input`"),
-        ("affine/predict", {"inputs": {"input": "1, 2"}}, 400, "input 'input' is text.*expected numb"),
+        (
+            "affine/predict",
+            {"inputs": {"input": "1, 2"}},
+            400,
+            "input 'input' is text.*expected numb",
+        ),
         ("affine/predict", pack(np.ones((1, 3))), 400, r"\[1, 3\]; expected \[-1, 2\]"),
         ("affine/predict", pack(np.ones(3)), 400, r"\[3\]; expected \[-1, 2\]"),
         ("recurrent/predict", pack(np.ones((3, 3))), 400, "the first axis is the batch"),

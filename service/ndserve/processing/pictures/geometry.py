@@ -1,6 +1,5 @@
 """Where a picture lies in a network's input, with each library's rounding."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -13,8 +12,6 @@ from ndserve.core.source import Array
 
 # A size is a width and a height.
 Size = tuple[int, int]
-
-_THIN = 100
 
 
 class Span(NamedTuple):
@@ -40,16 +37,9 @@ class Span(NamedTuple):
         return slice(self.kept.start + self.offset, self.kept.stop + self.offset)
 
 
-@dataclass(frozen=True)
-class Layout:
+class Layout(NamedTuple):
     across: Span
     down: Span
-    # Pillow's filters round between their two passes, so the order shows in the pixels.
-    down_first: bool = False
-
-    @property
-    def spans(self) -> tuple[Span, Span]:
-        return self.across, self.down
 
 
 @dataclass(frozen=True)
@@ -92,32 +82,21 @@ class Frame:
 
 
 def stretch(size: Size, to: Size) -> Layout:
-    across, down = (Span(0, old, new, 0, new) for old, new in zip(size, to, strict=True))
-    return Layout(across, down)
+    return Layout(*(Span(0, old, new, 0, new) for old, new in zip(size, to, strict=True)))
 
 
 def lay_out(size: Size, spec: ImageSpec) -> Layout:
     """Decide how an upright picture of this size is resized, and then cropped or padded."""
-    across, down = _make_spans(size, spec)
-    # This is Pillow's rule. transformers resizes with torchvision, which always goes across first,
-    # but for a very thin picture that would take many times its memory.
-    down_first = down.length - down.resized > max(0, 2 * (across.length - across.resized))
-    if spec.rounding == "transformers":
-        down_first &= down.length > _THIN * across.length
-    return Layout(across, down, down_first)
-
-
-def _make_spans(size: Size, spec: ImageSpec) -> Sequence[Span]:
     whole = spec.width, spec.height
     target = spec.resize_to[::-1] if spec.resize_to else whole
     match spec.resize:
         case "shorter":
-            return stretch(size, _fit_shorter_side(size, target[0], spec.longest_side)).spans
+            return stretch(size, _fit_shorter_side(size, target[0], spec.longest_side))
         case "dl4j-crop":
             # DL4J's loader means to take the centre, but cuts only the left or the top.
             cuts = [(side - min(size)) // 2 for side in size]
             sides = zip(cuts, size, whole, strict=True)
-            return [Span(cut, old - cut, new, 0, new) for cut, old, new in sides]
+            return Layout(*(Span(cut, old - cut, new, 0, new) for cut, old, new in sides))
         case "crop":
             resized = _cover(size, target)
         case "letterbox":
@@ -125,14 +104,15 @@ def _make_spans(size: Size, spec: ImageSpec) -> Sequence[Span]:
         case "stretch":
             resized = target
     sides = zip(size, resized, whole, strict=True)
-    return [Span(0, old, new, _find_offset(new, end, spec), end) for old, new, end in sides]
+    spans = (Span(0, old, new, _find_offset(new, end, spec), end) for old, new, end in sides)
+    return Layout(*spans)
 
 
 def make_frame(size: Size, layout: Layout, spec: ImageSpec) -> Frame:
     """`size` is that of the picture as it was sent, before any `first_resize`."""
-    ratio = min(span.size / span.length for span in layout.spans)
+    ratio = min(span.size / span.length for span in layout)
     edges = []
-    for span in layout.spans:
+    for span in layout:
         extent = span.resized * (span.start + span.length) / span.length
         low = span.offset - span.start * span.resized / span.length
         if spec.resize == "letterbox" and spec.rounding in ("yolov5", "yolox"):

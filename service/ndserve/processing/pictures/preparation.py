@@ -41,7 +41,7 @@ class PreparePicture(Step):
 def prepare(data: bytes, spec: ImageSpec, limits: Limits) -> tuple[Array, Frame]:
     """Make a batch of one picture, and tell where it lies in that array."""
     planes, layout, frame = _resize(data, spec, limits)
-    across, down = layout.spans
+    across, down = layout
     order = slice(None, None, -1 if spec.channels == "bgr" else 1)
     scale = np.array(spec.scale, np.float32)[:, None, None]
     scaled = np.empty((len(planes), down.size, across.size), np.float32)
@@ -68,7 +68,8 @@ def _resize(data: bytes, spec: ImageSpec, limits: Limits) -> tuple[Array, Layout
             first = stretch(size, spec.first_resize[::-1])
             picture = to_picture(resize(picture, first, "opencv", gray=False))
         layout = lay_out(picture.size, spec)
-        planes = resize(picture, layout, spec.filter, gray=spec.channels == "gray")
+        gray = spec.channels == "gray"
+        planes = resize(picture, layout, spec.filter, gray=gray, rounding=spec.rounding)
     return planes, layout, make_frame(size, layout, spec)
 
 

@@ -1,117 +1,29 @@
-"""Resizes as Pillow does, or with OpenCV's bilinear, which DL4J and the YOLO libraries use.
+"""Resizes as OpenCV's bilinear does, which DL4J and the YOLO libraries use.
 
-Pillow averages all the pixels that a new one covers. OpenCV reads the four pixels around each new
-one and no others, however far it shrinks. So only those are taken out of the decoded picture, and
-OpenCV's arithmetic is followed down to its rounding.
+It reads the four pixels around each new one and no others, however far it shrinks. So only those
+are taken out of the decoded picture.
 """
 
-from collections.abc import Sequence
 from io import BytesIO
-from typing import Any, NamedTuple, cast
+from typing import NamedTuple, cast
 
 import numpy as np
 from PIL import Image
 from PIL.BmpImagePlugin import BmpImageFile
 from PIL.JpegImagePlugin import JpegImageFile
 
-from ndserve.core.card import Filter
 from ndserve.core.source import Array
-from ndserve.processing.pictures.decoding import Picture, convert_strip
+from ndserve.processing.pictures.decoding import Picture
 from ndserve.processing.pictures.geometry import Layout, Span
-
-# A JPEG is decoded at 1/2, 1/4 or 1/8 size only while that is still this many times too large.
-_DRAFT_MARGIN = 3
-_PILLOW_STRIP_PIXELS = 1 << 20
 
 _WEIGHT_ONE = 1 << 11
 # The weights of red, green and blue have 15 bits.
 _GRAY_WEIGHTS = np.array([9798, 19235, 3735], np.int32)
-_OPENCV_STRIP_PIXELS = 1 << 17
+_STRIP_PIXELS = 1 << 17
 # A band has so few values that the work on them stays in the cache.
 _BAND_VALUES = 1 << 15
 # These are the bits of red, green and blue, by Pillow's name for a BMP's packing.
 _HIGH_COLOUR_MASKS = {"BGR;15": (0xF8, 0xF8, 0xF8), "BGR;16": (0xF8, 0xFC, 0xF8)}
-
-
-def resize(picture: Picture, layout: Layout, filter: Filter, *, gray: bool) -> Array:
-    """Give upright RGB or gray, as [channels, height, width] from 0 to 255.
-
-    Only the pixels that a crop keeps are made, since a thin picture would grow without bound.
-    """
-    if filter == "opencv":
-        return _resize_as_opencv(picture, layout, gray)
-    return _resize_as_pillow(picture, layout, filter, gray)
-
-
-def to_picture(planes: Array) -> Picture:
-    """Make a picture of what `resize` gave in colour. Floats are the levels of 16-bit gray."""
-    if planes.dtype.kind == "f":
-        return Picture(Image.fromarray(np.rint(planes[0] * 257).astype(np.uint16)))
-    return Picture(Image.fromarray(planes.transpose(1, 2, 0).astype(np.uint8)))
-
-
-def _resize_as_pillow(picture: Picture, layout: Layout, filter: Filter, gray: bool) -> Array:
-    """The picture is resized as it is stored, since turning it last saves a large copy."""
-    stored, spans = picture.stored, layout.spans[:: -1 if picture.sideways else 1]
-    wanted = tuple(_DRAFT_MARGIN * span.resized for span in spans)
-    reduced = stored.draft(None, (wanted[0], wanted[1])) if filter == "fast" else None
-    extents = reduced[1][2:] if reduced else stored.size
-    steps = picture.column_step, picture.row_step
-    small = _filter_twice(
-        stored,
-        [len(span.kept) for span in spans],
-        list(map(_find_edges, spans, extents, steps)),
-        Image.Resampling.BICUBIC if filter == "bicubic" else Image.Resampling.BILINEAR,
-        mode="L" if gray or stored.mode == "L" else "RGB",
-        first=int(layout.down_first != picture.sideways),
-    )
-    planes = picture.turn_upright(np.atleast_3d(np.asarray(small)).transpose(2, 0, 1))
-    return np.broadcast_to(planes, (1 if gray else 3, *planes.shape[1:]))
-
-
-def _filter_twice(
-    stored: Image.Image,
-    size: Sequence[int],
-    edges: Sequence[tuple[float, float]],
-    resample: Image.Resampling,
-    mode: str,
-    first: int,
-) -> Image.Image:
-    """Filter along the axis `first`, and then along the other. Values are rounded in between.
-
-    The first pass goes strip by strip, so that a change of mode makes no second copy.
-    """
-
-    def pair(along: Any, other: Any) -> Any:
-        return (other, along) if first else (along, other)
-
-    def box(along: tuple[float, float], other: tuple[float, float]) -> Any:
-        return pair(along[0], other[0]) + pair(along[1], other[1])
-
-    (low, high), length = edges[1 - first], stored.size[first]
-    # A new pixel reads as far as two of its own widths to each side.
-    reach = 2 * max(1, (high - low) / size[1 - first]) + 1
-    start, stop = max(0, int(low - reach)), min(stored.size[1 - first], int(high + reach) + 1)
-    narrow = Image.new(mode, pair(size[first], stop - start))
-    step = max(1, _PILLOW_STRIP_PIXELS // max(length, size[first]))
-    for at in range(start, stop, step):
-        count = min(step, stop - at)
-        strip = stored.crop(box((0, length), (at, at + count)))
-        strip = strip if strip.mode == mode else convert_strip(strip, mode)
-        strip = strip.resize(pair(size[first], count), resample, box(edges[first], (0, count)))
-        narrow.paste(strip, pair(0, at - start))
-    part = box((0, size[first]), (low - start, high - start))
-    return narrow.resize((size[0], size[1]), resample, part)
-
-
-def _find_edges(span: Span, extent: float, step: int) -> tuple[float, float]:
-    """Find where the kept pixels begin and end, along a stored axis of this extent."""
-    whole = (span.start + span.length) * span.resized
-    ends = [
-        span.start * span.resized + at * span.length for at in (span.kept.start, span.kept.stop)
-    ]
-    low, high = ends if step == 1 else [whole - at for at in reversed(ends)]
-    return min(extent, extent * low / whole), min(extent, extent * high / whole)
 
 
 class _Taps(NamedTuple):
@@ -122,8 +34,7 @@ class _Taps(NamedTuple):
     weights: Array
 
 
-def _resize_as_opencv(picture: Picture, layout: Layout, gray: bool) -> Array:
-    width, height = (len(span.kept) for span in layout.spans)
+def resize_as_opencv(picture: Picture, layout: Layout, gray: bool) -> Array:
     across = _find_taps(layout.across, hold_edges=True)
     down = _find_taps(layout.down, hold_edges=False)
     # At its own size, or at a third or a fifth of it, each new pixel is one of the old.
@@ -138,8 +49,7 @@ def _resize_as_opencv(picture: Picture, layout: Layout, gray: bool) -> Array:
         pixels = _blend_deep(pixels, across, down) if blends else pixels / 257
     elif blends:
         pixels = _blend(pixels, across, down)
-    planes = pixels[..., :colours].transpose(2, 0, 1)
-    return np.broadcast_to(planes, (1 if gray else 3, height, width))
+    return pixels[..., :colours].transpose(2, 0, 1)
 
 
 def _gather_upright(picture: Picture, rows: Array, columns: Array) -> Array:
@@ -173,7 +83,7 @@ def _gather(stored: Image.Image, rows: Array, columns: Array) -> Array:
     tile = stored.tile[0].args if isinstance(stored, BmpImageFile) and stored.tile else None
     packing = tile[0] if tile else None
     whole = _decode_jpeg(stored)
-    strips = rows // max(1, _OPENCV_STRIP_PIXELS // stored.width)
+    strips = rows // max(1, _STRIP_PIXELS // stored.width)
     pixels: Array = np.empty(0)
     for at in np.split(np.arange(len(rows)), np.flatnonzero(np.diff(strips)) + 1):
         top, bottom = rows[at[0]], rows[at[-1]] + 1
@@ -198,7 +108,7 @@ def _decode_jpeg(stored: Image.Image) -> Array | None:
     if not (isinstance(stored, JpegImageFile) and stored.mode == "RGB" and stored.tile):
         return None
     pixels = np.zeros((stored.height, stored.width, 4), np.uint8)
-    shared = Image.frombuffer("RGBX", stored.size, pixels.data, "raw", "RGBX", 0, 1)
+    shared = Image.frombuffer("RGBX", stored.size, pixels, "raw", "RGBX", 0, 1)
     shared.frombytes(cast(BytesIO, stored.fp).getvalue(), "jpeg", stored.tile[0].args)
     return pixels
 
