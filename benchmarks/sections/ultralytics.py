@@ -23,7 +23,11 @@ from benchmarks.setups import Post
 from benchmarks.ultralytics.predictor import Predictor, Timing
 from benchmarks.workloads import Workload
 
-_SIZES = {f"{w}x{h}": (w, h) for w, h in [(640, 480), (1280, 720), (1920, 1080), (4032, 3024)]}
+# The first needs no resizing, and the next two shrink by whole numbers, which is quicker.
+_SIZES = {
+    f"{width}x{height}": (width, height)
+    for width, height in [(640, 480), (1280, 720), (1920, 1080), (1024, 768), (4032, 3024)]
+}
 _NAME = "yolov8n"
 _RUN_SECONDS = re.compile(rb"run_seconds_sum\{.*\} (\S+)")
 
@@ -67,7 +71,8 @@ def _compare(bench: Bench, peer: Predictor, caller: Caller, file: Path) -> dict[
         timing = calls[name]()
         boxes = np.reshape(timing.boxes, (-1, 6))
         require(boxes.shape == expected.shape)
-        require((abs(boxes - expected) <= [1, 1, 1, 1, 0.005, 0]).all())
+        # Boxes whose scores nearly tie can change places.
+        require((abs(boxes[:, None] - expected) <= [1, 1, 1, 1, 0.005, 0]).all(2).any(0).all())
         outside[name].append(round(timing.total_ms - timing.run_ms, 4))
         return timing.total_ms
 

@@ -94,6 +94,8 @@ def _list_facts(model: dict[str, Any]) -> Iterator[str]:
     yield f"tasks: {', '.join(model['tasks'])}"
     if model["labels"]:
         yield f"labels: {listed(model['labels'])}"
+    if model["optimizations"]:
+        yield f"optimizations: {', '.join(model['optimizations'])}"
     yield f"batching: {'yes' if model['batching'] else 'no; each request runs alone'}"
     yield from (f"ignored: {escape(note)}" for note in model["ignored"])
 

@@ -159,6 +159,7 @@ class Settings(_Section, frozen=True):
     dl4j_encoding: str | None = None
     device: Device | None = None
     tf32: bool = False
+    optimize: bool = True
     batching: bool | None = None
     max_batch_size: _Positive = 64
     sample_atol: Annotated[float, Meta(ge=0)] | None = None

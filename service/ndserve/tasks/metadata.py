@@ -34,6 +34,7 @@ def describe_model(engine: Engine) -> dict[str, Any]:
         if signature.layers
         else None,
         "batching": engine.batching,
+        "optimizations": card.optimizations if engine.device == "cpu" else (),
         "scaling": card.scaling,
         "image": card.image and asdict(card.image),
         "detector": detector and {k: x for k, x in asdict(detector).items() if k != "grid"},

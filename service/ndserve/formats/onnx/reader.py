@@ -62,6 +62,8 @@ def read_onnx_file(path: Path, files: ModelFiles, table: Table, limits: Limits) 
         source.scale(scalings)
     elif scalings != scaled:
         raise ModelError("this export's graph holds its scaling, which settings cannot change")
+    if settings.optimize and precision == "float32":
+        source.optimize()
     library = record.library if record else None
     if not (library or layers):
         metadata = {entry.key: entry.value for entry in model.metadata_props}
@@ -69,7 +71,7 @@ def read_onnx_file(path: Path, files: ModelFiles, table: Table, limits: Limits) 
     format = "export" if layers else "onnx"
     card = make_card(source.signature, settings, scalings, None, format, library)
     ignored = (*choice.ignored, *source.ignored, *card.ignored)
-    card = replace(card, precision=precision, ignored=ignored)
+    card = replace(card, precision=precision, ignored=ignored, optimizations=source.optimizations)
     sources = (*choice.files, *external)
     blueprint = Blueprint(source, settings, normalizer, scalings, card, sources, library)
     return blueprint.credit_settings([(path.name, exported)])

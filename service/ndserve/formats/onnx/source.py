@@ -28,6 +28,7 @@ from ndserve.transforms.dataflow import (
 )
 from ndserve.transforms.graphs import read_shape, walk_nodes
 from ndserve.transforms.guards import guard_against_empty
+from ndserve.transforms.optimizations import OPTIMIZATIONS
 from ndserve.transforms.rows import has_independent_rows
 from ndserve.transforms.scaling import add_scalings
 
@@ -59,6 +60,7 @@ class OnnxSource:
     ) -> None:
         self._model = model
         self._weights = weights
+        self.optimizations: tuple[str, ...] = ()
         self.signature, self.ignored = _read_signature(model, input_shapes)
         graph = model.graph
         self.activations: Collection[str] = dict.fromkeys(
@@ -72,6 +74,10 @@ class OnnxSource:
         """Put the scalings into the graph, which keeps its input and output names."""
         add_scalings(self._model.graph, self.signature, scalings)
         self.signature = scalings.apply_to(self.signature)
+
+    def optimize(self) -> None:
+        """Choose the rewrites for the plain graph on a CPU. Other variants keep the owner's."""
+        self.optimizations = tuple(name for name, x in OPTIMIZATIONS.items() if x.find(self._model))
 
     def plain_model(self) -> ModelProto:
         """The graph with all its weights inside."""
@@ -90,6 +96,10 @@ class OnnxSource:
             model.graph.output.extend(ValueInfoProto(name=name) for name in variant.activations)
         if variant.empty:
             guard_against_empty(model.graph, (spec.name for spec in self.signature.inputs))
+        if self.optimizations and variant == Variant():
+            model = deepcopy(self._model)
+            for name in self.optimizations:
+                OPTIMIZATIONS[name].apply(model)
         names = [*(spec.name for spec in self.signature.outputs), *variant.activations]
         return Graph(
             model.SerializeToString(),

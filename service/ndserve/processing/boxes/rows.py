@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from itertools import cycle
+from itertools import cycle, pairwise
 from typing import ClassVar
 
 import numpy as np
@@ -14,6 +14,8 @@ from ndserve.processing.pictures.geometry import Frame
 
 # A quantized score can pass 1 by this much.
 _ROUNDING = 0.01
+# The rivals of so many boxes are found together.
+_BLOCK = 32
 
 
 class RowDecoder(BoxDecoder, ABC):
@@ -72,16 +74,27 @@ def to_corners(boxes: Array) -> Array:
 
 def _suppress(corners: Array, groups: Array, order: Array, iou: float, most: int | None) -> Array:
     """Keep each box in `order` unless it overlaps a kept one of its group by more than `iou`."""
-    lows, highs = corners[:, :2], corners[:, 2:]
-    areas = (highs - lows).prod(axis=1)
-    kept = np.zeros(len(corners), bool)
-    for group in np.unique(groups):
-        left, count = order[groups[order] == group], 0
-        while len(left) and count != most:
-            best, left, count = left[0], left[1:], count + 1
-            kept[best] = True
-            sides = np.minimum(highs[left], highs[best]) - np.maximum(lows[left], lows[best])
-            shared = np.maximum(sides[:, 0], 0) * np.maximum(sides[:, 1], 0)
-            left = left[~(shared / (areas[left] + areas[best] - shared) > iou)]
-    chosen: Array = order[kept[order]]
-    return chosen
+    x1, y1, x2, y2 = corners.T.copy()
+    areas = (x2 - x1) * (y2 - y1)
+    kept: list[int] = []
+    while len(order) and not (most and len(kept) >= most):
+        best = order[:_BLOCK]
+        rows, columns = np.nonzero(groups[best, None] == groups[order])
+        first, second = best[rows], order[columns]
+        shared = _measure_overlap(x1, x2, first, second) * _measure_overlap(y1, y2, first, second)
+        beats = (shared / (areas[first] + areas[second] - shared) > iou) & (rows < columns)
+        rows, columns = rows[beats], columns[beats]
+        present = np.ones(len(order), bool)
+        # A box of this block drops others only if no better one has dropped it.
+        ends = np.searchsorted(rows, np.arange(len(best) + 1)).tolist()
+        for row, (start, stop) in enumerate(pairwise(ends)):
+            if start < stop and present[row]:
+                present[columns[start:stop]] = False
+        kept += best[present[:_BLOCK]].tolist()
+        order = order[_BLOCK:][present[_BLOCK:]]
+    return np.array(kept, np.intp)
+
+
+def _measure_overlap(low: Array, high: Array, first: Array, second: Array) -> Array:
+    sides: Array = np.minimum(high[first], high[second]) - np.maximum(low[first], low[second])
+    return np.maximum(sides, 0)

@@ -47,6 +47,8 @@ def resize_as_opencv(picture: Picture, layout: Layout, gray: bool) -> Array:
         pixels = (pixels[..., None] + (1 << 14)) >> 15
     if picture.stored.mode.startswith("I"):
         pixels = _blend_deep(pixels, across, down) if blends else pixels / 257
+    elif all(span.length == 2 * span.resized for span in layout):
+        pixels = _halve(pixels)
     elif blends:
         pixels = _blend(pixels, across, down)
     return pixels[..., :colours].transpose(2, 0, 1)
@@ -149,6 +151,17 @@ def _blend(pixels: Array, across: _Taps, down: _Taps) -> Array:
         above >>= 2
         blended[band] = above
     return blended.reshape(height, width, channels)
+
+
+def _halve(pixels: Array) -> Array:
+    """Four equal weights make `_blend` a rounded mean, which 16 bits hold."""
+    left, right = np.split(
+        np.add(pixels[::2], pixels[1::2], dtype=np.uint16, casting="unsafe"), 2, 1
+    )
+    sums: Array = left + right
+    sums += 2
+    sums >>= 2
+    return sums
 
 
 def _blend_deep(pixels: Array, across: _Taps, down: _Taps) -> Array:

@@ -1,0 +1,21 @@
+"""Rewrites that make a graph quicker on a CPU, and keep its answers and its values' names."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from onnx import ModelProto
+
+from ndserve.transforms.optimizations import channel_softmax
+
+
+class Optimization(NamedTuple):
+    # This gives the indices of the nodes that it would replace.
+    find: Callable[[ModelProto], list[int]]
+    rewrite: Callable[[ModelProto, int], None]
+
+    def apply(self, model: ModelProto) -> None:
+        for index in reversed(self.find(model)):
+            self.rewrite(model, index)
+
+
+OPTIMIZATIONS = {"channel-softmax": Optimization(channel_softmax.find, channel_softmax.rewrite)}

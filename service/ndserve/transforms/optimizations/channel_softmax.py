@@ -1,0 +1,43 @@
+"""Spells out a softmax over channels, such as the one in the box head of Ultralytics' YOLOs.
+
+onnxruntime moves the axis last, works through the short rows one by one, and moves it back.
+Arithmetic on whole planes takes a fifth of that time.
+"""
+
+from onnx import ModelProto
+
+from ndserve.transforms.builder import Tape
+from ndserve.transforms.graphs import get_operator, get_opset, read_attributes
+
+# Before this opset, a softmax works on all the axes from its own on.
+_ONE_AXIS = 13
+_MAX_TAKES_AXES_AS_INPUT = 18
+
+
+def find(model: ModelProto) -> list[int]:
+    """A convolution reads the result, so axis 1 is known not to be the last."""
+    nodes = model.graph.node
+    convolved = {name for node in nodes if get_operator(node) == "Conv" for name in node.input[:1]}
+    return [
+        index
+        for index, node in enumerate(nodes)
+        if get_operator(node) == "Softmax"
+        and convolved.intersection(node.output)
+        and len(node.input) == len(node.output) == 1
+        and read_attributes(node).get("axis") == 1
+        and get_opset(model) >= _ONE_AXIS
+    ]
+
+
+def rewrite(model: ModelProto, index: int) -> None:
+    node = model.graph.node.pop(index)
+    [logits], [result] = node.input, node.output
+    tape = Tape(f"{result}/optimized/", get_opset(model))
+    axes = tape.integers([1])
+    if tape.opset >= _MAX_TAKES_AXES_AS_INPUT:
+        highest = tape.add("ReduceMax", [logits, axes])
+    else:
+        highest = tape.add("ReduceMax", [logits], axes=[1])
+    [odds] = tape.add("Exp", tape.add("Sub", [logits, *highest]))
+    tape.add("Div", [odds, *tape.add("ReduceSum", [odds, axes])], [result], node.name)
+    tape.insert_into(model.graph, index)
