@@ -158,14 +158,77 @@ def test_a_damaged_file_is_named_with_its_key(tmp_path, config, processor, messa
     ("metadata", "message"),
     [
         ({"names": "{0: __import__('os').getpid()}"}, "`names` in the metadata.*not a Python lit"),
-        ({"names": "{0: 'a'}"}, "`names` in the metadata of model.onnx has 1 labels"),
         ({"imgsz": "[8, 8, 8]"}, "`imgsz` in the metadata of model.onnx"),
-        ({"end2end": "True"}, r"`end2end` in the metadata.*\[1, 6, 32\]"),
     ],
 )
 def test_damaged_metadata_is_named_with_its_key(tmp_path, metadata, message):
     with pytest.raises(ModelError, match=message):
         ndserve.load(write_detector(tmp_path, **ULTRALYTICS | metadata))
+
+
+@pytest.mark.parametrize(
+    ("shape", "metadata", "message"),
+    [
+        ((1, 6, 32), {"names": "{0: 'a'}"}, "`names` in the metadata of model.onnx has 1 labels"),
+        ((1, 6, 32), {"end2end": "True"}, r"`end2end` in the metadata.*\[1, 6, 32\]"),
+        ((1, 32, 6), {}, "has 28 classes as a detector of kind 'yolov8', which `task`"),
+    ],
+)
+def test_a_head_that_its_metadata_contradicts_gives_only_raw_outputs(
+    tmp_path, shape, metadata, message
+):
+    model = ndserve.load(write_detector(tmp_path, shape, **ULTRALYTICS | metadata))
+    with pytest.raises(InputError, match=message):
+        model.detect(PHOTO)
+    assert model.predict(PHOTO)["output0"].shape == shape
+
+
+@pytest.mark.parametrize("text", [b"", b"// mine\n{}", b"\xff\xfe{", b'{"pretrained_cfg": "x"}'])
+def test_another_programs_config_does_not_stop_a_model_of_rows(tmp_path, text):
+    write_scorer(tmp_path / "model.onnx")
+    (tmp_path / "config.json").write_bytes(text)
+    assert ndserve.load(tmp_path).predict([[0, 0]])["y"].tolist() == [[0.5, 0.5]]
+
+
+@pytest.mark.parametrize("metadata", [{"stride": "1"}, {"imgsz": "8x8"}])
+def test_another_programs_metadata_is_passed_over(tmp_path, metadata):
+    model = ndserve.load(write_detector(tmp_path, names="a,b", **metadata))
+    assert model.metadata["settings"] == {}
+
+
+def test_a_null_turns_a_step_off(tmp_path):
+    null, false = (
+        ndserve.load(write_classifier(tmp_path / str(x), processor=PROCESSOR | {"do_rescale": x}))
+        for x in (None, False)
+    )
+    assert null.metadata["image"] == false.metadata["image"]
+
+
+def test_an_inputs_own_scaling_is_never_taken_for_the_librarys(tmp_path):
+    want = ndserve.load(write_classifier(tmp_path)).predict(PHOTO)["logits"]
+    settings = {"inputs": {"pixel_values": {"mean": 0.5, "std": 0.5}}}
+    with pytest.raises(InputError, match=r"scaled both by.*\n\[image\]\nrange = <"):
+        ndserve.load(tmp_path, settings=settings).predict(PHOTO)
+    settings["image"] = {"range": [0, 1], "scale_twice": True}
+    got = ndserve.load(tmp_path, settings=settings).predict(PHOTO)["logits"]
+    np.testing.assert_allclose(got, want, atol=1e-6)
+
+
+def test_an_export_of_format_1_takes_nothing_from_the_metadata_that_it_kept(tmp_path):
+    run_command("export", write_detector(tmp_path / "bare"), "-o", path := tmp_path / "old.onnx")
+    model = onnx.load(path)
+    for key, value in ULTRALYTICS.items():
+        model.metadata_props.add(key=key, value=value)
+    onnx.save(model, path)
+    assert (ndserve.load(path).predict(np.full((1, 3, 8, 8), 255))["output0"] == 255).all()
+
+
+def test_a_repository_may_have_a_config_and_weights_at_its_top(tmp_path):
+    for name in "config.json", "pytorch_model.bin":
+        (tmp_path / name).write_text("{}")
+    write_scorer(tmp_path / "a/model.onnx")
+    with serving(tmp_path) as server:
+        assert list(server.states()) == ["a"]
 
 
 def test_other_models_serve_on_beside_a_damaged_file(tmp_path):
@@ -200,7 +263,9 @@ def write_scorer(path):
 
 def test_names_in_the_metadata_label_any_classifier(tmp_path):
     model = onnx.load(path := write_scorer(tmp_path / "model.onnx"))
-    onnx.helper.set_model_props(model, {"names": "{0: 'cat', 1: 'dog'}"})
+    onnx.helper.set_model_props(
+        model, {"names": "{0: 'cat', 1: 'dog'}", "task": "pets", "args": "Namespace()"}
+    )
     onnx.save(model, path)
     assert ndserve.load(path).classify([[1, 2]])[0][0].label == "dog"
 

@@ -127,3 +127,27 @@ def test_pictures_run_in_turn_on_a_fixed_batch_of_one(server, models):
 def test_pictures_of_several_sizes_get_their_own_masks(server):
     pictures = [to_text(gray(0, size)) for size in [(16, 8), (2, 2), (2, 6)]]
     assert read(server.post("/models/varying/predict", json={"inputs": pictures})) == [32, 16, 48]
+
+
+def test_the_limits_are_for_all_of_a_requests_turns(tmp_path):
+    # Each picture gives 30,000 classes in 120 kB, or 5,000 boxes.
+    for name, shape, settings in [
+        ("wide", [1, 30_000], '[outputs.y]\nactivation = "none"'),
+        ("boxes", [1, 5000, 6], '[detector]\nkind = "boxes"'),
+    ]:
+        graph = f"""g (float[1,1,1,1] x) => (float{shape} y) {{
+            shape = Constant<value_ints = {shape}>() one = Squeeze(x) y = Expand(one, shape) }}"""
+        write_onnx(tmp_path / name / "model.onnx", graph)
+        image = '[image]\nchannels = "gray"\nrange = [0, 1]\n'
+        (tmp_path / name / "model.toml").write_text(image + settings)
+    limits = "--max-rows", 30, "--max-queue-bytes", 2_000_000, "--max-boxes", 5000
+    with serving(tmp_path, *limits) as server:
+        for path, count, message in [
+            ("wide/classify", 31, "--max-rows"),
+            ("wide/predict", 20, "needs 2400000 bytes"),
+            ("wide/classify?top=30000", 20, "600000 classes"),
+            ("boxes/detect", 11, "55000 boxes of the batch"),
+        ]:
+            url, many = f"/models/{path}", [to_text(gray(255))] * count
+            assert_refused(server.post(url, json={"inputs": many}), 413, message)
+            assert server.post(url, json={"inputs": many[:2]}).status_code == 200

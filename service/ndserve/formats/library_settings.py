@@ -76,7 +76,16 @@ def merge_settings(
         source, values = f'the defaults of kind "{kind}"', get_preparation(kind, signature)
         used.image = {key: Sourced(value, source) for key, value in values.items()} | used.image
     used.image = _drop_overridden(used.image, stated.get("image", {}))
-    if any(is_scaled_already(spec, scalings) for spec in find_picture_inputs(signature)):
+    scaled = [spec for spec in find_picture_inputs(signature) if is_scaled_already(spec, scalings)]
+    if scaled:
+        found = used.image.get("range")
+        if found and scaled[0].name in scalings.inputs:
+            used.refusals["pictures"] = (
+                f"pictures are refused, since they would be scaled both by {found.source} and by "
+                f"the input's own scaling ({scalings.inputs[scaled[0].name]}). Remove that one, or "
+                "say which pixels it expects, in model.toml:\n[image]\n"
+                "range = <[0, 255], or another range with scale_twice = true>"
+            )
         used.image = {key: x for key, x in used.image.items() if key not in _SCALING}
     return parse_settings(used.make_table(), stated) if used.list_values() else own, used
 

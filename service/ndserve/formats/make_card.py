@@ -34,8 +34,7 @@ def make_card(
     sources = {key: found.source for key, found in sourced.items()}
 
     detector = image = None
-    kind_source = sources.get("detector.kind", "model.toml, [detector]")
-    boxes = refusals.get("detect") or make_detector_spec(settings, signature, grid, kind_source)
+    boxes = refusals.get("detect") or _decode_or_refuse(settings, signature, grid, sources)
     if isinstance(boxes, str):
         refusals["detect"] = boxes
     else:
@@ -74,6 +73,24 @@ def make_card(
         tf32=settings.tf32,
         trial_shapes=_list_trial_shapes(image) if image else {},
     )
+
+
+def _decode_or_refuse(
+    settings: Settings, signature: Signature, grid: YoloSpec | None, sources: Mapping[str, str]
+) -> DetectorSpec | str:
+    """A graph whose head was edited keeps its library's metadata, and its raw outputs are sound."""
+    if (source := sources.get("detector.kind")) is None:
+        return make_detector_spec(settings, signature, grid, "model.toml, [detector]")
+    try:
+        found = make_detector_spec(settings, signature, grid, source)
+    except ModelError as error:
+        return str(error)
+    if isinstance(found, str) or "labels" not in sources:
+        return found
+    if problem := _find_label_misfit(settings, signature, found):
+        kind = f"as a detector of kind {quoted(found.kind)}, which {source} says it is"
+        return f"{sources['labels']} {problem} {kind}"
+    return found
 
 
 def _prepare_or_refuse(

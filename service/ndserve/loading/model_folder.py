@@ -79,7 +79,8 @@ class Folder:
         return (
             self.path / CONFIG in self.files
             and not self.models
-            and bool(self._weights or (self._owns_onnx_folder and not self._has_other_models))
+            and bool(self._weights or self._owns_onnx_folder)
+            and not self._has_other_models
         )
 
     @property

@@ -42,10 +42,14 @@ def _to_floats(values: Array) -> Array:
     return values if values.dtype.kind == "f" else values.astype(np.float64)
 
 
+def check_class_count(total: int) -> None:
+    if total > _MOST_CLASSES:
+        raise TooLarge(f"the answer would name {total} classes; the limit is {_MOST_CLASSES}")
+
+
 def rank_classes(rows: Array, count: int) -> Array:
     """Give for each row the indices of its highest values. Ties keep their order; NaN is last."""
-    if (total := len(rows) * min(count, rows.shape[1])) > _MOST_CLASSES:
-        raise TooLarge(f"the answer would name {total} classes; the limit is {_MOST_CLASSES}")
+    check_class_count(len(rows) * min(count, rows.shape[1]))
     descending = -rows if rows.dtype.kind == "f" else ~rows
     return np.argsort(descending, axis=1, kind="stable")[:, :count]
 

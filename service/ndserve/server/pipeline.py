@@ -105,6 +105,7 @@ class Pipeline:
                 data = await context.before_run(task.prepare, data, inline=inline)
                 while isinstance(data, RunRequest):
                     # 7. Run it to a `Prediction`, in a batch with whatever else is waiting.
+                    context.reserve(task.held_bytes)
                     data = await context.run(data)
                     # 8. Finish that into the task's result, or into a request for a further run.
                     data = await context.after_run(task.finish, data, inline=task.finishes_quickly)

@@ -9,7 +9,7 @@ import numpy as np
 from ndserve.core.card import Card
 from ndserve.core.errors import InputError, format_toml_key, listed, quoted, unknown
 from ndserve.core.results import Classification, Prediction
-from ndserve.processing.classes import has_classes, name_rows
+from ndserve.processing.classes import check_class_count, has_classes, name_rows
 from ndserve.runtime.requests import RunRequest
 from ndserve.tasks.inputs import Inputs
 from ndserve.tasks.predict import Predict
@@ -48,6 +48,10 @@ class Classify(Task[Classes]):
                 f"{list(scores.shape)}"
             )
         return name_rows(name, scores, int(self.top), card)
+
+    def keep(self, result: Classes, turns: int) -> Classes:
+        check_class_count(turns * sum(map(len, result)))
+        return result
 
     def join(self, results: Sequence[Classes]) -> Classes:
         return list(chain.from_iterable(results))

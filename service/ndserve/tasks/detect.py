@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from itertools import chain
 from typing import Any
 
+import numpy as np
+
 from ndserve.core.errors import InputError, quoted
 from ndserve.core.results import Detection, Prediction
 from ndserve.processing.boxes import DECODERS
@@ -46,6 +48,7 @@ class Detect(Task[Detections]):
 
     def __post_init__(self) -> None:
         self._decoder = make_decoder(self.engine, self.threshold, self.iou)
+        self._counts: list[int] = []
         self._predict = Predict(
             self.engine, [*self.outputs, *self._decoder.spec.outputs], self.state
         )
@@ -73,6 +76,11 @@ class Detect(Task[Detections]):
     def finish(self, prediction: Prediction) -> Detections:
         images = self._decoder.decode(self._predict.finish(prediction), self._frames)
         return [list(image.values()) for image in images]
+
+    def keep(self, result: Detections, turns: int) -> Detections:
+        self._counts += map(len, result)
+        self._decoder.check_counts(np.array(self._counts))
+        return result
 
     def join(self, results: Sequence[Detections]) -> Detections:
         return list(chain.from_iterable(results))

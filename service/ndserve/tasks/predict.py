@@ -1,7 +1,7 @@
 """Gives a model's outputs."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -19,10 +19,15 @@ class Predict(Task[Prediction]):
     # The outputs or layers to give. By default they are all the outputs.
     outputs: Sequence[str] | None = None
     state: Mapping[str, Any] | None = None
+    _held_bytes: int = field(default=0, init=False)
 
     @property
     def can_take_turns(self) -> bool:
         return self.state is None
+
+    @property
+    def held_bytes(self) -> int:
+        return self._held_bytes
 
     def prepare(self, inputs: Inputs) -> RunRequest:
         card, outputs = self.engine.card, self.outputs
@@ -37,6 +42,11 @@ class Predict(Task[Prediction]):
             for name in prediction.keys() - set(self.outputs or prediction):
                 del prediction[name]
         return prediction
+
+    def keep(self, result: Prediction, turns: int) -> Prediction:
+        """An output lies in the model's arena, which other callers' runs need."""
+        self._held_bytes = turns * sum(array.nbytes for array in result.values())
+        return Prediction({name: array.copy() for name, array in result.items()})
 
     def join(self, results: Sequence[Prediction]) -> Prediction:
         for name in results[0]:

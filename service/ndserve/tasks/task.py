@@ -38,6 +38,11 @@ class Task(ABC, Generic[R]):
         """Whether it may be done for one file after another, with `join` making one result."""
         return False
 
+    @property
+    def held_bytes(self) -> int:
+        """The memory that the results of its turns will take together."""
+        return 0
+
     @abstractmethod
     def prepare(self, inputs: Inputs) -> RunRequest:
         """Check the inputs and the options, and make the first run's request."""
@@ -46,11 +51,17 @@ class Task(ABC, Generic[R]):
     def finish(self, prediction: Prediction) -> R | RunRequest:
         """Turn a run's outputs into the result, or ask for another run."""
 
+    def keep(self, result: R, turns: int) -> R:
+        """Make one turn's result fit to wait for `join`, or refuse a whole that passes a limit."""
+        return result
+
     def join(self, results: Sequence[R]) -> R:
         raise NotImplementedError
 
     def take_rows(self, rows: Sequence[Inputs]) -> "tuple[Task[R], Inputs]":
         """Give the task to drive for the rows of some files, and the inputs to prepare."""
+        if len(rows) > (limits := self.engine.limits).max_rows:
+            raise limits.refuse("max_rows", f"the request has {len(rows)} files")
         if len(rows) > 1 and self.can_take_turns and needs_turns(self.engine, rows):
             return _InTurn(self.engine, self, list(rows[:0:-1])), rows[0]
         return self, join_rows(self.engine.card, rows)
@@ -77,6 +88,10 @@ class _InTurn(Task[R]):
     waiting: list[Inputs]
     results: list[R] = field(default_factory=list)
 
+    @property
+    def held_bytes(self) -> int:
+        return self.task.held_bytes
+
     def prepare(self, inputs: Inputs) -> RunRequest:
         return self.task.prepare(inputs)
 
@@ -84,5 +99,5 @@ class _InTurn(Task[R]):
         result = self.task.finish(prediction)
         if isinstance(result, RunRequest):
             return result
-        self.results.append(result)
+        self.results.append(self.task.keep(result, len(self.results) + 1 + len(self.waiting)))
         return self.prepare(self.waiting.pop()) if self.waiting else self.task.join(self.results)

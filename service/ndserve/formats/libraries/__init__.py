@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from ndserve.core.card import Signature
+from ndserve.formats.image_spec import find_picture_inputs
 from ndserve.formats.library_settings import LibrarySettings
 
 
@@ -21,7 +22,8 @@ def read_library(
     found = LibrarySettings()
     if ultralytics.is_ultralytics(metadata):
         ultralytics.read_metadata(name, metadata, signature, found)
-    else:
+    # Any program may have a config.json, and those that are read describe models of pictures.
+    elif find_picture_inputs(signature):
         config = SideFile.read_json(files.get("config.json"))
         if timm.is_timm(config):
             timm.read_config(config, signature, found)

@@ -89,7 +89,11 @@ _CHANGES_PICTURES = re.compile(
 def read_processor(file: SideFile, config: SideFile, found: LibrarySettings) -> None:
     name = _choose_class(file, config)
     source = f"the defaults of {name}ImageProcessor"
-    file = replace(file, defaults=_BASE | _CLASSES[name], defaults_source=source)
+    # A null turns a step off, and does not leave it to the default.
+    values = {
+        key: False if x is None and key.startswith("do_") else x for key, x in file.values.items()
+    }
+    file = replace(file, values=values, defaults=_BASE | _CLASSES[name], defaults_source=source)
     unread = [key for key, value in file.values.items() if value and key not in _KNOWN]
     for key in filter(_CHANGES_PICTURES.search, unread):
         raise Unsupported(f"{file.name} has {quoted(key)}, which would change the picture")
@@ -101,7 +105,11 @@ def read_processor(file: SideFile, config: SideFile, found: LibrarySettings) -> 
         raise Unsupported(f"{file.locate('resample')} is {resample}, and not bilinear or bicubic")
 
     add = found.add_image_keys
-    (_read_convnext_geometry if name == "ConvNext" else _read_geometry)(file, found)
+    if name == "ConvNext":
+        _read_convnext_geometry(file, found)
+    else:
+        # DETR's processors never crop.
+        _read_geometry(file, None if name.endswith("Detr") else _read_crop(file), found)
     add(file.locate("resample"), filter=_FILTERS[resample])
     add(source, rounding="transformers", channels="rgb")
     if config.values.get("num_channels") == 1:
@@ -128,11 +136,9 @@ def _choose_class(file: SideFile, config: SideFile) -> str:
     raise Unsupported(f"{file.name} has no `image_processor_type`, on which its meaning depends")
 
 
-def _read_geometry(file: SideFile, found: LibrarySettings) -> None:
+def _read_geometry(file: SideFile, crop: dict[str, int] | None, found: LibrarySettings) -> None:
     add, source = found.add_image_keys, file.locate("size")
     size = _read_size(file, "size", is_square=file.get("default_to_square", bool))
-    # DETR's processors never crop.
-    crop = None if "Detr" in file.defaults_source else _read_crop(file)
     match size:
         case {"height": height, "width": width, **rest} if not rest:
             add(source, resize="stretch", height=height, width=width)

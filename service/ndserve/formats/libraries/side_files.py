@@ -38,7 +38,7 @@ class SideFile:
     values: Mapping[str, Any] = field(default_factory=dict)
     # Messages put this before a key, if the values are a table within the file.
     prefix: str = ""
-    # A key that is missing or null has its value from here, as in the library.
+    # A key that is missing or null has its value from here.
     defaults: Mapping[str, Any] = field(default_factory=dict)
     defaults_source: str = ""
 

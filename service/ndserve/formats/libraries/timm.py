@@ -6,7 +6,6 @@ from ndserve.core.card import FREE, Signature, Sourced
 from ndserve.core.errors import ModelError, quoted
 from ndserve.core.settings import CropFraction, Side
 from ndserve.formats.detector_spec import IMAGENET
-from ndserve.formats.image_spec import find_picture_inputs
 from ndserve.formats.libraries.side_files import (
     Deviations,
     Means,
@@ -37,11 +36,10 @@ def read_config(config: SideFile, signature: Signature, found: LibrarySettings) 
     pretrained = config.get_table("pretrained_cfg") if config.has("pretrained_cfg") else config
     pretrained = replace(pretrained, defaults=_DEFAULTS, defaults_source="the defaults of timm")
     _read_classes(config, pretrained, signature, found)
-    if find_picture_inputs(signature):
-        try:
-            _read_preparation(pretrained, found)
-        except Unsupported as error:
-            found.refusals["pictures"] = error.make_refusal()
+    try:
+        _read_preparation(pretrained, found)
+    except Unsupported as error:
+        found.refusals["pictures"] = error.make_refusal()
 
 
 def _read_classes(

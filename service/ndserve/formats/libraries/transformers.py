@@ -5,7 +5,6 @@ from pathlib import Path
 
 from ndserve.core.card import FREE, Signature, Sourced
 from ndserve.core.errors import quoted
-from ndserve.formats.image_spec import find_picture_inputs
 from ndserve.formats.libraries.image_processors import read_processor
 from ndserve.formats.libraries.side_files import SideFile, Unsupported, find_logits
 from ndserve.formats.library_settings import LibrarySettings
@@ -24,10 +23,8 @@ _DETECTORS: dict[str, dict[str, str | int]] = {
 def read_folder(
     config: SideFile, files: Mapping[str, Path], signature: Signature, found: LibrarySettings
 ) -> None:
-    if not find_picture_inputs(signature):
-        return
     # Any program may have a config.json, so these keys are read only in one of transformers.
-    is_ours = config.has("model_type") and config.has("architectures")
+    is_ours = config.has("model_type") and isinstance(config.values.get("architectures"), list)
     [architecture, *_] = (is_ours and config.get("architectures", list[str])) or [""]
     if "ForImageClassification" in architecture:
         _read_classifier(config, signature, found)

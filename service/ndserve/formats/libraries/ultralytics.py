@@ -17,20 +17,25 @@ _LITERALS = ("names", "imgsz", "args", "end2end", "channels")
 # Parsing takes some hundred times the memory of the text. This is room for 50,000 classes.
 _LONGEST_LITERAL = 1 << 21
 _LETTERBOXED_TASKS = ("segment", "pose", "obb")
+_TASKS = ("detect", "classify", *_LETTERBOXED_TASKS)
 
 
 def is_ultralytics(metadata: Mapping[str, str]) -> bool:
-    """The older YOLOv5 writes only `stride` and `names`."""
+    """The older YOLOv5 writes only `stride` and `names`, which was at first a list."""
     names = metadata.get("names")
     if not isinstance(names, str):
         return False
-    return names.startswith("{0: ") or "stride" in metadata or "imgsz" in metadata
+    is_yolo_v5 = "stride" in metadata and names.startswith("['")
+    return names.startswith("{0:") or is_yolo_v5 or metadata.keys() >= {"task", "imgsz", "stride"}
 
 
 def read_metadata(
     name: str, metadata: Mapping[str, str], signature: Signature, found: LibrarySettings
 ) -> None:
     place = f"the metadata of {name}"
+    if not metadata.keys() & {"imgsz", "stride"} and metadata.get("task") not in _TASKS:
+        # Another program has written labels in this form, and its other keys are its own.
+        metadata = {"names": metadata["names"]}
     literals = {key: _parse(place, key, metadata[key]) for key in _LITERALS if key in metadata}
     file = SideFile(place, {**metadata, **literals})
     task, labels = file.get("task", str), file.get_labels("names")

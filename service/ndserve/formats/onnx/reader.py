@@ -30,6 +30,9 @@ def read_onnx_file(path: Path, files: ModelFiles, table: Table, limits: Limits) 
     for key in "dl4j_release", "conv1d_layout", "dl4j_encoding":
         if table.get(key) not in (None, exported.get(key)):
             files = files.ignore(f"{key}, which acts only when a zip is read")
+    if record and files.library_files:
+        names = listed(file.name for file in files.library_files)
+        files = files.ignore(f"{names}, since an export holds what its library saved")
     layers = None
     if record and record.network is not None:
         # A foreign file does not wait for the layers to be imported.
@@ -64,8 +67,10 @@ def read_onnx_file(path: Path, files: ModelFiles, table: Table, limits: Limits) 
         raise ModelError("this export's graph holds its scaling, which settings cannot change")
     if settings.optimize and precision == "float32":
         source.optimize()
-    library = record.library if record else None
-    if not (library or layers):
+    if record:
+        # An export answers as it did when it was made, whatever lies beside it now.
+        library = record.library
+    else:
         metadata = {entry.key: entry.value for entry in model.metadata_props}
         library = read_library(path.name, metadata, files.library_files, source.signature)
     format = "export" if layers else "onnx"

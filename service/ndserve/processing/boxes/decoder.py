@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -92,3 +92,10 @@ class BoxDecoder(ABC):
         if (total := counts.sum()) > _FULL_IMAGES * limits.max_boxes:
             over = f"over {_FULL_IMAGES} times one image's limit"
             raise limits.refuse("max_boxes", f"{total} boxes of the batch {passing}, {over}")
+
+
+def measure_overlap(low: Array, high: Array, first: Any, second: Array) -> Array:
+    """Give the length that the boxes at two indices share, along one axis."""
+    sides: Array = np.minimum(high[first], high[second])
+    sides -= np.maximum(low[first], low[second])
+    return sides.clip(0, out=sides)

@@ -9,7 +9,7 @@ import numpy as np
 
 from ndserve.core.errors import InputError, quoted
 from ndserve.core.source import Array
-from ndserve.processing.boxes.decoder import BoxDecoder, Boxes
+from ndserve.processing.boxes.decoder import BoxDecoder, Boxes, measure_overlap
 from ndserve.processing.pictures.geometry import Frame
 
 # A quantized score can pass 1 by this much.
@@ -81,7 +81,7 @@ def _suppress(corners: Array, groups: Array, order: Array, iou: float, most: int
         best = order[:_BLOCK]
         rows, columns = np.nonzero(groups[best, None] == groups[order])
         first, second = best[rows], order[columns]
-        shared = _measure_overlap(x1, x2, first, second) * _measure_overlap(y1, y2, first, second)
+        shared = measure_overlap(x1, x2, first, second) * measure_overlap(y1, y2, first, second)
         beats = (shared / (areas[first] + areas[second] - shared) > iou) & (rows < columns)
         rows, columns = rows[beats], columns[beats]
         present = np.ones(len(order), bool)
@@ -93,8 +93,3 @@ def _suppress(corners: Array, groups: Array, order: Array, iou: float, most: int
         kept += best[present[:_BLOCK]].tolist()
         order = order[_BLOCK:][present[_BLOCK:]]
     return np.array(kept, np.intp)
-
-
-def _measure_overlap(low: Array, high: Array, first: Array, second: Array) -> Array:
-    sides: Array = np.minimum(high[first], high[second]) - np.maximum(low[first], low[second])
-    return np.maximum(sides, 0)

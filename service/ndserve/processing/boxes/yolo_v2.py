@@ -7,7 +7,7 @@ import numpy as np
 from ndserve.core.card import Shape, YoloSpec
 from ndserve.core.errors import InputError
 from ndserve.core.source import Array
-from ndserve.processing.boxes.decoder import BoxDecoder, Boxes
+from ndserve.processing.boxes.decoder import BoxDecoder, Boxes, measure_overlap
 from ndserve.processing.classes import Sigmoid, Softmax
 from ndserve.processing.pictures.geometry import Frame
 
@@ -99,7 +99,7 @@ def _suppress_in_group(corners: Array, confidence: Array, iou: float) -> Array:
         # Boxes come column by column, so a block's rivals are mostly few.
         near = (x1 < np.fmax.reduce(x2[block])) & (x2 > np.fmin.reduce(x1[block]))
         rivals = np.flatnonzero(near & present & (confidence > confidence[block].min()))
-        shared = _measure_overlap(x1, x2, block, rivals) * _measure_overlap(y1, y2, block, rivals)
+        shared = measure_overlap(x1, x2, block, rivals) * measure_overlap(y1, y2, block, rivals)
         beaten = shared / (areas[rivals] + areas[block] - shared) > iou
         beaten &= confidence[rivals] > confidence[block]
         # Only a rival earlier in this block may still be dropped before its turn comes.
@@ -108,9 +108,3 @@ def _suppress_in_group(corners: Array, confidence: Array, iou: float) -> Array:
         for row in np.flatnonzero(present[start : start + _BLOCK] & beaten.any(axis=1)):
             present[start + row] = not (beaten[row] & present[rivals]).any()
     return present
-
-
-def _measure_overlap(low: Array, high: Array, block: tuple[slice, None], rivals: Array) -> Array:
-    sides: Array = np.minimum(high[rivals], high[block])
-    sides -= np.maximum(low[rivals], low[block])
-    return sides.clip(0, out=sides)
