@@ -105,6 +105,11 @@ def test_what_would_change_the_picture_refuses_pictures_and_not_arrays(tmp_path,
     assert model.classify(np.eye(3)[1].reshape(3, 1, 1) * np.ones((8, 8)))[0][0].label == "green"
 
 
+def test_a_missing_processor_file_is_named(tmp_path):
+    with pytest.raises(InputError, match=r"preprocessor_config\.json .* is missing"):
+        ndserve.load(write_classifier(tmp_path, processor=None)).classify(PHOTO)
+
+
 def test_a_key_that_changes_nothing_is_listed(tmp_path):
     model = ndserve.load(write_classifier(tmp_path, processor=PROCESSOR | {"author": "someone"}))
     assert model.metadata["ignored"] == ["'author' in preprocessor_config.json"]

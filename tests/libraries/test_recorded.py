@@ -102,6 +102,8 @@ def test_boxes_are_served_drawn_run_on_a_folder_and_explained(name, tmp_path):
     options = {"method": "saliency", "target": "box:0", "threshold": answer["threshold"]}
     [target] = ndserve.load(folder).explain(wide, **options).targets
     assert target["box"] == first[0]["box"]
+    options |= {"method": "integrated_gradients", "steps": 4}
+    assert ndserve.load(folder).explain(wide, **options).targets == [target]
 
 
 @pytest.mark.parametrize("name", [name for name in CATALOGUE if name not in ANSWERED])

@@ -151,3 +151,25 @@ def test_the_limits_are_for_all_of_a_requests_turns(tmp_path):
             url, many = f"/models/{path}", [to_text(gray(255))] * count
             assert_refused(server.post(url, json={"inputs": many}), 413, message)
             assert server.post(url, json={"inputs": many[:2]}).status_code == 200
+
+
+def test_a_larger_fixed_batch_is_named(tmp_path):
+    path = write_onnx(tmp_path / "model.onnx", GRAPHS["single"].replace("[1,1", "[2,1"))
+    model = ndserve.load(path, settings={"image": {"range": [0, 255]}})
+    assert model.predict([gray(1), gray(2)])["y"].tolist() == [[1], [2]]
+    with pytest.raises(InputError, match="fixed batch of 2; send that many, or export"):
+        model.predict(gray(1))
+
+
+def test_a_graph_that_suppresses_for_one_image_never_gets_several(tmp_path):
+    # As in a traced export, it gives the boxes of the first image whatever it is sent.
+    graph = """g (float[N,1,2,3] x) => (float[1,B,6] y)
+        <int64[3] rows = {-1, 1, 6}, int64[1] zero = {0}, int64 first = {0}> {
+        flat = Reshape(x, rows) image = Gather(flat, first)
+        peak = ReduceMax<keepdims = 0>(image) row = Unsqueeze(peak, zero) some = Cast<to = 9>(row)
+        found = Compress<axis = 0>(image, some) y = Unsqueeze(found, zero) }"""
+    settings = {"detector": {"kind": "boxes"}, "image": {"channels": "gray", "resize": "stretch"}}
+    model = ndserve.load(write_onnx(tmp_path / "model.onnx", graph), settings=settings)
+    assert list(map(len, model.detect([gray(0), gray(255)]))) == [0, 1]
+    with pytest.raises(InputError, match="got 2 images for one run"):
+        model.detect(np.ones((2, 1, 2, 3)))

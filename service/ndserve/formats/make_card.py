@@ -88,8 +88,7 @@ def _decode_or_refuse(
     if isinstance(found, str) or "labels" not in sources:
         return found
     if problem := _find_label_misfit(settings, signature, found):
-        kind = f"as a detector of kind {quoted(found.kind)}, which {source} says it is"
-        return f"{sources['labels']} {problem} {kind}"
+        return f"{sources['labels']} {problem}, which {source} says it is"
     return found
 
 
@@ -196,4 +195,5 @@ def _find_label_misfit(
     if not sizes or len(labels) in sizes:
         return None
     classes = " or ".join(map(str, sorted(sizes)))
-    return f"has {len(labels)} labels, but the output has {classes} classes"
+    kind = f" as a detector of kind {quoted(detector.kind)}" if detector else ""
+    return f"has {len(labels)} labels, but the output has {classes} classes{kind}"

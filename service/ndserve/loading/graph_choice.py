@@ -14,7 +14,8 @@ from ndserve.loading.hub_names import find_hub_name
 ONNX_FOLDER, GRAPH = "onnx", "model.onnx"
 DEFAULT_GRAPHS = (GRAPH, f"{ONNX_FOLDER}/{GRAPH}")
 
-_INSTALL = 'pip install "optimum-onnx[onnxruntime]"'
+# timm brings Pillow, without which Optimum silently leaves out preprocessor_config.json.
+_INSTALL = 'pip install "optimum-onnx[onnxruntime]" timm'
 # Optimum takes timm's models only from the hub.
 _TIMM_EXPORT = (
     "import sys, timm.utils.onnx; folder = sys.argv[1]; "

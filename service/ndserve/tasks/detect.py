@@ -14,6 +14,7 @@ from ndserve.processing.boxes.decoder import BoxDecoder
 from ndserve.processing.pictures.preparation import find_frame
 from ndserve.runtime.engine import Engine
 from ndserve.runtime.requests import RunRequest
+from ndserve.tasks.files import may_be_traced_for_one
 from ndserve.tasks.inputs import Inputs
 from ndserve.tasks.predict import Predict
 from ndserve.tasks.task import Task
@@ -63,6 +64,13 @@ class Detect(Task[Detections]):
 
     def prepare(self, inputs: Inputs) -> RunRequest:
         card, request = self.engine.card, self._predict.prepare(inputs)
+        suppresses = self._decoder.spec.kind == "boxes" and card.signature.sized_by_values
+        if suppresses and request.rows > 1 and may_be_traced_for_one(self.engine):
+            raise InputError(
+                f"got {request.rows} images for one run, but a graph that suppresses boxes itself "
+                "often finds none after the first image. Give it one at a time, or set "
+                "batching = true if it is known to take several"
+            )
         self._frames = inputs.frames or [find_frame(card, request.feeds)]
         if self.will_draw:
             array = request.feeds[card.main_spec.name]

@@ -84,10 +84,14 @@ def read_inputs(card: Card, value: Any) -> Inputs | Files:
 
 def needs_turns(engine: Engine, rows: Sequence[Inputs]) -> bool:
     """Tell whether the rows of several files have to run one after another."""
-    card, batch = engine.card, engine.card.main_spec.shape[:1]
-    # Suppression inside a graph is often traced for one picture, whatever its input declares.
-    is_doubtful = batch == (FREE,) and card.detector is not None and not engine.batching
-    return batch == (1,) or is_doubtful or len(set(map(list_shapes, rows))) > 1
+    is_single = engine.card.main_spec.shape[:1] == (1,)
+    return is_single or may_be_traced_for_one(engine) or len(set(map(list_shapes, rows))) > 1
+
+
+def may_be_traced_for_one(engine: Engine) -> bool:
+    """A detector's graph may work for only one picture, although its input declares any number."""
+    card = engine.card
+    return card.main_spec.shape[:1] == (FREE,) and card.detector is not None and not engine.batching
 
 
 def join_rows(card: Card, rows: Sequence[Inputs]) -> Inputs:

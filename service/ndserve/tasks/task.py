@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Generic, Literal, TypeVar
 
+from ndserve.core.card import FREE
+from ndserve.core.errors import InputError, quoted
 from ndserve.core.results import Prediction
 from ndserve.runtime.engine import Engine
 from ndserve.runtime.requests import RunRequest
@@ -62,6 +64,12 @@ class Task(ABC, Generic[R]):
         """Give the task to drive for the rows of some files, and the inputs to prepare."""
         if len(rows) > (limits := self.engine.limits).max_rows:
             raise limits.refuse("max_rows", f"the request has {len(rows)} files")
+        spec = self.engine.card.main_spec
+        if len(spec.shape) > 1 and spec.shape[0] not in (FREE, 1, len(rows)):
+            raise InputError(
+                f"got {len(rows)} file(s), but input {quoted(spec.name)} has a fixed batch of "
+                f"{spec.shape[0]}; send that many, or export the model with a batch of 1"
+            )
         if len(rows) > 1 and self.can_take_turns and needs_turns(self.engine, rows):
             return _InTurn(self.engine, self, list(rows[:0:-1])), rows[0]
         return self, join_rows(self.engine.card, rows)

@@ -69,3 +69,13 @@ def test_a_thin_picture_is_cropped_without_growing_first(size, filter):
     assert (pixels == 255).all() and peak < 20 << 20
     with pytest.raises(TooLarge, match="the limit is 16384"):
         prepared(data, 224, "shorter", filter)
+
+
+def test_ultralytics_gray_is_a_jpegs_own():
+    colours = np.random.default_rng(0).choice(np.uint8([0, 255]), (16, 16, 3))
+    data = encoded(Image.fromarray(colours), "JPEG")
+    (own := Image.open(io.BytesIO(data))).draft("L", None)
+    for rounding in "ultralytics", "nearest":
+        spec = ImageSpec(16, 16, "gray", False, "stretch", (1,), (0,), rounding=rounding)
+        is_own = np.array_equal(prepare(data, spec, Limits())[0][0, 0], own)
+        assert is_own == (rounding == "ultralytics")

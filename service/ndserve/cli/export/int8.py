@@ -78,6 +78,13 @@ class _Errors:
     boxes_after: int = 0
     boxes_kept: int = 0
 
+    @property
+    def share(self) -> float:
+        """A detector's rows may change places, so it is judged by the boxes that differ."""
+        if most := max(self.boxes_before, self.boxes_after):
+            return 1 - self.boxes_kept / most
+        return max((error.relative for error in self.outputs.values()), default=0)
+
 
 def export_int8(options: Namespace, name: str, blueprint: Blueprint) -> None:
     on_cpu = replace(blueprint, settings=structs.replace(blueprint.settings, device="cpu"))
@@ -115,7 +122,7 @@ def export_int8(options: Namespace, name: str, blueprint: Blueprint) -> None:
         warn(f"{data.rows} row(s) are few to calibrate on; values outside their range are clipped")
     if after >= before:
         warn("int8 is no faster than float32 for this model on this CPU")
-    if any(error.relative > _LARGE_ERROR for error in errors.outputs.values()):
+    if errors.share > _LARGE_ERROR:
         warn(f"the error is over {_LARGE_ERROR:.0%}; check the answers before serving this file")
 
 

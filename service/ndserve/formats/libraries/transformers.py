@@ -44,6 +44,9 @@ def read_folder(
             read_processor(processor, config, found)
         except Unsupported as error:
             found.image, found.refusals["pictures"] = {}, error.make_refusal()
+    elif found.activations or found.detector:
+        missing = f"the preprocessor_config.json that belongs beside {config.name} is missing"
+        found.refusals["pictures"] = Unsupported(missing).make_refusal()
 
 
 def _read_classifier(config: SideFile, signature: Signature, found: LibrarySettings) -> None:

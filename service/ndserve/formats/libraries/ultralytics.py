@@ -61,7 +61,7 @@ def read_metadata(
     elif task in (None, "detect") and labels and not find_logits(signature):
         _read_detector(file, len(labels.value), signature, found)
     if found.image and file.get("channels", int) == 1:
-        found.add_image_keys(file.locate("channels"), channels="gray")
+        found.add_image_keys(file.locate("channels"), channels="gray", rounding="ultralytics")
 
 
 def _read_detector(

@@ -11,6 +11,8 @@ from ndserve.processing.boxes.yolo import read_finished_rows
 from ndserve.processing.classes import Sigmoid, Softmax
 from ndserve.processing.pictures.geometry import Frame
 
+_FAR_OUTSIDE = 2
+
 
 class Detr(RowDecoder):
     """Logits [queries, classes + 1], of which the last stands for no object, and boxes."""
@@ -50,6 +52,8 @@ class RtDetr(RowDecoder):
         # The scores of a second class would not all be whole numbers.
         if output.shape[1] == 6 and not (output[:, 5] % 1).any():
             found = read_finished_rows(self, output)
+            if (largest := found.corners.max(initial=0)) > _FAR_OUTSIDE:
+                raise self.refuse(f"has {largest:g} in a box, which should be from 0 to 1")
             return found._replace(corners=to_corners(found.corners))
         odds = output[:, 4:]
         queries = self.find_passing(odds.max(axis=1))

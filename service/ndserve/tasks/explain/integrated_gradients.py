@@ -74,7 +74,8 @@ class IntegrationPath:
         found = []
         for first in range(0, len(points), self.width):
             some = points[first : first + self.width]
-            [y] = (yield replace(self._make_request(some), is_callers=False)).values()
+            # A detector's request may have its boxes too, after the scores that are explained.
+            y, *_ = (yield replace(self._make_request(some), is_callers=False)).values()
             found.append(y.reshape(len(some), -1)[:, places] @ self.epsilon.flat[places])
         return np.concatenate(found).astype(np.float64)
 

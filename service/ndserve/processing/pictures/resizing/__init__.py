@@ -23,6 +23,9 @@ def resize(
     Only the pixels that a crop keeps are made, since a thin picture would grow without bound.
     """
     is_thin = layout.down.length > _THIN * layout.across.length
+    if gray and rounding == "ultralytics":
+        # It takes a JPEG's own gray channel, where DL4J makes gray of the decoded colours.
+        picture.stored.draft("L", None)
     if filter == "opencv":
         planes = resize_as_opencv(picture, layout, gray)
     elif rounding == "transformers" and filter != "fast" and not is_thin:
