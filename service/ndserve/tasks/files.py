@@ -8,7 +8,7 @@ import numpy as np
 
 from ndserve.core.card import FREE, Card
 from ndserve.core.errors import InputError, quoted
-from ndserve.core.signatures import decode_base64
+from ndserve.core.signatures import decode_base64, is_picture
 from ndserve.core.source import Array, Sent, list_files
 from ndserve.processing.steps import apply_file_step
 from ndserve.runtime.engine import Engine
@@ -29,6 +29,8 @@ class Files:
         """Make a batch of one row. An error names the file by its number, if there are several."""
         card, item, count = self.card, self.items[index], len(self.items)
         if (step := card.main_input.file_step) is None:
+            if isinstance(item, str) and not _holds_picture(item):
+                raise InputError(f"input {quoted(card.main_spec.name)} is text; expected numbers")
             raise InputError(card.refusals["pictures"])
         try:
             data = item if isinstance(item, bytes) else _decode_text(item, card)
@@ -121,6 +123,13 @@ def _find_ranks(card: Card) -> dict[str, int]:
 
 def _read(what: str, value: Any) -> Sent:
     return list_files(value) or to_array(what, value)
+
+
+def _holds_picture(text: str) -> bool:
+    try:
+        return is_picture(decode_base64(text))
+    except ValueError:
+        return False
 
 
 def _decode_text(text: str, card: Card) -> bytes:

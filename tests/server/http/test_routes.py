@@ -149,7 +149,7 @@ SEQUENCE, INTEGERS = pack(np.ones((1, 3, 4))), pack(np.ones(2, "int64"))
         ("affine/predict?encoding=hex", X, 400, "expected list or base64"),
         ("affine/predict?verison=1", X, 400, "did you mean 'version'"),
         ("affine/predict", pack(np.ones((200_000, 2))), 413, "the limit is 1000000"),
-        ("affine/detect", X, 400, "gives no boxes.*kind"),
+        ("affine/detect", X, 400, "(?s)gives no boxes.*kind = <"),
         ("affine/nothing", X, 404, "Not Found"),
         ("sum/predict", INTEGERS, 400, "the inputs are 'a', 'b'"),
         ("sum/predict", {"inputs": {"a": INTEGERS, "b": pack([0.5, 1])}}, 400, "holds 0.5"),

@@ -342,7 +342,7 @@ def test_grad_cam_over_tokens_honours_the_mask():
         ({"target": (0, 0)}, "the last is 2"),
         ({"target": -1}, "expected an index"),
         ({"target": 1.5}, "expected a label, an index or 'box:K'"),
-        ({"target": "box:0"}, "gives no boxes"),
+        ({"target": "box:0"}, "not a detector's output"),
         ({"output": "dens"}, "unknown output 'dens'"),
         ({"baseline": [1, 2]}, r"broadcast to \[4, 3\]"),
         ({"baseline": "black"}, "must be finite numbers"),
