@@ -163,6 +163,8 @@ class Engine:
 
     def _open_session(self, variant: Variant) -> Session:
         variant = variant._replace(cuda=self._device.gpu is not None)
+        if variant == _PLAIN and self.card.optimizations:
+            variant = Variant(optimized=True)
         source = variant.transform(self.source) if variant.transform else self.source
         if variant.backward:
             from ndserve.transforms.gradients.backward import build_backward_graph

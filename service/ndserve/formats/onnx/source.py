@@ -76,7 +76,7 @@ class OnnxSource:
         self.signature = scalings.apply_to(self.signature)
 
     def optimize(self) -> None:
-        """Choose the rewrites for the plain graph on a CPU. Other variants keep the owner's."""
+        """Choose the rewrites of the optimized variant. The others keep the owner's graph."""
         self.optimizations = tuple(name for name, x in OPTIMIZATIONS.items() if x.find(self._model))
 
     def plain_model(self) -> ModelProto:
@@ -96,7 +96,7 @@ class OnnxSource:
             model.graph.output.extend(ValueInfoProto(name=name) for name in variant.activations)
         if variant.empty:
             guard_against_empty(model.graph, (spec.name for spec in self.signature.inputs))
-        if self.optimizations and variant == Variant():
+        if variant.optimized:
             model = deepcopy(self._model)
             for name in self.optimizations:
                 OPTIMIZATIONS[name].apply(model)

@@ -1,11 +1,12 @@
-"""Rewrites that make a graph quicker on a CPU, and keep its answers and its values' names."""
+"""Rewrites that make a graph quicker on a CPU, and keep its answers."""
 
 from collections.abc import Callable
 from typing import NamedTuple
 
 from onnx import ModelProto
 
-from ndserve.transforms.optimizations import channel_softmax
+from ndserve.transforms.graphs import set_nodes
+from ndserve.transforms.optimizations import channel_softmax, split_convolution
 
 
 class Optimization(NamedTuple):
@@ -16,6 +17,11 @@ class Optimization(NamedTuple):
     def apply(self, model: ModelProto) -> None:
         for index in reversed(self.find(model)):
             self.rewrite(model, index)
+        # onnxruntime would run the nodes that are now unread.
+        set_nodes(model.graph, model.graph.node)
 
 
-OPTIMIZATIONS = {"channel-softmax": Optimization(channel_softmax.find, channel_softmax.rewrite)}
+OPTIMIZATIONS = {
+    "channel-softmax": Optimization(channel_softmax.find, channel_softmax.rewrite),
+    "split-convolution": Optimization(split_convolution.find, split_convolution.rewrite),
+}

@@ -1,0 +1,59 @@
+"""Splits a convolution's weights in place of its result, as in the C2f blocks of YOLOv8.
+
+onnxruntime keeps convolutions in a blocked layout, which it has to leave and enter again around a
+Split. It splits the weights once, at load.
+"""
+
+from collections import Counter
+
+from onnx import GraphProto, ModelProto, NodeProto
+
+from ndserve.transforms.builder import Tape
+from ndserve.transforms.graphs import get_operator, get_opset, list_reads, read_attributes
+
+
+def find(model: ModelProto) -> list[int]:
+    return list(_match(model.graph))
+
+
+def rewrite(model: ModelProto, index: int) -> None:
+    conv, split = _match(model.graph)[index], model.graph.node.pop(index)
+    tape = Tape(f"{split.output[0]}/optimized/", get_opset(model))
+    source, *parameters = conv.input
+    sizes = read_attributes(split) | {"axis": 0}
+    parts = [
+        tape.add("Split", [x, *split.input[1:]], len(split.output), **sizes) for x in parameters
+    ]
+    for result, *part in zip(split.output, *parts, strict=True):
+        [x] = tape.copy(conv, [source, *part])
+        tape.add("Mul", [x, *tape.add("Sigmoid", [x])], [result], result)
+    tape.insert_into(model.graph, index)
+
+
+def _match(graph: GraphProto) -> dict[int, NodeProto]:
+    """Give the convolution of each Split over the channels of `x * sigmoid(x)`, by its index."""
+    splits = [n for n, node in enumerate(graph.node) if get_operator(node) == "Split"]
+    if not splits:
+        return {}
+    makers = {name: node for node in graph.node for name in node.output}
+    readers = Counter(name for node in graph.node for name in list_reads(node))
+    readers.update(value.name for value in graph.output)
+    stored = {x.name for x in graph.initializer} - {x.name for x in graph.input}
+
+    def get_maker(name: str, operator: str, reads: int) -> NodeProto | None:
+        node = makers.get(name)
+        return node if node and get_operator(node) == operator and readers[name] == reads else None
+
+    found = {}
+    for index in splits:
+        split = graph.node[index]
+        if not (split.input and all(split.output) and read_attributes(split).get("axis") == 1):
+            continue
+        if not (mul := get_maker(split.input[0], "Mul", 1)) or len(mul.input) != 2:
+            continue
+        conv, gate = get_maker(mul.input[0], "Conv", 2), get_maker(mul.input[1], "Sigmoid", 1)
+        if not (conv and gate and gate.input == conv.output):
+            continue
+        if read_attributes(conv).get("group", 1) == 1 and stored.issuperset(conv.input[1:]):
+            found[index] = conv
+    return found
