@@ -46,6 +46,12 @@ def test_another_softmax_is_left_and_so_is_one_whose_owner_says_so(tmp_path, ops
     assert ndserve.load(path, settings=settings).metadata["optimizations"] == []
 
 
+def test_a_graph_in_float16_is_left(tmp_path):
+    model = onnx.parser.parse_model(HEAD.format(opset=17, axis=1).replace("float", "float16"))
+    onnx.save(model, tmp_path / "head.onnx")
+    assert ndserve.load(tmp_path / "head.onnx").metadata["optimizations"] == []
+
+
 def test_an_export_keeps_the_owners_graph(tmp_path):
     run_command("export", write_head(tmp_path / "head.onnx"), "-o", tmp_path / "out.onnx")
     assert list_operators(onnx.load(tmp_path / "out.onnx")) == ["Softmax", "Conv"]

@@ -77,6 +77,9 @@ class OnnxSource:
 
     def optimize(self) -> None:
         """Choose the rewrites of the optimized variant. The others keep the owner's graph."""
+        # In float16, other steps would round to answers that differ noticeably.
+        if any(x.data_type == TensorProto.FLOAT16 for x in self._model.graph.initializer):
+            return
         self.optimizations = tuple(name for name, x in OPTIMIZATIONS.items() if x.find(self._model))
 
     def plain_model(self) -> ModelProto:

@@ -20,7 +20,8 @@ def rewrite(model: ModelProto, index: int) -> None:
     conv, split = _match(model.graph)[index], model.graph.node.pop(index)
     tape = Tape(f"{split.output[0]}/optimized/", get_opset(model))
     source, *parameters = conv.input
-    sizes = read_attributes(split) | {"axis": 0}
+    sizes = read_attributes(split)
+    sizes["axis"] = 0
     parts = [
         tape.add("Split", [x, *split.input[1:]], len(split.output), **sizes) for x in parameters
     ]
