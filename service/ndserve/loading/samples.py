@@ -52,12 +52,14 @@ def split_arguments(card: Card, arguments: Sequence[str]) -> tuple[list[Path], d
     """Give the main input's files and folders, if it has any, and the other inputs' arrays."""
     main = card.main_spec.name
     paths = {x: Path(x if Path(x).exists() else x.removeprefix(f"{main}=")) for x in arguments}
-    files = [x for x in arguments if paths[x].is_dir() or is_for_file_step(paths[x], card)]
-    others = [name for name in card.inputs if name != main]
-    if not (files and others):
+    found = (x for x in arguments if paths[x].is_dir() or is_for_file_step(paths[x], card))
+    if not (others := [name for name in card.inputs if name != main]):
         # Among pictures, any other file is a damaged picture.
-        return [paths[x] for x in arguments if files], {}
-    rest = [x for x in arguments if x not in files]
+        return [paths[x] for x in arguments] if any(found) else [], {}
+    if not (files := list(found)):
+        return [], {}
+    taken = set(files)
+    rest = [x for x in arguments if x not in taken]
     return [paths[x] for x in files], read_named(rest, others, "input")
 
 

@@ -1,6 +1,6 @@
 """Rewrites that make a graph quicker on a CPU, and keep its answers."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import NamedTuple
 
 from onnx import ModelProto
@@ -11,12 +11,11 @@ from ndserve.transforms.optimizations import channel_softmax, split_convolution
 
 class Optimization(NamedTuple):
     # This gives the indices of the nodes that it would replace.
-    find: Callable[[ModelProto], list[int]]
-    rewrite: Callable[[ModelProto, int], None]
+    find: Callable[[ModelProto], Collection[int]]
+    rewrite: Callable[[ModelProto], None]
 
     def apply(self, model: ModelProto) -> None:
-        for index in reversed(self.find(model)):
-            self.rewrite(model, index)
+        self.rewrite(model)
         # onnxruntime would run the nodes that are now unread.
         set_nodes(model.graph, model.graph.node)
 

@@ -29,7 +29,12 @@ def find(model: ModelProto) -> list[int]:
     ]
 
 
-def rewrite(model: ModelProto, index: int) -> None:
+def rewrite(model: ModelProto) -> None:
+    for index in reversed(find(model)):
+        _replace_softmax(model, index)
+
+
+def _replace_softmax(model: ModelProto, index: int) -> None:
     node = model.graph.node.pop(index)
     [logits], [result] = node.input, node.output
     tape = Tape(f"{result}/optimized/", get_opset(model))

@@ -6,18 +6,19 @@ Split. It splits the weights once, at load.
 
 from collections import Counter
 
-from onnx import GraphProto, ModelProto, NodeProto
+from onnx import ModelProto, NodeProto
 
 from ndserve.transforms.builder import Tape
 from ndserve.transforms.graphs import get_operator, get_opset, list_reads, read_attributes
 
 
-def find(model: ModelProto) -> list[int]:
-    return list(_match(model.graph))
+def rewrite(model: ModelProto) -> None:
+    for index, conv in reversed(find(model).items()):
+        _replace_split(model, index, conv)
 
 
-def rewrite(model: ModelProto, index: int) -> None:
-    conv, split = _match(model.graph)[index], model.graph.node.pop(index)
+def _replace_split(model: ModelProto, index: int, conv: NodeProto) -> None:
+    split = model.graph.node.pop(index)
     tape = Tape(f"{split.output[0]}/optimized/", get_opset(model))
     source, *parameters = conv.input
     sizes = read_attributes(split)
@@ -31,8 +32,9 @@ def rewrite(model: ModelProto, index: int) -> None:
     tape.insert_into(model.graph, index)
 
 
-def _match(graph: GraphProto) -> dict[int, NodeProto]:
+def find(model: ModelProto) -> dict[int, NodeProto]:
     """Give the convolution of each Split over the channels of `x * sigmoid(x)`, by its index."""
+    graph = model.graph
     splits = [n for n, node in enumerate(graph.node) if get_operator(node) == "Split"]
     if not splits:
         return {}
