@@ -254,6 +254,16 @@ def test_a_shape_that_several_families_share_asks_for_the_kind(tmp_path, metadat
     assert model.metadata["labels"] == (["a", "b"] if metadata else None)
 
 
+def test_rows_of_scores_are_not_taken_for_rt_detrs_without_its_name(tmp_path):
+    metadata = {"task": "detect", "names": "{0: 'a', 1: 'b', 2: 'c', 3: 'd'}"}
+    with pytest.raises(InputError, match=r"\[detector\]\nkind = <one of"):
+        ndserve.load(write_detector(tmp_path, (1, 24, 8), **metadata)).detect(
+            np.zeros((1, 3, 8, 8))
+        )
+    named = write_detector(tmp_path, (1, 24, 8), description="rtdetr-l model", **metadata)
+    assert ndserve.load(named).metadata["detector"]["kind"] == "rt-detr"
+
+
 def test_a_kind_does_not_make_boxes_of_a_pose_export(tmp_path):
     folder = write_detector(tmp_path, **ULTRALYTICS | {"task": "pose"})
     model = ndserve.load(folder, settings={"detector": {"kind": "yolov8"}})

@@ -92,6 +92,7 @@ def test_an_older_rt_detr_of_ultralytics_has_a_score_for_each_class():
         ("yolov5", [1, 1, 1, 1, 30, 1], "30 in the place of a score"),
         ("boxes", [1, 1, 1, 1, 0.9, 0.5], "0.5 in the place of a class"),
         ("rt-detr", [1, 1, 30, 9, 0.9, 1], "30 in a box"),
+        ("rt-detr", [1, 1, 30, 9, 0.9, 0.5], "30 in a box"),
         ("yolox", [1, 1, 1, 1, 0.9, 0.5], "1 rows for an input of 32 x 32"),
     ],
 )

@@ -91,10 +91,9 @@ def _choose_kind(
         return "boxes", "args"
     if file.has("head") or shape[1:2] == (4 + classes,):
         return "yolov8", "task"
-    # With two classes, RT-DETR's scores make six columns too.
-    if shape[2:] == (6,):
-        return ("boxes", "task") if classes != 2 else None
-    return ("rt-detr", "task") if shape[2:] == (4 + classes,) else None
+    # Rows of a box and each class's score may be RT-DETR's, or a raw head's that was transposed.
+    # With two classes they have six columns too.
+    return ("boxes", "task") if shape[2:] == (6,) and classes != 2 else None
 
 
 def _parse(place: str, key: str, text: str) -> Any:

@@ -52,13 +52,17 @@ class RtDetr(RowDecoder):
         # The scores of a second class would not all be whole numbers.
         if output.shape[1] == 6 and not (output[:, 5] % 1).any():
             found = read_finished_rows(self, output)
-            if (largest := found.corners.max(initial=0)) > _FAR_OUTSIDE:
-                raise self.refuse(f"has {largest:g} in a box, which should be from 0 to 1")
+            self._check_fractions(found.corners)
             return found._replace(corners=to_corners(found.corners))
         odds = output[:, 4:]
         queries = self.find_passing(odds.max(axis=1))
+        self._check_fractions(output[queries, :4])
         found = _make_boxes(odds, output, queries, odds[queries].argmax(axis=1))
         return found._replace(places=found.places + np.array([0, 4]))
+
+    def _check_fractions(self, boxes: Array) -> None:
+        if (largest := boxes.max(initial=0)) > _FAR_OUTSIDE:
+            raise self.refuse(f"has {largest:g} in a box, which should be from 0 to 1")
 
 
 def _make_boxes(odds: Array, boxes: Array, queries: Array, classes: Array) -> Boxes:
