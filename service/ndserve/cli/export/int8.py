@@ -18,6 +18,7 @@ from ndserve.cli.export.calibration import CalibrationData, Feeds, count_rows
 from ndserve.cli.options import escape, warn
 from ndserve.cli.run.sources import open_source
 from ndserve.core.atomic import open_atomic
+from ndserve.core.card import DetectorSpec
 from ndserve.core.errors import ModelError, quoted
 from ndserve.core.results import Detection
 from ndserve.core.source import Array
@@ -78,12 +79,12 @@ class _Errors:
     boxes_after: int = 0
     boxes_kept: int = 0
 
-    @property
-    def share(self) -> float:
-        """A detector's rows may change places, so it is judged by the boxes that differ."""
-        if most := max(self.boxes_before, self.boxes_after):
-            return 1 - self.boxes_kept / most
-        return max((error.relative for error in self.outputs.values()), default=0)
+    def find_largest(self, detector: DetectorSpec | None) -> float:
+        """Boxes in rows may change places, so their outputs are judged by the boxes that differ."""
+        shares = {name: error.relative for name, error in self.outputs.items()}
+        if detector and not detector.grid and (most := max(self.boxes_before, self.boxes_after)):
+            shares |= dict.fromkeys(detector.outputs, 1 - self.boxes_kept / most)
+        return max(shares.values(), default=0)
 
 
 def export_int8(options: Namespace, name: str, blueprint: Blueprint) -> None:
@@ -122,7 +123,7 @@ def export_int8(options: Namespace, name: str, blueprint: Blueprint) -> None:
         warn(f"{data.rows} row(s) are few to calibrate on; values outside their range are clipped")
     if after >= before:
         warn("int8 is no faster than float32 for this model on this CPU")
-    if errors.share > _LARGE_ERROR:
+    if errors.find_largest(engine.card.detector) > _LARGE_ERROR:
         warn(f"the error is over {_LARGE_ERROR:.0%}; check the answers before serving this file")
 
 
