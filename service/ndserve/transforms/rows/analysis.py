@@ -1,0 +1,150 @@
+"""Follows a graph from its inputs to its outputs, and says where its rows may first mix."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+from onnx import ModelProto, NodeProto, TypeProto, helper, inliner, shape_inference
+
+from ndserve.core.card import FREE
+from ndserve.core.errors import quoted
+from ndserve.transforms import graphs
+from ndserve.transforms.rows import arithmetic, indexing, networks, shaping  # noqa: F401
+from ndserve.transforms.rows.sizes import BATCH, Sizes, has_batch, make_symbol, require
+from ndserve.transforms.rows.values import RULES, Call, Value, read_tensor
+
+_RANDOM = ("Random", "Bernoulli", "Multinomial")
+
+
+class _Mixing(Exception):
+    """Holds the clause that users are shown."""
+
+
+def find_row_mixing(model: ModelProto) -> str | None:
+    """Give None if each row of every output is what that row gives alone, or else the cause."""
+    try:
+        _Analysis(model).run()
+    except _Mixing as mixing:
+        return str(mixing)
+    except Exception:
+        # onnxruntime will say what is wrong with the graph, if it objects at all.
+        return "the graph is malformed"
+    return None
+
+
+class _Analysis:
+    def __init__(self, model: ModelProto) -> None:
+        self._model = model
+        self.opset = graphs.get_opset(model)
+        self.stored = {tensor.name: tensor for tensor in model.graph.initializer}
+        self._values: dict[str, Value | None] = {"": None}
+
+    def run(self) -> None:
+        graph, values = self._model.graph, self._values
+        values |= {x.values.name: Value(tuple(x.dims)) for x in graph.sparse_initializer}
+        for x in graph.input:
+            if x.name not in self.stored:
+                values[x.name] = _read_input(x.name, x.type)
+        values |= {name: read_tensor(tensor) for name, tensor in self.stored.items()}
+        nodes = (self._light if self._model.functions else self._model).graph.node
+        if not self._follow(nodes):
+            require(self._follow(graphs.find_ancestors((y.name for y in graph.output), nodes)))
+        for y in graph.output:
+            value = values[y.name] or Value(None)
+            if value.leak:
+                raise _Mixing(value.leak)
+            if not value.sizes or value.sizes[0] != BATCH:
+                raise _Mixing(
+                    f"the output {quoted(y.name)} does not have one row for each row sent"
+                )
+
+    def _follow(self, nodes: Sequence[NodeProto]) -> bool:
+        """Give False if a node comes before one that feeds it, as onnxruntime allows."""
+        for node in nodes:
+            try:
+                inputs = [self._values[name] for name in node.input]
+            except KeyError:
+                return False
+            call = Call(node, graphs.get_operator(node), inputs, self)
+            self._values |= self._apply(call)
+        return True
+
+    def _apply(self, call: Call) -> dict[str, Value]:
+        operator, names = call.operator, call.node.output
+        if operator.startswith(_RANDOM) or (operator == "Dropout" and _is_training(call)):
+            raise _Mixing(call.describe("draws random numbers"))
+        try:
+            outputs = _apply_rule(call)
+        except Exception:
+            # A rule that trips over a malformed node has proved nothing either.
+            is_shared = all(value.is_shared for value in call.list_inputs())
+            if is_shared and not graphs.get_subgraphs(call.node):
+                return {name: Value(self.infer_shape(name)) for name in names if name}
+            raise _Mixing(call.describe(_explain(call))) from None
+        return outputs
+
+    def infer_shape(self, name: str) -> Sizes | None:
+        """Only numbers are taken from ONNX's inference, since sizes' names prove nothing."""
+        shape = graphs.read_shape(self._types[name]) if name in self._types else None
+        return shape and tuple(make_symbol() if size == FREE else size for size in shape)
+
+    @cached_property
+    def _types(self) -> dict[str, TypeProto]:
+        graph = shape_inference.infer_shapes(self._light).graph
+        return {x.name: x.type for x in (*graph.value_info, *graph.output)}
+
+    @cached_property
+    def _light(self) -> ModelProto:
+        """The model with no large weights, no functions, and no claims that a run never checks."""
+        model = self._model
+        light = helper.make_model(
+            graphs.strip_weights(model.graph),
+            opset_imports=model.opset_import,
+            functions=model.functions,
+            ir_version=model.ir_version,
+        )
+        for y in light.graph.output:
+            y.ClearField("type")
+        for x in light.graph.input:
+            for size in x.type.tensor_type.shape.dim:
+                if size.dim_value <= 0:
+                    size.Clear()
+        return inliner.inline_local_functions(light) if model.functions else light
+
+
+def _read_input(name: str, kind: TypeProto) -> Value:
+    shape = graphs.read_shape(kind)
+    if not shape:
+        raise _Mixing(f"the input {quoted(name)} has no batch axis")
+    if shape[0] != FREE:
+        raise _Mixing(f"the input {quoted(name)} has a fixed batch of {shape[0]}")
+    return Value((BATCH, *(make_symbol() if size == FREE else size for size in shape[1:])))
+
+
+def _is_training(call: Call) -> bool:
+    return call.has(2) and call[2].items != (False,)
+
+
+def _apply_rule(call: Call) -> dict[str, Value]:
+    """Give the node's outputs, with the leaks that they inherit."""
+    results = RULES[call.operator](call)
+    results = [results] if isinstance(results, Value) else results
+    unread = (x for i, x in enumerate(call.inputs) if x and x.leak and i not in call.understood)
+    leak = next((x.leak for x in unread), None)
+    outputs = {}
+    for position, name in enumerate(call.node.output):
+        if name:
+            value = results[position]
+            if value is None:
+                raise LookupError(name)
+            if value.items is None or any(map(has_batch, value.items)):
+                value.leak = value.leak or leak
+            outputs[name] = value
+    return outputs
+
+
+def _explain(call: Call) -> str:
+    if call.node.op_type.startswith("DynamicQuantize"):
+        return "has one scale for the whole batch"
+    if call.operator in RULES:
+        return "is used in a way that may mix rows"
+    return "is not known to keep rows apart"
