@@ -8,6 +8,8 @@ from onnx import ModelProto, NodeProto, TypeProto, helper, inliner, shape_infere
 from ndserve.core.card import FREE
 from ndserve.core.errors import quoted
 from ndserve.transforms import graphs
+
+# Importing these modules registers their rules.
 from ndserve.transforms.rows import arithmetic, indexing, networks, shaping  # noqa: F401
 from ndserve.transforms.rows.sizes import BATCH, Sizes, has_batch, make_symbol, require
 from ndserve.transforms.rows.values import RULES, Call, Value, read_tensor
@@ -69,18 +71,17 @@ class _Analysis:
         return True
 
     def _apply(self, call: Call) -> dict[str, Value]:
-        operator, names = call.operator, call.node.output
+        operator = call.operator
         if operator.startswith(_RANDOM) or (operator == "Dropout" and _is_training(call)):
             raise _Mixing(call.describe("draws random numbers"))
         try:
-            outputs = _apply_rule(call)
+            return _apply_rule(call)
         except Exception:
             # A rule that trips over a malformed node has proved nothing either.
             is_shared = all(value.is_shared for value in call.list_inputs())
             if is_shared and not graphs.get_subgraphs(call.node):
-                return {name: Value(self.infer_shape(name)) for name in names if name}
+                return {name: Value(self.infer_shape(name)) for name in call.node.output if name}
             raise _Mixing(call.describe(_explain(call))) from None
-        return outputs
 
     def infer_shape(self, name: str) -> Sizes | None:
         """Only numbers are taken from ONNX's inference, since sizes' names prove nothing."""

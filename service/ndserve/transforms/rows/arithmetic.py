@@ -80,6 +80,7 @@ def combine(call: Call) -> Value:
     return Value(shape, _fold(call.operator, inputs, shape), _move_index(call.operator, inputs))
 
 
+# These give up on large numbers, which may overflow in a run.
 def _add(a: Size, b: Size) -> Item:
     if isinstance(a, int) and isinstance(b, int):
         return a + b if abs(a + b) < 2**31 else None
@@ -92,7 +93,9 @@ def _multiply(a: Size, b: Size) -> Item:
 
 
 def _divide(a: Size, b: Size) -> Item:
-    return a // b if isinstance(a, int) and isinstance(b, int) and a >= 0 < b else divide(a, b)
+    if isinstance(a, int) and isinstance(b, int) and a >= 0 and b > 0:
+        return a // b
+    return divide(a, b)
 
 
 def _equal(a: Size, b: Size) -> Item:
@@ -157,8 +160,9 @@ def reduce(call: Call) -> Value:
 
 @rule("ArgMax ArgMin")
 def find_extreme(call: Call) -> Value:
-    axis = call.get("axis", 0)
-    return Value(_reduce_shape(call, [axis]), index=Index(stride=0, span=call[0].shape[axis]))
+    x, axis = call[0], call.get("axis", 0)
+    index = None if x.leak else Index(stride=0, span=x.shape[axis])
+    return Value(_reduce_shape(call, [axis]), index=index)
 
 
 def _reduce_shape(call: Call, axes: list[int]) -> Sizes:

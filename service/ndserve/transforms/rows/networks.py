@@ -7,6 +7,7 @@ from ndserve.transforms.rows.sizes import (
     broadcast,
     has_batch,
     make_symbol,
+    match,
     require,
 )
 from ndserve.transforms.rows.values import Call, Value, rule
@@ -100,6 +101,7 @@ def normalize_channels(call: Call) -> Value:
 
 @rule("LayerNormalization RMSNormalization SimplifiedLayerNormalization")
 def normalize_layer(call: Call) -> Value:
+    call.require_shared()
     x = call[0]
     require(not any(map(has_batch, x.shape[call.get("axis", -1) :])))
     for parameter in call.list_inputs(1):
@@ -113,6 +115,7 @@ def add_and_normalize(call: Call) -> list[Value | None]:
     x = call[0]
     require(x.row_axis == 0 and len(x.shape) > 1)
     _require_fit(call[1], x.shape)
+    match((x.shape[-2], call[1].shape[-2]))
     return [Value(x.shape), None, None, Value(x.shape)]
 
 

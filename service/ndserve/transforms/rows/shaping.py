@@ -59,7 +59,7 @@ def count_up(call: Call) -> Value:
     [start], [limit], [step] = map(call.read_items, range(3))
     if start != 0 or step != 1 or limit is None or (isinstance(limit, int) and limit < 0):
         call.require_shared(0)
-        return Value((make_symbol(),))
+        return call.infer_sizes([None])
     if has_batch(limit):
         each = to_size(divide(limit, BATCH))
         leak = call.describe("lets a row's place in the batch into the values")

@@ -21,7 +21,7 @@ Items: TypeAlias = tuple[Item, ...]
 
 
 class Index(NamedTuple):
-    """Row r holds integers from r * stride up to, but not including, r * stride + span."""
+    """Row r holds r * stride plus what it would hold alone, which is from 0 to span - 1."""
 
     stride: Size
     span: Size
