@@ -27,7 +27,14 @@ from ndserve.core.limits import Limits
 if TYPE_CHECKING:
     from ndserve import layers
     from ndserve.client import AsyncClient, Client
-    from ndserve.core.results import Classification, Detection, Explanation, Prediction
+    from ndserve.core.results import (
+        Classification,
+        Detection,
+        Embeddings,
+        Explanation,
+        Prediction,
+        Relevance,
+    )
     from ndserve.core.steps import Step
     from ndserve.formats.network import Network
     from ndserve.loading.models import load
@@ -40,11 +47,13 @@ __all__ = [
     "Classification",
     "Client",
     "Detection",
+    "Embeddings",
     "Explanation",
     "Limits",
     "Model",
     "Network",
     "Prediction",
+    "Relevance",
     "Step",
     "create_app",
     "layers",
@@ -67,7 +76,9 @@ __all__ = [
 # These names are imported on first use, so that a program pays only for those that it needs.
 _LAZY = {
     "ndserve.client": ["AsyncClient", "Client"],
-    "ndserve.core.results": ["Classification", "Detection", "Explanation", "Prediction"],
+    "ndserve.core.results": [
+        *("Classification", "Detection", "Embeddings", "Explanation", "Prediction", "Relevance")
+    ],
     "ndserve.core.steps": ["Step"],
     "ndserve.formats.network": ["Network"],
     "ndserve.loading.models": ["load"],

@@ -11,16 +11,18 @@ from typing import Any
 from ndserve.cli import destination
 from ndserve.cli.options import escape, open_as_asked, warn
 from ndserve.core.atomic import open_atomic
-from ndserve.core.card import Card
 from ndserve.core.errors import InputError
 from ndserve.core.explain_options import ExplainOptions
 from ndserve.core.results import Explanation
 from ndserve.formats.array_files import RESULTS_MARK, write_arrays
 from ndserve.loading.models import start
 from ndserve.loading.samples import read_input_files
+from ndserve.runtime.engine import Engine
 from ndserve.tasks.explain.task import Explain
-from ndserve.tasks.files import Files, read_inputs
+from ndserve.tasks.files import Files
 from ndserve.tasks.inputs import Inputs, add_batch_axis
+from ndserve.tasks.sent import read_inputs
+from ndserve.tasks.texts import Texts
 
 _ROWS_SHOWN = 20
 _PROMISED_ERROR = 0.02
@@ -42,9 +44,9 @@ def main(options: Namespace) -> int:
     destination.refuse_other_kinds(options.output, *_KINDS[kind])
     engine = start(blueprint, name, files.version, "auto")
 
-    inputs = _read_batch(options.inputs, engine.card)
+    inputs = _read_batch(options.inputs, engine)
     asked = {key: getattr(options, key) for key in ExplainOptions.__dataclass_fields__}
-    asked |= {"output": options.of, "baseline": _read_baseline(options.baseline, engine.card)}
+    asked |= {"output": options.of, "baseline": _read_baseline(options.baseline, engine)}
     task = Explain(engine, ExplainOptions(**asked), will_draw=kind == ".png")
     found = task.run(inputs)
     with open_atomic(options.output) as file:
@@ -62,25 +64,27 @@ def main(options: Namespace) -> int:
     return 0
 
 
-def _read_batch(arguments: list[str], card: Card) -> Inputs:
+def _read_batch(arguments: list[str], engine: Engine) -> Inputs:
     """A lone sample gets its batch axis here, so that the .npz always has one."""
     if tables := [x for x in arguments if Path(x).suffix.lower() in (".csv", ".tsv")]:
         raise InputError(f"{tables[0]} is a table; explain takes a picture, a .npy or a .npz")
-    sent = _read_arrays(arguments, card)
-    return replace(sent, arrays=add_batch_axis(sent.arrays, card.signature, stateful=False))
+    sent = _read_arrays(arguments, engine)
+    return replace(sent, arrays=add_batch_axis(sent.arrays, engine.card.signature, stateful=False))
 
 
-def _read_arrays(arguments: list[str], card: Card) -> Inputs:
-    sent = read_inputs(card, read_input_files(card, arguments))
+def _read_arrays(arguments: list[str], engine: Engine) -> Inputs:
+    sent = read_inputs(engine, read_input_files(engine.card, arguments))
+    if isinstance(sent, Texts):
+        raise InputError("tokens have no gradient, so a text cannot be explained")
     return sent.read(0) if isinstance(sent, Files) else sent
 
 
-def _read_baseline(argument: str | None, card: Card) -> Any:
+def _read_baseline(argument: str | None, engine: Engine) -> Any:
     if argument is None:
         return None
     with suppress(ValueError):
         return float(argument)
-    return _read_arrays([argument], card).arrays
+    return _read_arrays([argument], engine).arrays
 
 
 def _describe(found: Explanation) -> Iterator[str]:

@@ -75,7 +75,7 @@ def _describe_setting(key: str, value: Any, source: str) -> tuple[str, ...]:
 
 
 def _list_facts(model: dict[str, Any]) -> Iterator[str]:
-    if not any(model["scaling"].values()):
+    if not (any(model["scaling"].values()) or model["text"]):
         yield "scaling: none; send values as the network saw them in training"
     if image := model["image"]:
         pairs = zip(image["offset"], image["scale"], strict=True)
@@ -85,6 +85,15 @@ def _list_facts(model: dict[str, Any]) -> Iterator[str]:
             size = f"a shorter side of {image['height']}, {image['channels']}"
         how = "resize" if image["resize"] == "shorter" else image["resize"]
         yield f"pictures: {how} to {size}, with pixels from {', '.join(ranges)}"
+    elif text := model["text"]:
+        yield f"texts: cut to {text['max_tokens']} tokens"
+        if vectors := text["embedding"]:
+            steps = [*vectors["pooling"], *["scaled to length 1"] * vectors["normalize"]]
+            yield f"vectors: {', '.join([escape(vectors['output']), *steps])}"
+        elif model["tasks"][1:2] not in (["classify"], ["rerank"]):
+            yield from map(escape, f"embed is refused: {model['refusals']['embed']}".splitlines())
+    elif "texts" in model["refusals"]:
+        yield from map(escape, model["refusals"]["texts"].splitlines())
     elif any(len(spec["shape"]) == 4 for spec in model["inputs"]):
         yield from map(escape, model["refusals"]["pictures"].splitlines())
     if detector := model["detector"]:
@@ -96,7 +105,10 @@ def _list_facts(model: dict[str, Any]) -> Iterator[str]:
         yield f"labels: {listed(model['labels'])}"
     if model["optimizations"]:
         yield f"optimizations: {', '.join(model['optimizations'])}"
-    yield f"batching: {'yes' if model['batching'] else 'no; each request runs alone'}"
+    if model["batching"]:
+        yield "batching: yes"
+    else:
+        yield f"batching: no; each request runs alone, since {escape(model['batching_refusal'])}"
     yield from (f"ignored: {escape(note)}" for note in model["ignored"])
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from ndserve.core.errors import InputError, NotFound, listed, quoted, unknown
 from ndserve.core.explain_options import ExplainOptions
 from ndserve.core.results import Classification, Detection, Explanation, Prediction
-from ndserve.core.source import Array, list_files
+from ndserve.core.source import Array, list_strings
 
 T = TypeVar("T")
 Version = str | int | None
@@ -163,7 +163,7 @@ def _encode_body(
 
 
 def _encode_input(what: str, value: Any) -> Any:
-    return list_files(value) or _encode_array(what, value)
+    return list_strings(what, value) or _encode_array(what, value)
 
 
 def _encode_arrays(kind: str, arrays: Any) -> dict[str, Any]:

@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Any, Literal
 
 from ndserve.core.steps import Step
+from ndserve.core.text import IDS, TextSpec, Tokenizer
 
 FREE = -1
 MASK_SUFFIX = "_mask"
@@ -170,8 +171,8 @@ class Sourced:
 class Processing:
     """What an input or an output holds, and the steps between the caller and the graph."""
 
-    # An input is an array, a picture or a file. An output is an array, classes or boxes.
-    kind: Literal["array", "picture", "file", "classes", "boxes"] = "array"
+    # An input is an array, a picture, a file or text. An output is an array, classes or boxes.
+    kind: Literal["array", "picture", "file", "text", "classes", "boxes"] = "array"
     # This step makes a row of each file. Arrays skip it.
     file_step: Step | None = None
     steps: tuple[Step, ...] = ()
@@ -184,7 +185,8 @@ class Card:
     weights_dtype: str | None = None
     labels: tuple[str, ...] | None = None
     image: ImageSpec | None = None
-    # Why "pictures", "classify" or "detect" is refused. Pictures are, whenever `image` is None.
+    text: TextSpec | None = None
+    # Why "pictures", "texts" or a task is refused. Pictures are, whenever `image` is None.
     refusals: dict[str, str] = field(default_factory=dict)
     pixel_limit: PixelLimit | None = None
     # The DataVec process that made the network's inputs from raw rows, by name.
@@ -195,7 +197,7 @@ class Card:
     # The scaling in force, in words, under "inputs" and "outputs" and then by name.
     scaling: dict[str, dict[str, str]] = field(default_factory=dict)
     ignored: tuple[str, ...] = ()
-    # The settings for pictures, classes and boxes, by their dotted keys in model.toml.
+    # The settings for pictures, text, classes and boxes, by their dotted keys in model.toml.
     settings: dict[str, Sourced] = field(default_factory=dict)
     # The owner's word on whether rows are independent; None leaves it to the graph.
     batching: bool | None = None
@@ -209,12 +211,13 @@ class Card:
     # By name, once `processing.setup` has decided them.
     inputs: dict[str, Processing] = field(default_factory=dict)
     outputs: dict[str, Processing] = field(default_factory=dict)
+    tokenizer: Tokenizer | None = None
 
     @cached_property
     def main_spec(self) -> TensorSpec:
-        """Files and unnamed arrays go to this input, which is the picture's or else the first."""
-        specs = self.signature.inputs
-        return next((x for x in specs if self.image and x.name == self.image.input), specs[0])
+        """Pictures, files and texts go to this input. Where nothing says which, it is the first."""
+        specs, name = self.signature.inputs, self.image.input if self.image else self.text and IDS
+        return next((x for x in specs if x.name == name), specs[0])
 
     @cached_property
     def main_input(self) -> Processing:
@@ -224,6 +227,11 @@ class Card:
     def array_steps(self) -> list[Step]:
         """The steps that arrays pass through, on either side. A file step is not among them."""
         return [step for x in (*self.inputs.values(), *self.outputs.values()) for step in x.steps]
+
+    @cached_property
+    def added_outputs(self) -> tuple[str, ...]:
+        """The served graph has these too, and gives them to a caller who names them."""
+        return (self.text.embedding.name,) if self.text and self.text.embedding else ()
 
     def get_labels(self, output: str) -> tuple[str, ...]:
         """An inner layer has no labels, however wide it is."""

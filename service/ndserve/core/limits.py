@@ -7,6 +7,7 @@ from typing import Any
 from ndserve.core.errors import NdserveError, TooLarge
 
 _MIB, _GIB = 1 << 20, 1 << 30
+MOST_FILES = 1024
 
 
 def _declare(default: float, summary: str) -> Any:
@@ -26,6 +27,8 @@ class Limits:
         max_list_values: The values that are sent as lists, and not as bytes.
         max_pixels: The pixels in a picture.
         max_rows: The rows in a request.
+        max_texts: The texts, pairs or documents in a request.
+        max_characters: The characters in a request's texts together.
         max_steps: The steps in a sequence.
         max_run_bytes: The memory that one run may allocate.
         max_boxes: The boxes of one image that pass the threshold.
@@ -55,6 +58,8 @@ class Limits:
     max_list_values: int = _declare(8_000_000, "values sent as lists and not as bytes")
     max_pixels: int = _declare(120_000_000, "pixels in a picture")
     max_rows: int = _declare(65_536, "rows in a request")
+    max_texts: int = _declare(2048, "texts, pairs or documents in a request")
+    max_characters: int = _declare(64_000_000, "characters in a request's texts together")
     max_steps: int = _declare(100_000, "steps in a sequence")
     max_run_bytes: int = _declare(4 * _GIB, "memory that one run may allocate")
     max_boxes: int = _declare(10_000, "boxes of one image that pass the threshold")
@@ -86,6 +91,5 @@ def to_flag(name: str) -> str:
 
 DEFAULT_LIMITS = Limits()
 # A program that runs a model on its own data has no stranger to guard against.
-OFFLINE_LIMITS = Limits(
-    max_rows=1 << 62, max_steps=1 << 62, max_run_bytes=1 << 62, max_entry_bytes=1 << 62
-)
+_UNBOUNDED = "max_rows max_texts max_characters max_steps max_run_bytes max_entry_bytes".split()
+OFFLINE_LIMITS = Limits(**dict.fromkeys(_UNBOUNDED, 1 << 62))

@@ -1,9 +1,14 @@
 """What a model answers, in process or through the client, which must not load a runtime."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
+
+import numpy as np
 
 from ndserve.core.source import Array
+
+_T = TypeVar("_T")
 
 
 class Prediction(dict[str, Array]):
@@ -11,9 +16,35 @@ class Prediction(dict[str, Array]):
 
     Attributes:
         state: If state was sent, what to send with the next part of the sequence.
+        truncated: The rows whose texts were cut to the model's length, from 0.
     """
 
     state: dict[str, Any] | None = None
+    truncated: Sequence[int] = ()
+
+
+class Embeddings(np.ndarray[Any, Any]):
+    """A float32 array of shape `[N, D]`, with a vector for each text.
+
+    Attributes:
+        truncated: The rows whose texts were cut to the model's length, from 0.
+    """
+
+    truncated: Sequence[int] = ()
+
+    def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
+        """What is computed from it is a plain array or a number."""
+        return array[()] if return_scalar else array
+
+
+class Results(list[_T]):
+    """A list of a task's results.
+
+    Attributes:
+        truncated: The rows whose texts were cut to the model's length, from 0.
+    """
+
+    truncated: Sequence[int] = ()
 
 
 class Explanation(dict[str, Array]):
@@ -28,6 +59,7 @@ class Explanation(dict[str, Array]):
         layer: The layer that Grad-CAM used.
         completeness: From integrated gradients, a dict of "change", "sum", "error" and "steps"
             for each row.
+        truncated: The rows whose texts were cut to the model's length, from 0.
     """
 
     method: str
@@ -36,6 +68,7 @@ class Explanation(dict[str, Array]):
     shares: dict[str, Array]
     layer: str | None = None
     completeness: list[dict[str, Any]] | None = None
+    truncated: Sequence[int] = ()
 
     def summarize(self) -> dict[str, Any]:
         """All but the arrays."""
@@ -56,6 +89,19 @@ class Classification:
     label: str
     class_index: int
     score: float
+
+
+@dataclass(frozen=True)
+class Relevance:
+    """How well one document answers a query.
+
+    Attributes:
+        index: The document's place in the request, from 0.
+        relevance_score: From 0 to 1, the sigmoid of the model's logit.
+    """
+
+    index: int
+    relevance_score: float
 
 
 @dataclass(frozen=True)

@@ -27,6 +27,7 @@ from ndserve.core.errors import DeviceError, ModelError, format_toml_key, quoted
 from ndserve.core.release import parse_release
 from ndserve.core.scaling import Scaling
 from ndserve.core.signatures import refuse_pointer
+from ndserve.core.text import Pooling, TruncationSide
 
 # A device is "auto", "cpu", "cuda", or one GPU such as "cuda:1".
 Device = str
@@ -35,9 +36,11 @@ Table = dict[str, Any]
 StepSettings = tuple[str | Table, ...]
 
 LONGEST_INPUT_SIDE = 1 << 14
+MOST_TOKENS = 1 << 20
 
 _Positive = Annotated[int, Meta(gt=0)]
 Side = Annotated[int, Meta(gt=0, le=LONGEST_INPUT_SIDE)]
+Count = Annotated[int, Meta(gt=0, le=MOST_TOKENS)]
 CropFraction = Annotated[float, Meta(ge=0.1, le=10)]
 _Share = Annotated[float, Meta(ge=0, le=1)]
 _Level = Annotated[int, Meta(ge=0, le=255)]
@@ -131,6 +134,20 @@ class DetectorSettings(_Section, frozen=True):
     max_detections: _Positive | None = None
 
 
+class TextSettings(_Section, frozen=True):
+    pooling: Pooling | Annotated[tuple[Pooling, ...], Meta(min_length=1)] | None = None
+    normalize: bool | None = None
+    max_tokens: Count | None = None
+    truncation_side: TruncationSide | None = None
+    lowercase: bool | None = None
+    # Each name stands for a prefix of the texts. An empty `default_prompt` asks for none.
+    prompts: dict[str, str] = {}
+    default_prompt: str | None = None
+    include_prompt: bool | None = None
+    dimensions: Count | None = None
+    output: str | None = None
+
+
 class TableSettings(_Section, frozen=True):
     # This names the DataVec process that made the network's inputs, or is false for none.
     transform: str | bool | None = None
@@ -168,6 +185,7 @@ class Settings(_Section, frozen=True):
     outputs: dict[str, OutputSettings] = {}
     image: ImageSettings = ImageSettings()
     detector: DetectorSettings = DetectorSettings()
+    text: TextSettings = TextSettings()
     table: TableSettings = TableSettings()
     yolo: YoloSettings | None = None
 
@@ -291,9 +309,9 @@ def parse_overrides(assignments: Iterable[str]) -> Table:
     return merge_tables(*tables)
 
 
-def read_text(path: Path) -> str:
-    if path.stat().st_size > _LARGEST_TEXT_FILE:
-        raise ModelError(f"{path.name} is over the limit of {_LARGEST_TEXT_FILE} bytes")
+def read_text(path: Path, most_bytes: int = _LARGEST_TEXT_FILE) -> str:
+    if path.stat().st_size > most_bytes:
+        raise ModelError(f"{path.name} is over the limit of {most_bytes} bytes")
     try:
         text = path.read_text("utf-8-sig")
     except UnicodeDecodeError as error:

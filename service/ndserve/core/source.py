@@ -1,12 +1,14 @@
 """A graph source, which a format provides and the runtime asks for ONNX graphs."""
 
-from collections.abc import Callable, Collection, Mapping
+import math
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
 from numpy.typing import NDArray
 
 from ndserve.core.card import Shape, Signature
+from ndserve.core.errors import InputError, quoted
 
 Array = NDArray[Any]
 # A caller sends an input as an array, or as a list of files or of strings.
@@ -17,14 +19,55 @@ STATE_OUT = "next_state/"
 EPSILON = "epsilon/"
 SHAPE_OF = "shape/"
 LOOPING_OPERATORS = frozenset(["GRU", "LSTM", "Loop", "RNN", "Scan"])
+_STRINGS = (str, bytes, bytearray)
 
 
-def list_files(value: Any) -> list[bytes | str]:
-    """Give the files in what a Python program passes as one input, or none if it is an array."""
-    items = value if isinstance(value, list | tuple) else [value]
-    if not all(isinstance(item, bytes | bytearray | str) for item in items):
+class StringRows(list[bytes | str]):
+    """Strings that were sent in rows, such as pairs of texts, with one row after another."""
+
+    width: int
+
+
+def make_rows(items: Iterable[bytes | str], shape: Shape) -> list[bytes | str]:
+    """Keep what matters of the shape that strings were sent in."""
+    if (width := math.prod(shape[1:])) == 1:
+        return list(items)
+    rows = StringRows(items)
+    rows.width = width
+    return rows
+
+
+def list_strings(what: str, value: Any) -> list[bytes | str]:
+    """Give the files or texts in what a Python program passes as one input, or none for numbers."""
+    if isinstance(value, _STRINGS):
+        value = [value]
+    elif getattr(getattr(value, "dtype", None), "kind", "") in ("O", "S", "T", "U"):
+        # A NumPy array or a pandas column holds them.
+        value = value.tolist() if value.ndim else [value.item()]
+    if not isinstance(value, list | tuple):
         return []
-    return [item if isinstance(item, str) else bytes(item) for item in items]
+    rows = [row if isinstance(row, list | tuple) else [row] for row in value]
+    if not any(row and isinstance(row[0], _STRINGS) for row in rows):
+        return []
+    for index, row in enumerate(rows):
+        if len(row) != len(rows[0]) or not all(isinstance(item, _STRINGS) for item in row):
+            raise refuse_row(what, index, quoted(value[index], 40))
+    items = (x if isinstance(x, str) else bytes(x) for row in rows for x in row)
+    return make_rows(items, (len(rows), len(rows[0])))
+
+
+def list_documents(documents: Any) -> list[Any]:
+    """A text is a collection too, and would be ranked by its characters."""
+    if isinstance(documents, (*_STRINGS, Mapping)) or not isinstance(documents, Iterable):
+        raise InputError(f"documents is {quoted(documents, 40)}; expected a list of texts")
+    return list(documents)
+
+
+def refuse_row(what: str, index: int, shown: str) -> InputError:
+    return InputError(
+        f"row {index} of {what} is {shown}; expected only texts, only pairs of texts, only files "
+        "or only numbers"
+    )
 
 
 class Backward(NamedTuple):
@@ -88,6 +131,8 @@ class Graph:
     # a backward variant, each activation reaches the later layers through that value alone.
     taps: Mapping[str, str] = field(default_factory=dict)
     parameters: Mapping[str, Shape] = field(default_factory=dict)
+    # This says why the rows are not independent, where that is known.
+    row_mixing: str | None = None
 
 
 class GraphSource(Protocol):

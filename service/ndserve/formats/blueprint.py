@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 _NOT_EXPORTED = "conv1d_layout device dl4j_encoding dl4j_release file normalizer tf32".split()
 _NOT_IN_REVISION = ("batching", "device", "max_batch_size", "sample_atol")
 # Callers see these. A step's options, for one, may be private.
-_SHOWN = re.compile(r"labels|file|(image|detector)\.\w+|outputs\..*\.activation")
+_SHOWN = re.compile(r"labels|file|(image|detector|text)\..+|outputs\..*\.activation")
 
 
 @dataclass(frozen=True)

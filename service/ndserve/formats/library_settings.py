@@ -11,12 +11,28 @@ from ndserve.core.card import Signature, Sourced
 from ndserve.core.errors import ModelError, format_toml_key
 from ndserve.core.scaling import Scalings
 from ndserve.core.settings import OutputSettings, Settings, Table, parse_settings
+from ndserve.core.text import SavedTokenizer
 from ndserve.formats.detector_spec import get_preparation
 from ndserve.formats.image_spec import find_picture_inputs, is_scaled_already, make_image_spec
 
 _SCALING = ("range", "mean", "std")
 _RESIZED_SIZE = ("crop_fraction", "resize_to")
 _GEOMETRY = (*_RESIZED_SIZE, "longest_side", "rounding", "position")
+
+
+@dataclass(frozen=True)
+class TextFacts:
+    """What a text model's files say that model.toml cannot. Exports store it too."""
+
+    tokenizer: SavedTokenizer
+    architecture: str
+    pad_id: int
+    offsets_positions: bool
+    # The network's table of positions holds these many, where it is known to have one.
+    most_tokens: int | None
+    has_types: bool
+    # This is the size of a token's vector.
+    width: int | None
 
 
 @dataclass
@@ -28,9 +44,15 @@ class LibrarySettings:
     labels: Sourced | None = None
     # These go by the name of the output.
     activations: dict[str, Sourced] = field(default_factory=dict)
-    # These say why "pictures", "classify" or "detect" cannot be done as the library does it.
+    # These say why "pictures" or a task cannot be done as the library does it.
     refusals: dict[str, str] = field(default_factory=dict)
     ignored: list[str] = field(default_factory=list)
+    text: dict[str, Sourced] = field(default_factory=dict)
+    text_facts: TextFacts | None = None
+
+    def add_text_key(self, key: str, found: Sourced | None) -> None:
+        if found:
+            self.text[key] = found
 
     def add_image_keys(self, source: str, **values: Any) -> None:
         self.image |= {key: Sourced(value, source) for key, value in values.items()}
@@ -42,6 +64,7 @@ class LibrarySettings:
             f"outputs.{format_toml_key(y)}.activation": x for y, x in self.activations.items()
         }
         found |= {f"image.{key}": x for key, x in self.image.items()}
+        found |= {f"text.{key}": x for key, x in self.text.items()}
         return found | {f"detector.{key}": x for key, x in self.detector.items()}
 
     def make_table(self) -> Table:
@@ -50,6 +73,7 @@ class LibrarySettings:
             "outputs": {name: {"activation": x.value} for name, x in self.activations.items()},
             "image": {key: x.value for key, x in self.image.items()},
             "detector": {key: x.value for key, x in self.detector.items()},
+            "text": {key: x.value for key, x in self.text.items()},
         }
 
 
@@ -67,6 +91,9 @@ def merge_settings(
     used.activations = {name: x for name, x in library.activations.items() if name in plain}
     overridden = library.detector if own.yolo else stated.get("detector", ())
     used.detector = {key: x for key, x in library.detector.items() if key not in overridden}
+    # The owner's prompts join the library's.
+    replaced = stated.get("text", {}).keys() - {"prompts"}
+    used.text = {key: x for key, x in library.text.items() if key not in replaced}
 
     if ("pictures" in library.refusals or library.image) and _is_complete(own, signature, scalings):
         used.image = {}

@@ -18,6 +18,7 @@ from ndserve.core.settings import OutputSettings, ScalingSettings, Settings
 from ndserve.formats.detector_spec import count_classes, make_detector_spec
 from ndserve.formats.image_spec import Misfit, find_pixel_limit, make_image_spec
 from ndserve.formats.library_settings import LibrarySettings, merge_settings
+from ndserve.formats.text_spec import make_text_spec
 
 
 def make_card(
@@ -55,12 +56,14 @@ def make_card(
         refusals["pictures"] = pictures
     else:
         image = pictures
+    text, lacks = make_text_spec(settings, own.text, signature, library)
     return Card(
         signature,
         format,
         labels=labels,
         image=image,
-        refusals=refusals,
+        text=text,
+        refusals=lacks | refusals,
         pixel_limit=find_pixel_limit(image, scalings) if image else None,
         transform=process if isinstance(process := settings.table.transform, str) else None,
         activations=_find_activations(settings, signature),

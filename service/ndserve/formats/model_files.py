@@ -11,9 +11,15 @@ from ndserve.core import signatures
 from ndserve.formats.dl4j.zips import list_entries
 
 SETTINGS, LABELS = "model.toml", "labels.txt"
-CONFIG, TRITON_CONFIG = "config.json", "config.pbtxt"
+CONFIG, TRITON_CONFIG, MODULES = "config.json", "config.pbtxt", "modules.json"
 # A model's library writes these beside it.
-LIBRARY_FILES = (CONFIG, "preprocessor_config.json", "processor_config.json", TRITON_CONFIG)
+LIBRARY_FILES = (
+    *(CONFIG, "preprocessor_config.json", "processor_config.json", TRITON_CONFIG),
+    *("tokenizer.json", "tokenizer_config.json", MODULES),
+    *("sentence_bert_config.json", "config_sentence_transformers.json"),
+)
+# sentence-transformers keeps its pooling's settings in a folder, which is numbered by its place.
+POOLING_CONFIG = f"[0-9]*_Pooling/{CONFIG}"
 
 Stamp = tuple[int, ...] | None
 # A "java_normalizer" and a "statistic" hold scaling that cannot be read. A "process" is DataVec's.
@@ -53,7 +59,7 @@ class ModelFiles:
     # A folder's normalizers are spare where a version has its own. `normalizer` may name one.
     spare_normalizers: tuple[Path, ...] = ()
     processes: tuple[Path, ...] = ()
-    # These are its LIBRARY_FILES, and the text files that a config.pbtxt may name for labels.
+    # These are its LIBRARY_FILES, its POOLING_CONFIG, and any labels that a config.pbtxt may name.
     library_files: tuple[Path, ...] = ()
     # This is true where a version's own labels.txt takes the place of its folder's.
     overrides_labels: bool = False
@@ -72,6 +78,10 @@ class ModelFiles:
     def ignore(self, *notes: str) -> Self:
         """A copy with more notes on what the model leaves unused."""
         return replace(self, ignored=(*self.ignored, *notes))
+
+
+def name_library_file(path: Path) -> str:
+    return f"{path.parent.name}/{path.name}" if path.match(POOLING_CONFIG) else path.name
 
 
 def read_stamp(path: Path) -> Stamp:

@@ -7,7 +7,13 @@ from collections.abc import Collection
 from pathlib import Path, PurePosixPath
 
 from ndserve.core.errors import ModelError, quoted
-from ndserve.formats.model_files import LABELS, LIBRARY_FILES, SETTINGS, TRITON_CONFIG
+from ndserve.formats.model_files import (
+    LABELS,
+    LIBRARY_FILES,
+    POOLING_CONFIG,
+    SETTINGS,
+    TRITON_CONFIG,
+)
 from ndserve.loading.graph_choice import (
     DEFAULT_GRAPHS,
     check_file_key,
@@ -66,7 +72,9 @@ def _download(name: str, revision: str, file: object) -> Path:
         file = read_file_key([fetch(SETTINGS)])
     graph = _choose_graph(name, names, file)
     texts = {item for item in names if TRITON_CONFIG in names and item.endswith(".txt")}
-    for item in sorted(names & {*_list_side_files(graph), *(x for x in texts if "/" not in x)}):
+    inner = {item for item in names if PurePosixPath(item).match(POOLING_CONFIG)}
+    wanted = {*_list_side_files(graph), *inner, *(x for x in texts if "/" not in x)}
+    for item in sorted(names & wanted):
         fetch(item)
     for location in list_external_data(fetch(graph)):
         if (item := str(PurePosixPath(graph).parent / location)) in names:
@@ -88,7 +96,7 @@ def _find_cached(name: str, revision: str, file: object) -> Path | None:
 
     def find(names: Collection[str]) -> Path:
         """The client raises an error if it knows of one of these and has not cached it."""
-        wanted = [glob.escape(item) for item in names]
+        wanted = [*map(glob.escape, names), POOLING_CONFIG]
         return Path(
             snapshot_download(name, revision=revision, allow_patterns=wanted, local_files_only=True)
         )

@@ -10,6 +10,8 @@ from ndserve.formats.model_files import (
     CONFIG,
     LABELS,
     LIBRARY_FILES,
+    MODULES,
+    POOLING_CONFIG,
     SETTINGS,
     TRITON_CONFIG,
     Kind,
@@ -115,6 +117,8 @@ class Folder:
     @property
     def library_files(self) -> list[Path]:
         found = [item for item in self.files if item.name in LIBRARY_FILES]
+        if self.path / MODULES in found:
+            found += sorted(self.path.glob(POOLING_CONFIG))
         if self.path / TRITON_CONFIG in found:
             texts = (item for item in self._select("other") if item.suffix == ".txt")
             found += [item for item in texts if item.stem != SETTINGS]

@@ -37,6 +37,14 @@ def add_processing(card: Card, settings: Settings, limits: Limits) -> Card:
         mask = next((x for x in card.signature.inputs if x.name == card.image.mask), None)
         step = PreparePicture(image=card.image, input=main, mask=mask, limits=limits)
         inputs[main.name] = Processing("picture", step, inputs[main.name].steps)
+    elif card.text:
+        # Only a model of text waits for this library.
+        from ndserve.processing.tokenizer import HubTokenizer
+
+        card, inputs[main.name] = (
+            replace(card, tokenizer=HubTokenizer(card.text)),
+            Processing("text"),
+        )
     if inputs[main.name].steps or not card.image:
         # Only the steps know which values the graph should get.
         card = replace(card, pixel_limit=None)

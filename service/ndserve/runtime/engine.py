@@ -12,10 +12,13 @@ from ndserve.core.errors import ModelError, TooLarge
 from ndserve.core.limits import OFFLINE_LIMITS, Limits
 from ndserve.core.results import Prediction
 from ndserve.core.source import STATE_OUT, Array, GraphSource, Variant
+from ndserve.core.text import IDS, MASK
 from ndserve.runtime import placement, warm_up
+from ndserve.runtime.cores import count_threads
 from ndserve.runtime.devices import Device, choose_device, parse_gpu
 from ndserve.runtime.requests import RequestMaker, RunRequest, States, make_state_feeds
 from ndserve.runtime.session import BackwardSession, Session, Stop
+from ndserve.runtime.token_batches import TokenBudget, find_paddable, pad_tokens
 
 # A variant holds its own copy of the weights, so only so many are kept beside the plain one.
 _MOST_VARIANTS = 6
@@ -45,18 +48,28 @@ class Engine:
         self.source = source
         self._device = Device(parse_gpu(self.device), card.tf32)
         self.offered = dict.fromkeys(x for x in source.activations if x not in source.private)
-        self._requests = RequestMaker(card.signature, self.offered, limits)
+        self._requests = RequestMaker(
+            card.signature, self.offered, limits, None, card.added_outputs
+        )
         self._states = States(version, revision, limits)
         self.cpu_layers: set[str] = set()
         self._buckets: list[int] = []
         self._sessions = {_PLAIN: self._open_session(_PLAIN)}
         self._building = threading.Lock()
         self._warm_up()
+        self.token_budget = self._make_token_budget()
 
     @property
     def batching(self) -> bool:
         """Whether plain requests may share a run."""
         return self.can_batch(_PLAIN)
+
+    def explain_lack_of_batching(self) -> str | None:
+        if self.batching:
+            return None
+        if self.card.batching is False:
+            return "the setting batching is false"
+        return self._sessions[_PLAIN].row_mixing or "a layer mixes rows, or the batch is fixed"
 
     def is_built(self, variant: Variant) -> bool:
         return variant in self._sessions
@@ -94,6 +107,9 @@ class Engine:
             check = self._get_session(first.variant).check
             feeds = [r.feeds | make_state_feeds(r.state or {}, check(r.feeds)) for r in requests]
             states = list(check(first.feeds))
+        if first.tokens and self.card.text and len(feeds) > 1:
+            length = max([item[IDS].shape[1] for item in feeds])
+            feeds = [pad_tokens(item, length, self.card.text.pad_id) for item in feeds]
         joined = feeds[0]
         if len(feeds) > 1:
             joined = {name: np.concatenate([item[name] for item in feeds]) for name in joined}
@@ -135,7 +151,7 @@ class Engine:
         return run(values, feeds, stop)
 
     def _may_pad(self, request: RunRequest) -> bool:
-        is_plain = not (request.optional_feeds or request.variant.backward)
+        is_plain = not (request.optional_feeds or request.variant.backward or request.tokens)
         return is_plain and request.rows > 0 and self.can_batch(request.variant)
 
     def _make_prediction(
@@ -188,6 +204,18 @@ class Engine:
         self.card = warm_up.add_examples(self.card, predict)
         if self._device.gpu is not None and self.batching:
             self._buckets = warm_up.warm_buckets(self.card, predict)
+
+    def _make_token_budget(self) -> TokenBudget:
+        card, paddable = self.card, list[str]()
+        if card.text and self.batching and MASK in card.inputs:
+            names = [*card.outputs, *card.added_outputs]
+
+            def run(feeds: dict[str, Array]) -> Prediction:
+                return self.run([RunRequest(_PLAIN, feeds, tuple(names), is_callers=False)])[0]
+
+            paddable = find_paddable(card, run)
+        threads = count_threads() if self._device.gpu is None else None
+        return TokenBudget.of_device(threads, card.max_batch_size if self.batching else 1, paddable)
 
 
 def _require_rows(results: list[Array], rows: int) -> None:

@@ -6,7 +6,7 @@ Recurrent state travels with the requests, and names the model that it came from
 import math
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,6 +14,17 @@ from ndserve.core.card import FREE, MASK_SUFFIX, Shape, Signature, TensorSpec, f
 from ndserve.core.errors import InputError, StateConflict, listed, quoted, unknown
 from ndserve.core.limits import Limits
 from ndserve.core.source import STATE_IN, Array, Variant
+
+
+class TokenRows(NamedTuple):
+    """What a queue needs to know of a run of tokenized texts."""
+
+    # Whether more padding would leave its outputs as they are.
+    may_pad: bool
+    # These are the tokens of this run and of its caller's later ones.
+    tokens_left: int
+    # Whether its caller sent more than one run's worth.
+    is_bulk: bool
 
 
 @dataclass(slots=True)
@@ -33,6 +44,7 @@ class RunRequest:
     recheck: Callable[[Mapping[str, Array]], None] | None = None
     # This is false for values that ndserve made up, which the graph's checks might refuse.
     is_callers: bool = True
+    tokens: TokenRows | None = None
 
     @property
     def rows(self) -> int:
@@ -47,7 +59,9 @@ class RunRequest:
 
     @property
     def kind(self) -> Hashable:
-        """Equal for requests that differ only in their rows."""
+        """Equal for requests that differ only in their rows, or as texts in their lengths too."""
+        if self.tokens:
+            return self.variant, self.outputs, len(self.feeds), self.tokens.is_bulk
         shapes = [array.shape[1:] for array in self.feeds.values()]
         return self.variant, self.outputs, self.is_callers, *shapes
 
@@ -59,6 +73,7 @@ class RequestMaker:
         activations: Collection[str],
         limits: Limits,
         alternative: int | None = None,
+        added_outputs: Collection[str] = (),
     ) -> None:
         self._limits = limits
         self._plain = Variant(alternative=alternative)
@@ -79,6 +94,7 @@ class RequestMaker:
         self._takes_empty = not signature.layers
         self._advertised = [spec.name for spec in signature.inputs]
         self._outputs = tuple(spec.name for spec in signature.outputs)
+        self._plain_outputs = dict.fromkeys([*self._outputs, *added_outputs])
         self._activations = activations
         self._takes_sequences = any(spec.time_axis for spec in self._specs.values())
         self._loops = signature.loops
@@ -119,7 +135,7 @@ class RequestMaker:
             request.optional_feeds = self._make_optional_feeds(inputs) or None
             request.variant = self._plain._replace(
                 masks=self._add_masks(request.feeds, inputs),
-                activations=tuple(sorted(set(request.outputs) - set(self._outputs))),
+                activations=tuple(sorted(set(request.outputs) - self._plain_outputs.keys())),
                 stateful=state is not None,
             )
             is_empty |= any(not array.size for array in (request.optional_feeds or {}).values())
@@ -165,8 +181,8 @@ class RequestMaker:
 
     def _choose_outputs(self, outputs: Sequence[str] | None) -> tuple[str, ...]:
         for name in outputs or ():
-            if name not in self._outputs and name not in self._activations:
-                known = dict.fromkeys([*self._outputs, *self._activations])
+            if name not in self._plain_outputs and name not in self._activations:
+                known = dict.fromkeys([*self._plain_outputs, *self._activations])
                 raise InputError(unknown("output", name, known))
         return tuple(dict.fromkeys(outputs or self._outputs))
 

@@ -74,6 +74,7 @@ class Session:
         self._open(1 if is_small else count_threads())
         self.outputs = graph.outputs
         self.independent_rows = graph.independent_rows
+        self.row_mixing = graph.row_mixing
         self.time_axes = graph.time_axes
         self._checks = graph.checks
         find_needs = graph.check

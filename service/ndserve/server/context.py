@@ -27,19 +27,19 @@ class RequestContext(Job, ABC):
         # The deadline is this long after `received`.
         self.timeout = timeout if timeout and timeout < longest else longest
         self.received = perf_counter()
-        self.is_admitted = self.is_queued = False
-        self._bytes = 0
+        self.is_admitted = self.is_queued = self._is_bulk = False
+        self.reserved_bytes = 0
 
     def reserve(self, size: int) -> None:
         """Count at least this many bytes against the model's limit, or be refused."""
-        if size > self._bytes:
-            self.queue.admission.resize(self._bytes, size)
-            self._bytes = size
+        if size > self.reserved_bytes:
+            self.queue.admission.resize(self.reserved_bytes, size)
+            self.reserved_bytes = size
 
     def reserve_response(self, size: int) -> None:
         """The response exists already, so its bytes cannot be refused."""
         self.queue.admission.resize(0, size, may_refuse=False)
-        self._bytes += size
+        self.reserved_bytes += size
 
     def admit(self) -> None:
         """Take a place and start the deadline. The body is in, so no slow sender holds a place."""
@@ -57,10 +57,10 @@ class RequestContext(Job, ABC):
         """Free and count the requests of one run together. The result is their stages' times."""
         size, received, count = 0, 0.0, len(batch)
         for context in batch:
-            size += context._bytes
+            size += context.reserved_bytes
             received += context.received
-            context.is_admitted, context._bytes = False, 0
-        self.queue.admission.leave(answered=True, requests=count)
+            context.is_admitted, context.reserved_bytes = False, 0
+        self.queue.admission.leave(answered=True, requests=count, is_bulk=self._is_bulk)
         self.queue.admission.resize(size, 0, may_refuse=False)
         moments = received / count, submitted, started, self.ended, perf_counter()
         self.queue.statistics.count_success(rows, moments, count)
@@ -71,10 +71,10 @@ class RequestContext(Job, ABC):
         if self.is_queued:
             self.queue.cancel(self)
         if self.is_admitted:
-            self.queue.admission.leave(answered=False)
-        if self._bytes:
-            self.queue.admission.resize(self._bytes, 0, may_refuse=False)
-        self.is_admitted, self.is_queued, self._bytes = False, False, 0
+            self.queue.admission.leave(answered=False, is_bulk=self._is_bulk)
+        if self.reserved_bytes:
+            self.queue.admission.resize(self.reserved_bytes, 0, may_refuse=False)
+        self.is_admitted, self.is_queued, self.reserved_bytes = False, False, 0
 
 
 class AsyncContext(RequestContext):
@@ -128,6 +128,9 @@ class AsyncContext(RequestContext):
 
     async def run(self, request: RunRequest) -> Prediction:
         self.set_request(request)
+        if request.tokens and request.tokens.is_bulk and not self._is_bulk:
+            self.queue.move_to_bulk(self, self.timeout)
+            self._is_bulk = True
         # Watching takes an asyncio task, which costs more than a short run does.
         is_clear = self.queue.is_clear(self.loop_state, _UNWATCHED_SECONDS)
         is_watched = self._watcher or not (self.is_short and is_clear)
@@ -135,7 +138,9 @@ class AsyncContext(RequestContext):
         self.is_queued = True
         self.queue.submit(self)
         prediction: Prediction = await (self._wait(done) if is_watched else done)
-        self._first_run = self._first_run or (self.info.counted_rows, self.submitted, self.started)
+        rows, *times = self._first_run or (0, self.submitted, self.started)
+        if request.tokens or not rows:
+            self._first_run = rows + self.info.counted_rows, times[0], times[1]
         self._output_bytes = sum([array.nbytes for array in prediction.values()])
         return prediction
 
@@ -145,7 +150,7 @@ class AsyncContext(RequestContext):
             (done.set_exception if isinstance(outcome, Exception) else done.set_result)(outcome)
 
     def succeed(self) -> tuple[float, ...]:
-        """Several runs count as one, with the rows of the first."""
+        """Several runs count as one, with the rows of the first, or with all of their texts."""
         assert self._first_run
         self._has_succeeded, self._awaited = True, None
         # Its bytes are about to be given back, so its arrays have to go too.

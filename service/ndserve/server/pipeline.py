@@ -15,12 +15,17 @@ from ndserve.runtime.engine import Engine
 from ndserve.runtime.requests import RunRequest
 from ndserve.server.access import Access, Headers
 from ndserve.server.context import AsyncContext
-from ndserve.server.endpoints.endpoint import Endpoint, Response
+from ndserve.server.endpoints.endpoint import INLINE_TEXT, Endpoint, Response
+from ndserve.server.endpoints.foreign import read_model_name
 from ndserve.server.endpoints.queries import Query
 from ndserve.server.repository.host import ModelHost
 from ndserve.server.request_log import RequestLog
+from ndserve.server.scheduling.admission import Admission
+from ndserve.server.scheduling.threads import ThreadQuota
 from ndserve.tasks.files import Files
 from ndserve.tasks.inputs import Inputs
+from ndserve.tasks.task import FEW_TEXTS
+from ndserve.tasks.texts import Texts
 from ndserve.wire.compression import decompress
 
 Reserve = Callable[[int], object]
@@ -71,6 +76,8 @@ class Pipeline:
         self.host, self.repository, self.limits = host, host.repository, host.limits
         self.access, self.log, self.traces = access, RequestLog(host, access_log), traces
         self.tracer = traces.get_tracer("ndserve", __version__) if traces else None
+        # These are for the bodies whose model is not known yet, which are limited as one model's.
+        self._unnamed, self._threads = Admission(self.limits), ThreadQuota(2)
 
     async def handle(self, transport: Transport, endpoint_type: type[Endpoint[Any]]) -> None:
         """Answer one request. Each stage replaces `data`, which frees what the last one made."""
@@ -86,7 +93,7 @@ class Pipeline:
                 data = await transport.receive(context.reserve)
                 # 4. Admit the request, which starts its deadline.
                 context.admit()
-                # 5. Decode the body into a task, and `Inputs` or unread `Files`.
+                # 5. Decode the body into a task, and `Inputs`, unread `Files` or `Texts`.
                 if encoding := transport.content_encoding:
                     data = await context.before_run(decompress, data, encoding, self.limits)
                     context.reserve(len(data))
@@ -101,6 +108,10 @@ class Pipeline:
                     inline = len(data.items) == 1
                     data = await _read_files(context, data)
                     task, data = await context.before_run(task.take_rows, data, inline=inline)
+                elif isinstance(data, Texts):
+                    await _tokenize(context, data)
+                    inline = len(data.rows) <= FEW_TEXTS
+                    task, data = await context.before_run(task.take_texts, data, inline=inline)
                 context.reserve(endpoint.estimate_bytes(data))
                 data = await context.before_run(task.prepare, data, inline=inline)
                 while isinstance(data, RunRequest):
@@ -119,6 +130,28 @@ class Pipeline:
                 # A slow caller must not keep the inputs in memory.
                 del task, endpoint
                 await transport.send(data, context.reserve_response)
+
+    async def receive_with_name(self, transport: Transport) -> tuple[str, bytes]:
+        """Do stage 3 ahead of stage 2, for a body that names its model."""
+        held = 0
+
+        def reserve(size: int) -> None:
+            nonlocal held
+            self._unnamed.resize(held, size)
+            held = size
+
+        try:
+            body = await transport.receive(reserve)
+            if encoding := transport.content_encoding:
+                unpacking = self._threads.submit(decompress, body, encoding, self.limits)
+                body, transport.content_encoding = await asyncio.wrap_future(unpacking), ""
+                reserve(len(body))
+            if len(body) <= INLINE_TEXT:
+                return read_model_name(body, self.limits), body
+            work = self._threads.submit(read_model_name, body, self.limits)
+            return await asyncio.wrap_future(work), body
+        finally:
+            self._unnamed.resize(held, 0, may_refuse=False)
 
     @contextmanager
     def track(self, transport: Transport) -> Iterator[None]:
@@ -149,6 +182,14 @@ async def _read_files(context: AsyncContext, files: Files) -> list[Inputs]:
         largest = max(largest, sum(array.nbytes for array in rows[-1].list_arrays()))
         context.reserve(size + count * largest)
     return rows
+
+
+async def _tokenize(context: AsyncContext, texts: Texts) -> None:
+    """Take a share at a time, for the same reason."""
+    size = context.reserved_bytes
+    for share in texts.list_shares():
+        size += await context.before_run(texts.tokenize, share)
+        context.reserve(size)
 
 
 def _record_spans(tracer: Tracer, engine: Engine, moments: Sequence[float]) -> None:

@@ -4,18 +4,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import chain
 
-import numpy as np
-
 from ndserve.core.card import Card
 from ndserve.core.errors import InputError, format_toml_key, listed, quoted, unknown
-from ndserve.core.results import Classification, Prediction
+from ndserve.core.results import Classification, Prediction, Results
 from ndserve.processing.classes import check_class_count, has_classes, name_rows
 from ndserve.runtime.requests import RunRequest
 from ndserve.tasks.inputs import Inputs
 from ndserve.tasks.predict import Predict
-from ndserve.tasks.task import Task
+from ndserve.tasks.task import Task, check_count
 
-Classes = list[list[Classification]]
+Classes = Results[list[Classification]]
 
 
 @dataclass
@@ -27,14 +25,16 @@ class Classify(Task[Classes]):
     output: str | None = None
 
     def __post_init__(self) -> None:
-        if not (isinstance(self.top, int | np.integer) and self.top > 0):
-            raise InputError(f"top is {quoted(self.top)}; expected a positive whole number")
+        check_count("top", self.top)
         self._name = _choose_output(self.engine.card, self.output)
         self._predict = Predict(self.engine, [self._name])
 
     @property
     def can_take_turns(self) -> bool:
         return True
+
+    def list_text_outputs(self) -> Sequence[str]:
+        return self._predict.list_text_outputs()
 
     def prepare(self, inputs: Inputs) -> RunRequest:
         return self._predict.prepare(inputs)
@@ -47,14 +47,14 @@ class Classify(Task[Classes]):
                 f"classify needs an output of shape [rows, classes], and {quoted(name)} has "
                 f"{list(scores.shape)}"
             )
-        return name_rows(name, scores, int(self.top), card)
+        return Results(name_rows(name, scores, int(self.top), card))
 
     def keep(self, result: Classes, turns: int) -> Classes:
         check_class_count(turns * sum(map(len, result)))
         return result
 
     def join(self, results: Sequence[Classes]) -> Classes:
-        return list(chain.from_iterable(results))
+        return Results(chain.from_iterable(results))
 
 
 def list_classifiers(card: Card) -> list[str]:
@@ -73,6 +73,9 @@ def _choose_output(card: Card, asked: str | None) -> str:
         return names[0]
     if refusal := card.refusals.get("classify"):
         raise InputError(refusal)
+    has_rows = any(len(spec.shape) == 2 for spec in card.signature.outputs)
+    if card.text and not asked and (card.text.embedding or not has_rows):
+        raise InputError("this model gives vectors and no classes, so use embed")
     if card.detector and not asked:
         raise InputError("this model is a detector, so use detect")
     labelled = (name for name, output in card.outputs.items() if output.kind == "classes")

@@ -9,10 +9,9 @@ import numpy as np
 from ndserve.core.card import FREE, Card
 from ndserve.core.errors import InputError, quoted
 from ndserve.core.signatures import decode_base64, is_picture
-from ndserve.core.source import Array, Sent, list_files
+from ndserve.core.source import Array
 from ndserve.processing.steps import apply_file_step
 from ndserve.runtime.engine import Engine
-from ndserve.runtime.requests import to_array
 from ndserve.tasks.inputs import Inputs
 
 
@@ -59,31 +58,6 @@ class Files:
         return array if len(array) == 1 else array[index : index + 1]
 
 
-def sort_inputs(
-    card: Card, sent: Sent | dict[str, Sent], may_lack_batch_axis: bool = True
-) -> Inputs | Files:
-    """Tell arrays from files, in what a request's body held."""
-    if isinstance(sent, list):
-        return Files(card, sent)
-    if not isinstance(sent, dict) or list not in map(type, sent.values()):
-        return Inputs(cast(Array | dict[str, Array], sent), may_lack_batch_axis)
-    others = {name: x for name, x in sent.items() if not isinstance(x, list)}
-    main = card.main_spec.name
-    if wrong := [name for name in sent if name not in others and name != main]:
-        takes = f", since only {quoted(main)} takes files" if card.main_input.file_step else ""
-        raise InputError(f"input {quoted(wrong[0])} is text or bytes; expected numbers{takes}")
-    return Files(card, cast(list[bytes | str], sent[main]), others)
-
-
-def read_inputs(card: Card, value: Any) -> Inputs | Files:
-    """Read what a Python program passes, as a server would have decoded it."""
-    if isinstance(value, Inputs):
-        return value
-    if isinstance(value, Mapping):
-        return sort_inputs(card, {name: _read(f"input {name!r}", x) for name, x in value.items()})
-    return sort_inputs(card, _read("the input", value))
-
-
 def needs_turns(engine: Engine, rows: Sequence[Inputs]) -> bool:
     """Tell whether the rows of several files have to run one after another."""
     is_single = engine.card.main_spec.shape[:1] == (1,)
@@ -119,10 +93,6 @@ def _find_ranks(card: Card) -> dict[str, int]:
     """Give the rank of each input that shares the main input's batch axis."""
     batch = card.main_spec.shape[:1]
     return {x.name: len(x.shape) for x in card.signature.inputs if x.shape[:1] == batch}
-
-
-def _read(what: str, value: Any) -> Sent:
-    return list_files(value) or to_array(what, value)
 
 
 def _holds_picture(text: str) -> bool:

@@ -7,8 +7,11 @@ from typing import Any
 import msgspec
 
 from ndserve.core.card import Card, Processing, TensorSpec
+from ndserve.core.text import TextSpec
 from ndserve.runtime.engine import Engine
+from ndserve.runtime.token_batches import TokenBudget
 from ndserve.tasks.classify import list_classifiers
+from ndserve.tasks.rerank import find_relevance
 
 
 def describe_model(engine: Engine) -> dict[str, Any]:
@@ -34,9 +37,11 @@ def describe_model(engine: Engine) -> dict[str, Any]:
         if signature.layers
         else None,
         "batching": engine.batching,
+        "batching_refusal": engine.explain_lack_of_batching(),
         "optimizations": card.optimizations if engine.device == "cpu" else (),
         "scaling": card.scaling,
         "image": card.image and asdict(card.image),
+        "text": card.text and _describe_text(card.text, engine.token_budget),
         "detector": detector and {k: x for k, x in asdict(detector).items() if k != "grid"},
         "yolo": detector and detector.grid and asdict(detector.grid),
         "transform": card.transform,
@@ -56,10 +61,22 @@ def _list_tasks(card: Card) -> list[str]:
         "predict": True,
         "classify": list_classifiers(card),
         "detect": card.detector,
+        "embed": card.added_outputs,
+        "rerank": find_relevance(card),
         "explain": has_gradients,
         "backward": has_gradients,
     }
     return [task for task, is_offered in offered.items() if is_offered]
+
+
+def _describe_text(text: TextSpec, budget: TokenBudget) -> dict[str, Any]:
+    return {
+        "max_tokens": text.max_tokens,
+        "prompts": text.prompts,
+        "default_prompt": text.default_prompt,
+        "embedding": text.embedding,
+        "batch_tokens": budget.tokens if budget.rows > 1 else None,
+    }
 
 
 def _describe_tensor(spec: TensorSpec, side: Mapping[str, Processing]) -> dict[str, Any]:

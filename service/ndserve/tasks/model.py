@@ -5,15 +5,26 @@ from typing import Any
 
 from ndserve.core.errors import InputError, quoted
 from ndserve.core.explain_options import INTEGRATED_GRADIENTS, ExplainOptions
-from ndserve.core.results import Classification, Detection, Explanation, Prediction
-from ndserve.core.source import Array
+from ndserve.core.results import (
+    Classification,
+    Detection,
+    Embeddings,
+    Explanation,
+    Prediction,
+    Relevance,
+    Results,
+)
+from ndserve.core.source import Array, list_documents
 from ndserve.runtime.engine import Engine
 from ndserve.tasks.backward import Backpropagate
 from ndserve.tasks.classify import Classify
 from ndserve.tasks.detect import Detect
+from ndserve.tasks.embed import Embed
 from ndserve.tasks.explain.task import Explain
 from ndserve.tasks.metadata import describe_model
 from ndserve.tasks.predict import Predict
+from ndserve.tasks.rerank import Rerank
+from ndserve.tasks.texts import pair_with_query
 
 
 class Model:
@@ -21,7 +32,7 @@ class Model:
 
     Every method takes the same `inputs`: an array with the batch axis first, the bytes of a
     picture, a list of pictures, or a dict of those by input name. One sample may come without its
-    batch axis.
+    batch axis. A model of text takes a text, a list of texts, or a list of pairs.
 
     Example:
         >>> model = ndserve.load("models/digits")
@@ -47,7 +58,7 @@ class Model:
         """Run the model.
 
         Args:
-            inputs: Arrays of shape `[N, ...]`, or a picture.
+            inputs: Arrays of shape `[N, ...]`, pictures or texts.
             outputs: The names of the outputs or layers to give. By default, all outputs.
             state: `{}` starts a sequence, and the last result's `state` continues it.
 
@@ -64,16 +75,17 @@ class Model:
 
     def classify(
         self, inputs: Any, *, top: int = 5, output: str | None = None
-    ) -> list[list[Classification]]:
+    ) -> Results[list[Classification]]:
         """Name each row's most probable classes.
 
         Args:
-            inputs: Pictures, or arrays of shape `[N, ...]`.
+            inputs: Pictures, texts, pairs of texts, or arrays of shape `[N, ...]`.
             top: The most classes to give for a row.
             output: The output to rank, where several hold classes.
 
         Returns:
-            For each row, its classes with the best first. Each `score` is a probability.
+            For each row, its classes with the best first. Each `score` is a probability. The list's
+            `truncated` has the rows whose texts were cut.
 
         Example:
             >>> [ranked] = ndserve.load("models/digits").classify(np.zeros((1, 784)), top=3)
@@ -101,6 +113,56 @@ class Model:
             [[]]
         """
         return Detect(self._engine, threshold, iou).run(inputs)
+
+    def embed(
+        self, inputs: Any, *, prompt: str | None = None, dimensions: int | None = None
+    ) -> Embeddings:
+        """Give a vector for each text, as sentence-transformers does.
+
+        Args:
+            inputs: A text, or a list of texts.
+            prompt: The name of one of the model's prompts, or `""` for none. By default, the
+                model's own default.
+            dimensions: How many of each vector's first values to keep. A vector of length 1 is
+                scaled to that again.
+
+        Returns:
+            A float32 array of shape `[N, D]`. Its `truncated` has the rows that were cut.
+
+        Example:
+            >>> model = ndserve.load("all-MiniLM-L6-v2")  # doctest: +SKIP
+            >>> model.embed(["Hello.", "Goodbye."]).shape  # doctest: +SKIP
+            (2, 384)
+        """
+        return Embed(self._engine, dimensions).run(inputs, prompt)
+
+    def rerank(
+        self,
+        query: str,
+        documents: Sequence[str],
+        *,
+        top_n: int | None = None,
+        prompt: str | None = None,
+    ) -> Results[Relevance]:
+        """Order documents by how well each answers a query, with a cross-encoder.
+
+        Args:
+            query: The text that the documents are to answer.
+            documents: A list of texts.
+            top_n: The most documents to give. By default, all.
+            prompt: The name of a prompt to go before the query, as in `embed`.
+
+        Returns:
+            The documents' indices and scores, with the best first. The list's `truncated` has the
+            documents whose pairs were cut.
+
+        Example:
+            >>> model = ndserve.load("ms-marco-MiniLM-L6-v2")  # doctest: +SKIP
+            >>> model.rerank("capital of France", ["Rome", "Paris"])[0].index  # doctest: +SKIP
+            1
+        """
+        task = Rerank(self._engine, top_n)
+        return task.run(pair_with_query(self._engine, query, list_documents(documents), prompt))
 
     def backward(
         self,

@@ -29,12 +29,12 @@ class Predict(Task[Prediction]):
     def held_bytes(self) -> int:
         return self._held_bytes
 
+    def list_text_outputs(self) -> Sequence[str]:
+        names = self._list_needed() or self.engine.card.outputs
+        return [*dict.fromkeys(names)] if self.state is None else ()
+
     def prepare(self, inputs: Inputs) -> RunRequest:
-        card, outputs = self.engine.card, self.outputs
-        if outputs and card.array_steps:
-            # A step may read an output that nobody asked for.
-            outputs = [*outputs, *card.outputs]
-        return make_request(self.engine, inputs, outputs, self.state)
+        return make_request(self.engine, inputs, self._list_needed(), self.state)
 
     def finish(self, prediction: Prediction) -> Prediction:
         if (card := self.engine.card).array_steps:
@@ -57,3 +57,8 @@ class Predict(Task[Prediction]):
                     f"{quoted([list(x) for x in shapes])} and not one row; send one at a time"
                 )
         return Prediction({name: np.concatenate([x[name] for x in results]) for name in results[0]})
+
+    def _list_needed(self) -> Sequence[str] | None:
+        """A step may read an output that nobody asked for."""
+        card = self.engine.card
+        return [*self.outputs, *card.outputs] if self.outputs and card.array_steps else self.outputs

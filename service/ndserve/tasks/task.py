@@ -5,18 +5,26 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Generic, Literal, TypeVar
 
+import numpy as np
+
 from ndserve.core.card import FREE
 from ndserve.core.errors import InputError, quoted
 from ndserve.core.results import Prediction
 from ndserve.runtime.engine import Engine
 from ndserve.runtime.requests import RunRequest
-from ndserve.tasks.files import Files, join_rows, needs_turns, read_inputs
+from ndserve.runtime.token_batches import make_feeds
+from ndserve.tasks.files import Files, join_rows, needs_turns
 from ndserve.tasks.inputs import Inputs
+from ndserve.tasks.sent import read_inputs
+from ndserve.tasks.text_runs import TextRuns
+from ndserve.tasks.texts import Texts
 
 # Anyone may call what is "public". The others need a key if the server has keys. "explain" can
 # also be switched off, and "admin" needs an admin key.
 Permission = Literal["public", "caller", "explain", "admin"]
 R = TypeVar("R")
+# These many texts are sorted into runs, and their results finished, in microseconds.
+FEW_TEXTS = 16
 
 
 @dataclass
@@ -31,7 +39,7 @@ class Task(ABC, Generic[R]):
     # Whether its methods may compute for long, even on small inputs.
     is_slow: ClassVar[bool] = False
     # Whether `finish` takes only microseconds, and so may stay on an event loop.
-    finishes_quickly: ClassVar[bool] = True
+    finishes_quickly = True
 
     engine: Engine
 
@@ -74,14 +82,31 @@ class Task(ABC, Generic[R]):
             return _InTurn(self.engine, self, list(rows[:0:-1])), rows[0]
         return self, join_rows(self.engine.card, rows)
 
-    def run(self, inputs: Any) -> R:
-        """`inputs` is an array, one or several files, a dict of those, or `Inputs`."""
-        task, sent = self, read_inputs(self.engine.card, inputs)
-        if isinstance(sent, Files):
-            task, sent = self.take_rows(sent.read_all())
-        result: R | RunRequest = task.prepare(sent)
+    def list_text_outputs(self) -> Sequence[str]:
+        """Name what `finish` reads, if texts may run by length and their outputs be joined."""
+        return ()
+
+    def take_texts(self, texts: Texts) -> "tuple[Task[R], Inputs]":
+        """Do as `take_rows` does, for texts that have been tokenized."""
+        if outputs := self.list_text_outputs():
+            return _ByLength(self.engine, self, TextRuns(texts, outputs)), Inputs({})
+        return self, Inputs(make_feeds(self.engine.card, texts.tokens), False)
+
+    def run(self, inputs: Any, prompt: str | None = None) -> R:
+        """`inputs` is an array, files, texts, a dict of those, `Inputs` or `Texts`."""
+        sent = read_inputs(self.engine, inputs, prompt)
+        if isinstance(sent, Texts):
+            sent.tokenize_all()
+            task, arrays = self.take_texts(sent)
+        else:
+            task, arrays = (
+                self.take_rows(sent.read_all()) if isinstance(sent, Files) else (self, sent)
+            )
+        result: R | RunRequest = task.prepare(arrays)
         while isinstance(result, RunRequest):
             result = task.finish(self.engine.run([result])[0])
+        if isinstance(sent, Texts) and hasattr(result, "truncated"):
+            result.truncated = sent.truncated
         return result
 
 
@@ -109,3 +134,34 @@ class _InTurn(Task[R]):
             return result
         self.results.append(self.task.keep(result, len(self.results) + 1 + len(self.waiting)))
         return self.prepare(self.waiting.pop()) if self.waiting else self.task.join(self.results)
+
+
+@dataclass
+class _ByLength(Task[R]):
+    """Runs texts a few at a time, and lets a task finish the outputs of all."""
+
+    task: Task[R]
+    runs: TextRuns
+
+    @property
+    def held_bytes(self) -> int:
+        return self.runs.held_bytes
+
+    def prepare(self, inputs: Inputs) -> RunRequest:
+        request = self.runs.make_request()
+        # An output that padding changes may have a large vector for each token.
+        is_small = request.tokens is not None and request.tokens.may_pad
+        is_brief = self.runs.runs_left > 1 or self.runs.rows <= FEW_TEXTS
+        self.finishes_quickly = is_small and is_brief
+        return request
+
+    def finish(self, prediction: Prediction) -> R | RunRequest:
+        self.runs.take(prediction)
+        return (
+            self.prepare(Inputs({})) if self.runs.runs_left else self.task.finish(self.runs.join())
+        )
+
+
+def check_count(name: str, value: object) -> None:
+    if not (isinstance(value, int | np.integer) and value > 0):
+        raise InputError(f"{name} is {quoted(value)}; expected a positive whole number")

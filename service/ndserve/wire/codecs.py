@@ -1,28 +1,31 @@
 """Request and answer bodies, in msgpack and in JSON."""
 
 import base64
+import math
 import re
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache, lru_cache, partial
-from typing import Any, TypeVar, cast
+from typing import Annotated, Any, Literal, TypeVar, cast
 
 import msgspec
 import numpy as np
 import orjson
-from msgspec import Raw, Struct
+from msgspec import Meta, Raw, Struct
 
 from ndserve.core.errors import InputError, TooLarge, quoted
 from ndserve.core.limits import DEFAULT_LIMITS, Limits
-from ndserve.core.source import Array, Sent
+from ndserve.core.source import Array, Sent, make_rows, refuse_row
 from ndserve.wire import ndarray
 from ndserve.wire.ndarray import MOST_AXES, MSGPACK_NUMPY, NAMES, Lists, Name, NDArray, to_array
 from ndserve.wire.scans import scan_json, scan_msgpack
+from ndserve.wire.texts import refuse_lone_surrogate
 
 _T = TypeVar("_T")
 
-MOST_FILES = 1024
+# The model's own limits on files and texts are lower. This one bounds the parser's work.
+MOST_STRINGS = 1 << 14
 
 _NDARRAY = '{"dtype": ..., "shape": [...], "data": ...}'
 _NDARRAY_KEYS = frozenset(NDArray.__struct_fields__)
@@ -34,6 +37,8 @@ _JSON_HINTS = (
 # The closing quote is optional, so that a string which never ends is read only once.
 _JSON_STRING = re.compile(rb'("(?:[^"\\]++|\\.)*+"?)', re.DOTALL)
 _ABSENT = Raw()
+# This is in the parser's words for a string or bytes where it wanted a number.
+_FOUND_STRING = re.compile("got `(str|bytes)`")
 _BINARY = re.compile(rb"[\xc4-\xc6]")
 # The types below keep a body of this size cheap, and one that fits them is no deeper than this.
 _SMALL_BYTES = 1 << 17
@@ -54,6 +59,14 @@ class TaskBody(Struct, forbid_unknown_fields=True, gc=False):
     def read_options(self, codec: "Codec") -> dict[str, Any]:
         """Decode the keys that a subclass adds."""
         return {}
+
+
+class _Strings(Struct, forbid_unknown_fields=True):
+    """An NDArray of texts."""
+
+    dtype: Literal["str"]
+    shape: Annotated[tuple[Annotated[int, Meta(ge=0)], ...], Meta(max_length=MOST_AXES)]
+    data: Raw
 
 
 @dataclass(slots=True)
@@ -81,8 +94,8 @@ class Codec:
         self.dumps = dumps
         self._scan = scan
         self._list_start = re.compile(list_start)
-        # This matches a string or bytes, and a list that begins with one.
-        self._string_start = re.compile(string_start, re.DOTALL)
+        # This matches a string or bytes.
+        self._string_start = re.compile(string_start)
         self._get_decoder = cache(decoder)
         self._names, self._tensor, self._lists, self._text = (
             decoder(kind).decode for kind in (dict[Name, Raw], NDArray, Lists, Name)
@@ -93,6 +106,14 @@ class Codec:
     ) -> Arguments:
         """Arrays that came as msgpack bytes are views of `data`."""
         return self.parse_within_limits(partial(self._read_body, kind), data, limits)
+
+    def decode_as(self, kind: type[_T], data: bytes, limits: Limits, expected: str) -> _T:
+        """Read a body that holds no arrays."""
+        parse = partial(self.parse_as, kind, what="the body", expected=expected)
+        return cast(_T, self.parse_within_limits(parse, data, limits))
+
+    def parse_as(self, kind: Any, data: bytes | Raw, what: str, expected: str) -> Any:
+        return self.parse(self._get_decoder(kind).decode, data, what, expected)
 
     def parse_within_limits(self, parse: Callable[[bytes], _T], data: bytes, limits: Limits) -> _T:
         size = len(data)
@@ -120,6 +141,8 @@ class Codec:
         try:
             return parse(data)
         except InputError:
+            if self is JSON:
+                refuse_lone_surrogate(data)
             if self is not JSON or b"NaN" not in data:
                 raise
         parts = _JSON_STRING.split(data)
@@ -136,8 +159,13 @@ class Codec:
 
     def _read_body(self, kind: type[TaskBody], data: bytes) -> Arguments:
         if self._list_start.match(data) or self._is_numpy_map(data):
-            return Arguments(self._read_array("the body", data))
-        body: TaskBody = self.parse(self._get_decoder(kind).decode, data, "the body", _BODY)
+            return Arguments(self._read_input("the body", data))
+        try:
+            body: TaskBody = self.parse_as(kind, data, "the body", _BODY)
+        except InputError:
+            if (strings := self._read_string_array("the input", data)) is None:
+                raise
+            return Arguments(strings)
         bare = (body.dtype, body.shape, body.data)
         state = body.state and {key: self._read_state(key, x) for key, x in body.state.items()}
         if body.inputs and bare == (None, None, None):
@@ -167,19 +195,58 @@ class Codec:
             return read(f"`{key}`", raw)
         return {name: read(f"{kind} {quoted(name)}", x) for name, x in named.items()}
 
-    def _read_input(self, what: str, raw: Raw) -> Sent:
-        if not self._string_start.match(raw):
+    def read_strings(self, what: str, raw: bytes | Raw) -> list[bytes | str]:
+        """Read one string, a list of them, or a list of rows such as pairs."""
+        if not self._list_start.match(raw):
+            return [self._read_string(what, raw)]
+        rows = self.parse_as(list[Raw], raw, what, "a list")
+        self.check_string_count(what, len(rows))
+        items, width = list[bytes | str](), 0
+        for index, row in enumerate(rows):
+            is_nested = self._list_start.match(row)
+            cells = self.parse_as(list[Raw], row, what, "a list") if is_nested else [row]
+            width = width or len(cells)
+            self.check_string_count(what, len(items) + len(cells))
+            if not (0 < len(cells) == width and all(map(self._string_start.match, cells))):
+                is_shown = self is JSON and len(row) <= 40
+                raise refuse_row(
+                    what,
+                    index,
+                    bytes(row).decode(errors="replace") if is_shown else "of another kind",
+                )
+            items += [self._read_string(f"row {index} of {what}", cell) for cell in cells]
+        return make_rows(items, (len(rows), width or 1))
+
+    def check_string_count(self, what: str, count: int) -> None:
+        if count > MOST_STRINGS:
+            raise TooLarge(f"{what} has {count} texts or files; the limit is {MOST_STRINGS}")
+
+    def _read_string(self, what: str, raw: bytes | Raw) -> bytes | str:
+        kind = bytes if self is MSGPACK and _BINARY.match(raw) else str
+        return cast(bytes | str, self.parse_as(kind, raw, what, "a text"))
+
+    def _read_input(self, what: str, raw: bytes | Raw) -> Sent:
+        """Numbers are tried first, which costs a text next to nothing."""
+        if self._string_start.match(raw):
+            return self.read_strings(what, raw)
+        try:
             return self._read_array(what, raw)
-        items = [raw]
-        if self._list_start.match(raw):
-            items = self.parse(self._get_decoder(list[Raw]).decode, raw, what, "a list of files")
-        if len(items) > MOST_FILES:
-            raise TooLarge(f"{what} has {len(items)} files; the limit is {MOST_FILES}")
-        kinds = (bytes if self is MSGPACK and _BINARY.match(item) else str for item in items)
-        return [
-            self.parse(self._get_decoder(kind).decode, item, what, "only files, or only numbers")
-            for kind, item in zip(kinds, items, strict=True)
-        ]
+        except InputError as error:
+            if self._list_start.match(raw) and _FOUND_STRING.search(str(error)):
+                return self.read_strings(what, raw)
+            if (strings := self._read_string_array(what, raw)) is None:
+                raise
+            return strings
+
+    def _read_string_array(self, what: str, raw: bytes | Raw) -> list[bytes | str] | None:
+        try:
+            array: _Strings = self.parse_as(_Strings, raw, what, "")
+        except InputError:
+            return None
+        items = self.read_strings(what, array.data)
+        if len(items) != math.prod(array.shape):
+            raise InputError(f"{what} has the shape {list(array.shape)} and {len(items)} strings")
+        return make_rows(items, array.shape)
 
     def _read_state(self, name: str, raw: Raw) -> Any:
         if name == "version":
@@ -226,7 +293,7 @@ MSGPACK = Codec(
     scan_msgpack,
     msgspec.msgpack.Encoder().encode,
     rb"[\x90-\x9f\xdc\xdd]",
-    rb"([\x91-\x9f]|\xdc..|\xdd....)?[\xa0-\xbf\xd9-\xdb\xc4-\xc6]",
+    rb"[\xa0-\xbf\xd9-\xdb\xc4-\xc6]",
 )
 JSON = Codec(
     "application/json",
@@ -234,7 +301,7 @@ JSON = Codec(
     scan_json,
     _to_json,
     rb"\s{0,4096}+\[",
-    rb'(\[\s{0,4096}+)?"',
+    b'"',
 )
 
 _BY_MEDIA_TYPE = {

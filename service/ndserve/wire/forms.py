@@ -8,10 +8,10 @@ from python_multipart import create_form_parser
 from python_multipart.multipart import Field, File
 
 from ndserve.core.errors import InputError, TooLarge, quoted
-from ndserve.core.limits import Limits
+from ndserve.core.limits import MOST_FILES, Limits
 from ndserve.core.signatures import NPY_MAGIC
 from ndserve.core.source import Sent
-from ndserve.wire.codecs import MOST_FILES, Arguments
+from ndserve.wire.codecs import Arguments
 from ndserve.wire.ndarray import from_npy
 
 

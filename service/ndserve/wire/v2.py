@@ -1,7 +1,7 @@
 """What the Open Inference Protocol means by a request, whether it came over REST or gRPC."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,8 +9,8 @@ import numpy as np
 
 from ndserve.core.card import Card, Shape
 from ndserve.core.errors import InputError, quoted
-from ndserve.core.source import Array
-from ndserve.wire.codecs import MOST_FILES, Arguments
+from ndserve.core.source import Array, Sent, make_rows
+from ndserve.wire.codecs import MOST_STRINGS, Arguments
 from ndserve.wire.ndarray import NAMES, NDArray, from_buffer, to_array
 
 # The names of the tensors that carry recurrent state, in both directions, start with this.
@@ -48,19 +48,19 @@ class Output:
         return self.values.ravel().view(np.uint8).data
 
 
-def read_values(name: str, datatype: str, shape: Shape, data: Any) -> Values:
+def read_values(name: str, datatype: str, shape: Shape, data: Any) -> Sent:
     """`data` is a memoryview of raw bytes, or else a list."""
     what = f"input {quoted(name)}"
     if datatype in _NUMPY_NAMES:
         return to_array(what, NDArray(_NUMPY_NAMES[datatype], shape, data))
     if datatype == "BYTES":
         elements = _split_elements(what, data) if isinstance(data, memoryview) else data
-        if not 0 < len(elements) == math.prod(shape[:16]) <= MOST_FILES:
+        if not 0 < len(elements) == math.prod(shape[:16]) <= MOST_STRINGS:
             raise InputError(
                 f"{what} has the shape {quoted(list(shape[:16]))} and {len(elements)} elements; "
-                f"expected as many as the shape says, from 1 to {MOST_FILES}"
+                f"expected as many as the shape says, from 1 to {MOST_STRINGS}"
             )
-        return elements
+        return make_rows(elements, shape)
     if datatype == "BF16" and isinstance(data, memoryview):
         halves = from_buffer(what, np.dtype("<u2"), shape, data)
         return np.asarray(halves.astype(np.uint32) << 16).view(np.float32)
@@ -70,7 +70,7 @@ def read_values(name: str, datatype: str, shape: Shape, data: Any) -> Values:
 
 def read_request(
     card: Card,
-    inputs: Iterable[tuple[str, Values]],
+    inputs: Iterable[tuple[str, Sent]],
     outputs: Iterable[tuple[str, Parameters]],
     parameters: Parameters,
 ) -> V2Request:
@@ -90,13 +90,19 @@ def read_request(
     if state or len(names) < len(wanted) or read_flag(parameters, "state"):
         call.state = state
         if isinstance(stamp := state.get("version"), list):
-            state["version"] = stamp[0][:_LONGEST_STAMP].decode(errors="replace")
+            text = stamp[0][:_LONGEST_STAMP]
+            state["version"] = text if isinstance(text, str) else text.decode(errors="replace")
         if wrong := [name for name, values in state.items() if isinstance(values, list)]:
             raise InputError(f"input {quoted(STATE + wrong[0])} is BYTES; expected numbers")
     for options in wanted.values():
         refuse_shared_memory(options)
         _read_count(options, "classification")
     return V2Request(call, wanted, _read_count(parameters, "timeout") / 1e6 or None)
+
+
+def describe_truncated(rows: Sequence[int]) -> dict[str, str]:
+    """A parameter of the protocol cannot be a list."""
+    return {"truncated": ",".join(map(str, rows))} if rows else {}
 
 
 def read_flag(parameters: Parameters, name: str, default: bool = False) -> bool:
@@ -134,7 +140,7 @@ def _is_state(name: str, card: Card) -> bool:
 
 def _split_elements(what: str, data: memoryview) -> list[bytes]:
     elements: list[bytes] = []
-    while data and len(elements) <= MOST_FILES:
+    while data and len(elements) <= MOST_STRINGS:
         end = _LENGTH_BYTES + int.from_bytes(data[:_LENGTH_BYTES], "little")
         if end > len(data):
             raise InputError(f"{what} ends inside an element; each is a uint32 length and bytes")

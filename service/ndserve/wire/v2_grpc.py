@@ -9,6 +9,7 @@ from open_inference.grpc.protocol import InferParameter, ModelInferRequest, Mode
 from ndserve.core.card import Card
 from ndserve.core.errors import InputError, quoted
 from ndserve.core.limits import Limits
+from ndserve.core.source import Sent
 from ndserve.wire import v2
 from ndserve.wire.scans import scan_protobuf
 
@@ -37,16 +38,24 @@ def decode(message: ModelInferRequest, card: Card) -> v2.V2Request:
     return v2.read_request(card, _read_inputs(message), outputs, parameters)
 
 
-def encode(name: str, version: str, request_id: str, outputs: Sequence[v2.Output]) -> bytes:
+def encode(
+    name: str,
+    version: str,
+    request_id: str,
+    outputs: Sequence[v2.Output],
+    truncated: Sequence[int] = (),
+) -> bytes:
     """The outputs always go as raw contents, as Triton's do."""
     answer = ModelInferResponse(model_name=name, model_version=version, id=request_id)
+    for key, value in v2.describe_truncated(truncated).items():
+        answer.parameters[key].string_param = value
     for output in outputs:
         answer.outputs.add(name=output.name, datatype=output.datatype, shape=output.shape)
         answer.raw_output_contents.append(bytes(output.to_bytes()))
     return answer.SerializeToString()
 
 
-def _read_inputs(message: ModelInferRequest) -> Iterator[tuple[str, v2.Values]]:
+def _read_inputs(message: ModelInferRequest) -> Iterator[tuple[str, Sent]]:
     raw = message.raw_input_contents
     if raw and len(raw) != len(message.inputs):
         raise InputError(f"got {len(raw)} raw_input_contents for {len(message.inputs)} inputs")

@@ -12,7 +12,7 @@ from msgspec import Raw, Struct
 from ndserve.core.card import FREE, Card
 from ndserve.core.errors import InputError, quoted
 from ndserve.core.limits import Limits
-from ndserve.core.signatures import decode_base64
+from ndserve.core.source import Sent
 from ndserve.wire import v2
 from ndserve.wire.codecs import JSON
 from ndserve.wire.ndarray import Lists, Name
@@ -41,9 +41,7 @@ class _Body(Struct, gc=False):
     id: Name | None = None
 
 
-_BODY, _NUMBERS, _TEXTS = (
-    msgspec.json.Decoder(kind).decode for kind in (_Body, Lists, list[str | list[str]])
-)
+_BODY, _NUMBERS = (msgspec.json.Decoder(kind).decode for kind in (_Body, Lists))
 
 
 @dataclass(slots=True)
@@ -83,7 +81,11 @@ def decode(body: bytes, json_length: int, card: Card, limits: Limits) -> RestReq
 
 
 def encode(
-    asked: RestRequest, name: str, version: str, outputs: Sequence[v2.Output]
+    asked: RestRequest,
+    name: str,
+    version: str,
+    outputs: Sequence[v2.Output],
+    truncated: Sequence[int] = (),
 ) -> tuple[bytes, int | None]:
     """Give the body, and the length of its JSON if bytes follow that."""
     tensors, buffers = [], []
@@ -101,12 +103,14 @@ def encode(
         else:
             tensor["data"] = output.values.ravel()
         tensors.append(tensor)
-    answer = {"model_name": name, "model_version": version, "outputs": tensors}
+    answer: dict[str, Any] = {"model_name": name, "model_version": version, "outputs": tensors}
+    if truncated:
+        answer["parameters"] = v2.describe_truncated(truncated)
     text = JSON.dumps(answer if asked.id is None else answer | {"id": asked.id})
     return (b"".join([text, *buffers]), len(text)) if buffers else (text, None)
 
 
-def _read_inputs(inputs: Sequence[_Input], rest: memoryview) -> Iterator[tuple[str, v2.Values]]:
+def _read_inputs(inputs: Sequence[_Input], rest: memoryview) -> Iterator[tuple[str, Sent]]:
     for tensor in inputs:
         parameters = tensor.parameters or {}
         v2.refuse_shared_memory(parameters)
@@ -131,17 +135,10 @@ def _read_list(tensor: _Input) -> Any:
     what = f"the data of input {quoted(tensor.name)}"
     if tensor.datatype != "BYTES":
         return JSON.parse(_NUMBERS, tensor.data, what, "a list of numbers")
-    rows = JSON.parse(_TEXTS, tensor.data, what, "a list of strings")
-    texts = [text for row in rows for text in ([row] if isinstance(row, str) else row)]
-    if tensor.name.startswith(v2.STATE):
-        return [text.encode() for text in texts]
-    try:
-        return [decode_base64(text) for text in texts]
-    except ValueError:
-        raise InputError(f"{what} is text; expected numbers, or pictures in base64") from None
+    return JSON.read_strings(what, tensor.data)
 
 
-def _read_only_input(body: bytes, card: Card) -> tuple[str, v2.Values]:
+def _read_only_input(body: bytes, card: Card) -> tuple[str, Sent]:
     """With no JSON at all, the body is one row of the model's one input."""
     spec, *others = card.signature.required_inputs
     shape = (1, *spec.shape[1:]) if spec.shape[:1] == (FREE,) else spec.shape

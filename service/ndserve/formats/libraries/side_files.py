@@ -43,15 +43,19 @@ class SideFile:
     defaults_source: str = ""
 
     @classmethod
-    def read_json(cls, path: Path | None) -> Self:
+    def read_json(cls, path: Path | None, name: str = "") -> Self:
         """A file that is absent has no keys, and neither has a list, which is no library's."""
         if path is None:
             return cls("")
-        try:
-            values = json.loads(read_text(path))
-        except (ValueError, RecursionError) as error:
-            raise ModelError(f"{path.name} is not valid JSON: {error}") from None
-        return cls(path.name, values if isinstance(values, dict) else {})
+        values = _read_json(path, name := name or path.name)
+        return cls(name, values if isinstance(values, dict) else {})
+
+    @classmethod
+    def read_json_list(cls, path: Path | None) -> list[Self]:
+        """Give each table of a file that is a list of them."""
+        if path is None or not isinstance(values := _read_json(path, path.name), list):
+            return []
+        return [cls(path.name, table) for table in values if isinstance(table, dict)]
 
     def has(self, key: str) -> bool:
         return self.values.get(key) is not None
@@ -70,6 +74,10 @@ class SideFile:
         except msgspec.ValidationError as error:
             raise ModelError(f"{self.locate(key)} is {quoted(value)}: {error}") from None
 
+    def find(self, key: str, kind: Any) -> Sourced | None:
+        """Do as `get` does, and say where the value came from."""
+        return None if (value := self.get(key, kind)) is None else Sourced(value, self.locate(key))
+
     def get_table(self, key: str) -> "SideFile":
         return SideFile(self.name, self.get(key, dict[str, Any]) or {}, f"{self.prefix}{key}.")
 
@@ -86,6 +94,13 @@ class SideFile:
         # JSON can hold half of a surrogate pair, which no answer could carry.
         labels = tuple(str(name).encode(errors="replace").decode() for name in names)
         return Sourced(labels, self.locate(key))
+
+
+def _read_json(path: Path, name: str) -> Any:
+    try:
+        return json.loads(read_text(path))
+    except (ValueError, RecursionError) as error:
+        raise ModelError(f"{name} is not valid JSON: {error}") from None
 
 
 def find_logits(signature: Signature) -> TensorSpec | None:

@@ -1,4 +1,4 @@
-"""Reads the files that transformers saves for a picture classifier or a detector."""
+"""Reads the files that transformers saves for a classifier or a detector, and for its pictures."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -23,11 +23,9 @@ _DETECTORS: dict[str, dict[str, str | int]] = {
 def read_folder(
     config: SideFile, files: Mapping[str, Path], signature: Signature, found: LibrarySettings
 ) -> None:
-    # Any program may have a config.json, so these keys are read only in one of transformers.
-    is_ours = config.has("model_type") and isinstance(config.values.get("architectures"), list)
-    [architecture, *_] = (is_ours and config.get("architectures", list[str])) or [""]
+    architecture = read_architecture(config)
     if "ForImageClassification" in architecture:
-        _read_classifier(config, signature, found)
+        read_classifier(config, signature, found)
     elif architecture.endswith("ForObjectDetection"):
         _read_detector(config, signature, found)
     elif architecture.endswith("Segmentation"):
@@ -49,7 +47,14 @@ def read_folder(
         found.refusals["pictures"] = Unsupported(missing).make_refusal()
 
 
-def _read_classifier(config: SideFile, signature: Signature, found: LibrarySettings) -> None:
+def read_architecture(config: SideFile) -> str:
+    """Any program may have a config.json, so this is empty unless it is one of transformers."""
+    is_ours = config.has("model_type") and isinstance(config.values.get("architectures"), list)
+    [architecture, *_] = (is_ours and config.get("architectures", list[str])) or [""]
+    return str(architecture)
+
+
+def read_classifier(config: SideFile, signature: Signature, found: LibrarySettings) -> None:
     if (logits := find_logits(signature)) is None:
         return
     labels, problem = config.get_labels("id2label"), config.get("problem_type", str)

@@ -75,6 +75,8 @@ def read_onnx_file(path: Path, files: ModelFiles, table: Table, limits: Limits) 
         library = read_library(path.name, metadata, files.library_files, source.signature)
     format = "export" if layers else "onnx"
     card = make_card(source.signature, settings, scalings, None, format, library)
+    if card.text and card.text.embedding:
+        source.pool(card.text.embedding)
     ignored = (*choice.ignored, *source.ignored, *card.ignored)
     card = replace(card, precision=precision, ignored=ignored, optimizations=source.optimizations)
     sources = (*choice.files, *external)

@@ -16,6 +16,7 @@ from ndserve.core.card import FREE, Shape, Signature, TensorSpec, fits
 from ndserve.core.errors import InputError, ModelError, quoted
 from ndserve.core.scaling import Scalings
 from ndserve.core.source import Array, Graph, Variant
+from ndserve.core.text import EmbeddingSpec
 from ndserve.core.walks import find_activation
 from ndserve.formats.onnx.external import put_inside
 from ndserve.transforms.builder import FLOATS
@@ -26,13 +27,13 @@ from ndserve.transforms.dataflow import (
     has_loops,
     is_steady,
 )
-from ndserve.transforms.graphs import read_shape, walk_nodes
+from ndserve.transforms.graphs import get_opset, read_shape, walk_nodes
 from ndserve.transforms.guards import guard_against_empty
 from ndserve.transforms.optimizations import OPTIMIZATIONS
-from ndserve.transforms.rows import has_independent_rows
+from ndserve.transforms.pooling import LEAST_OPSET, add_pooling
+from ndserve.transforms.rows import find_row_mixing
 from ndserve.transforms.scaling import add_scalings
 
-_MALFORMED = (LookupError, ValueError, TypeError)
 # Before this IR version, every weight had to be listed as an input too.
 _INPUTS_HAVE_DEFAULTS = 4
 
@@ -61,6 +62,7 @@ class OnnxSource:
         self._model = model
         self._weights = weights
         self.optimizations: tuple[str, ...] = ()
+        self._embedding: EmbeddingSpec | None = None
         self.signature, self.ignored = _read_signature(model, input_shapes)
         graph = model.graph
         self.activations: Collection[str] = dict.fromkeys(
@@ -82,6 +84,12 @@ class OnnxSource:
             return
         self.optimizations = tuple(name for name, x in OPTIMIZATIONS.items() if x.find(self._model))
 
+    def pool(self, embedding: EmbeddingSpec) -> None:
+        """Have the variants that serve give vectors too. An export keeps the owner's graph."""
+        if (opset := get_opset(self._model)) < LEAST_OPSET:
+            raise ModelError(f"pooling needs opset {LEAST_OPSET}, and the graph has {opset}")
+        self._embedding = embedding
+
     def plain_model(self) -> ModelProto:
         """The graph with all its weights inside."""
         model = deepcopy(self._model)
@@ -94,30 +102,30 @@ class OnnxSource:
         model = self._model
         if variant.empty and variant.backward:
             raise InputError("an input has a size of zero, and so there is no gradient")
-        if variant.activations or variant.empty:
+        embedding = None if variant.backward or variant.transform else self._embedding
+        if variant.activations or variant.empty or variant.optimized or embedding:
             model = deepcopy(self._model)
             model.graph.output.extend(ValueInfoProto(name=name) for name in variant.activations)
         if variant.empty:
             guard_against_empty(model.graph, (spec.name for spec in self.signature.inputs))
         if variant.optimized:
-            model = deepcopy(self._model)
             for name in self.optimizations:
                 OPTIMIZATIONS[name].apply(model)
         names = [*(spec.name for spec in self.signature.outputs), *variant.activations]
+        outputs = {name: name for name in names}
+        if embedding:
+            outputs[embedding.name] = add_pooling(model, embedding)
         return Graph(
             model.SerializeToString(),
-            {name: name for name in names},
-            independent_rows=not variant.activations and self._independent_rows,
+            outputs,
+            independent_rows=not variant.activations and self._row_mixing is None,
             weights=self._weights,
+            row_mixing=self._row_mixing,
         )
 
     @cached_property
-    def _independent_rows(self) -> bool:
-        try:
-            return has_independent_rows(self._model)
-        except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, *_MALFORMED):
-            # onnxruntime will say what is wrong with the graph, if it objects at all.
-            return False
+    def _row_mixing(self) -> str | None:
+        return find_row_mixing(self._model)
 
 
 def _refuse_nan(model: ModelProto, external: Mapping[str, Array]) -> None:

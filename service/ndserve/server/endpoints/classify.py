@@ -9,15 +9,15 @@ from ndserve.core.results import describe_class
 from ndserve.server.endpoints import schemas as s
 from ndserve.server.endpoints.endpoint import Decoded, Response
 from ndserve.server.endpoints.native import NativeEndpoint
-from ndserve.server.endpoints.predict import CLASSES, INLINE_CLASSES, PredictQuery, Top
-from ndserve.server.endpoints.queries import Query
+from ndserve.server.endpoints.predict import CLASSES, INLINE_CLASSES
+from ndserve.server.endpoints.queries import POSITIVE, Positive, Query
 from ndserve.tasks.classify import Classes, Classify
 
 
 class ClassifyQuery(Query, frozen=True):
-    readers = Query.readers | {"top": PredictQuery.readers["top"]}
+    readers = Query.readers | {"top": POSITIVE}
 
-    top: Annotated[Top, Meta(description="The most classes for a row")] = 5
+    top: Annotated[Positive, Meta(description="The most classes for a row")] = 5
     output: Annotated[str | None, Meta(description="Where several outputs have classes")] = None
 
 

@@ -1,18 +1,21 @@
 """The interface of an endpoint, which is one task in one protocol."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
+from ndserve.core.source import Sent
 from ndserve.runtime.engine import Engine
 from ndserve.server.access import Headers
 from ndserve.server.endpoints.queries import Query
-from ndserve.tasks.files import Files
 from ndserve.tasks.inputs import Inputs
+from ndserve.tasks.sent import Sorted, sort_inputs
 from ndserve.tasks.task import Task
+from ndserve.tasks.texts import Texts
 
 Q = TypeVar("Q", bound=Query)
-# The task, and its inputs as arrays or as files that are not yet opened.
-Decoded = tuple[Task[Any], Inputs | Files]
+# The task, and its inputs as arrays, or as files or texts that are not yet read.
+Decoded = tuple[Task[Any], Sorted]
 
 # Beyond these sizes, decoding or encoding takes long enough to leave the event loop.
 INLINE_TEXT, INLINE_BINARY = 1 << 16, 1 << 22
@@ -42,6 +45,12 @@ class Endpoint(ABC, Generic[Q]):
         self.inline_bytes = 0
         # The response holds the outputs' bytes as they are, so a template can stand for it.
         self.copies_outputs = False
+        # The answer says which of these were cut.
+        self.texts: Texts | None = None
+
+    @property
+    def truncated(self) -> list[int]:
+        return self.texts.truncated if self.texts else []
 
     @abstractmethod
     def decodes_quickly(self, body: Any) -> bool:
@@ -52,6 +61,15 @@ class Endpoint(ABC, Generic[Q]):
 
     @abstractmethod
     def encode(self, result: Any) -> Response: ...
+
+    def sort_inputs(self, sent: Sent | dict[str, Sent], **options: Any) -> Sorted:
+        inputs = sort_inputs(self.engine, sent, **options)
+        self.texts = inputs if isinstance(inputs, Texts) else None
+        return inputs
+
+    def describe_answer(self, fields: Mapping[str, Any]) -> dict[str, Any]:
+        answer = {"model": self.engine.name, "version": self.engine.version, **fields}
+        return answer | {"truncated": rows} if (rows := self.truncated) else answer
 
     def encodes_quickly(self, result: Any) -> bool:
         return sum([array.nbytes for array in result.values()]) < self.inline_bytes

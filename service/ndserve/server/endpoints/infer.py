@@ -20,7 +20,6 @@ from ndserve.server.endpoints.endpoint import (
     Response,
 )
 from ndserve.server.endpoints.queries import Query
-from ndserve.tasks.files import sort_inputs
 from ndserve.tasks.predict import Predict
 from ndserve.wire import v2_rest
 from ndserve.wire.codecs import check_listed
@@ -43,7 +42,7 @@ class InferEndpoint(Endpoint[Query], ABC):
         state = call.state and {"version": self.engine.version} | call.state
         # The endpoint may keep `request`, and must not keep the arrays with it.
         sent, call.inputs = call.inputs, {}
-        inputs = sort_inputs(self.engine.card, sent, may_lack_batch_axis=False)
+        inputs = self.sort_inputs(sent, may_lack_batch_axis=False)
         return Predict(self.engine, call.outputs, state), inputs
 
     def list_outputs(self, prediction: Prediction) -> list[Output]:
@@ -87,7 +86,7 @@ class RestInferEndpoint(InferEndpoint):
         asked, engine, outputs = self._asked, self.engine, self.list_outputs(result)
         listed = (output.values for output in outputs if not asked.is_binary(output.name))
         check_listed(listed, engine.limits, "ask for binary data")
-        body, length = v2_rest.encode(asked, engine.name, engine.version, outputs)
+        body, length = v2_rest.encode(asked, engine.name, engine.version, outputs, self.truncated)
         # Go and OkHttp name an encoding unasked. Binary tensors stay as they are all the same,
         # since compressing them takes ten times as long and saves little.
         if length is not None:

@@ -1,6 +1,5 @@
 """What the endpoints under `/models/{name}/` share: telling a body's format, and the response."""
 
-import re
 from abc import ABC
 from codecs import BOM_UTF8
 from collections.abc import Mapping
@@ -11,8 +10,7 @@ from ndserve.core.limits import Limits
 from ndserve.core.signatures import NPY_MAGIC, is_picture
 from ndserve.server.endpoints.endpoint import INLINE_BINARY, INLINE_TEXT, Endpoint, Q, Response
 from ndserve.server.endpoints.schemas import Schema
-from ndserve.tasks.files import Files, sort_inputs
-from ndserve.tasks.inputs import Inputs
+from ndserve.tasks.sent import Sorted
 from ndserve.wire.codecs import (
     JSON,
     MSGPACK,
@@ -26,6 +24,7 @@ from ndserve.wire.codecs import (
 from ndserve.wire.forms import decode_form
 from ndserve.wire.ndarray import from_npy
 from ndserve.wire.scans import scan_msgpack
+from ndserve.wire.texts import JSON_START, decode_plain_text, is_json_container
 
 # curl sends this unless it is told otherwise.
 CURL_TYPE = "application/x-www-form-urlencoded"
@@ -34,7 +33,6 @@ CURL_HINT = ". With curl, send a file as --data-binary @FILE, since -d changes i
 # Scripts, curl and browsers send JSON under these types.
 _VAGUE_TYPES = ("", CURL_TYPE, "text/plain")
 _FEW_VALUES = Limits(max_list_values=1 << 10)
-_JSON_START = re.compile(rb"(\xef\xbb\xbf)?\s{0,4096}+[\[{]")
 
 # Each endpoint under `/models/{name}/` puts itself here, by its route.
 NATIVE: dict[str, type["NativeEndpoint[Any]"]] = {}
@@ -56,19 +54,24 @@ class NativeEndpoint(Endpoint[Q], ABC):
 
     def decodes_quickly(self, body: bytes) -> bool:
         found = self._format = self._find_format(body)
-        if found is JSON or found == "multipart":
-            return found is JSON and len(body) <= INLINE_TEXT
+        if found in (JSON, "text", "multipart"):
+            return found != "multipart" and len(body) <= INLINE_TEXT
         if found is MSGPACK:
             return len(body) <= INLINE_TEXT or _is_mostly_bytes(body)
         # A file is only recognised here. The card's file step reads it, in a thread.
         return found == "file" or len(body) <= INLINE_BINARY
 
     def read_call(
-        self, body: bytes, kind: type[TaskBody] = TaskBody
-    ) -> tuple[Arguments, Inputs | Files]:
+        self, body: bytes, kind: type[TaskBody] = TaskBody, prompt: str | None = None
+    ) -> tuple[Arguments, Sorted]:
         """Decode the body, and choose the codec of the response."""
         found, engine = self._format or self._find_format(body), self.engine
-        if isinstance(found, Codec):
+        if found == "text" and is_json_container(body):
+            # Browsers send JSON as text/plain.
+            found = JSON
+        if found == "text":
+            call = Arguments([decode_plain_text(body, self._get_stated_type())])
+        elif isinstance(found, Codec):
             text = body.removeprefix(BOM_UTF8) if found is JSON else body
             call = found.decode(text, engine.limits, kind)
         elif found == "multipart":
@@ -77,11 +80,17 @@ class NativeEndpoint(Endpoint[Q], ABC):
             )
         else:
             call = Arguments(from_npy("the body", body) if found == "npy" else [body])
+        self.choose_answer(MSGPACK if found is MSGPACK else JSON)
+        return call, self.sort_inputs(call.inputs, prompt=prompt)
+
+    def find_stated_codec(self) -> Codec | None:
+        return find_codec(self._get_stated_type())
+
+    def choose_answer(self, default: Codec) -> None:
         self.accept = self.headers.get(b"accept", b"").decode("latin-1")
-        self.codec = choose_codec(self.accept, MSGPACK if found is MSGPACK else JSON)
+        self.codec = choose_codec(self.accept, default)
         self.copies_outputs = self.codec is MSGPACK
         self.inline_bytes = INLINE_BINARY if self.copies_outputs else INLINE_TEXT
-        return call, sort_inputs(engine.card, call.inputs)
 
     def pack_arrays(self, encoding: str, **groups: Mapping[str, Any] | None) -> dict[str, Any]:
         """Make NDArrays of each group that is not None. The limit on lists is for all together."""
@@ -93,31 +102,38 @@ class NativeEndpoint(Endpoint[Q], ABC):
         return {key: codec.pack_arrays(group, as_base64=as_base64) for key, group in given.items()}
 
     def respond(self, fields: Mapping[str, Any]) -> Response:
-        answer = {"model": self.engine.name, "version": self.engine.version, **fields}
-        return Response(self.codec.dumps(answer), self.codec.media_type)
+        return Response(self.codec.dumps(self.describe_answer(fields)), self.codec.media_type)
+
+    def _get_stated_type(self) -> str:
+        return self.headers.get(b"content-type", b"").decode("latin-1")
 
     def _find_format(self, body: bytes) -> Codec | str:
-        """Give a codec, "multipart", "npy" or "file". The stated type may be absent or wrong."""
-        stated = self.headers.get(b"content-type", b"").decode("latin-1")
+        """Give a codec, "multipart", "text", "npy" or "file". The stated type may be wrong."""
+        stated, card = self._get_stated_type(), self.engine.card
         codec = find_codec(stated)
-        if codec is MSGPACK or (codec is JSON and _JSON_START.match(body)):
+        if codec is MSGPACK or (codec is JSON and JSON_START.match(body)):
             return codec
         media_type = stated.partition(";")[0].strip().lower()
         if media_type == "multipart/form-data":
             return "multipart"
         if body.startswith(NPY_MAGIC):
             return "npy"
-        if media_type.startswith("image/") or is_picture(body):
+        if card.text and media_type == "text/plain":
+            return "text"
+        if not card.text and (media_type.startswith("image/") or is_picture(body)):
             return "file"
-        takes_files = self.engine.card.main_input.kind == "file"
+        takes_files = card.main_input.kind == "file"
         may_be_json = not takes_files or media_type in _VAGUE_TYPES
-        if codec is JSON or (may_be_json and _JSON_START.match(body)):
+        if codec is JSON or (may_be_json and JSON_START.match(body)):
             return JSON
         if takes_files:
             return "file"
+        got = f"got Content-Type {quoted(stated)} and a body that starts {quoted(body[:12])}"
+        if card.text or (media_type == "text/plain" and "texts" in card.refusals):
+            expected = "expected JSON, msgpack, or one text with Content-Type: text/plain"
+            raise UnsupportedMedia(f"{got}; {expected}" if card.text else card.refusals["texts"])
         raise UnsupportedMedia(
-            f"got Content-Type {quoted(stated)} and a body that starts {quoted(body[:12])}; "
-            "expected JSON, a .npy, a picture, a multipart form, or msgpack with "
+            f"{got}; expected JSON, a .npy, a picture, a multipart form, or msgpack with "
             f"Content-Type: application/msgpack{CURL_HINT if media_type == CURL_TYPE else ''}"
         )
 

@@ -9,7 +9,7 @@ from ndserve.processing.classes import name_best_classes
 from ndserve.server.endpoints import schemas as s
 from ndserve.server.endpoints.endpoint import Decoded, Response
 from ndserve.server.endpoints.native import NativeEndpoint
-from ndserve.server.endpoints.queries import ArraysQuery
+from ndserve.server.endpoints.queries import POSITIVE, ArraysQuery, Positive
 from ndserve.tasks.predict import Predict
 
 # Naming a class costs as much as writing a hundred numbers.
@@ -20,13 +20,14 @@ _STATE = s.by_name({"anyOf": [s.TEXT, s.NDARRAY]}) | {
 CLASSES = s.list_of(
     s.list_of(s.record({"label": s.TEXT, "class": s.INTEGER, "score": s.MAYBE_NUMBER}))
 )
-Top = Annotated[int, Meta(ge=1, le=2**31)]
 
 
 class PredictQuery(ArraysQuery, frozen=True):
-    readers = ArraysQuery.readers | {"top": (int, "a positive whole number")}
+    readers = ArraysQuery.readers | {"top": POSITIVE}
 
-    top: Annotated[Top | None, Meta(description="Also name this many of the best classes")] = None
+    top: Annotated[Positive | None, Meta(description="Also name this many of the best classes")] = (
+        None
+    )
 
 
 class PredictEndpoint(NativeEndpoint[PredictQuery]):

@@ -11,6 +11,9 @@ from msgspec import Meta, Struct
 from ndserve.core.errors import InputError, quoted, unknown
 
 Readers = dict[str, tuple[Callable[[str], Any], str]]
+Positive = Annotated[int, Meta(ge=1, le=2**31)]
+POSITIVE = int, "a positive whole number"
+Prompt = Annotated[str | None, Meta(description="One of the model's prompts, or empty for none")]
 
 
 class VersionQuery(Struct, frozen=True):

@@ -6,17 +6,21 @@ import re
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+from ndserve.core.errors import NdserveError
 from ndserve.server import endpoints
 from ndserve.server.endpoints.endpoint import Endpoint
+from ndserve.server.endpoints.foreign import FOREIGN
 from ndserve.server.endpoints.infer import RestInferEndpoint
 from ndserve.server.endpoints.native import NATIVE
+from ndserve.server.endpoints.openai import OpenAiEndpoint
 
 # A task's endpoint needs no listing: every module of this package is imported.
 for _module in pkgutil.iter_modules(endpoints.__path__):
     importlib.import_module(f"{endpoints.__name__}.{_module.name}")
 
-# Each pattern's first group is the model, and any second one is its version.
+# A pattern's first group is the model, and any second one is its version.
 _PATHS: dict[str, type[Endpoint[Any]]] = {
+    **FOREIGN,
     **{f"/models/([^/]+)/{route}": endpoint for route, endpoint in NATIVE.items()},
     "/v2/models/([^/]+)(?:/versions/([^/]+))?/infer": RestInferEndpoint,
 }
@@ -24,7 +28,8 @@ _PATHS: dict[str, type[Endpoint[Any]]] = {
 
 class Target(NamedTuple):
     endpoint: type[Endpoint[Any]]
-    model: str
+    # This is empty where the body names the model.
+    model: str = ""
     version: str | None = None
 
 
@@ -33,3 +38,10 @@ def find_target(path: str) -> Target | None:
     """Find what a POST to this path asks for, if that is a task."""
     found = ((endpoint, re.fullmatch(pattern, path)) for pattern, endpoint in _PATHS.items())
     return next((Target(endpoint, *match.groups()) for endpoint, match in found if match), None)
+
+
+def describe_error(path: str, error: NdserveError) -> dict[str, Any]:
+    """Give an error's body, in the form of the API that the path belongs to."""
+    message = str(error).encode(errors="backslashreplace").decode()
+    endpoint = FOREIGN.get(path, OpenAiEndpoint if path.startswith("/v1/") else None)
+    return endpoint.describe_error(error, message) if endpoint else {"error": message}

@@ -33,6 +33,9 @@ def as_both_codecs(schema: Schema) -> Schema:
 
 
 TEXT, INTEGER = {"type": "string"}, {"type": "integer"}
+BOOLEAN = {"type": "boolean"}
+# No example model takes text, so the examples name those of the manual.
+TEXT_MODEL, RERANKER = "all-MiniLM-L6-v2", "ms-marco-MiniLM-L6-v2"
 BYTES = {"type": "string", "format": "binary"}
 SHAPE = list_of(INTEGER)
 # A stroke down the middle of 28 by 28 pixels.
@@ -55,12 +58,15 @@ _NDARRAY_FIELDS = {
 }
 NDARRAY = record(_NDARRAY_FIELDS) | _CLOSED
 ARRAYS = {"anyOf": [by_name({"anyOf": [_LISTS, NDARRAY]}), _LISTS, NDARRAY]}
-_FILE = TEXT | {"description": "A picture in base64 or as a data URL; in msgpack, its bytes"}
-_SENT = [_LISTS, NDARRAY, _FILE, list_of(_FILE)]
+_STRING = TEXT | {"description": "A text, or a picture in base64, as a data URL or as bytes"}
+_STRINGS = [_STRING, list_of(_STRING), list_of(list_of(TEXT)) | {"description": "Pairs of texts"}]
+_STRING_ARRAY = record({"dtype": {"const": "str"}, "shape": SHAPE, "data": {"anyOf": _STRINGS}})
+_SENT = [_LISTS, NDARRAY, *_STRINGS, _STRING_ARRAY]
 _INPUTS = {"anyOf": [by_name({"anyOf": _SENT}), *_SENT]}
 
 
 def describe_answer(required: Schema, optional: Schema | None = None) -> Schema:
+    optional = (optional or {}) | {"truncated": SHAPE | {"description": "The rows that were cut"}}
     return as_both_codecs(record({"model": TEXT, "version": TEXT} | required, optional))
 
 
@@ -73,7 +79,7 @@ def describe_bodies(options: Schema, example: Schema) -> Schema:
     pictures = "jpeg png webp heic avif tiff gif bmp".split()
     kinds = ["application/x-npy", *(f"image/{name}" for name in pictures)]
     content |= {kind: {"schema": BYTES} for kind in kinds}
-    return content | {"multipart/form-data": {"schema": files}}
+    return content | {"text/plain": {"schema": TEXT}, "multipart/form-data": {"schema": files}}
 
 
 ERROR = {"content": as_json(record({"error": TEXT}))}
@@ -86,18 +92,22 @@ def describe_path(name: str, example: str) -> Schema:
 
 
 def operation(
-    answers: Schema, query: type[VersionQuery] | None = None, bodies: Schema | None = None
+    answers: Schema,
+    query: type[VersionQuery] | None = None,
+    bodies: Schema | None = None,
+    error: Schema | None = None,
 ) -> Schema:
     """The arguments that describe a route to FastAPI. Answers and bodies are by media type."""
     extra: Schema = {"parameters": describe_query(query) if query else [], "security": _KEY}
+    failure = {"content": as_json(error)} if error else ERROR
     responses = {
         200: {"content": answers},
-        "4XX": _WRONG,
-        503: ERROR | {"description": "The model is loading, has failed or is overloaded"},
+        "4XX": _WRONG | failure,
+        503: failure | {"description": "The model is loading, has failed or is overloaded"},
     }
     if bodies:
         extra["requestBody"] = {"required": True, "content": bodies}
-        responses[504] = ERROR | {"description": "The deadline passed"}
+        responses[504] = failure | {"description": "The deadline passed"}
     return {"responses": responses, "openapi_extra": extra}
 
 

@@ -23,6 +23,7 @@ from ndserve.runtime.devices import choose_device
 from ndserve.server.access import Access
 from ndserve.server.http.admin import make_admin_routes
 from ndserve.server.http.console import make_console_routes
+from ndserve.server.http.foreign_routes import make_foreign_routes
 from ndserve.server.http.load_generator import LoadGenerator
 from ndserve.server.http.load_routes import make_load_routes
 from ndserve.server.http.middleware import HttpMiddleware
@@ -132,6 +133,7 @@ def build_app(
     )
     app.include_router(make_model_routes(pipeline))
     app.include_router(make_v2_routes(pipeline))
+    app.include_router(make_foreign_routes(pipeline))
     app.include_router(make_monitoring_routes(pipeline.host))
     app.include_router(make_admin_routes(pipeline.host, pipeline.access))
     app.include_router(make_load_routes(pipeline.host, pipeline.access, generator))

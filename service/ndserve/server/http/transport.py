@@ -7,6 +7,7 @@ import msgspec
 from fastapi import Request
 from fastapi import Response as HttpResponse
 from msgspec.structs import replace
+from starlette._utils import get_route_path
 from starlette.exceptions import HTTPException
 from starlette.types import Message, Receive, Scope, Send
 
@@ -15,7 +16,7 @@ from ndserve.core.limits import Limits
 from ndserve.server.endpoints.endpoint import Response
 from ndserve.server.endpoints.native import CURL_HINT, CURL_TYPE
 from ndserve.server.endpoints.queries import Query, parse_query
-from ndserve.server.endpoints.registry import Target
+from ndserve.server.endpoints.registry import Target, describe_error
 from ndserve.server.pipeline import Pipeline, Reserve, Transport
 from ndserve.wire.codecs import JSON
 
@@ -35,6 +36,8 @@ _ERROR_HEADERS: dict[int, Mapping[str, str]] = {
 
 class HttpTransport(Transport):
     route = "other"
+    # A body that names the model is read before the model is found, and waits here.
+    _body: bytes | None = None
 
     def __init__(self, pipeline: Pipeline, scope: Scope, receive: Receive, send: Send) -> None:
         self._pipeline, self._scope, self._receive, self._send = pipeline, scope, receive, send
@@ -50,9 +53,15 @@ class HttpTransport(Transport):
 
     async def read_query(self, query_type: type[Query]) -> Query:
         query: Query = parse_query(self._scope["query_string"], query_type)
+        if not self.model:
+            self.model, self._body = await self._pipeline.receive_with_name(self)
         return replace(query, version=self._version) if self._version else query
 
     async def receive(self, reserve: Reserve) -> bytes:
+        if (body := self._body) is not None:
+            self._body = None
+            reserve(len(body))
+            return body
         declared = self.headers.get(b"content-length", b"0")
         return await read_body(self._receive, declared, self._pipeline.limits, reserve)
 
@@ -75,7 +84,8 @@ class HttpTransport(Transport):
 
     async def send_error(self, error: NdserveError) -> None:
         if not self.status:
-            await make_error_response(error)(self._scope, self._receive, self.send_message)
+            response = make_error_response(error, get_route_path(self._scope))
+            await response(self._scope, self._receive, self.send_message)
 
     async def send_message(self, message: Message) -> None:
         if not self.status:
@@ -140,10 +150,11 @@ async def raise_as_ours(request: Request, error: Exception) -> HttpResponse:
     raise _NoRoute(request, error) if isinstance(error, HTTPException) else error
 
 
-def make_error_response(error: NdserveError) -> HttpResponse:
+def make_error_response(error: NdserveError, path: str = "") -> HttpResponse:
     headers = error.headers if isinstance(error, _NoRoute) else _ERROR_HEADERS.get(error.status)
-    text = str(error).encode(errors="backslashreplace").decode()
-    return HttpResponse(JSON.dumps({"error": text}), error.status, headers, JSON.media_type)
+    return HttpResponse(
+        JSON.dumps(describe_error(path, error)), error.status, headers, JSON.media_type
+    )
 
 
 async def read_json(request: Request, kind: type[_T], limits: Limits, expected: str) -> _T:

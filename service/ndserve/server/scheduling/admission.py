@@ -20,6 +20,8 @@ class Admission:
         self.requests = 0
         self.bytes = 0
         self._limits = limits
+        # A bulk request of texts delays no other kind, so it has no part in the pace.
+        self._bulk = 0
         # Recent busy time, and the requests answered in it. Both fade as more busy time passes.
         self._busy_seconds = 0.0
         self._answered = 0.0
@@ -30,15 +32,15 @@ class Admission:
     def backlog_seconds(self) -> float:
         """How long the requests now held will take. 0 until one has been answered."""
         seconds = self._busy_seconds + self._unanswered_seconds
-        return self.requests * seconds / self._answered if self._answered else 0.0
+        return (self.requests - self._bulk) * seconds / self._answered if self._answered else 0.0
 
     def enter(self, timeout: float) -> None:
-        if not self.requests:
-            self._counted_until = time.monotonic()
-        elif self.requests >= self._limits.max_queue:
+        if self.requests >= self._limits.max_queue:
             raise _refuse(f"it holds {self.requests} requests ({to_flag('max_queue')})")
+        if self.requests == self._bulk:
+            self._counted_until = time.monotonic()
         elif self._busy_seconds >= min(timeout * _EVIDENCE_SHARE, _MEMORY_SECONDS / 2):
-            wait = self.backlog_seconds * (1 + 1 / self.requests)
+            wait = self.backlog_seconds * (1 + 1 / (self.requests - self._bulk))
             if wait > timeout * _DEADLINE_SHARE:
                 raise _refuse(
                     f"an answer would take about {wait:.3g} s, "
@@ -46,7 +48,15 @@ class Admission:
                 )
         self.requests += 1
 
-    def leave(self, *, answered: bool, requests: int = 1) -> None:
+    def mark_bulk(self) -> None:
+        """Take one request out of the pace. It keeps its place."""
+        self.leave(answered=False)
+        self.requests, self._bulk = self.requests + 1, self._bulk + 1
+
+    def leave(self, *, answered: bool, requests: int = 1, is_bulk: bool = False) -> None:
+        if is_bulk:
+            self.requests, self._bulk = self.requests - 1, self._bulk - 1
+            return
         now = time.monotonic()
         elapsed, self._counted_until = now - self._counted_until, now
         self.requests -= requests
@@ -56,7 +66,7 @@ class Admission:
             self._busy_seconds = self._busy_seconds * kept + self._unanswered_seconds
             self._answered = self._answered * kept + requests
         # A lone request that missed its deadline says nothing of those that come later.
-        if answered or not self.requests:
+        if answered or self.requests == self._bulk:
             self._unanswered_seconds = 0.0
 
     def resize(self, held: int, wanted: int, *, may_refuse: bool = True) -> None:

@@ -11,12 +11,14 @@ from time import perf_counter
 from typing import Any, NamedTuple
 
 from ndserve.core.source import Variant
+from ndserve.core.text import IDS
 from ndserve.runtime.engine import Engine
 from ndserve.runtime.requests import RunRequest
 from ndserve.runtime.session import Stop
 from ndserve.server.scheduling.admission import Admission
 from ndserve.server.scheduling.metrics import Metrics, Statistics
 from ndserve.server.scheduling.run_cost import INLINE_SECONDS, RunCost
+from ndserve.server.scheduling.text_batching import check_backlog, choose_companions
 from ndserve.server.scheduling.threads import POOL, ThreadQuota
 
 _COSTS_REMEMBERED = 4096
@@ -33,9 +35,11 @@ class BatchInfo(NamedTuple):
     # Requests that differ only in their rows have the same cost object.
     cost: RunCost
     # A request that may not share a run counts as one row here, but not in `counted_rows`.
+    # For texts it is their tokens.
     rows: int
     batchable: bool
     counted_rows: int
+    is_text: bool = False
 
 
 @dataclass(slots=True)
@@ -49,6 +53,8 @@ class LoopState:
     is_busy: bool = False
     # The batch that is running in a thread, and what stops it.
     running: tuple[list["Job"], Stop] | None = None
+    # The runs of bulk requests of texts wait here, and go on beside the others.
+    bulk: "LoopState | None" = None
 
 
 class Job(ABC):
@@ -110,18 +116,21 @@ class ModelQueue:
         if request.optional_feeds:
             # Their values may set the work of a run, so nothing is learnt from one.
             return BatchInfo(request.variant, RunCost(), 1, False, rows or 1)
-        if not (batchable := rows > 0 and self.engine.can_batch(request.variant)):
+        batchable = rows > 0 and self.engine.can_batch(request.variant)
+        if not (batchable or request.tokens):
             kind = kind, *[array.shape[:1] for array in request.feeds.values()]
         if (cost := self._costs.get(kind)) is None:
             if len(self._costs) >= _COSTS_REMEMBERED:
                 self._costs.clear()
             cost = self._costs[kind] = RunCost()
+        if request.tokens:
+            return BatchInfo(request.variant, cost, request.feeds[IDS].size, batchable, rows, True)
         return BatchInfo(request.variant, cost, rows if batchable else 1, batchable, rows or 1)
 
     def is_short(self, info: BatchInfo) -> bool:
         """Tell whether such a request is known to be short enough to run on the event loop."""
-        engine = self.engine
-        return info.cost.is_short(info.rows) and engine.steady and engine.is_built(info.variant)
+        engine, is_short = self.engine, info.cost.is_short(info.rows) and not info.is_text
+        return is_short and engine.steady and engine.is_built(info.variant)
 
     def is_clear(self, state: LoopState, seconds: float) -> bool:
         """Tell whether every job here is short, and all will be done within this time."""
@@ -148,6 +157,14 @@ class ModelQueue:
         if not state.is_busy:
             state.is_busy = True
             state.loop.call_soon(self._run_waiting, state)
+
+    def move_to_bulk(self, job: Job, timeout: float) -> None:
+        """Have a request's runs wait apart, so that a short query waits for none of them."""
+        bulk = job.loop_state.bulk = job.loop_state.bulk or LoopState(job.loop_state.loop)
+        running = [x for x in bulk.running[0] if not x.is_cancelled] if bulk.running else []
+        check_backlog(job, [*bulk.waiting, *running], timeout)
+        job.loop_state = bulk
+        self.admission.mark_bulk()
 
     def cancel(self, job: Job) -> None:
         """Drop a job, and stop its run unless another caller still shares that."""
@@ -189,7 +206,11 @@ class ModelQueue:
         waiting, passed = state.waiting, list[Job]()
         first, may_pass = waiting.popleft(), not state.long_jobs
         batch, info, room = [first], first.info, 0.0
-        if waiting and info.batchable:
+        if waiting and info.batchable and info.is_text:
+            batch += choose_companions(first, waiting, self.engine.token_budget)
+            for job in batch[1:]:
+                waiting.remove(job)
+        elif waiting and info.batchable:
             most_rows = info.cost.choose_most_rows(info.rows)
             room = min(most_rows, self.engine.card.max_batch_size) - info.rows
         while waiting and waiting[0].info.rows <= room:

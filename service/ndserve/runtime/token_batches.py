@@ -1,0 +1,108 @@
+"""Makes batches of tokenized rows: which rows share a run, and the padded inputs of that run."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ndserve.core.card import FREE, Card
+from ndserve.core.errors import InputError
+from ndserve.core.source import Array
+from ndserve.core.text import IDS, MASK, POSITIONS, TYPES, Tokens
+
+# For each thread of a CPU: a run of these many tokens is as quick for each as a larger one, and
+# starting a run costs about what these many tokens do. docs/text.md has the measurements.
+_CPU_TOKENS, _CPU_SPARE = 256, 8
+# A GPU's figures have not been measured. The first is the default of Text Embeddings Inference.
+_GPU_TOKENS, _GPU_SPARE = 16_384, 1024
+# Padding may change a result by no more than rounding does, as a share of its largest value.
+_ROUNDING = 2e-5
+_TRIAL_TEXT, _TRIAL_PADDING = "A short text.", 7
+
+
+@dataclass(frozen=True, slots=True)
+class TokenBudget:
+    """The most that one run of texts holds."""
+
+    tokens: int
+    rows: int
+    # Joining two batches may add these many tokens of padding.
+    spare: int
+    # A trial showed that padding leaves these outputs as they are.
+    paddable: Collection[str] = ()
+
+    @classmethod
+    def of_device(cls, threads: int | None, rows: int, paddable: Collection[str]) -> "TokenBudget":
+        """A GPU has no `threads`."""
+        if threads is None:
+            return cls(_GPU_TOKENS, rows, _GPU_SPARE, paddable)
+        return cls(_CPU_TOKENS * threads, rows, _CPU_SPARE * threads, paddable)
+
+    def can_join(self, first: tuple[int, int], second: tuple[int, int], may_pad: bool) -> bool:
+        """Tell whether two batches, each given as its rows and length, are better run as one."""
+        rows = first[0] + second[0]
+        tokens = rows * max(first[1], second[1])
+        padding = tokens - first[0] * first[1] - second[0] * second[1]
+        return rows <= self.rows and tokens <= self.tokens and padding <= self.spare * may_pad
+
+    def split(self, lengths: Sequence[int], may_pad: bool) -> list[list[int]]:
+        """Group the rows' indices into runs, with the shortest rows first."""
+        runs: list[list[int]] = []
+        for row in sorted(range(len(lengths)), key=lengths.__getitem__):
+            size = (len(runs[-1]), lengths[runs[-1][-1]]) if runs else None
+            if size and self.can_join(size, (1, lengths[row]), may_pad):
+                runs[-1].append(row)
+            else:
+                runs.append([row])
+        return runs
+
+
+def make_feeds(card: Card, rows: Sequence[Tokens]) -> dict[str, Array]:
+    """Pad on the right to the longest row, or to the graph's own fixed length."""
+    assert card.text
+    lengths, pad = [len(row.ids) for row in rows], card.text.pad_id
+    shape = len(rows), max(*lengths, card.main_spec.shape[1])
+    ids, mask, types = np.full(shape, pad, np.int64), *np.zeros((2, *shape), np.int64)
+    for index, (row, end) in enumerate(zip(rows, lengths, strict=True)):
+        ids[index, :end], mask[index, :end], types[index, :end] = row.ids, 1, row.types
+    known, feeds = {IDS: ids, MASK: mask, TYPES: types}, {}
+    for spec in card.signature.inputs:
+        if spec.name in known:
+            feeds[spec.name] = known[spec.name].astype(spec.dtype, copy=False)
+        elif spec.name == POSITIONS:
+            counted, first = (ids != pad, pad + 1) if card.text.offsets_positions else (mask, 0)
+            positions = np.where(counted, counted.cumsum(1) - 1 + first, max(first - 1, 0))
+            feeds[spec.name] = positions.astype(spec.dtype)
+        elif not spec.optional:
+            # A decoder's cache starts empty.
+            sizes = (0 if size == FREE else size for size in spec.shape[1:])
+            feeds[spec.name] = np.zeros((len(rows), *sizes), spec.dtype)
+    return feeds
+
+
+def pad_tokens(feeds: dict[str, Array], length: int, pad_id: int) -> dict[str, Array]:
+    rows, found = feeds[IDS].shape
+    padded = dict(feeds)
+    for name in feeds.keys() & {IDS, MASK, TYPES, POSITIONS} if found < length else ():
+        padded[name] = np.full((rows, length), pad_id * (name == IDS), feeds[name].dtype)
+        padded[name][:, :found] = feeds[name]
+    return padded
+
+
+def find_paddable(card: Card, run: Callable[[dict[str, Array]], Mapping[str, Array]]) -> list[str]:
+    """A graph may take a mask and still let padding in, as by a convolution or a plain mean."""
+    assert card.text and card.tokenizer
+    [tokens] = card.tokenizer.encode([(_TRIAL_TEXT,)])
+    feeds = make_feeds(card, [tokens])
+    try:
+        plain = run(feeds)
+        padded = run(pad_tokens(feeds, len(tokens.ids) + _TRIAL_PADDING, card.text.pad_id))
+    except InputError:
+        return []
+    return [
+        name
+        for name, array in plain.items()
+        if array.shape == padded[name].shape
+        and array.dtype.kind == "f"
+        and np.abs(array - padded[name]).max(initial=0) <= _ROUNDING * np.abs(array).max(initial=0)
+    ]

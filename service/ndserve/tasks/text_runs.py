@@ -1,0 +1,78 @@
+"""Cuts a request's texts into runs of like lengths, and joins what those give."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ndserve.core.card import FREE
+from ndserve.core.errors import InputError, quoted
+from ndserve.core.results import Prediction
+from ndserve.core.source import Array
+from ndserve.core.text import PROMPT_LENGTH
+from ndserve.runtime.requests import RunRequest, TokenRows
+from ndserve.runtime.token_batches import make_feeds
+from ndserve.tasks.texts import Texts
+
+
+class TextRuns:
+    def __init__(self, texts: Texts, outputs: Sequence[str]) -> None:
+        self._texts, self._engine, self._outputs = texts, texts.engine, tuple(outputs)
+        card, budget = self._engine.card, self._engine.token_budget
+        self._may_pad = all(name in budget.paddable for name in outputs)
+        lengths = [max(len(row.ids), card.main_spec.shape[1]) for row in texts.tokens]
+        self._tokens_left = sum(lengths)
+        self._is_bulk = len(lengths) > 1 and self._tokens_left > budget.tokens
+        # An inner value may mix rows, even where the outputs do not.
+        is_plain = all(name in card.outputs or name in card.added_outputs for name in outputs)
+        runs = (
+            budget.split(lengths, self._may_pad) if is_plain else [[n] for n in range(len(lengths))]
+        )
+        # The next run is the last.
+        self._waiting = [(rows, sum([lengths[row] for row in rows])) for rows in reversed(runs)]
+        self._done: list[tuple[list[int], Prediction]] = []
+        self.rows, self.held_bytes = len(lengths), 0
+
+    @property
+    def runs_left(self) -> int:
+        return len(self._waiting)
+
+    def make_request(self) -> RunRequest:
+        texts, card, (rows, _) = self._texts, self._engine.card, self._waiting[-1]
+        # A graph with a fixed batch gets one text in all of its rows.
+        copies = 1 if card.main_spec.shape[0] == FREE else card.main_spec.shape[0]
+        feeds = make_feeds(card, [texts.tokens[row] for row in rows] * copies)
+        request = self._engine.make_request(feeds, self._outputs)
+        if texts.prompt_length:
+            shape = len(rows) * copies, 1
+            request.feeds[PROMPT_LENGTH] = np.full(shape, texts.prompt_length, np.float32)
+        request.tokens = TokenRows(self._may_pad, self._tokens_left, self._is_bulk)
+        return request
+
+    def take(self, prediction: Prediction) -> None:
+        """Keep a run's outputs. They lie in the model's arena, which other runs need."""
+        rows, tokens = self._waiting.pop()
+        self._tokens_left -= tokens
+        for name, array in prediction.items():
+            if not array.ndim or len(array) != max(len(rows), self._engine.card.main_spec.shape[0]):
+                raise InputError(f"{quoted(name)} has no row for each text, so send it arrays")
+            prediction[name] = array[: len(rows)].copy()
+        self._done.append((rows, prediction))
+        # The rows come shortest first, and the others will be padded to the longest.
+        row_bytes = sum([array[0].nbytes for array in prediction.values()])
+        self.held_bytes = max(self.held_bytes, row_bytes * self.rows)
+
+    def join(self) -> Prediction:
+        """Put the rows back in order. Where an output has values for each token, zeros pad it."""
+        if self.rows == 1:
+            return self._done[0][1]
+        return Prediction({name: self._join_output(name) for name in self._outputs})
+
+    def _join_output(self, name: str) -> Array:
+        arrays = [prediction[name] for _, prediction in self._done]
+        sizes = map(max, zip(*[array.shape[1:] for array in arrays], strict=True))
+        whole = np.zeros((self.rows, *sizes), arrays[0].dtype)
+        for (rows, _), array in zip(self._done, arrays, strict=True):
+            place: Any = rows, *map(slice, array.shape[1:])
+            whole[place] = array
+        return whole

@@ -1,0 +1,77 @@
+"""Finds the text in a body that is plain text, and the row of a JSON string that is not Unicode."""
+
+import json
+import re
+from collections.abc import Iterator
+from email.message import Message
+from typing import Any
+
+import msgspec
+
+from ndserve.core.errors import InputError, quoted
+
+JSON_START = re.compile(rb"(\xef\xbb\xbf)?\s{0,4096}+[\[{]")
+
+_ESCAPED_SURROGATE = re.compile(rb"\\u[dD][89a-fA-F]")
+_SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+def is_json_container(body: bytes) -> bool:
+    """Tell a JSON object or list from a text that only starts as one, such as "[Music] Hello"."""
+    if not (start := JSON_START.match(body)):
+        return False
+    # A body with a lone surrogate or a NaN was still meant as JSON.
+    lenient = body[start.end() - 1 :].replace(b"\\u", b"\\\\").replace(b"NaN", b"0")
+    try:
+        msgspec.json.decode(lenient, type=msgspec.Raw)
+    except RecursionError:
+        return True
+    except ValueError:
+        return False
+    return True
+
+
+def decode_plain_text(body: bytes, content_type: str) -> str:
+    header = Message()
+    header["Content-Type"] = content_type
+    charset = header.get_content_charset("utf-8")
+    try:
+        if charset in ("punycode", "idna"):
+            # These are for host names, and take quadratic time.
+            raise LookupError
+        text = body.decode(charset)
+    except UnicodeError:
+        raise InputError(
+            f"the body is not text in {quoted(charset)}; send UTF-8, or name its charset in "
+            "Content-Type"
+        ) from None
+    except (LookupError, ValueError):
+        raise InputError(f"Content-Type has the unknown charset {quoted(charset)}") from None
+    return text.removeprefix("\ufeff")
+
+
+def refuse_lone_surrogate(body: bytes) -> None:
+    """Name its row, where our parser gives only a byte's place or calls the body truncated."""
+    if not _ESCAPED_SURROGATE.search(body):
+        return
+    try:
+        place = next(_find_surrogates(json.loads(body), "the body"), None)
+    except (ValueError, RecursionError):
+        return
+    if place:
+        raise InputError(f"{place} has a lone surrogate, which is half of a character")
+
+
+def _find_surrogates(value: Any, place: str) -> Iterator[str]:
+    if isinstance(value, str) and _SURROGATE.search(value):
+        yield place
+    elif isinstance(value, dict):
+        for key, item in value.items():
+            yield from _find_surrogates(
+                item, place if place.startswith("row ") else quoted(key, 40)
+            )
+    elif isinstance(value, list):
+        for index, item in enumerate(value):
+            if isinstance(item, str | list | dict):
+                is_inner = place.startswith("row ")
+                yield from _find_surrogates(item, place if is_inner else f"row {index} of {place}")
