@@ -72,6 +72,10 @@ def quantize(g, x, scale, **attributes):
     return g.DequantizeLinear(g.QuantizeLinear(x, scale, **attributes), scale, **attributes)
 
 
+def blend(g, x, rank=3):
+    return g.Resize(g.Sqrt(x), "", [*[1.0] * (rank - 1), 2.0], mode="linear")
+
+
 def embed(g, positions=""):
     ids, types, mask = (g.input("N", "S", dtype=INT32) for _ in range(3))
     tables = [g.weights(2, 4), g.weights(9, 4), g.weights(2, 4), g.weights(4), g.weights(4)]
@@ -125,6 +129,7 @@ APART = {
     ),
     "dropout at rest": lambda g, x: g.Dropout(x, 0.5, False),
     "resize to sizes": lambda g, x: g.Resize(x, "", "", g.join(g.size(x, 0), 5, 8)),
+    "blend of pictures": lambda g, x: blend(g, g.Unsqueeze(x, [1]), rank=4),
     "fused embedding": lambda g, x: embed(g)[0],
     "fused embedding at positions": lambda g, x: embed(g, [np.int32([2, 3, 4])])[0],
     "fused encoder": lambda g, x: attend_fused(g, *embed(g)),
@@ -158,6 +163,10 @@ MIXED = {
     "the number of items": lambda g, x: g.Mul(x, g.Cast(g.Size(x), to=FLOAT)),
     "a slice as long as the batch": lambda g, x: g.Slice(x, [0], g.join(g.size(x, 0)), [2]),
     "a limit from the rows": lambda g, x: g.Clip(x, g.ReduceMean(x, keepdims=0)),
+    "a flag that is neither on nor off": lambda g, x: g.Add(
+        g.ReduceSum(x, [2]), g.ReduceSum(x, [1, 2], keepdims=2)
+    ),
+    "NaN through a blend": blend,
     "no rows": lambda g, x: g.Identity(g.weights(1, 4)),
     "indices of a pool": lambda g, x: g.MaxPool(x, kernel_shape=[2], outputs=2)[1],
     "scale for each row": lambda g, x: quantize(g, x, [0.1, 0.2, 0.3], axis=-3),

@@ -5,12 +5,6 @@ operator has a rule, which tells its outputs from what is known of its inputs (`
 operator with no rule, or a use that its rule does not cover, ends the analysis with a no.
 """
 
-from onnx import ModelProto
-
 from ndserve.transforms.rows.analysis import find_row_mixing
 
-__all__ = ["find_row_mixing", "has_independent_rows"]
-
-
-def has_independent_rows(model: ModelProto) -> bool:
-    return find_row_mixing(model) is None
+__all__ = ["find_row_mixing"]

@@ -153,7 +153,7 @@ def _move_index(operator: str, inputs: list[Value]) -> Index | None:
 @rule(" ".join(f"Reduce{name}" for name in _REDUCTIONS))
 def reduce(call: Call) -> Value:
     axes = call.read_integers(1, "axes")
-    if not axes and not call.get("noop_with_empty_axes"):
+    if not axes and not call.read_flag("noop_with_empty_axes"):
         axes = list(range(len(call[0].shape)))
     return Value(_reduce_shape(call, axes))
 
@@ -166,7 +166,7 @@ def find_extreme(call: Call) -> Value:
 
 
 def _reduce_shape(call: Call, axes: list[int]) -> Sizes:
-    x, keeps = call[0], call.get("keepdims", 1)
+    x, keeps = call[0], call.read_flag("keepdims", True)
     gone = {x.spare_rows(axis) for axis in axes}
     return tuple(1 if i in gone else n for i, n in enumerate(x.shape) if keeps or i not in gone)
 

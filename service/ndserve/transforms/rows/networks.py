@@ -33,9 +33,9 @@ def multiply_and_add(call: Call) -> Value:
 def _multiply_shapes(call: Call) -> Sizes:
     a, b = call[0].shape, call[1].shape
     require(not call.get("transBatchA") and not call.get("transBatchB"))
-    if call.get("transA"):
+    if call.read_flag("transA"):
         a = (*a[:-2], a[-1], a[-2])
-    if call.get("transB"):
+    if call.read_flag("transB"):
         b = (*b[:-2], b[-1], b[-2])
     require(not has_batch(a[-1]) and not has_batch(b[-2:][0]))
     return (*broadcast(a[:-2], b[:-2]), *a[-2:-1], *(b[-1:] if len(b) > 1 else ()))
@@ -78,6 +78,9 @@ def resize(call: Call) -> Value:
     axes = [x.find_axis(axis) for axis in call.get("axes", range(len(x.shape)))]
     kept: list[Size | None] = [None if i in axes else size for i, size in enumerate(x.shape)]
     require(all(value.is_shared for value in call.inputs[1:3] if value))
+    if x.row_axis is not None and call.get("mode", b"nearest") != b"nearest":
+        # Otherwise onnxruntime blends in the next row with a weight of 0, which lets NaN through.
+        require(x.row_axis == 0 and len(x.shape) >= 4)
     sizes = list(call.read_items(3))
     if x.row_axis is not None and x.row_axis in axes:
         place, kept[x.row_axis] = axes.index(x.row_axis), x.shape[x.row_axis]

@@ -84,7 +84,7 @@ def tile(call: Call) -> Value:
 @rule("Reshape")
 def reshape(call: Call) -> Value:
     x, target = call[0], list(call.read_items(1))
-    if not call.get("allowzero"):
+    if not call.read_flag("allowzero"):
         # A zero copies the input's size, and a number that is not known may be a zero.
         require(x.row_axis is None or None not in target[x.row_axis : x.row_axis + 1])
         target = [x.shape[axis] if size == 0 else size for axis, size in enumerate(target)]

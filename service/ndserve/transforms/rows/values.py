@@ -142,6 +142,11 @@ class Call:
                 return helper.get_attribute_value(item)
         return default
 
+    def read_flag(self, attribute: str, default: bool = False) -> bool:
+        # onnxruntime takes any other number as true in some operators, and as false in others.
+        require((flag := self.get(attribute, default)) in (0, 1))
+        return bool(flag)
+
     def read_items(self, position: int, attribute: str = "") -> Items:
         """Read an input, or the attribute that older opsets have in its place."""
         if not self.has(position):
