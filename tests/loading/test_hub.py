@@ -16,6 +16,8 @@ from tests.loading.saved_folders import (
     write_texts,
     write_weights,
 )
+from tests.support.checks import close
+from tests.support.encoders import write_encoder
 from tests.support.graphs import write_look_up
 from tests.support.server import CAPPED, COMMAND, serving
 
@@ -53,6 +55,12 @@ def test_only_the_needed_files_are_downloaded_and_only_once(hub):
         model = load("hf://acme/net")
         assert (model.metadata["name"], read_scale(model)) == ("net", 1)
     assert hub.downloads == ["config.json", "onnx/model.onnx"]
+
+
+def test_a_text_model_brings_its_tokenizer_and_its_pooling(hub, tmp_path):
+    encoder = write_encoder(tmp_path / "encoder", pooling="max")
+    hub.publish("acme/encoder", encoder.folder)
+    close(load("hf://acme/encoder").embed("the old house")[0], encoder.embed("the old house"))
 
 
 def test_the_client_reports_nothing(hub):

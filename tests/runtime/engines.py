@@ -9,7 +9,7 @@ from ndserve.core.limits import Limits
 from ndserve.formats.network import make_blueprint
 from ndserve.loading.models import open_model, start
 from ndserve.tasks.backward import Backpropagate
-from ndserve.tasks.files import read_inputs
+from ndserve.tasks.sent import read_inputs
 
 MIB = 1 << 20
 
@@ -34,4 +34,4 @@ def resident():
 
 
 def backward_request(engine, inputs, *options, **named):
-    return Backpropagate(engine, *options, **named).prepare(read_inputs(engine.card, inputs))
+    return Backpropagate(engine, *options, **named).prepare(read_inputs(engine, inputs))

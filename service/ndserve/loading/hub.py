@@ -4,12 +4,14 @@ import glob
 import logging
 import os
 from collections.abc import Collection
+from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath
 
 from ndserve.core.errors import ModelError, quoted
 from ndserve.formats.model_files import (
     LABELS,
     LIBRARY_FILES,
+    MODULES,
     POOLING_CONFIG,
     SETTINGS,
     TRITON_CONFIG,
@@ -72,7 +74,7 @@ def _download(name: str, revision: str, file: object) -> Path:
         file = read_file_key([fetch(SETTINGS)])
     graph = _choose_graph(name, names, file)
     texts = {item for item in names if TRITON_CONFIG in names and item.endswith(".txt")}
-    inner = {item for item in names if PurePosixPath(item).match(POOLING_CONFIG)}
+    inner = {item for item in names if MODULES in names and fnmatchcase(item, POOLING_CONFIG)}
     wanted = {*_list_side_files(graph), *inner, *(x for x in texts if "/" not in x)}
     for item in sorted(names & wanted):
         fetch(item)
@@ -94,9 +96,9 @@ def _download(name: str, revision: str, file: object) -> Path:
 def _find_cached(name: str, revision: str, file: object) -> Path | None:
     from huggingface_hub import snapshot_download
 
-    def find(names: Collection[str]) -> Path:
+    def find(names: Collection[str], *patterns: str) -> Path:
         """The client raises an error if it knows of one of these and has not cached it."""
-        wanted = [*map(glob.escape, names), POOLING_CONFIG]
+        wanted = [*map(glob.escape, names), *patterns]
         return Path(
             snapshot_download(name, revision=revision, allow_patterns=wanted, local_files_only=True)
         )
@@ -106,7 +108,8 @@ def _find_cached(name: str, revision: str, file: object) -> Path | None:
         file = read_file_key([folder / SETTINGS]) if file is None else file
         for graph in DEFAULT_GRAPHS if file is None else [check_file_key(file)]:
             if (folder / graph).is_file():
-                return find(_list_side_files(graph))
+                pooling = [POOLING_CONFIG] if (folder / MODULES).is_file() else []
+                return find(_list_side_files(graph), *pooling)
     except OSError:
         pass
     return None

@@ -14,6 +14,7 @@ from PIL import Image
 
 from ndserve import Network, layers
 from tests.support.checks import assert_refused
+from tests.support.encoders import write_encoder
 from tests.support.graphs import write_onnx
 from tests.support.paths import MODELS
 from tests.support.server import MSGPACK, pack
@@ -35,6 +36,8 @@ def server(tmp_path_factory, serving_each_way):
         graph = f"g (float[N, {size}] x) => (float[N, {size}] y) {{ y = Identity(x) }}"
         write_onnx(folder / name / "model.onnx", graph).with_name("labels.txt").write_text(labels)
     (folder / "spam/model.toml").write_text('outputs.y.activation = "none"')
+    write_encoder(folder / "all-MiniLM-L6-v2")
+    write_encoder(folder / "ms-marco-MiniLM-L6-v2", "rerank")
     summing = Network.stack([layers.SimpleRnn(2, activation="identity", name="s")], (2, None))
     summing.set_weights({"s/W": np.eye(2), "s/RW": np.eye(2), "s/b": [0, 0]})
     summing.export(folder / "summing.onnx")
@@ -103,7 +106,8 @@ def test_plain_lists_keep_whole_numbers_exact_and_refuse_what_is_no_array(server
     assert output(server.post("/models/minus/predict", json=body)) == [3]
     body = {"inputs": {"a": [2**60 + 3, 1.0], "b": [2**60, 0]}}
     assert output(server.post("/models/minus/predict", json=body)) == [3, 1]
-    for inputs, says in ([[1, 2], [3]], "ragged"), ([], "zero"), ([["1", 2]], "got `str`"):
+    mixed = [["1", 2]], r'row 0 of `inputs` is \["1",2\]'
+    for inputs, says in ([[1, 2], [3]], "ragged"), ([], "zero"), mixed:
         assert_refused(server.post(AFFINE, json={"inputs": inputs}), 400, says)
     assert_refused(server.post(AFFINE, json=[[10**310, 1]]), 400, "too large")
     body, headers = "[[1, 2]]".encode("utf-16"), {"content-type": "application/json"}
@@ -257,4 +261,4 @@ def test_every_example_in_the_openapi_page_runs(server):
             body = content["application/json"]["example"] if content else None
             assert server.request(method, path.format(**values), json=body).status_code == 200, path
             ran += body is not None
-    assert ran == 6
+    assert ran == 11

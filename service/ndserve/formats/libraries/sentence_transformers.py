@@ -71,7 +71,8 @@ def _read_modules(
                 "optimum-cli export onnx --library-name sentence_transformers --model <its name> "
                 "<a new folder>"
             )
-        elif kind == "Pooling":
+            break
+        if kind == "Pooling":
             name = f"{module.get('path', str)}/config.json"
             _read_pooling(SideFile.read_json(files.get(name), name), found)
     if len(kinds) > 1:

@@ -118,7 +118,8 @@ class OnnxSource:
         return Graph(
             model.SerializeToString(),
             outputs,
-            independent_rows=not variant.activations and self._row_mixing is None,
+            # The analysis takes every size to be positive.
+            independent_rows=not (variant.activations or variant.empty or self._row_mixing),
             weights=self._weights,
             row_mixing=self._row_mixing,
         )

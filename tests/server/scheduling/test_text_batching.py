@@ -1,0 +1,108 @@
+"""How a model's queue groups texts, and keeps bulk requests from the rest."""
+
+import asyncio
+import threading
+
+import pytest
+
+import ndserve
+from ndserve.core.errors import Overloaded
+from ndserve.runtime.requests import RunRequest
+from ndserve.server.context import AsyncContext
+from ndserve.server.scheduling.metrics import Metrics
+from ndserve.server.scheduling.queue import ModelQueue
+from ndserve.tasks.embed import Embed
+from ndserve.tasks.texts import read_texts
+from tests.support.checks import close
+from tests.support.encoders import write_encoder
+from tests.tasks.test_texts import draw_texts, embed_each, record_runs
+
+
+@pytest.fixture
+def encoder(tmp_path):
+    return write_encoder(tmp_path, max_tokens=64)
+
+
+@pytest.fixture
+def model(encoder, monkeypatch):
+    """The budget of a run grows with the cores."""
+    monkeypatch.setattr("ndserve.runtime.engine.count_threads", lambda: 1)
+    return ndserve.load(encoder.folder, device="cpu")
+
+
+async def embed(queue, items, timeout=None):
+    texts = read_texts(queue.engine, items)
+    texts.tokenize_all()
+    task, data = Embed(queue.engine).take_texts(texts)
+    with AsyncContext(queue, timeout, asyncio.Event().wait) as context:
+        context.admit()
+        data = task.prepare(data)
+        while isinstance(data, RunRequest):
+            data = task.finish(await context.run(data))
+        context.succeed()
+    return data
+
+
+def test_waiting_texts_join_those_of_like_length_and_not_their_neighbours(encoder, model):
+    queue, shapes = ModelQueue(model._engine, Metrics()), record_runs(model)
+    texts = ["bird " * count for count in (1, 60, 2, 59, 1, 60)]
+
+    async def send():
+        return await asyncio.gather(*(embed(queue, [text]) for text in texts))
+
+    for [vector], text in zip(asyncio.run(send()), texts, strict=True):
+        close(vector, encoder.embed(text))
+    assert shapes == [(3, 4), (3, 62)]
+
+
+def hold_bulk_runs(engine):
+    """A bulk request's runs do not end until the event is set."""
+    release, run = threading.Event(), engine.run
+
+    def held(requests, stop=None):
+        assert not requests[0].tokens.is_bulk or release.wait(30)
+        return run(requests, stop)
+
+    engine.run = held
+    return release
+
+
+def test_a_query_is_answered_while_a_bulk_request_runs(encoder, model):
+    queue, release = ModelQueue(model._engine, Metrics()), hold_bulk_runs(model._engine)
+    many = draw_texts(2000)
+
+    async def send():
+        bulk = asyncio.create_task(embed(queue, many))
+        await asyncio.sleep(0)
+        query = await embed(queue, ["good bird"])
+        assert (bulk.done(), queue.admission.requests, queue.admission.backlog_seconds) == (
+            False,
+            1,
+            0,
+        )
+        release.set()
+        return query, await bulk
+
+    query, bulk = asyncio.run(send())
+    close(query[0], encoder.embed("good bird"))
+    close(bulk[::200], embed_each(encoder, many[::200]))
+    assert (queue.admission.requests, queue.admission.bytes) == (0, 0)
+
+
+def test_bulk_work_that_would_miss_its_deadline_behind_other_work_is_refused_at_once(model):
+    queue, many = ModelQueue(model._engine, Metrics()), draw_texts(2000)
+    ticks = iter(range(10**9))
+    queue.clock = lambda: next(ticks)
+    asyncio.run(embed(queue, many))
+    release = hold_bulk_runs(model._engine)
+
+    async def send():
+        first = asyncio.create_task(embed(queue, many))
+        await asyncio.sleep(0.01)
+        with pytest.raises(Overloaded, match="too near the deadline"):
+            await embed(queue, many, timeout=1)
+        release.set()
+        await first
+
+    asyncio.run(send())
+    assert queue.admission.requests == 0
