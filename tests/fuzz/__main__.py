@@ -30,6 +30,7 @@ TARGETS = (
     "tables",
     "pictures",
     "side_files",
+    "texts",
 )
 # For one input. It is CPU time, so that a busy machine makes no findings.
 MOST_SECONDS = 20

@@ -11,7 +11,7 @@ from ndserve.core.source import Array
 from ndserve.core.text import IDS, MASK, POSITIONS, TYPES, Tokens
 
 # For each thread of a CPU: a run of these many tokens is as quick for each as a larger one, and
-# starting a run costs about what these many tokens do. docs/text.md has the measurements.
+# starting a run costs about what these many tokens do.
 _CPU_TOKENS, _CPU_SPARE = 256, 8
 # A GPU's figures have not been measured. The first is the default of Text Embeddings Inference.
 _GPU_TOKENS, _GPU_SPARE = 16_384, 1024

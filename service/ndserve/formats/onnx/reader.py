@@ -20,6 +20,8 @@ from ndserve.formats.normalizer_choice import StoredScaling, choose_normalizer
 from ndserve.formats.onnx.exports import read_record, remove_softmax_scaling
 from ndserve.formats.onnx.external import put_inside, read_external_data
 from ndserve.formats.onnx.source import OnnxSource, read_onnx
+from ndserve.transforms.graphs import get_opset
+from ndserve.transforms.pooling import LEAST_OPSET
 
 
 def read_onnx_file(path: Path, files: ModelFiles, table: Table, limits: Limits) -> Blueprint:
@@ -75,6 +77,10 @@ def read_onnx_file(path: Path, files: ModelFiles, table: Table, limits: Limits) 
         library = read_library(path.name, metadata, files.library_files, source.signature)
     format = "export" if layers else "onnx"
     card = make_card(source.signature, settings, scalings, None, format, library)
+    if card.text and card.text.embedding and (opset := get_opset(model)) < LEAST_OPSET:
+        refusal = f"pooling needs opset {LEAST_OPSET}, and the graph has {opset}; export it again"
+        text = replace(card.text, embedding=None)
+        card = replace(card, text=text, refusals=card.refusals | {"embed": refusal})
     if card.text and card.text.embedding:
         source.pool(card.text.embedding)
     ignored = (*choice.ignored, *source.ignored, *card.ignored)

@@ -27,10 +27,10 @@ from ndserve.transforms.dataflow import (
     has_loops,
     is_steady,
 )
-from ndserve.transforms.graphs import get_opset, read_shape, walk_nodes
+from ndserve.transforms.graphs import read_shape, walk_nodes
 from ndserve.transforms.guards import guard_against_empty
 from ndserve.transforms.optimizations import OPTIMIZATIONS
-from ndserve.transforms.pooling import LEAST_OPSET, add_pooling
+from ndserve.transforms.pooling import add_pooling
 from ndserve.transforms.rows import find_row_mixing
 from ndserve.transforms.scaling import add_scalings
 
@@ -86,8 +86,6 @@ class OnnxSource:
 
     def pool(self, embedding: EmbeddingSpec) -> None:
         """Have the variants that serve give vectors too. An export keeps the owner's graph."""
-        if (opset := get_opset(self._model)) < LEAST_OPSET:
-            raise ModelError(f"pooling needs opset {LEAST_OPSET}, and the graph has {opset}")
         self._embedding = embedding
 
     def plain_model(self) -> ModelProto:
