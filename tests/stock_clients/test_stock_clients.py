@@ -10,7 +10,8 @@ import pytest
 
 from ndserve import Network, layers
 from tests.deploy.support import output
-from tests.stock_clients.common import DTYPES, KEY
+from tests.stock_clients.common import DTYPES, KEY, QUERY, SHORT_CUT, TEXTS
+from tests.support.encoders import write_encoder
 from tests.support.graphs import write_onnx
 from tests.support.paths import MODELS, ROOT
 from tests.support.server import serving, wait_until
@@ -28,8 +29,17 @@ pytestmark = pytest.mark.skipif(
 
 
 @pytest.fixture(scope="module")
-def server(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("stock")
+def folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("stock")
+
+
+@pytest.fixture(scope="module")
+def encoders(folder):
+    return write_encoder(folder / "embedder"), write_encoder(folder / "reranker", "rerank")
+
+
+@pytest.fixture(scope="module")
+def server(folder, encoders):
     for datatype, dtype in DTYPES.items():
         kind = f"{ONNX_NAMES.get(dtype, dtype)}[N, 3]"
         graph = (
@@ -42,6 +52,9 @@ def server(tmp_path_factory):
     summing = Network.stack([layers.SimpleRnn(1, activation="identity", name="sum")], (1, None))
     summing.set_weights({"sum/W": [[1]], "sum/RW": [[1]], "sum/b": [0]})
     summing.export(folder / "summing.onnx")
+    # The examples in /openapi.json name these, and schemathesis sends those as they are.
+    write_encoder(folder / "all-MiniLM-L6-v2")
+    write_encoder(folder / "ms-marco-MiniLM-L6-v2", "rerank")
     examples = MODELS / "digits", MODELS / "shapes"
     flags = "--grpc-port", 0, "--admin-key", KEY, "--api-key", "another-key"
     with serving(folder, *examples, *flags, headers={"x-api-key": KEY}) as server:
@@ -49,15 +62,34 @@ def server(tmp_path_factory):
         assert "Traceback" not in server.logged
 
 
-@pytest.mark.parametrize("checks", ["triton", "kserve_rest"])
-def test_a_stock_client_passes(server, checks, tmp_path):
+def save_expected(file, embedder, reranker):
+    def logits(documents):
+        return [reranker.logits([QUERY, document]) for document in documents]
+
+    def cut(text):
+        _, end = reranker.tokenize(text).offsets[1:-1][:SHORT_CUT][-1]
+        return text[:end]
+
+    np.savez(
+        file,
+        vectors=[embedder.embed(text) for text in TEXTS],
+        tokens=[len(embedder.tokenize(text)) for text in TEXTS],
+        logits=logits(TEXTS),
+        cut_logits=logits(map(cut, TEXTS)),
+    )
+
+
+@pytest.mark.parametrize("checks", ["triton", "kserve_rest", "openai_embeddings", "cohere_rerank"])
+def test_a_stock_client_passes(server, encoders, checks, tmp_path):
     x = np.random.default_rng(0).random((3, 784), "float32")
     # One input has to give the same numbers, bit for bit, through every protocol.
     want = server.predict("digits", {"input": x})["output"]
     listed = server.post("/models/digits/predict", json=x.tolist()).json()["outputs"]["output"]
     assert np.array_equal(np.float32(listed["data"]), want)
     np.savez(tmp_path / "digits.npz", x=x, want=want)
+    save_expected(tmp_path / "expected.npz", *encoders)
     variables = {
+        "EXPECTED": str(tmp_path / "expected.npz"),
         "HTTP_ADDRESS": server.base_url.netloc.decode(),
         "GRPC_ADDRESS": server.grpc_address,
         "DIGITS": str(tmp_path / "digits.npz"),
@@ -69,6 +101,11 @@ def test_a_stock_client_passes(server, checks, tmp_path):
 
 
 def test_schemathesis_finds_no_500_and_no_answer_that_breaks_the_schema(server, tmp_path, request):
+    def count_answers():
+        routes = "predict", "detect", "infer", "embed", "rerank"
+        return {x: server.metric("requests_total", route=x, code="200") for x in routes}
+
+    before = count_answers()
     examples = 500 if request.config.getoption("--long") else 15
     printed = output(
         *(PROGRAMS / "schemathesis", "--config-file", HERE / "schemathesis.toml", "run"),
@@ -78,8 +115,8 @@ def test_schemathesis_finds_no_500_and_no_answer_that_breaks_the_schema(server, 
         cwd=tmp_path,
     )
     print(printed)
-    for route in "predict", "detect", "infer":
-        assert server.metric("requests_total", route=route, code="200") > 0
+    for route, count in count_answers().items():
+        assert count > before[route], route
     assert server.metric("requests_total", code="500") == 0
 
 

@@ -10,7 +10,15 @@ import tritonclient.grpc
 import tritonclient.http
 from tritonclient.utils import InferenceServerException, np_to_triton_dtype
 
-from tests.stock_clients.common import DTYPES, KEY, extremes
+from tests.stock_clients.common import (
+    DTYPES,
+    KEY,
+    QUERY,
+    TEXTS,
+    assert_close,
+    extremes,
+    load_expected,
+)
 from tests.support.paths import MODELS
 
 ROW = np.array([[1, 2]], "float32")
@@ -78,6 +86,25 @@ def test_bfloat16_and_pictures_as_bytes(way):
     pictures = np.array([(MODELS / "digits/sample.png").read_bytes()] * 2, object)
     result = Caller(way).ask("digits", {"input": pictures})
     assert result.as_numpy("output").argmax(axis=1).tolist() == [3, 3]
+
+
+@pytest.mark.parametrize("shape", [(-1,), (-1, 1)])
+def test_texts_as_bytes(caller, shape):
+    texts = np.array([text.encode() for text in TEXTS], object).reshape(shape)
+    result = caller.ask("embedder", {"text": texts}, ["embeddings"])
+    assert_close(result.as_numpy("embeddings"), load_expected()["vectors"])
+
+
+def test_pairs_as_bytes(caller):
+    pairs = np.array([[QUERY, text] for text in TEXTS], object)
+    result = caller.ask("reranker", {"text": pairs})
+    assert_close(result.as_numpy("logits"), load_expected()["logits"])
+
+
+@pytest.mark.parametrize("way", ["binary", "grpc"])
+def test_bytes_that_are_no_text_are_refused_by_row(way):
+    with pytest.raises(InferenceServerException, match=r"\b1\b.*UTF-8"):
+        Caller(way).ask("embedder", {"text": np.array([b"hello", b"caf\xe9"], object)})
 
 
 def test_the_numbers_are_those_of_our_own_routes(caller):
