@@ -2,5 +2,5 @@
 
 import os
 
-# Set before onnxruntime is imported; the servers inherit it.
-os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+# Set before onnxruntime and the hub's client are imported; the servers inherit them.
+os.environ.update(ORT_DISABLE_TELEMETRY="1", HF_HUB_DISABLE_TELEMETRY="1")

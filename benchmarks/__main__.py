@@ -20,7 +20,15 @@ from benchmarks.sections import SECTIONS
 from benchmarks.servers import PEERS
 from benchmarks.workloads import RECIPES
 
-_PEERS = [*PEERS, "dl4j", "release", "ultralytics"]
+_PEERS = [
+    *PEERS,
+    "dl4j",
+    "release",
+    "ultralytics",
+    "sentence-transformers",
+    "fastembed",
+    "infinity",
+]
 _ROUNDS, _SECONDS = 5, 2
 _TRIAL = Path(__file__).resolve().with_name(".trial")
 

@@ -1,5 +1,8 @@
 """Single requests, for the measurements that wrk cannot make."""
 
+import math
+import time
+from collections.abc import Callable
 from http.client import HTTPConnection
 from typing import Self
 
@@ -39,3 +42,19 @@ class Caller:
         if response.status != 200:
             raise Refused(f"status {response.status}: {body[:300]!r}")
         return body
+
+
+def paced(
+    call: Callable[[], bytes], per_second: float, is_over: Callable[[], bool]
+) -> tuple[list[float], set[bytes]]:
+    """Milliseconds from when each call was due, so that a stall counts against all it delays."""
+    delays, answers, due, end = [], set(), time.perf_counter(), math.inf
+    while due < end:
+        time.sleep(max(0, due - time.perf_counter()))
+        answers.add(call())
+        delays.append((time.perf_counter() - due) * 1e3)
+        due += 1 / per_second
+        # The calls that fell due during a last stall are still made.
+        if is_over():
+            end = min(end, time.perf_counter())
+    return delays, answers

@@ -1,7 +1,8 @@
 """Timed and checked calls on a workload, for the sections that time in pairs."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
+from typing import Any
 
 import ndserve
 from benchmarks.bench import Failure
@@ -25,12 +26,14 @@ def request_ms(setup: Setup, workload: Workload, port: int, seconds: float = 0) 
         )
 
 
-def in_process_ms(call: Callable[[], object], seconds: float = 0) -> float:
+def in_process_ms(
+    call: Callable[[], object], seconds: float = 0, check: Callable[..., None] = lambda _: None
+) -> float:
     with on_core(SERVER_CORE):
-        return median_ms(call, seconds)
+        return median_ms(call, seconds, check)
 
 
-def loaded(source: Path, device: str) -> ndserve.Model:
+def loaded(source: Path, device: str, settings: Mapping[str, Any] | None = None) -> ndserve.Model:
     """ndserve takes as many threads as it has cores, so it is loaded with one."""
     with on_core(SERVER_CORE):
-        return ndserve.load(source, device=device)
+        return ndserve.load(source, device=device, settings=settings)

@@ -17,6 +17,7 @@ from benchmarks.sections import (
     overhead,
     release,
     servers,
+    text,
     ultralytics,
 )
 
@@ -37,6 +38,7 @@ SECTIONS: dict[str, Section] = {
     "overhead": overhead,
     "jpeg": jpeg,
     "ultralytics": ultralytics,
+    "text": text,
     "dl4j": dl4j,
     "footprint": footprint,
     "isolation": isolation,

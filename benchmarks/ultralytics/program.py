@@ -58,9 +58,9 @@ def main() -> None:
         file = export(folder, first)
         model = load(file, first)
     print(json.dumps(file), flush=True)
-    for line in sys.stdin:
+    for photo in map(json.loads, sys.stdin):
         started = time.perf_counter()
-        [result] = model.predict(line.strip(), rect=False)
+        [result] = model.predict(photo, rect=False)
         total = (time.perf_counter() - started) * 1e3
         rows = result.boxes.data.tolist()
         print(json.dumps([total, result.speed["inference"], rows]), flush=True)

@@ -51,6 +51,8 @@ def figures_when_ours_takes(time):
     lives = {"ndserve": life, "mosec": {"ready": [1], "memory": [1]}}
     sizes = {"usual": [1], "tenfold": [10 * time]}
     networks = "LeNet BidirectionalGraph GravesLSTM TinyYOLO ResNet50".split()
+    embedders = ["sentence-transformers", "session", "fastembed"]
+    embedders += [f"infinity {runtime}" for runtime in ("onnxruntime", "openvino", "torch")]
     pair = {"checkout": [time], "release": [1]}
     start = dict.fromkeys((LATENCY, "ready", "memory"), pair)
     start[THROUGHPUT] = {"checkout": [1 / time], "release": [1]}
@@ -61,6 +63,11 @@ def figures_when_ours_takes(time):
             "throughput": {"alone": [1], "served": [1 / time]},
         },
         "jpeg": {"1280x720": {"array": [1], "jpeg": [time]}},
+        "text": {
+            "mixed": {"ndserve": [time]} | {name: [1] for name in embedders},
+            "query": {"session": [1], "ndserve": [time]},
+            "bulk": {"alone": [1], "beside": [time]},
+        },
         "dl4j": {name: {"dl4j": [1], "ndserve": [time]} for name in networks},
         "footprint": {"lenet": lives, "tinyyolo": lives},
         "isolation": {"health": {"p99": time}, "mlp": {"p99": time}},
