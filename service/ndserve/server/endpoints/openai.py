@@ -24,7 +24,7 @@ _TOKEN_IDS = re.compile(rb"\[[\s\[]{0,4096}+\d[^\"]*+")
 _EXAMPLE = {"model": s.TEXT_MODEL, "input": ["Hello."]}
 _CODES: dict[type, str] = {NotFound: "model_not_found", Unauthorized: "invalid_api_key"}
 _USAGE = s.record({"prompt_tokens": s.INTEGER, "total_tokens": s.INTEGER})
-_VECTOR = {"anyOf": [s.list_of(s.MAYBE_NUMBER), s.TEXT]}
+_VECTOR = {"type": ["array", "string"], "items": s.MAYBE_NUMBER}
 
 
 class _Body(Struct, forbid_unknown_fields=True):
