@@ -16,6 +16,7 @@ import trustme
 
 import ndserve
 from tests.support.boxes import iou
+from tests.support.encoders import write_encoder
 from tests.support.graphs import recurrent_network, write_onnx
 from tests.support.manual import blocks
 from tests.support.paths import MODELS, ROOT
@@ -136,11 +137,13 @@ def test_the_manual_runs_with_no_runtime_or_web_framework(served):
     assert printed.endswith("set()\n")
 
 
-def test_the_examples_in_the_docstrings_run(monkeypatch):
+def test_the_examples_in_the_docstrings_run(monkeypatch, tmp_path):
     monkeypatch.chdir(ROOT)
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     methods = [method for name, method in vars(ndserve.Client).items() if name[0] != "_"]
-    with serving(MODELS) as server:
+    write_encoder(tmp_path / "encoder")
+    write_encoder(tmp_path / "reranker", "rerank")
+    with serving(MODELS, tmp_path) as server:
         url = str(server.base_url)
         for owner in (ndserve.Client, ndserve.AsyncClient, *methods):
             text = owner.__doc__.replace("http://127.0.0.1:8080", url)

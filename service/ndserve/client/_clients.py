@@ -17,7 +17,15 @@ from ndserve.client._requests import ApiRequest, T
 from ndserve.core import __version__
 from ndserve.core.errors import DeadlineMissed, InputError, Unavailable, quoted
 from ndserve.core.explain_options import ExplainOptions
-from ndserve.core.results import Classification, Detection, Explanation, Prediction
+from ndserve.core.results import (
+    Classification,
+    Detection,
+    Embeddings,
+    Explanation,
+    Prediction,
+    Relevance,
+    Results,
+)
 from ndserve.core.source import Array
 
 _Http = TypeVar("_Http", httpx.Client, httpx.AsyncClient)
@@ -53,7 +61,7 @@ class Client(_BaseClient[httpx.Client]):
     """Calls the models of the server at a URL. Several threads may use it at once.
 
     Every error of a call is an `NdserveError`, whose `status` is an HTTP status. The methods'
-    examples call `ndserve serve models`.
+    examples call `ndserve serve models`, with two models of text added as "encoder" and "reranker".
 
     Args:
         url: The server's address, which may have a path, as in "https://example.com/ml".
@@ -92,14 +100,15 @@ class Client(_BaseClient[httpx.Client]):
         Args:
             name: The model's name on the server.
             inputs: An array [N, ...], the bytes of a picture, a list of pictures, or a dict of
-                those and of masks by input name.
+                those and of masks by input name. A model of text takes a text, a list of texts, or
+                a list of pairs.
             outputs: The names of the outputs or layers to return. None returns the model's outputs.
             state: `{}` to start a sequence, or the `state` of the last result to continue it.
             version: The model's version. None lets the server choose.
 
         Returns:
             A `Prediction`: a dict of writable arrays by name, usually [N, ...] each. It has a
-            `state` if one was sent.
+            `state` if one was sent, and its `truncated` has the rows whose texts were cut.
 
         Raises:
             InputError: The inputs do not fit the model.
@@ -119,7 +128,7 @@ class Client(_BaseClient[httpx.Client]):
         top: int = 5,
         output: str | None = None,
         version: str | int | None = None,
-    ) -> list[list[Classification]]:
+    ) -> Results[list[Classification]]:
         """Rank the classes of each row.
 
         Args:
@@ -130,7 +139,8 @@ class Client(_BaseClient[httpx.Client]):
             version: The model's version. None lets the server choose.
 
         Returns:
-            For each of the N rows, a list of `Classification`, best first.
+            For each of the N rows, a list of `Classification`, best first. The list's `truncated`
+            has the rows whose texts were cut.
 
         Raises:
             InputError: No output holds classes, or several do and `output` names none of them.
@@ -175,6 +185,72 @@ class Client(_BaseClient[httpx.Client]):
             True
         """
         return self._send(_requests.build_detect(name, inputs, threshold, iou, version))
+
+    def embed(
+        self,
+        name: str,
+        inputs: Any,
+        *,
+        prompt: str | None = None,
+        dimensions: int | None = None,
+        version: str | int | None = None,
+    ) -> Embeddings:
+        """Give a vector for each text.
+
+        Args:
+            name: The model's name on the server.
+            inputs: A text, or a list of texts.
+            prompt: The name of one of the model's prompts, or "" for none. None takes its default.
+            dimensions: How many of each vector's first values to keep. A vector of length 1 is
+                scaled to that again.
+            version: The model's version. None lets the server choose.
+
+        Returns:
+            A float32 array [N, D]. Its `truncated` has the rows that were cut.
+
+        Raises:
+            InputError: A row is no text, or the model gives no vectors.
+
+        Example:
+            >>> vectors = client.embed("encoder", ["Hello.", "Goodbye."], dimensions=8)
+            >>> vectors.shape, vectors.truncated
+            ((2, 8), [])
+        """
+        return self._send(_requests.build_embed(name, inputs, prompt, dimensions, version))
+
+    def rerank(
+        self,
+        name: str,
+        query: str,
+        documents: Sequence[str],
+        *,
+        top_n: int | None = None,
+        prompt: str | None = None,
+        version: str | int | None = None,
+    ) -> Results[Relevance]:
+        """Order documents by how well each answers a query, with a cross-encoder.
+
+        Args:
+            name: The model's name on the server.
+            query: The text that the documents are to answer.
+            documents: A list of texts.
+            top_n: The most documents to return. None returns all.
+            prompt: The name of a prompt to go before the query, as for `embed`.
+            version: The model's version. None lets the server choose.
+
+        Returns:
+            A list of `Relevance`, best first. Its `truncated` has the documents whose pairs were
+            cut.
+
+        Raises:
+            InputError: The query or a document is no text, or the model is no cross-encoder.
+
+        Example:
+            >>> best, other = client.rerank("reranker", "capital of France", ["Rome", "Paris"])
+            >>> best.relevance_score >= other.relevance_score
+            True
+        """
+        return self._send(_requests.build_rerank(name, query, documents, top_n, prompt, version))
 
     def explain(
         self,
@@ -368,6 +444,8 @@ class AsyncClient(_BaseClient[httpx.AsyncClient]):
     predict = _make_async(Client.predict)
     classify = _make_async(Client.classify)
     detect = _make_async(Client.detect)
+    embed = _make_async(Client.embed)
+    rerank = _make_async(Client.rerank)
     explain = _make_async(Client.explain)
     backward = _make_async(Client.backward)
     metadata = _make_async(Client.metadata)

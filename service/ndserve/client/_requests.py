@@ -1,5 +1,6 @@
 """What each method of the client sends, and how it reads the answer. Nothing here does I/O."""
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
@@ -10,15 +11,27 @@ import numpy as np
 
 from ndserve.core.errors import InputError, NotFound, listed, quoted, unknown
 from ndserve.core.explain_options import ExplainOptions
-from ndserve.core.results import Classification, Detection, Explanation, Prediction
-from ndserve.core.source import Array, list_strings
+from ndserve.core.results import (
+    Classification,
+    Detection,
+    Embeddings,
+    Explanation,
+    Prediction,
+    Relevance,
+    Results,
+)
+from ndserve.core.source import Array, StringRows, list_documents, list_strings, refuse_row
 
 T = TypeVar("T")
 Version = str | int | None
+_Classes = Results[list[Classification]]
+_Cut = TypeVar("_Cut", bound=Prediction | Embeddings | Results[Any])
 
 MSGPACK = "application/msgpack"
 # The server tells a picture's format by its content.
 _PICTURE = "image/*"
+_FILE_AS_TEXT = re.compile(r"\s*(data:|[A-Za-z0-9+/_-]{24})")
+_LARGEST_COUNT = 2**31
 
 
 @dataclass(frozen=True)
@@ -63,7 +76,7 @@ def build_predict(
                 key: value if isinstance(value, str) else _decode_array(value)
                 for key, value in answer["state"].items()
             }
-        return prediction
+        return _note_truncated(prediction, answer)
 
     path, query = f"{_make_path(name)}/predict", {"version": version}
     return ApiRequest(path, read, query, *_encode_body(inputs, names, state))
@@ -71,20 +84,56 @@ def build_predict(
 
 def build_classify(
     name: str, inputs: Any, top: int, output: str | None, version: Version
-) -> ApiRequest[list[list[Classification]]]:
-    def read(answer: Any) -> list[list[Classification]]:
+) -> ApiRequest[_Classes]:
+    def read_classes(answer: Any) -> _Classes:
+        return _note_truncated(_decode_classes(answer["classes"]), answer)
+
+    def read_top(answer: Any) -> _Classes:
         ranked = answer["top"]
         if output is None and len(ranked) != 1:
             raise InputError(f"the outputs with classes are {listed(ranked)}; pass one as output=")
         if output is not None and output not in ranked:
             raise InputError(unknown("output", output, ranked))
-        return [
-            [Classification(found["label"], found["class"], found["score"]) for found in row]
-            for row in ranked[output or next(iter(ranked))]
-        ]
+        return _note_truncated(_decode_classes(ranked[output or next(iter(ranked))]), answer)
 
-    path, query = f"{_make_path(name)}/predict", {"top": top, "version": version}
-    return ApiRequest(path, read, query, *_encode_body(inputs, [output] if output else []))
+    path, query = _make_path(name), {"top": top, "version": version}
+    if _holds_texts(inputs):
+        # predict would rank the values of a text's vector as if they were classes.
+        query["output"] = output
+        return ApiRequest(f"{path}/classify", read_classes, query, *_encode_body(inputs))
+    body = _encode_body(inputs, [output] if output else [])
+    return ApiRequest(f"{path}/predict", read_top, query, *body)
+
+
+def build_embed(
+    name: str, inputs: Any, prompt: str | None, dimensions: int | None, version: Version
+) -> ApiRequest[Embeddings]:
+    def read(answer: Any) -> Embeddings:
+        return _note_truncated(_decode_array(answer["embeddings"]).view(Embeddings), answer)
+
+    query = {"prompt": _encode_prompt(prompt), "dimensions": dimensions, "version": version}
+    # Lone bytes are a text here, and would otherwise go as a picture.
+    body = _encode_body([inputs] if isinstance(inputs, bytes | bytearray) else inputs)
+    return ApiRequest(f"{_make_path(name)}/embed", read, query, *body)
+
+
+def build_rerank(
+    name: str, query: Any, documents: Any, top_n: Any, prompt: str | None, version: Version
+) -> ApiRequest[Results[Relevance]]:
+    def read(answer: Any) -> Results[Relevance]:
+        found = Results(Relevance(x["index"], x["relevance_score"]) for x in answer["results"])
+        return _note_truncated(found, answer)
+
+    if not (top_n is None or (isinstance(top_n, int | np.integer) and 0 < top_n <= _LARGEST_COUNT)):
+        raise InputError(f"top_n is {quoted(top_n)}; expected a positive whole number")
+    rows = enumerate(list_documents(documents))
+    body = {
+        "query": _encode_text("the query", query),
+        "documents": [_encode_text(f"row {index} of the documents", x) for index, x in rows],
+        "top_n": None if top_n is None else int(top_n),
+    }
+    path, options = _make_path(name), {"prompt": _encode_prompt(prompt), "version": version}
+    return ApiRequest(f"{path}/rerank", read, options, msgspec.msgpack.encode(body))
 
 
 def build_detect(
@@ -163,7 +212,39 @@ def _encode_body(
 
 
 def _encode_input(what: str, value: Any) -> Any:
-    return list_strings(what, value) or _encode_array(what, value)
+    if strings := list_strings(what, value):
+        width = strings.width if isinstance(strings, StringRows) else 1
+        items = [
+            x if isinstance(x, bytes) else _encode_text(f"row {index // width} of {what}", x)
+            for index, x in enumerate(strings)
+        ]
+        return items if width == 1 else list(zip(*[iter(items)] * width, strict=True))
+    if isinstance(value, list | tuple) and value and isinstance(value[0], Mapping | None):
+        raise refuse_row(what, 0, quoted(value[0], 40))
+    return _encode_array(what, value)
+
+
+def _holds_texts(inputs: Any) -> bool:
+    """Tell whether a string cannot be a file. This chooses only the route, and not its reading."""
+    values = inputs.values() if isinstance(inputs, Mapping) else [inputs]
+    strings = (x for value in values for x in list_strings("the input", value))
+    return any(isinstance(x, str) and not _FILE_AS_TEXT.match(x) for x in strings)
+
+
+def _encode_text(what: str, text: Any) -> str:
+    """Give a plain str, since msgspec takes no subclass, such as NumPy's."""
+    if not isinstance(text, str | bytes):
+        raise InputError(f"{what} is {quoted(text, 40)}; expected a text")
+    try:
+        return (text.encode() if isinstance(text, str) else text).decode()
+    except UnicodeEncodeError as error:
+        raise InputError(f"{what} has a lone surrogate, at character {error.start}") from None
+    except UnicodeDecodeError as error:
+        raise InputError(f"{what} is not UTF-8 text, from byte {error.start}") from None
+
+
+def _encode_prompt(name: Any) -> str | None:
+    return None if name is None else _encode_text("prompt", name)
 
 
 def _encode_arrays(kind: str, arrays: Any) -> dict[str, Any]:
@@ -195,6 +276,17 @@ def _decode_array(tensor: Mapping[str, Any]) -> Array:
     dtype = np.dtype(tensor["dtype"])
     flat = np.frombuffer(tensor["data"], dtype.newbyteorder("<"))
     return flat.reshape(tensor["shape"]).astype(dtype)
+
+
+def _decode_classes(rows: Sequence[Sequence[Mapping[str, Any]]]) -> _Classes:
+    return Results(
+        [Classification(x["label"], x["class"], x["score"]) for x in row] for row in rows
+    )
+
+
+def _note_truncated(result: _Cut, answer: Mapping[str, Any]) -> _Cut:
+    result.truncated = answer.get("truncated", [])
+    return result
 
 
 def _decode_box(found: Mapping[str, Any]) -> Detection:
