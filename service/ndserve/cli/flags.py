@@ -19,7 +19,8 @@ from ndserve.core.card import Precision, Shape
 from ndserve.core.limits import Limits, to_flag
 
 TABLE_FLAGS = ("header", "columns", "keep", "skip", "skip_lines", "shape")
-READING_FLAGS = (*TABLE_FLAGS, "delimiter", "decimal", "encoding", "batch_size")
+TEXT_FLAGS = ("prompt", "query", "dimensions")
+READING_FLAGS = (*TABLE_FLAGS, "prompt", "query", "delimiter", "decimal", "encoding", "batch_size")
 DEFAULT_CONCURRENCY, DEFAULT_PACED_CONCURRENCY = 16, 64
 
 _DEVICE = "auto, cpu, cuda or cuda:N (auto)"
@@ -61,7 +62,7 @@ def build_parsers() -> tuple[_Parser, dict[str, _Parser]]:
     inspect = add_command("inspect", "Show a model's inputs, outputs, layers and scaling.")
     inspect.add_argument("--json", action="store_true", help="print the metadata as JSON")
     _add_export_flags(add_command("export", "Write a model as an ONNX file."))
-    _add_run_flags(add_command("run", "Run a model on a CSV, arrays or a folder of pictures."))
+    _add_run_flags(add_command("run", "Run a model on a CSV, texts, arrays or pictures."))
     _add_explain_flags(add_command("explain", "Show why a model gave a class or a box."))
     _add_load_flags(add_command("load", "Load-test a model on a running server."))
     return parser, dict(subparsers.choices)
@@ -145,8 +146,8 @@ def _add_export_flags(parser: ArgumentParser) -> None:
 def _add_run_flags(parser: ArgumentParser) -> None:
     add = parser.add_argument
     inputs = (
-        "a CSV; pictures or folders of them; or .npy, .npz or Nd4j.write files, "
-        "in input order or as NAME=FILE"
+        "a CSV; texts in a .txt or .jsonl; pictures or folders of them; or .npy, .npz or "
+        "Nd4j.write files, in input order or as NAME=FILE"
     )
     add("inputs", nargs="+", metavar="INPUT", help=inputs)
     add("-o", "--output", type=Path, metavar="FILE", help="a .csv, .tsv, .jsonl or .npz to write")
@@ -158,6 +159,7 @@ def _add_run_flags(parser: ArgumentParser) -> None:
     add("--top", type=_count, metavar="K", help="name the K best classes (1 if there are labels)")
     add("--threshold", type=float, metavar="X", help="a box's least confidence (the model's own)")
     add("--iou", type=float, metavar="X", help="the overlap that drops a box (the model's own)")
+    add("--dimensions", type=_positive, metavar="N", help="the first values of a vector to keep")
     _add_reading_flags(parser)
 
 
@@ -165,9 +167,13 @@ def _add_reading_flags(parser: ArgumentParser) -> None:
     """These say how the input files are read, for `run` and for `export`."""
     add = parser.add_argument
     add("--batch-size", type=_positive, metavar="N", help="rows in a run, even if they interact")
+    add("--prompt", metavar="NAME", help="the model's prompt to go before each text (its default)")
+    add("--query", metavar="TEXT", help="for a reranker, the first text of every pair")
 
     add = parser.add_argument_group(
-        "CSV", "COLUMNS are names, numbers from 1 or ranges such as 2-5, with commas between."
+        "CSV",
+        "COLUMNS are names, numbers from 1 or ranges such as 2-5, with commas between. "
+        "For JSON objects, they are keys.",
     ).add_argument
     add("--keep", action="append", metavar="COLUMNS", help="copy to the output, not the model")
     add("--skip", action="append", metavar="COLUMNS", help="leave out")
@@ -205,7 +211,7 @@ def _add_load_flags(parser: ArgumentParser) -> None:
     trust("--ca-file", metavar="FILE", help="for https, trust the certificates in this PEM file")
     trust("--insecure", action="store_true", help="for https, do not check the certificate")
 
-    request = parser.add_argument_group("the request", "By default, the model's example shapes.")
+    request = parser.add_argument_group("the request", "By default, made-up texts or arrays.")
     add = request.add_mutually_exclusive_group().add_argument
     shape = "a whole shape, as in 8,3,96,96; may repeat"
     add(
@@ -216,11 +222,16 @@ def _add_load_flags(parser: ArgumentParser) -> None:
         metavar="[NAME=]SIZES",
         help=shape,
     )
-    files = "a body that predict takes; or arrays, in order or as NAME=FILE; may repeat"
+    files = "a body; texts in a .txt or .jsonl; or arrays, in order or as NAME=FILE; may repeat"
     add("--input", action="append", metavar="FILE", help=files)
     add = request.add_argument
     add("--format", choices=("msgpack", "json"), help="of arrays and answers (msgpack)")
+    add("--texts", type=_positive, metavar="N", help="in a request (8, or all of the file's)")
+    add("--query", metavar="TEXT", help="for a reranker, what the texts are ranked for")
+    add = request.add_mutually_exclusive_group().add_argument
     add("--detect", action="store_true", help="call detect and not predict")
+    tasks = ("predict", "classify", "embed", "rerank")
+    add("--task", choices=tasks, help="the route (for texts, what the model is for; or predict)")
 
     load = parser.add_argument_group("the load", "A list, as in 1,4,16, runs a step for each.")
     add = load.add_argument

@@ -1,4 +1,4 @@
-"""Runs a model on arrays saved in files, and compares its outputs with saved ones."""
+"""Runs a model on inputs saved in files, and compares its outputs with saved ones."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,8 +10,10 @@ from ndserve.core.card import Card
 from ndserve.core.errors import InputError, ModelError, NdserveError, quoted
 from ndserve.core.signatures import ARRAY_START, is_picture, read_head
 from ndserve.core.source import Array
+from ndserve.core.text import TextRow
 from ndserve.formats.array_files import read_named
 from ndserve.formats.model_files import ModelFiles
+from ndserve.formats.text_files import is_text_file, read_text_rows
 from ndserve.runtime.engine import Engine
 from ndserve.tasks.predict import Predict
 
@@ -27,9 +29,12 @@ def check_sample(engine: Engine, files: ModelFiles, atol: float | None) -> None:
     try:
         if not files.sample_inputs:
             raise InputError("there is a sample_output and no sample_input")
-        expected = read_named([str(path) for path in files.sample_outputs], outputs, "output")
         sample = read_input_files(engine.card, [str(path) for path in files.sample_inputs])
-        result = Predict(engine, [*outputs, *expected]).run(sample)
+        # The library's answer to a text is its vector, so an array with no name is that.
+        vectors = engine.card.added_outputs if isinstance(sample, list) else ()
+        saved = [str(path) for path in files.sample_outputs]
+        expected = read_named(saved, [*vectors, *outputs], "output")
+        result = Predict(engine, [*(vectors or outputs), *expected]).run(sample)
     except (NdserveError, OSError) as error:
         raise ModelError(f"the sample does not run: {error}") from None
     for name, want in expected.items():
@@ -38,8 +43,13 @@ def check_sample(engine: Engine, files: ModelFiles, atol: float | None) -> None:
             raise ModelError(f"the sample's output {quoted(name)} on {engine.device}: {report}")
 
 
-def read_input_files(card: Card, arguments: Sequence[str]) -> dict[str, Any]:
-    """Read one request's inputs: arrays, and the bytes of at most one picture."""
+def read_input_files(card: Card, arguments: Sequence[str]) -> dict[str, Any] | list[TextRow]:
+    """Read one request's inputs: texts, or arrays and the bytes of at most one picture."""
+    may_be_texts = card.main_input.kind != "file" and (card.text or "texts" in card.refusals)
+    if may_be_texts and any(is_text_file(Path(x)) for x in arguments):
+        if len(arguments) > 1:
+            raise InputError(f"got {len(arguments)} files; a file of texts must come alone")
+        return read_text_rows(Path(arguments[0]))
     files, arrays = split_arguments(card, arguments)
     if len(files) > 1:
         raise InputError(f"got {len(arguments)} files; expected at most one picture among them")

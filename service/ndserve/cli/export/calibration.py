@@ -7,11 +7,14 @@ from itertools import repeat
 import numpy as np
 
 from ndserve.cli.run.batches import Batch, RunOptions, Source, choose_batch_size
+from ndserve.cli.run.texts import TextSource
 from ndserve.core.card import FREE
 from ndserve.core.errors import InputError, listed, quoted
 from ndserve.core.source import Array
 from ndserve.runtime.engine import Engine
+from ndserve.runtime.token_batches import make_feeds
 from ndserve.tasks.inputs import make_request
+from ndserve.tasks.texts import Texts
 
 Feeds = dict[str, Array]
 
@@ -27,14 +30,15 @@ class CalibrationData:
     def __init__(self, source: Source, engine: Engine, batch_size: int | None) -> None:
         self._source, self._engine = source, engine
         self.rows_are_apart: bool = engine.batching
-        self._size = batch_size or self._choose_size()
+        # Texts run alone, so that padding has no part in the ranges or in the error.
+        self._size = 1 if isinstance(source, TextSource) else batch_size or self._choose_size()
         self.rows = units = 0
         first, varies = None, False
         for feeds in self._read_batches():
             self.rows += count_rows(feeds)
             units += self._count_units(feeds)
-            first = first or {name: x.flat[0] for name, x in feeds.items()}
-            varies = varies or any((x != first[name]).any() for name, x in feeds.items())
+            first = first or {name: x.flat[0] for name, x in feeds.items() if x.size}
+            varies = varies or any((feeds[name] != x).any() for name, x in first.items())
         if not varies:
             raise InputError("the calibration data has only one value; use inputs like real ones")
         self.is_split = units >= _FEWEST_TO_SPLIT
@@ -74,7 +78,10 @@ class CalibrationData:
             yield feeds
 
     def _check(self, batch: Batch) -> Feeds:
-        request = make_request(self._engine, batch.inputs)
+        if isinstance(inputs := batch.inputs, Texts):
+            inputs.tokenize_all()
+            return make_feeds(self._engine.card, inputs.tokens)
+        request = make_request(self._engine, inputs)
         if masks := [name for name, _ in request.variant.masks]:
             raise InputError(f"an int8 export takes no mask, and {listed(masks)} has one")
         if request.variant.alternative is not None:

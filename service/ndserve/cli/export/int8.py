@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from statistics import median
 from time import perf_counter
+from typing import Any
 
 import numpy as np
 from msgspec import structs
@@ -78,6 +79,8 @@ class _Errors:
     boxes_before: int = 0
     boxes_after: int = 0
     boxes_kept: int = 0
+    # Each is between a row's vector in float32 and in int8.
+    cosines: list[float] = field(default_factory=list)
 
     def find_largest(self, detector: DetectorSpec | None) -> float:
         """Boxes in rows may change places, so their outputs are judged by the boxes that differ."""
@@ -90,7 +93,7 @@ class _Errors:
 def export_int8(options: Namespace, name: str, blueprint: Blueprint) -> None:
     on_cpu = replace(blueprint, settings=structs.replace(blueprint.settings, device="cpu"))
     engine = start(on_cpu, name, "1", "cpu")
-    source = open_source(options, engine.card)
+    source = open_source(options, engine)
     # The working files lie beside the output, since the system's own folder may be held in memory.
     with (
         open_atomic(options.output) as file,
@@ -148,6 +151,9 @@ def _describe_errors(errors: _Errors, data: CalibrationData) -> Iterator[str]:
         line = f"  {escape(name)}: {error.relative:.2%} RMS, at most {error.largest:.3g}"
         same = f"; the best class is the same in {error.same_class:,} of {error.rows:,} rows"
         yield line + same if error.rows else line
+    if cosines := errors.cosines:
+        mean, least = np.mean(cosines), np.min(cosines)
+        yield f"  cosine with float32's vectors: {mean:.4f} on average, {least:.4f} at the least"
     if errors.boxes_before or errors.boxes_after:
         yield (
             f"  boxes: {errors.boxes_kept:,} of float32's {errors.boxes_before:,} are found, "
@@ -156,16 +162,21 @@ def _describe_errors(errors: _Errors, data: CalibrationData) -> Iterator[str]:
 
 
 def _measure_errors(source: Engine, int8: Engine, batches: Iterable[Feeds]) -> _Errors:
-    errors = _Errors()
+    errors, vectors = _Errors(), source.card.added_outputs
+    names = [*source.card.outputs, *vectors]
     for feeds in batches:
-        want, got = (engine.run([engine.make_request(feeds)])[0] for engine in (source, int8))
+        want, got = (x.run([x.make_request(feeds, names)])[0] for x in (source, int8))
+        for name in vectors:
+            errors.cosines += _compute_cosines(want[name], got[name]).tolist()
         errors.rows += count_rows(feeds)
         for name, values in want.items():
             if got[name].shape != values.shape:
                 raise ModelError(f"in int8, the output {quoted(name)} changes its shape")
             if (np.isfinite(values) & ~np.isfinite(got[name])).any():
                 raise ModelError(f"in int8, the output {quoted(name)} holds NaN or infinity")
-            is_ranked = has_classes(name, values.shape, source.card)
+            # A model of text says which of its outputs has classes, and a vector has none.
+            may_rank = not source.card.text or name in source.card.activations
+            is_ranked = may_rank and has_classes(name, values.shape, source.card)
             errors.outputs[name].add(values, got[name], is_ranked=is_ranked)
         if source.card.detector:
             decoder, frames = make_decoder(source), [find_frame(source.card, feeds)]
@@ -175,6 +186,11 @@ def _measure_errors(source: Engine, int8: Engine, batches: Iterable[Feeds]) -> _
                 errors.boxes_after += len(after)
                 errors.boxes_kept += _count_matches([*before.values()], [*after.values()])
     return errors
+
+
+def _compute_cosines(first: Array, second: Array) -> Any:
+    lengths = np.linalg.norm(first, axis=1) * np.linalg.norm(second, axis=1)
+    return np.sum(first * second, axis=1) / np.maximum(lengths, np.finfo(np.float32).tiny)
 
 
 def _measure_seconds(engines: Sequence[Engine], feeds: Feeds) -> list[float]:

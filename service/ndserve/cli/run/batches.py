@@ -5,6 +5,9 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol, cast
 
+import numpy as np
+
+from ndserve.cli.run.text_outputs import run_texts
 from ndserve.core.card import FREE
 from ndserve.core.errors import InputError
 from ndserve.core.results import Prediction
@@ -16,19 +19,27 @@ from ndserve.tasks.detect import Detect, Detections
 from ndserve.tasks.inputs import Inputs, make_request
 from ndserve.tasks.predict import Predict
 from ndserve.tasks.task import Task
+from ndserve.tasks.texts import Texts
+
+# The output tells under this name which texts were cut.
+TRUNCATED = "truncated"
 
 _BATCH_BYTES = 16 << 20
 
 
 @dataclass
 class Batch:
-    inputs: Inputs
+    inputs: Inputs | Texts
     # This is the source's progress once the batch is done, in the source's unit.
     progress: int
     # Messages say where the batch lies in the source, unless it is all of it.
     place: str = ""
     # These columns name each row in the output.
     keys: dict[str, list[str]] = field(default_factory=dict)
+
+
+def gather_keys(rows: Sequence[Mapping[str, str]]) -> dict[str, list[str]]:
+    return {name: [row[name] for row in rows] for name in rows[0]}
 
 
 class Source(Protocol):
@@ -50,6 +61,8 @@ class RunOptions:
     # These are the threshold and the iou, if boxes are wanted.
     boxes: tuple[float | None, float | None] | None = None
     top: int = 0
+    # Only these many of each vector's first values are wanted.
+    dimensions: int | None = None
 
 
 @dataclass
@@ -62,6 +75,12 @@ class Result:
     top: dict[str, list[list[dict[str, Any]]]] = field(default_factory=dict)
     # These outputs may have as many rows as the input only by chance.
     unpaired: Collection[str] = ()
+
+    def mark_truncated(self) -> Array | None:
+        """Tell for each text whether it was cut. Other inputs never are."""
+        if not isinstance(self.batch.inputs, Texts):
+            return None
+        return np.isin(np.arange(self.rows), self.outputs.truncated)
 
     def pair_rows(self) -> None:
         """Make sure that each output has one row for each row of the input."""
@@ -92,6 +111,7 @@ def choose_batch_size(engine: Engine, source: Source, wanted: RunOptions) -> int
     size = max(1, min(engine.card.max_batch_size, _BATCH_BYTES // source.row_bytes))
     # Masks and inner layers have a graph of their own, which is judged only once it is built.
     batch = next(source.read_batches(size))
+    assert isinstance(batch.inputs, Inputs)
     request = make_request(engine, batch.inputs, wanted.outputs)
     if request.optional_feeds:
         return None
@@ -108,6 +128,8 @@ def run_batches(
     for batch in source.read_batches(size):
         try:
             result = _run(engine, batch, wanted)
+            if wanted.top:
+                result.top = name_best_classes(result.outputs, wanted.top, engine.card)
         except InputError as error:
             place = f"{batch.place}: " if batch.place else ""
             raise InputError(f"{place}{error}{_suggest_batch_size(engine)}") from None
@@ -117,18 +139,18 @@ def run_batches(
 
 
 def _run(engine: Engine, batch: Batch, wanted: RunOptions) -> Result:
+    if isinstance(inputs := batch.inputs, Texts):
+        return Result(batch, len(inputs.rows), run_texts(inputs, wanted.outputs, wanted.dimensions))
     task: Task[Any] = Predict(engine, wanted.outputs, wanted.state)
     if wanted.boxes:
         task = Detect(engine, *wanted.boxes, outputs=wanted.outputs, state=wanted.state)
-    request = task.prepare(batch.inputs)
+    request = task.prepare(inputs)
     [outputs] = engine.run([request])
     # Finishing also applies the outputs' steps, in place.
     found = task.finish(outputs)
     result = Result(batch, request.rows, outputs, cast(Detections, found) if wanted.boxes else None)
     if request.rows > 1 and not engine.can_batch(request.variant):
         result.unpaired = _find_unpaired(engine, request)
-    if wanted.top:
-        result.top = name_best_classes(outputs, wanted.top, engine.card)
     return result
 
 

@@ -5,13 +5,19 @@ from collections.abc import Sequence
 from itertools import pairwise
 
 from ndserve.cli.run.csv_text import CsvText, Row, parse_numbers
-from ndserve.core.errors import InputError, quoted, unknown
+from ndserve.core.errors import InputError, listed, quoted, unknown
+
+HEAD_ROWS = 20
 
 _NOT_NAMES = {"na", "n/a", "nan", "null", "none", "inf", "infinity", "true", "false"}
 _SAY_WHICH = "pass --header or --no-header"
+_TEXT_HEADING = re.compile(r"(text|sentence|query|document|passage)s?_?[12ab]?", re.IGNORECASE)
 
 
 class Columns:
+    # This is the cure for a first line that is narrower than the next.
+    _UNEVEN = "pass --skip-lines for a title, or --delimiter ';' for one column with decimal commas"
+
     def __init__(self, text: CsvText, head: Sequence[Row]) -> None:
         """`head` is the first few rows."""
         self._text, self._line, choice = text, head[0].line, text.options
@@ -21,8 +27,8 @@ class Columns:
         self.width = max(filled) + 1
         if len(self._names) < self.width:
             raise self._refuse(
-                f"it has {len(self._names)} column(s) and a later line has {self.width}; pass "
-                "--skip-lines for a title, or --delimiter ';' for one column with decimal commas"
+                f"it has {len(self._names)} column(s) and a later line has {self.width}; "
+                + self._UNEVEN
             )
         self._by_name = False
         kept = self._find(choice.keep)
@@ -37,6 +43,20 @@ class Columns:
     def describe(self, index: int) -> str:
         named = self.header and self._names[index]
         return f"column {index + 1}" + (f" ({quoted(named)})" if named else "")
+
+    def check_width(self, row: Row, advice: str = "") -> None:
+        if len(row.cells) < self.width or any(map(str.strip, row.cells[self.width :])):
+            raise self._text.refuse(
+                row.line,
+                f"it has {len(row.cells)} column(s), and the table has {self.width}; "
+                f"it starts {quoted(row.cells[0], 40)}{advice}",
+            )
+
+    def pick_kept(self, row: Row) -> dict[str, str]:
+        cells: dict[str, str] = {}
+        for index, name in self.kept.items():
+            cells[f"{name}_{index + 1}" if name in cells else name] = row.cells[index].strip()
+        return cells
 
     def _refuse(self, problem: str) -> InputError:
         return self._text.refuse(self._line, problem)
@@ -109,6 +129,38 @@ class Columns:
             if _is_name(cell) and below and parse_numbers(below, ".") is not None:
                 raise self._refuse(f"{quoted(cell)} may be a heading; {_SAY_WHICH}")
         return False
+
+
+class TextColumns(Columns):
+    """The column of texts, or the two that make a pair."""
+
+    _UNEVEN = (
+        "pass --skip-lines for a title. A text that holds the delimiter needs quotes, unless the "
+        "file is a .txt with a text on each line"
+    )
+
+    def __init__(self, text: CsvText, head: Sequence[Row]) -> None:
+        super().__init__(text, head)
+        self._check_features()
+
+    def _check_features(self) -> None:
+        """Two columns may as well be an id and a text, so a pair has to be asked for."""
+        if not 1 <= len(self.features) <= (2 if self._text.options.columns else 1):
+            raise self._refuse(
+                f"{len(self.features)} columns would go to the model, which takes a text or a "
+                "pair; choose one with --columns, or two for a pair. The line has "
+                + listed((name[:40] for name in self._names), 8)
+            )
+
+    def _has_header(self, head: Sequence[Row]) -> bool:
+        self._check_features()
+        cells = [self._names[n] for n in self.features]
+        if self._by_name or all(map(_TEXT_HEADING.fullmatch, cells)):
+            return True
+        raise self._refuse(
+            f"{quoted(cells[0], 40)} may be a heading or a text; {_SAY_WHICH}, or give its name to "
+            "--columns"
+        )
 
 
 def _counts_up(cells: Sequence[str], below: Sequence[Row]) -> bool:

@@ -15,6 +15,8 @@ from ndserve.cli.options import escape, open_as_asked, warn
 from ndserve.cli.run.batches import Result, RunOptions, Source, choose_batch_size, run_batches
 from ndserve.cli.run.expect import check_expected, read_expected
 from ndserve.cli.run.sources import Arrays, FileSource, open_source
+from ndserve.cli.run.text_outputs import choose_outputs, count_rows_at_once
+from ndserve.cli.run.texts import TextSource
 from ndserve.cli.run.writers import get_output_format, open_writer, protect_output
 from ndserve.core.atomic import open_atomic
 from ndserve.core.card import Card
@@ -30,20 +32,27 @@ _ROWS_SHOWN = 20
 def main(options: Namespace) -> int:
     name, files, blueprint = open_as_asked(options)
     engine = start(blueprint, name, files.version, "auto")
-    source = open_source(options, engine.card)
+    source = open_source(options, engine)
     _protect_inputs(options, [*blueprint.sources, *files.companions], source)
     if options.output:
         protect_output(options, engine, source)
     names = options.layer or list(engine.card.outputs)
+    if isinstance(source, TextSource):
+        names = choose_outputs(options, engine.card, has_pairs=source.has_pairs)
     expected = read_expected(options, names)
     wanted = RunOptions([*names, *expected], _read_state(options.state), expected)
-    wanted = _choose_findings(wanted, options, engine.card)
+    wanted = _choose_findings(replace(wanted, dimensions=options.dimensions), options, engine.card)
 
     is_single = isinstance(source, Arrays) or (isinstance(source, FileSource) and source.total == 1)
     writes_rows = bool(options.output) or not (is_single or expected)
+    matches = True
     if writes_rows and not (expected or options.state):
         _stream(options, engine, source, wanted)
-    elif not _run_whole(options, engine, source, wanted, writes_rows=writes_rows):
+    else:
+        matches = _run_whole(options, engine, source, wanted, writes_rows=writes_rows)
+    if isinstance(source, TextSource):
+        source.warn_of_rows()
+    if not matches:
         return 1
     if path := options.output:
         is_misnamed = get_output_format(path) == ".npz" != path.suffix
@@ -103,12 +112,19 @@ def _choose_findings(wanted: RunOptions, options: Namespace, card: Card) -> RunO
             f"--{given[0]} is for boxes, so write a .csv or .jsonl, or print; "
             "a .npz, --expect and --layer have the raw arrays"
         )
+    if not options.layer and wanted.outputs[0] not in card.outputs:
+        if options.top:
+            raise InputError(f"--top is for a classifier, and this gives {wanted.outputs[0]}")
+        return wanted
     names_classes = is_text and bool(card.labels) and "classes" in kinds and not options.layer
     return replace(wanted, top=int(names_classes) if options.top is None else options.top)
 
 
 def _stream(options: Namespace, engine: Engine, source: Source, wanted: RunOptions) -> None:
-    size = options.batch_size or choose_batch_size(engine, source, wanted)
+    if isinstance(source, TextSource):
+        size = options.batch_size or count_rows_at_once(engine.card, wanted.outputs)
+    else:
+        size = options.batch_size or choose_batch_size(engine, source, wanted)
     if size is None and isinstance(source, FileSource):
         # The files are separate requests, as they would be to the server.
         size = 1

@@ -1,12 +1,11 @@
 """The cells of a CSV file, and the numbers in them."""
 
 import csv
-import io
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import chain, islice
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,6 +14,9 @@ import numpy as np
 from ndserve.core.card import Shape
 from ndserve.core.errors import InputError
 from ndserve.core.source import Array
+from ndserve.formats.text_files import Lines
+
+TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
 
 # The comma is last because it may also be the decimal mark.
 _DELIMITERS = "\t;|,"
@@ -43,16 +45,19 @@ class Row(NamedTuple):
     line: int
     cells: list[str]
 
+    @property
+    def is_blank(self) -> bool:
+        return not any(map(str.strip, self.cells))
+
 
 class CsvText:
     def __init__(self, path: Path, options: TableOptions) -> None:
         self.path, self.options = path, options
-        self.bytes_read = 0
-        self._skipped = options.skip_lines or 0
-        first = next((line for line in self._read_lines() if line.strip()), "")
+        self.lines = Lines(path, options.encoding, options.skip_lines or 0, _TO_UTF8)
+        first = next((line for line in self.lines if line.strip()), "")
         # Excel names the delimiter in this way.
         declared = re.fullmatch(r'"?sep=(.)"?', first.strip("\r\n"))
-        self._skipped += bool(declared)
+        self.lines.skipped += bool(declared)
         self.delimiter = options.delimiter or (declared[1] if declared else self._find_delimiter())
 
     def refuse(self, line: int, problem: str) -> InputError:
@@ -60,13 +65,17 @@ class CsvText:
 
     def read_rows(self) -> Iterator[Row]:
         """Yield the rows that hold anything."""
-        lines, line = self._read_lines(), self._skipped + 1
-        reader = csv.reader(lines, delimiter=self.delimiter, skipinitialspace=True, strict=True)
+        return (row for row in self.read_all_rows() if not row.is_blank)
+
+    def read_all_rows(self) -> Iterator[Row]:
+        line = self.lines.skipped + 1
+        reader = csv.reader(
+            self.lines, delimiter=self.delimiter, skipinitialspace=True, strict=True
+        )
         try:
             for cells in reader:
-                if any(map(str.strip, cells)):
-                    yield Row(line, cells)
-                line = self._skipped + reader.line_num + 1
+                yield Row(line, cells)
+                line = self.lines.skipped + reader.line_num + 1
         except csv.Error as error:
             raise self.refuse(line, f'{error}; check that each " has its pair') from None
 
@@ -91,23 +100,9 @@ class CsvText:
 
     def _find_delimiter(self) -> str:
         # A tab or semicolon inside quotes is part of a name.
-        unquoted = re.sub(r'"[^"]*"', "", "".join(islice(self._read_lines(), 20)))
+        unquoted = re.sub(r'"[^"]*"', "", "".join(islice(self.lines, 20)))
         first = unquoted.strip().partition("\n")[0]
         return next((delimiter for delimiter in _DELIMITERS if delimiter in first), ",")
-
-    def _read_lines(self) -> Iterator[str]:
-        try:
-            encoding = self.options.encoding or "utf-8-sig"
-            with self.path.open("rb") as raw, io.TextIOWrapper(raw, encoding) as file:
-                first = file.readline().removeprefix("\ufeff")
-                if "\0" in first:
-                    raise InputError(f"{self.path} holds zero bytes, as UTF-16 does; {_TO_UTF8}")
-                for line in islice(chain([first], file), self._skipped, None):
-                    self.bytes_read = raw.tell()
-                    yield line
-        except UnicodeError as error:
-            name = self.options.encoding or "UTF-8"
-            raise InputError(f"{self.path} is not {name} text ({error}); {_TO_UTF8}") from None
 
 
 def parse_numbers(cells: list[str], mark: str, *, whole: bool = False) -> Array | None:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ndserve.cli.options import escape, open_with_changes
-from ndserve.cli.run.batches import Result, RunOptions
+from ndserve.cli.run.batches import TRUNCATED, Result, RunOptions
 from ndserve.core.errors import InputError, NdserveError
 from ndserve.core.source import Array
 from ndserve.formats.array_files import read_named
@@ -36,8 +36,9 @@ def read_expected(options: Namespace, names: Sequence[str]) -> dict[str, Array]:
     if options.atol is not None and not options.expect:
         raise InputError("--atol is for --expect")
     saved = read_named(options.expect or (), names, "output")
-    # An earlier run's .npz also holds file names and kept columns.
-    expected = {key: x for key, x in saved.items() if key in names or x.dtype.kind != "U"}
+    # An earlier run's .npz also holds file names, kept columns and which texts were cut.
+    others = {key for key, x in saved.items() if x.dtype.kind == "U" or key == TRUNCATED}
+    expected = {key: x for key, x in saved.items() if key in names or key not in others}
     if saved and not expected:
         raise InputError("the files of --expect hold text and no output")
     return expected
@@ -50,8 +51,9 @@ def check_expected(options: Namespace, engine: Engine, result: Result, wanted: R
     for name, (_, report) in verdicts.items():
         print(f"{escape(name)}: {report}")
     all_match = all(matches for matches, _ in verdicts.values())
-    if not all_match and any(engine.card.scaling.values()):
-        print(_try_scalings(options, engine, result.batch.inputs, wanted))
+    inputs = result.batch.inputs
+    if not all_match and any(engine.card.scaling.values()) and isinstance(inputs, Inputs):
+        print(_try_scalings(options, engine, inputs, wanted))
     return all_match
 
 

@@ -1,4 +1,4 @@
-"""Opens the inputs of `ndserve run` as a source of batches: a table, arrays, or files."""
+"""Opens the inputs of `ndserve run` as a source of batches: texts, a table, arrays or files."""
 
 import math
 import os
@@ -12,31 +12,46 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
-from ndserve.cli.flags import TABLE_FLAGS
+from ndserve.cli.flags import TABLE_FLAGS, TEXT_FLAGS
 from ndserve.cli.options import warn
 from ndserve.cli.run.batches import Batch, Source
-from ndserve.cli.run.csv_text import TableOptions
+from ndserve.cli.run.csv_text import TABLE_SUFFIXES, TableOptions
 from ndserve.cli.run.tables import Table
+from ndserve.cli.run.texts import TextSource, holds_tokens
 from ndserve.core.card import Card
 from ndserve.core.errors import InputError, listed
-from ndserve.core.signatures import ARRAY_START, ZIP_ENTRY_MAGIC, read_head
 from ndserve.core.source import Array
 from ndserve.formats.array_files import copy_rows, read_named
+from ndserve.formats.text_files import JSON_SUFFIXES, is_text_file
 from ndserve.loading.samples import is_for_file_step, split_arguments
+from ndserve.runtime.engine import Engine
 from ndserve.tasks.files import Files, join_rows, list_shapes
 from ndserve.tasks.inputs import Inputs, add_batch_axis
+from ndserve.tasks.texts import require_text
 
-_TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
+_TEXT_SUFFIXES = (*TABLE_SUFFIXES, *JSON_SUFFIXES)
 # A file that is named as a picture and is not one is damaged, and not just some other file.
 _PICTURE_SUFFIXES = set(".jpg .jpeg .png .webp .bmp .gif .tif .tiff .heic .heif .avif".split())
 
 
-def open_source(options: Namespace, card: Card) -> Source:
-    paths = [Path(argument) for argument in options.inputs]
-    if card.main_input.kind != "file" and any(map(_is_table, paths)):
+def open_source(options: Namespace, engine: Engine) -> Source:
+    card, paths = engine.card, [Path(argument) for argument in options.inputs]
+    table = msgspec.convert(options, TableOptions, from_attributes=True)
+    if card.main_input.kind == "text" and any(is_text_file(x, _TEXT_SUFFIXES) for x in paths):
+        if len(paths) > 1:
+            raise InputError(f"got {len(paths)} files; a file of texts must come alone")
+        if not holds_tokens(paths[0], table, card):
+            return TextSource(paths[0], table, engine, options.prompt, options.query)
+    if given := [flag for flag in TEXT_FLAGS if getattr(options, flag, None) is not None]:
+        paths[0].stat()
+        require_text(engine, f"--{given[0]}")
+        raise InputError(f"--{given[0]} is for texts, in one of {listed(_TEXT_SUFFIXES)}")
+    if card.main_input.kind != "file" and any(is_text_file(x, TABLE_SUFFIXES) for x in paths):
         if len(paths) > 1:
             raise InputError(f"got {len(paths)} files; a CSV must come alone")
-        return Table(paths[0], msgspec.convert(options, TableOptions, from_attributes=True), card)
+        return Table(paths[0], table, card)
+    if "texts" in card.refusals and is_text_file(paths[0], JSON_SUFFIXES):
+        raise InputError(card.refusals["texts"])
     if given := [flag for flag in TABLE_FLAGS if getattr(options, flag) is not None]:
         paths[0].stat()
         raise InputError(f"--{given[0].replace('_', '-')} is for a .csv, .tsv or .txt input")
@@ -138,11 +153,3 @@ def _split_numbers(path: Path) -> tuple[list[str | int], str]:
     """With this sort key, frame2 comes before frame10."""
     parts = re.split(r"(\d+)", path.name)
     return [int(part) if n % 2 else part for n, part in enumerate(parts)], path.name
-
-
-def _is_table(path: Path) -> bool:
-    """DL4J users call an array's file anything, so the name alone does not settle it."""
-    if path.suffix.lower() not in _TABLE_SUFFIXES or not path.is_file():
-        return False
-    head = read_head(path)
-    return not (ARRAY_START.match(head) or head.startswith(ZIP_ENTRY_MAGIC))

@@ -9,15 +9,14 @@ from pathlib import Path
 import numpy as np
 
 from ndserve.cli.options import warn
-from ndserve.cli.run.batches import Batch
-from ndserve.cli.run.columns import Columns
+from ndserve.cli.run.batches import Batch, gather_keys
+from ndserve.cli.run.columns import HEAD_ROWS, Columns
 from ndserve.cli.run.csv_text import CsvText, Row, TableOptions, parse_numbers
 from ndserve.core.card import FREE, Card, Shape, TensorSpec
 from ndserve.core.errors import InputError, listed, quoted
 from ndserve.core.source import Array
 from ndserve.tasks.inputs import Inputs
 
-_HEAD_ROWS = 20
 _TOTAL = re.compile(r"\s*(grand )?(totals?|sum|average|mean):?\s*", re.IGNORECASE)
 
 
@@ -39,8 +38,9 @@ class Table:
             self._spec = TensorSpec(self._spec.name, "float64", (FREE, FREE))
         elif others:
             names = listed(spec.name for spec in specs)
-            raise InputError(f"a CSV fills one input, and the model has {names}; use a .npz")
-        head = list(islice(text.read_rows(), _HEAD_ROWS))
+            texts = f". As for texts, {card.refusals['texts']}" if "texts" in card.refusals else ""
+            raise InputError(f"a CSV fills one input, and the model has {names}; use a .npz{texts}")
+        head = list(islice(text.read_rows(), HEAD_ROWS))
         if not head:
             raise InputError(f"{path} is empty")
         self._columns = Columns(text, head)
@@ -59,13 +59,10 @@ class Table:
         rows = self._read_rows()
         while chunk := list(islice(rows, size)):
             array = np.stack([self._parse_row(row) for row in chunk]).reshape(-1, *self._shape)
-            keys: dict[str, list[str]] = {}
-            for index, name in self._columns.kept.items():
-                unique = f"{name}_{index + 1}" if name in keys else name
-                keys[unique] = [row.cells[index].strip() for row in chunk]
+            keys = gather_keys([self._columns.pick_kept(row) for row in chunk])
             place = f"{self._text.path}, lines {chunk[0].line} to {chunk[-1].line}"
             inputs = Inputs(array, may_lack_batch_axis=False)
-            yield Batch(inputs, self._text.bytes_read, place, keys)
+            yield Batch(inputs, self._text.lines.bytes_read, place, keys)
             last = chunk[-1]
         if total := next(filter(_TOTAL.fullmatch, last.cells), None):
             warn(f"line {last.line} says {quoted(total)}, and was run as any other row")
@@ -73,12 +70,7 @@ class Table:
     def _read_rows(self) -> Iterator[Row]:
         width, previous = self._columns.width, None
         for row in islice(self._text.read_rows(), self._columns.header, None):
-            if len(row.cells) < width or any(map(str.strip, row.cells[width:])):
-                raise self._text.refuse(
-                    row.line,
-                    f"it has {len(row.cells)} column(s), and the table has {width}; "
-                    f"it starts {quoted(row.cells[0], 40)}",
-                )
+            self._columns.check_width(row)
             if width == 1 and previous and row.line > previous + 1:
                 raise self._text.refuse(
                     previous + 1, "the value is missing; write nan or remove it"

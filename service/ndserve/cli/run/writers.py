@@ -19,8 +19,10 @@ import orjson
 
 from ndserve.cli import destination
 from ndserve.cli.options import warn
-from ndserve.cli.run.batches import Result, Source
+from ndserve.cli.run.batches import TRUNCATED, Result, Source
 from ndserve.cli.run.tables import Table
+from ndserve.cli.run.text_outputs import RELEVANCE
+from ndserve.cli.run.texts import TextSource
 from ndserve.core.atomic import open_atomic
 from ndserve.core.errors import InputError, quoted
 from ndserve.core.results import describe_detection
@@ -31,6 +33,7 @@ from ndserve.runtime.engine import Engine
 
 _FORMATS = {".csv": "CSV", ".tsv": "CSV", ".jsonl": "JSON lines", ".ndjson": "JSON lines"}
 _BOX_COLUMNS = "label class confidence probability x1 y1 x2 y2".split()
+_LONGEST_IN_NPZ = 1 << 14
 _FORMULA = re.compile(r"\s*(?![-+][\d.,]+([eE][-+]?\d+)?$)[-+=@]|[\t\r]")
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
@@ -44,7 +47,9 @@ def protect_output(options: Namespace, engine: Engine, source: Source) -> None:
     """An output that exists has to be an earlier run's, of the same format."""
     kind = get_output_format(options.output)
     outputs = [*engine.card.outputs, *engine.offered]
-    keys = source.kept if isinstance(source, Table) else ["file"]
+    keys = source.kept if isinstance(source, Table | TextSource) else ["file"]
+    if isinstance(source, TextSource):
+        outputs += [*engine.card.added_outputs, RELEVANCE, TRUNCATED]
     is_ours = {
         "CSV": partial(_is_table_of_results, outputs, keys, options.encoding),
         "JSON lines": partial(destination.matches_start, rb'\{[^\n]*?"(outputs|detections)":'),
@@ -90,12 +95,15 @@ def _write_json_lines(file: IO[bytes], result: Result) -> None:
     result.pair_rows()
     options = orjson.OPT_SERIALIZE_NUMPY | orjson.OPT_APPEND_NEWLINE
     outputs = {name: np.ascontiguousarray(y) for name, y in result.outputs.items()}
+    truncated = result.mark_truncated()
     for row in range(result.rows):
         answer: dict[str, Any] = {"outputs": {name: y[row] for name, y in outputs.items()}}
         if result.detections is not None:
             answer = {"detections": [describe_detection(found) for found in result.detections[row]]}
         if result.top:
             answer["top"] = {name: rows[row] for name, rows in result.top.items()}
+        if truncated is not None:
+            answer[TRUNCATED] = truncated[row]
         keys = {_rename_key(key, answer): cells[row] for key, cells in result.batch.keys.items()}
         file.write(orjson.dumps(keys | answer, option=options))
 
@@ -120,15 +128,18 @@ class _CsvWriter:
         text = io.StringIO()
         writer = csv.writer(text, delimiter=self._delimiter, lineterminator="\n")
         shapes = [array.shape[1:] for array in result.outputs.values()]
+        truncated = result.mark_truncated()
         if self._shapes is None:
             self._shapes, header = shapes, list(self._name_columns(result))
+            header += [] if truncated is None else [TRUNCATED]
             named = [_rename_key(key, header) for key in keys]
             writer.writerow(map(self._escape, named + header))
         elif shapes != self._shapes:
             raise InputError("the outputs change shape between batches; write JSON lines")
         for row in range(result.rows):
             named = [self._escape(cells[row]) for cells in keys.values()]
-            writer.writerows(named + line for line in self._format_row(result, row))
+            mark = [] if truncated is None else [str(int(truncated[row]))]
+            writer.writerows(named + line + mark for line in self._format_row(result, row))
         try:
             self._file.write(self._encoder.encode(text.getvalue()))
         except UnicodeEncodeError as error:
@@ -188,9 +199,17 @@ class _NpzWriter:
         self._spools: dict[str, _Spool] = {}
 
     def write(self, result: Result) -> None:
-        keys = result.batch.keys.items()
-        named = {_rename_key(key, result.outputs): np.array(cells) for key, cells in keys}
-        for name, array in (result.outputs | named).items():
+        arrays, truncated = dict(result.outputs), result.mark_truncated()
+        if truncated is not None:
+            arrays[TRUNCATED] = truncated
+        for key, cells in result.batch.keys.items():
+            if (longest := max(map(len, cells))) > _LONGEST_IN_NPZ:
+                raise InputError(
+                    f"a cell of {quoted(key)} has {longest:,} characters, and a .npz would pad "
+                    "every row to that; keep an id instead, or write JSON lines"
+                )
+            arrays[_rename_key(key, arrays)] = np.array(cells)
+        for name, array in arrays.items():
             if name not in self._spools:
                 self._spools[name] = _Spool(name, array, self._folder)
             self._spools[name].add(array)
