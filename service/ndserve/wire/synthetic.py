@@ -1,6 +1,7 @@
 """Synthetic inputs that fit a model's metadata, and the predict body that carries them."""
 
 from collections.abc import Mapping, Sequence
+from itertools import cycle, islice
 
 import numpy as np
 
@@ -8,6 +9,18 @@ from ndserve.core.card import TensorSpec
 from ndserve.core.errors import InputError, quoted
 from ndserve.core.source import Array
 from ndserve.wire.codecs import Codec
+
+SAMPLE_TEXTS = 8
+SAMPLE_QUERY = "when does the morning train leave the old station"
+
+# As in real traffic, most texts are a line or a few sentences, and some are a long passage.
+_WORD_COUNTS = (9, 31, 5, 62, 14, 120, 22, 44)
+_WORDS = """The morning train leaves the old station at seven, and follows the river through three
+small towns. Most passengers work in the harbour or at the university hospital. In winter the
+journey takes longer, because snow covers the northern bridge and engineers have to inspect it. A
+new timetable was announced last week. Tickets will cost slightly more, but children can travel free
+on public holidays. Several readers wrote to say that the service has been reliable, while others
+complained about crowded carriages and cold coffee.""".split()
 
 
 def check_examples(specs: Sequence[TensorSpec], advice: str = "state them in model.toml") -> None:
@@ -24,6 +37,15 @@ def synthesize_inputs(specs: Sequence[TensorSpec]) -> dict[str, Array]:
     check_examples(specs)
     random = np.random.default_rng(0)
     return {spec.name: _synthesize_array(spec, random) for spec in specs}
+
+
+def synthesize_texts(count: int = SAMPLE_TEXTS) -> list[str]:
+    """Give the same English texts of mixed lengths every time."""
+    starts = np.random.default_rng(0).integers(len(_WORDS), size=count).tolist()
+    return [
+        " ".join(islice(cycle(_WORDS), start, start + words))
+        for start, words in zip(starts, cycle(_WORD_COUNTS))
+    ]
 
 
 def encode_inputs(arrays: Mapping[str, Array], codec: Codec, *, as_base64: bool = False) -> bytes:

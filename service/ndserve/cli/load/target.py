@@ -9,12 +9,12 @@ import ssl
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import NamedTuple
 from urllib.parse import quote
 
 import httpx
 import msgspec
 
+from ndserve.cli.load.payloads import Payload, TextOptions, find_task, make_text_payload
 from ndserve.core import __version__
 from ndserve.core.card import FREE, Shape, TensorSpec
 from ndserve.core.errors import InputError, NdserveError, Unreachable, listed, quoted, unknown
@@ -34,12 +34,6 @@ _MOST_VALUES = 1 << 28
 _MSGPACK_START = re.compile(rb"[\x80-\x9f\xdc-\xdf]")
 
 
-class _Payload(NamedTuple):
-    body: bytes
-    content_type: str
-    description: str
-
-
 @dataclass(frozen=True, kw_only=True)
 class TargetOptions:
     """Which model to call, with what, and how to reach its server. Each field is a flag."""
@@ -48,10 +42,13 @@ class TargetOptions:
     model: str
     version: str | None = None
     detect: bool = False
+    task: str | None = None
     api_key: str | None = None
     # The body is read from these files, or else synthesized in these shapes.
     input: Sequence[str] | None = None
     shape: _NamedShapes = ()
+    texts: int | None = None
+    query: str | None = None
     format: str | None = None
     ca_file: str | None = None
     insecure: bool = False
@@ -78,6 +75,8 @@ class Target:
 class _Metadata(msgspec.Struct):
     version: str
     inputs: list[TensorSpec]
+    tasks: list[str] = []
+    text: dict[str, object] | None = None
 
 
 def find_target(options: TargetOptions) -> Target:
@@ -93,13 +92,10 @@ def find_target(options: TargetOptions) -> Target:
         http.params = httpx.QueryParams({"version": options.version} if options.version else None)
         metadata = _read_metadata(_send(http, http.build_request("GET", path)))
         codec = JSON if options.format == "json" else MSGPACK
-        if options.input:
-            payload = _read_files(metadata.inputs, options.input, codec)
-        else:
-            payload = _synthesize(metadata.inputs, options.shape, codec)
+        payload = _make_payload(metadata, options, codec)
         accept = codec.media_type if options.format else "*/*"
         headers = {"Content-Type": payload.content_type, "Accept": accept}
-        url = f"{path}/{'detect' if options.detect else 'predict'}"
+        url = f"{path}/{'detect' if options.detect else options.task or payload.task}"
         request = http.build_request("POST", url, content=payload.body, headers=headers)
         response = _send(http, request)
     if not (response.is_success or response.status_code in _BUSY_STATUSES):
@@ -178,7 +174,23 @@ def _make_error(response: httpx.Response, what: str) -> NdserveError:
     return NdserveError(f"{what} got {response.status_code}: {shown}")
 
 
-def _synthesize(specs: Sequence[TensorSpec], shapes: _NamedShapes, codec: Codec) -> _Payload:
+def _make_payload(metadata: _Metadata, options: TargetOptions, codec: Codec) -> Payload:
+    if metadata.text and not options.shape:
+        asked = TextOptions(metadata.tasks, options.task, options.texts, options.query)
+        if payload := make_text_payload(asked, options.input or (), codec):
+            return payload
+    if options.texts or options.query is not None:
+        raise InputError(
+            "--texts and --query are for a model of text, with made-up texts or those of a .txt "
+            "or .jsonl"
+        )
+    if not options.input:
+        return _synthesize(metadata.inputs, options.shape, codec)
+    payload = _read_files(metadata.inputs, options.input, codec)
+    return payload._replace(task=find_task(metadata.tasks, payload)) if metadata.text else payload
+
+
+def _synthesize(specs: Sequence[TensorSpec], shapes: _NamedShapes, codec: Codec) -> Payload:
     """A shape with an empty name is for the only input."""
     given = _name_shapes(specs, shapes)
     rows = next((shape[0] for shape in given.values()), None)
@@ -191,14 +203,14 @@ def _synthesize(specs: Sequence[TensorSpec], shapes: _NamedShapes, codec: Codec)
     return _encode(synthesize_inputs(chosen), codec)
 
 
-def _read_files(specs: Sequence[TensorSpec], arguments: Sequence[str], codec: Codec) -> _Payload:
+def _read_files(specs: Sequence[TensorSpec], arguments: Sequence[str], codec: Codec) -> Payload:
     """A lone file that predict takes is sent as it is."""
     if len(arguments) == 1 and (path := Path(arguments[0])).exists():
         data = path.read_bytes()
         if not data:
             raise InputError(f"{path} is empty")
         if content_type := _detect_content_type(data):
-            return _Payload(data, content_type, f"the file {quoted(path.name)}")
+            return Payload(data, content_type, f"the file {quoted(path.name)}")
     # The import is late because it brings in the DL4J reader, which takes a while.
     from ndserve.formats.array_files import read_named
 
@@ -248,10 +260,10 @@ def _check_size(shape: Shape) -> Shape:
     return shape
 
 
-def _encode(arrays: Mapping[str, Array], codec: Codec) -> _Payload:
+def _encode(arrays: Mapping[str, Array], codec: Codec) -> Payload:
     native = {name: x.astype(x.dtype.newbyteorder("="), copy=False) for name, x in arrays.items()}
     for name, array in native.items():
         if array.dtype not in NAMES:
             raise InputError(f"the input {quoted(name)} has dtype {array.dtype}; expected numbers")
     shapes = ", ".join(f"{quoted(name)} {x.dtype} {list(x.shape)}" for name, x in native.items())
-    return _Payload(encode_inputs(native, codec), codec.media_type, shapes)
+    return Payload(encode_inputs(native, codec), codec.media_type, shapes)

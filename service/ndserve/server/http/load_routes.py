@@ -21,8 +21,16 @@ from ndserve.server.http.load_generator import LoadGenerator
 from ndserve.server.http.routes import ModelName
 from ndserve.server.http.transport import read_json
 from ndserve.server.repository.host import ModelHost
+from ndserve.tasks.rerank import find_relevance
 from ndserve.wire.codecs import JSON, Codec, choose_codec
-from ndserve.wire.synthetic import check_examples, encode_inputs, synthesize_inputs
+from ndserve.wire.synthetic import (
+    SAMPLE_QUERY,
+    SAMPLE_TEXTS,
+    check_examples,
+    encode_inputs,
+    synthesize_inputs,
+    synthesize_texts,
+)
 
 # More values than this are base64 in JSON, since writing them as text holds the GIL.
 _MOST_LISTED = 1 << 16
@@ -50,6 +58,7 @@ class _Plan(msgspec.Struct, forbid_unknown_fields=True):
         return (self.concurrency,) if isinstance(self.concurrency, int) else self.concurrency
 
 
+_SAMPLE = {"anyOf": [by_name(NDARRAY), list_of(TEXT), list_of(list_of(TEXT))]}
 _NUMBER = {"type": "number"}
 _LATENCY = record(dict.fromkeys("mean min p50 p75 p90 p95 p99 p999 max".split(), _NUMBER))
 _FIGURES = {
@@ -89,14 +98,17 @@ def make_load_routes(host: ModelHost, access: Access, generator: LoadGenerator |
         summary="Sample",
         operation_id="sample",
         tags=["models"],
-        **schemas.operation(
-            schemas.as_both_codecs(record({"inputs": by_name(NDARRAY)})), VersionQuery
-        ),
+        **schemas.operation(schemas.as_both_codecs(record({"inputs": _SAMPLE})), VersionQuery),
     )
     async def sample(name: ModelName, request: Request) -> Response:
-        """A valid body for predict, with synthetic values in the example shapes."""
-        specs = find_engine(name, request).card.signature.required_inputs
+        """A valid body for predict, with made-up texts, or values in the example shapes."""
+        card = find_engine(name, request).card
         codec = choose_codec(request.headers.get("accept", ""), JSON)
+        if card.main_input.kind == "text":
+            texts = synthesize_texts(min(SAMPLE_TEXTS, limits.max_texts, limits.max_rows))
+            rows = [(SAMPLE_QUERY, x) for x in texts] if find_relevance(card) else texts
+            return Response(codec.dumps({"inputs": rows}), media_type=codec.media_type)
+        specs = card.signature.required_inputs
         values = sum(math.prod(spec.example_shape or ()) for spec in specs)
         as_base64 = values > _MOST_LISTED or 2 * values > limits.max_list_values
         body = await asyncio.to_thread(_encode_sample, specs, codec, as_base64)
@@ -115,7 +127,8 @@ def make_load_routes(host: ModelHost, access: Access, generator: LoadGenerator |
         if (seconds := plan.duration * len(plan.levels)) > _LONGEST_SECONDS:
             raise InputError(f"{len(plan.levels)} levels would take {seconds:g} s; {_EXPECTED}")
         engine = find_engine(name, request)
-        check_examples(engine.card.signature.required_inputs)
+        if engine.card.main_input.kind != "text":
+            check_examples(engine.card.signature.required_inputs)
         # Once the body has been read, the only message left is the one that ends the connection.
         answer = await generator.run(
             name, engine.version, plan.duration, plan.levels, request.receive
