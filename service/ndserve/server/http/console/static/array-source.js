@@ -23,7 +23,8 @@ export function arraySource(model, submit) {
     "div",
     { class: "row" },
     run,
-    button("Run a sample", () => submit(sampled)),
+    // The sample of a model of text is texts.
+    !model.text && button("Run a sample", () => submit(sampled)),
   );
   return h(
     "div",

@@ -21,7 +21,7 @@ export function copyCard(model) {
     const { text, unsaved } = WRITERS[language](model, call);
     fill(code, text);
     fill(status);
-    const hasFiles = unsaved.length > 0 || call.inputs.some((input) => !input.array);
+    const hasFiles = unsaved.length > 0 || call.inputs.some((input) => input.picture ?? input.npy);
     fill(
       files,
       unsaved.map((file) => button(`Save ${file.name}`, () => save(file))),

@@ -46,7 +46,7 @@ function targetsIn({ name, rankings: [classes = []] }, isOneOfSeveral) {
   }));
 }
 
-function ranking(classes, isShare) {
+export function ranking(classes, isShare) {
   const items = classes.map(({ label, score }) =>
     h(
       "li",
@@ -59,7 +59,7 @@ function ranking(classes, isShare) {
 }
 
 /** The last axis runs across, and the others down. */
-function values(name, array) {
+export function values(name, array) {
   const [leading, width] = [array.shape.slice(0, -1), array.shape.at(-1) ?? 1];
   const upTo = (length, most) => [...Array(Math.min(length, most)).keys()];
   const columns = upTo(width, MOST_COLUMNS);

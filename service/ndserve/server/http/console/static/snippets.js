@@ -24,7 +24,9 @@ function curl(model, { inputs, action, query, body }) {
   return { text: lines.filter(Boolean).join(" \\\n  "), unsaved };
 }
 
-function python(model, { inputs, action, query }) {
+function python(model, call) {
+  const { inputs, action, query } = call;
+  if (inputs[0].texts) return pythonForTexts(model, call);
   const [{ picture }] = inputs;
   const entries = inputs.map(
     (input) => `    ${pythonText(input.name)}: ${picture ? "" : pythonArray(input)},\n`,
@@ -37,22 +39,44 @@ function python(model, { inputs, action, query }) {
   const options = [
     classifies && `top=${query.top}`,
     query.threshold && `threshold=${query.threshold}`,
-    model.picked && `version=${pythonText(model.picked)}`,
   ];
-  const key = keyFor("api") ? `, api_key=os.environ["${KEY_VARIABLE}"]` : "";
-  const method = classifies ? "classify" : action;
-  const lines = [
-    key && "import os",
+  const text = program(
+    model,
     picture ? "from pathlib import Path" : "import numpy as np",
-    "import ndserve\n",
-    `inputs = ${given}`,
-    `with ndserve.Client(${pythonText(BASE.href.replace(/\/$/, ""))}${key}) as client:`,
-    `    print(client.${method}(${[pythonText(model.name), "inputs", ...options].filter(Boolean).join(", ")}))`,
-  ];
+    { inputs: given },
+    classifies ? "classify" : action,
+    options,
+  );
   const unsaved = inputs
     .filter((input) => input.unsaved)
     .map((input) => input.picture ?? input.npy);
-  return { text: lines.filter(Boolean).join("\n"), unsaved };
+  return { text, unsaved };
+}
+
+function pythonForTexts(model, { action, query, sent }) {
+  const written = (value) =>
+    Array.isArray(value)
+      ? `[\n${value.map((row) => `    ${pythonText(row)},\n`).join("")}]`
+      : pythonText(value);
+  const given = Object.fromEntries(Object.entries(sent).map(([name, x]) => [name, written(x)]));
+  const options = ["prompt" in query && `prompt=${pythonText(query.prompt)}`];
+  return { text: program(model, null, given, action, options), unsaved: [] };
+}
+
+/** `given` has the code of each argument, by the name of its variable. */
+function program(model, imported, given, method, options) {
+  const key = keyFor("api") ? `, api_key=os.environ["${KEY_VARIABLE}"]` : "";
+  const version = model.picked && `version=${pythonText(model.picked)}`;
+  const passed = [pythonText(model.name), ...Object.keys(given), ...options, version];
+  const lines = [
+    key && "import os",
+    imported,
+    "import ndserve\n",
+    ...Object.entries(given).map(([name, code]) => `${name} = ${code}`),
+    `with ndserve.Client(${pythonText(BASE.href.replace(/\/$/, ""))}${key}) as client:`,
+    `    print(client.${method}(${passed.filter(Boolean).join(", ")}))`,
+  ];
+  return lines.filter(Boolean).join("\n");
 }
 
 function pythonArray({ npy, array }) {

@@ -1,4 +1,4 @@
-// Runs the model on a picture, a drawing or numbers, and shows what came of it.
+// Runs the model on a picture, a drawing, texts or numbers, and shows what came of it.
 
 import { json, modelUrl } from "./api.js";
 import { arraySource } from "./array-source.js";
@@ -12,6 +12,8 @@ import { pictureSource } from "./picture-source.js";
 import { shownPicture } from "./pictures.js";
 import { prediction } from "./prediction.js";
 import { latestIn } from "./tasks.js";
+import { textAnswer } from "./text-answer.js";
+import { textSource } from "./text-source.js";
 
 export function tryView(model) {
   const waiting = () => hint("The answer appears here.");
@@ -33,6 +35,10 @@ export function tryView(model) {
     const sent = call.inputs[0].picture;
     const picture = sent && (await shownPicture(sent).catch(() => null));
     signal.throwIfAborted();
+    if (call.inputs[0].texts) {
+      offer(call);
+      return textAnswer(model, call, answer);
+    }
     if (model.detector) {
       return detections(answer.detections, picture, threshold, (chosen, targets) => {
         threshold = chosen;
@@ -62,6 +68,7 @@ function sources(model, submit) {
   const panels = [
     model.image?.channels === "gray" && ["Draw", drawingSource(model, submit)],
     model.image && ["Picture", pictureSource(model, submit)],
+    model.text && ["Text", textSource(model, submit)],
     ["Numbers", arraySource(model, submit)],
   ].filter(Boolean);
   const choose = (chosen) => panels.forEach(([name, panel]) => (panel.hidden = name !== chosen));
