@@ -34,6 +34,7 @@ if TYPE_CHECKING:
         Explanation,
         Prediction,
         Relevance,
+        Results,
     )
     from ndserve.core.steps import Step
     from ndserve.formats.network import Network
@@ -54,6 +55,7 @@ __all__ = [
     "Network",
     "Prediction",
     "Relevance",
+    "Results",
     "Step",
     "create_app",
     "layers",
@@ -77,7 +79,8 @@ __all__ = [
 _LAZY = {
     "ndserve.client": ["AsyncClient", "Client"],
     "ndserve.core.results": [
-        *("Classification", "Detection", "Embeddings", "Explanation", "Prediction", "Relevance")
+        *("Classification", "Detection", "Embeddings", "Explanation", "Prediction"),
+        *("Relevance", "Results"),
     ],
     "ndserve.core.steps": ["Step"],
     "ndserve.formats.network": ["Network"],

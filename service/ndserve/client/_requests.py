@@ -1,6 +1,5 @@
 """What each method of the client sends, and how it reads the answer. Nothing here does I/O."""
 
-import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
@@ -21,6 +20,7 @@ from ndserve.core.results import (
     Results,
 )
 from ndserve.core.source import Array, StringRows, list_documents, list_strings, refuse_row
+from ndserve.core.text import check_text
 
 T = TypeVar("T")
 Version = str | int | None
@@ -30,7 +30,6 @@ _Cut = TypeVar("_Cut", bound=Prediction | Embeddings | Results[Any])
 MSGPACK = "application/msgpack"
 # The server tells a picture's format by its content.
 _PICTURE = "image/*"
-_FILE_AS_TEXT = re.compile(r"\s*(data:|[A-Za-z0-9+/_-]{24})")
 _LARGEST_COUNT = 2**31
 
 
@@ -85,10 +84,7 @@ def build_predict(
 def build_classify(
     name: str, inputs: Any, top: int, output: str | None, version: Version
 ) -> ApiRequest[_Classes]:
-    def read_classes(answer: Any) -> _Classes:
-        return _note_truncated(_decode_classes(answer["classes"]), answer)
-
-    def read_top(answer: Any) -> _Classes:
+    def read(answer: Any) -> _Classes:
         ranked = answer["top"]
         if output is None and len(ranked) != 1:
             raise InputError(f"the outputs with classes are {listed(ranked)}; pass one as output=")
@@ -96,13 +92,8 @@ def build_classify(
             raise InputError(unknown("output", output, ranked))
         return _note_truncated(_decode_classes(ranked[output or next(iter(ranked))]), answer)
 
-    path, query = _make_path(name), {"top": top, "version": version}
-    if _holds_texts(inputs):
-        # predict would rank the values of a text's vector as if they were classes.
-        query["output"] = output
-        return ApiRequest(f"{path}/classify", read_classes, query, *_encode_body(inputs))
-    body = _encode_body(inputs, [output] if output else [])
-    return ApiRequest(f"{path}/predict", read_top, query, *body)
+    path, query = f"{_make_path(name)}/predict", {"top": top, "version": version}
+    return ApiRequest(path, read, query, *_encode_body(inputs, [output] if output else []))
 
 
 def build_embed(
@@ -128,8 +119,8 @@ def build_rerank(
         raise InputError(f"top_n is {quoted(top_n)}; expected a positive whole number")
     rows = enumerate(list_documents(documents))
     body = {
-        "query": _encode_text("the query", query),
-        "documents": [_encode_text(f"row {index} of the documents", x) for index, x in rows],
+        "query": check_text("the query", query),
+        "documents": [check_text(f"row {index} of the documents", x) for index, x in rows],
         "top_n": None if top_n is None else int(top_n),
     }
     path, options = _make_path(name), {"prompt": _encode_prompt(prompt), "version": version}
@@ -215,7 +206,7 @@ def _encode_input(what: str, value: Any) -> Any:
     if strings := list_strings(what, value):
         width = strings.width if isinstance(strings, StringRows) else 1
         items = [
-            x if isinstance(x, bytes) else _encode_text(f"row {index // width} of {what}", x)
+            x if isinstance(x, bytes) else check_text(f"row {index // width} of {what}", x)
             for index, x in enumerate(strings)
         ]
         return items if width == 1 else list(zip(*[iter(items)] * width, strict=True))
@@ -224,27 +215,8 @@ def _encode_input(what: str, value: Any) -> Any:
     return _encode_array(what, value)
 
 
-def _holds_texts(inputs: Any) -> bool:
-    """Tell whether a string cannot be a file. This chooses only the route, and not its reading."""
-    values = inputs.values() if isinstance(inputs, Mapping) else [inputs]
-    strings = (x for value in values for x in list_strings("the input", value))
-    return any(isinstance(x, str) and not _FILE_AS_TEXT.match(x) for x in strings)
-
-
-def _encode_text(what: str, text: Any) -> str:
-    """Give a plain str, since msgspec takes no subclass, such as NumPy's."""
-    if not isinstance(text, str | bytes):
-        raise InputError(f"{what} is {quoted(text, 40)}; expected a text")
-    try:
-        return (text.encode() if isinstance(text, str) else text).decode()
-    except UnicodeEncodeError as error:
-        raise InputError(f"{what} has a lone surrogate, at character {error.start}") from None
-    except UnicodeDecodeError as error:
-        raise InputError(f"{what} is not UTF-8 text, from byte {error.start}") from None
-
-
 def _encode_prompt(name: Any) -> str | None:
-    return None if name is None else _encode_text("prompt", name)
+    return None if name is None else check_text("prompt", name)
 
 
 def _encode_arrays(kind: str, arrays: Any) -> dict[str, Any]:

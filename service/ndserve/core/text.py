@@ -6,6 +6,8 @@ from typing import Any, Literal, NamedTuple, Protocol
 
 from numpy.typing import NDArray
 
+from ndserve.core.errors import InputError, quoted
+
 Pooling = Literal["mean", "cls", "max", "last", "mean_sqrt_len", "weighted_mean"]
 TruncationSide = Literal["right", "left"]
 
@@ -77,3 +79,17 @@ class Tokenizer(Protocol):
 
     def count_prompt(self, prompt: str) -> int:
         """Count the tokens that a prompt takes at a row's start, special ones included."""
+
+
+def check_text(what: str, item: object) -> str:
+    """Give a plain str, which a subclass such as NumPy's is not. Bytes are read as UTF-8."""
+    try:
+        if isinstance(item, bytes):
+            return item.decode()
+        if not isinstance(item, str):
+            raise InputError(f"{what} is {quoted(item, 40)}; expected a text")
+        return item if type(item) is str and item.isascii() else item.encode().decode()
+    except UnicodeDecodeError as error:
+        raise InputError(f"{what} is not UTF-8 text, from byte {error.start}") from None
+    except UnicodeEncodeError as error:
+        raise InputError(f"{what} has a lone surrogate, at character {error.start}") from None

@@ -61,6 +61,10 @@ def make_text_spec(
     refusals = {"embed": embedding} if isinstance(embedding, str) else {}
     if head := _describe_head(facts.architecture, signature):
         refusals |= dict.fromkeys(("classify", "rerank"), head)
+    elif not any(section.activation for section in settings.outputs.values()) and (
+        isinstance(embedding, EmbeddingSpec) or all(len(y.shape) > 2 for y in signature.outputs)
+    ):
+        refusals["classify"] = "this model gives vectors and no classes, so use embed"
     return replace(spec, embedding=None if isinstance(embedding, str) else embedding), refusals
 
 

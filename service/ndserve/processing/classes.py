@@ -91,6 +91,8 @@ def name_best_classes(
     for name, array in outputs.items():
         if array.shape[1:] == (1,) and len(card.get_labels(name)) == 2:
             raise ask_for_activation(name)
+    if card.text and (refusal := card.refusals.get("classify")):
+        raise InputError(refusal)
     shapes = ", ".join(str(list(array.shape)) for array in outputs.values())
     raise InputError(f"top needs an output of shape [rows, classes]; got {shapes[:200]}")
 

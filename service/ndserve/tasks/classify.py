@@ -73,9 +73,6 @@ def _choose_output(card: Card, asked: str | None) -> str:
         return names[0]
     if refusal := card.refusals.get("classify"):
         raise InputError(refusal)
-    has_rows = any(len(spec.shape) == 2 for spec in card.signature.outputs)
-    if card.text and not asked and (card.text.embedding or not has_rows):
-        raise InputError("this model gives vectors and no classes, so use embed")
     if card.detector and not asked:
         raise InputError("this model is a detector, so use detect")
     labelled = (name for name, output in card.outputs.items() if output.kind == "classes")

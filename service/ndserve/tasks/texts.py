@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from ndserve.core.errors import InputError, quoted, unknown
 from ndserve.core.source import StringRows
-from ndserve.core.text import TextRow, TextSpec, Tokens
+from ndserve.core.text import TextRow, TextSpec, Tokens, check_text
 from ndserve.runtime.engine import Engine
 
 # One call tokenizes about this much, so that a deadline or another request need not wait long.
@@ -79,7 +79,7 @@ def read_texts(engine: Engine, items: Sequence[bytes | str], prompt: str | None 
     if width > 2:
         raise InputError(f"got rows of {width} texts; expected single texts, or pairs")
     _check_count(engine, len(items) // width)
-    texts = [_check_text(item, f"row {index // width}") for index, item in enumerate(items)]
+    texts = [check_text(f"row {index // width}", item) for index, item in enumerate(items)]
     _check_characters(engine, texts)
     rows = list(zip(*[iter(texts)] * width, strict=True))
     return Texts(engine, rows, _find_prompt(engine, prompt))
@@ -89,9 +89,9 @@ def pair_with_query(
     engine: Engine, query: object, documents: Sequence[object], prompt: str | None = None
 ) -> Texts:
     _check_count(engine, len(documents), "documents")
-    first = _check_text(query, "the query")
+    first = check_text("the query", query)
     texts = [
-        _check_text(item, f"row {index} of the documents") for index, item in enumerate(documents)
+        check_text(f"row {index} of the documents", item) for index, item in enumerate(documents)
     ]
     _check_characters(engine, [first, *texts])
     return Texts(engine, [(first, text) for text in texts], _find_prompt(engine, prompt))
@@ -108,21 +108,6 @@ def _check_count(engine: Engine, count: int, kind: str = "texts") -> None:
 def _check_characters(engine: Engine, texts: Sequence[str]) -> None:
     if (count := sum(map(len, texts))) > engine.limits.max_characters:
         raise engine.limits.refuse("max_characters", f"the texts have {count} characters")
-
-
-def _check_text(item: object, what: str) -> str:
-    try:
-        if isinstance(item, bytes):
-            return item.decode()
-        if not isinstance(item, str):
-            raise InputError(f"{what} is {quoted(item, 40)}; expected a text")
-        if not item.isascii():
-            item.encode()
-    except UnicodeDecodeError as error:
-        raise InputError(f"{what} is not UTF-8 text, from byte {error.start}") from None
-    except UnicodeEncodeError as error:
-        raise InputError(f"{what} has a lone surrogate, at character {error.start}") from None
-    return item
 
 
 def _find_prompt(engine: Engine, name: str | None) -> str:
