@@ -36,7 +36,8 @@ def measure(bench: Bench) -> Iterator[tuple[str, dict[str, Any]]]:
             time.sleep(0.5 / _PER_SECOND)
             delays, answers = probe(lambda: second.post(post))
             figures = {"health": health.result()[0], "mlp": delays}
-        require(wrk.is_clean(load.result()) and all(setup.is_right(small, a) for a in answers))
+        wrk.require_clean(load.result())
+        require(all(setup.is_right(small, answer) for answer in answers))
     for name, delays in figures.items():
         median, p99, most = np.percentile(delays, [50, 99, 100]).round(3).tolist()
         summary = {"requests": len(delays), "median": median, "p99": p99, "most": most}
