@@ -18,7 +18,7 @@ class Caller:
     """One connection, kept alive."""
 
     def __init__(self, port: int) -> None:
-        self._connection = HTTPConnection(HOST, port, timeout=60)
+        self._connection = HTTPConnection(HOST, port, timeout=120)
 
     def __enter__(self) -> Self:
         self._connection.connect()

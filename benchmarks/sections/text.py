@@ -1,6 +1,5 @@
 """all-MiniLM-L6-v2: many texts against the peers, and one query alone and beside a bulk request."""
 
-import math
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
@@ -59,7 +58,7 @@ def _compare_peers(bench: Bench, texts: Texts) -> Series:
             if name.split()[0] in ("session", *bench.peers):
                 with bench.attempt(name):
                     sides[name] = stack.enter_context(peer)
-        return interleave(sides, 2 * bench.rounds)
+        return interleave(sides, bench.rounds + 2)
 
 
 def _compare_session(bench: Bench, query: Texts) -> Series:
@@ -78,7 +77,7 @@ def _compare_session(bench: Bench, query: Texts) -> Series:
 def _probe(bench: Bench, query: Texts, bulk: Texts) -> Series:
     setup, series = NdserveText(bench.device), {"alone": [], "beside": [], "bulk": []}
     with serving(setup, query) as server:
-        for _ in range(math.ceil(bench.rounds / 2)):
+        for _ in range(max(1, bench.rounds // 2)):
             series["alone"].append(request_ms(setup, query, server.port, seconds=1))
             delays, bulk_ms = _time_beside(setup, query, bulk, server.port)
             series["beside"] += delays
