@@ -32,9 +32,10 @@ def train(kind):
         )
     else:
         # It has no special tokens around a text.
-        tokenizer = Tokenizer(models.Unigram())
+        pieces = [*MARKS, *"▁thexrivu.", "▁the", "river", "xxx", "xxxxxxx"]
+        tokenizer = Tokenizer(models.Unigram([(x, -1 - len(x) / 9) for x in pieces], 0))
         tokenizer.pre_tokenizer = pre_tokenizers.Metaspace()
-        trainer = trainers.UnigramTrainer(vocab_size=60, special_tokens=MARKS, unk_token="[UNK]")
+        return tokenizer
     trainer.show_progress = False
     tokenizer.train_from_iterator([*WORDS, *string.ascii_lowercase], trainer)
     return tokenizer
@@ -64,13 +65,12 @@ def test_rows_have_the_librarys_tokens(kind, side):
             assert found.is_truncated == bool(expected.overflowing)
 
 
-@pytest.mark.parametrize("counts", [(400, 500), (500, 400), (450, 450)])
-def test_of_two_texts_that_are_read_in_part_the_longer_gets_the_odd_token(counts):
-    library = train("wordpiece")
-    row = tuple("river " * count for count in counts)
-    [found] = wrap(library, 64).encode([row])
+def test_of_two_long_texts_the_longer_gets_the_odd_token():
+    library, draw = train("wordpiece"), random.Random(0)
+    rows = [(draw_text(draw, 100, 200), draw_text(draw, 100, 200)) for _ in range(40)]
+    found = wrap(library, 64).encode(rows)
     library.enable_truncation(64)
-    assert found.types.tolist() == library.encode(*row).type_ids
+    assert [x.types.tolist() for x in found] == [library.encode(*row).type_ids for row in rows]
 
 
 @pytest.mark.parametrize("run", [" " * 300_000, "\n \t" * 100_000, "x" * 300_000])

@@ -1,5 +1,6 @@
 """Texts through `Model`. The right answers are those of the same network in NumPy."""
 
+import pickle
 import random
 
 import numpy as np
@@ -72,9 +73,11 @@ def test_the_folders_pooling_is_followed_and_cut_rows_are_named(tmp_path, mode, 
     assert (found.truncated, found.dtype) == ([2], np.float32)
 
 
-def test_what_is_computed_from_vectors_is_plain(encoder):
+def test_what_is_computed_from_vectors_is_plain_and_a_pickle_is_whole(encoder):
     found = load(encoder).embed(TEXTS)
     assert (type(found @ found.T), type(found.sum())) == (np.ndarray, np.float32)
+    copied = pickle.loads(pickle.dumps(found))
+    assert (copied.tolist(), copied.truncated) == (found.tolist(), [2])
 
 
 def test_many_texts_run_by_length_and_come_back_in_order(encoder, monkeypatch):
@@ -286,3 +289,57 @@ def test_other_models_say_what_is_missing(encoder):
     (encoder.folder / "tokenizer.json").unlink()
     with pytest.raises(InputError, match=r"no tokenizer\.json lies beside"):
         load(encoder).predict("hello")
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_maximum_that_ignores_the_mask_is_found_out(tmp_path, seed):
+    def pool_without_the_mask(graph):
+        names = ["words", "input_ids"], ["looked_up"]
+        table = np.random.default_rng(seed).normal(size=(200, 3)).astype("float32")
+        graph.initializer.append(numpy_helper.from_array(table, "words"))
+        graph.node[-1].output[0] = "unused"
+        graph.node.append(helper.make_node("Gather", *names))
+        graph.node.append(helper.make_node("ReduceMax", names[1], ["logits"], axes=[1], keepdims=0))
+
+    edit_graph(encoder := write_encoder(tmp_path, "classes"), pool_without_the_mask)
+    model, texts = load(encoder), ["", "hello", "old", "the old river", "good bird"]
+    alone = [model.predict(text)["logits"][0] for text in texts]
+    np.testing.assert_array_equal(model.predict(texts)["logits"], alone)
+
+
+def test_a_step_never_sees_padding(tmp_path):
+    encoder = write_encoder(tmp_path, "tokens")
+    model = ndserve.load(tmp_path, settings={"outputs": {"logits": {"steps": ["softmax"]}}})
+    close(model.predict("good bird")["logits"][0], softmax(encoder.logits("good bird").T).T)
+    with pytest.raises(InputError, match="steps would see the padding"):
+        model.predict(["hello", "the old river"])
+
+
+@pytest.mark.parametrize(
+    "name", ["sentence_roberta_config.json", "0_BERT/sentence_bert_config.json"]
+)
+def test_older_layouts_give_their_length_too(encoder, name):
+    (encoder.folder / "sentence_bert_config.json").unlink()
+    update_json(encoder.folder / name, max_seq_length=8)
+    modules = encoder.folder / "modules.json"
+    modules.write_text(modules.read_text().replace('"path": ""', '"path": "0_BERT"'))
+    if "/" not in name:
+        write_modules(encoder.folder, "Pooling", "Normalize")
+    encoder.max_tokens = 8
+    close(load(encoder).embed(TEXTS), embed_each(encoder, TEXTS))
+
+
+@pytest.mark.parametrize(
+    ("name", "keys"),
+    [("tokenizer.json", {"model": "Keras's"}), ("config.json", {"pad_token_id": [0, 1]})],
+)
+def test_files_that_give_no_tokenizer_leave_a_model_for_arrays(encoder, name, keys):
+    ids, expected = np.array([encoder.tokenize("hello").ids]), encoder.hidden_states("hello")
+    update_json(encoder.folder / name, **keys)
+    arrays = {"input_ids": ids, "attention_mask": ids > 0, "token_type_ids": 0 * ids}
+    close(load(encoder).predict(arrays)["last_hidden_state"][0], expected)
+    with pytest.raises(InputError, match=f"texts are refused, since .*{name}"):
+        load(encoder).embed("hello")
+    (encoder.folder / name).write_text('{"cut": "sho')
+    with pytest.raises(ModelError, match=f"{name} is not valid JSON"):
+        load(encoder)

@@ -36,6 +36,13 @@ class Embeddings(np.ndarray[Any, Any]):
         """What is computed from it is a plain array or a number."""
         return array[()] if return_scalar else array
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """NumPy's own pickle would lose the attribute."""
+        return np.ndarray.view, (np.asarray(self), Embeddings), self.truncated
+
+    def __setstate__(self, truncated: Any) -> None:
+        self.truncated = truncated
+
 
 class Results(list[_T]):
     """A list of a task's results.

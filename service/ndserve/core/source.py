@@ -30,6 +30,10 @@ class StringRows(list[bytes | str]):
 
 def make_rows(items: Iterable[bytes | str], shape: Shape) -> list[bytes | str]:
     """Keep what matters of the shape that strings were sent in."""
+    if min(shape[1:], default=1) < 1:
+        raise InputError(
+            f"strings came in the shape {quoted(list(shape))}; expected positive sizes"
+        )
     if (width := math.prod(shape[1:])) == 1:
         return list(items)
     rows = StringRows(items)

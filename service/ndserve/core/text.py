@@ -74,8 +74,10 @@ class Tokens(NamedTuple):
 
 
 class Tokenizer(Protocol):
-    def encode(self, rows: Sequence[TextRow], most_second: int | None = None) -> list[Tokens]:
-        """`most_second` is a further limit on the tokens of each pair's second text."""
+    def encode(
+        self, rows: Sequence[TextRow], max_document_tokens: int | None = None
+    ) -> list[Tokens]:
+        """`max_document_tokens` is a further limit on each pair's second text."""
 
     def count_prompt(self, prompt: str) -> int:
         """Count the tokens that a prompt takes at a row's start, special ones included."""

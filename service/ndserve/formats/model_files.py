@@ -12,14 +12,19 @@ from ndserve.formats.dl4j.zips import list_entries
 
 SETTINGS, LABELS = "model.toml", "labels.txt"
 CONFIG, TRITON_CONFIG, MODULES = "config.json", "config.pbtxt", "modules.json"
+# sentence-transformers takes the first of these that is there. All but that one are older names.
+NETWORK_CONFIGS = [
+    f"sentence_{family}_config.json"
+    for family in "bert roberta distilbert camembert albert xlm-roberta xlnet".split()
+]
 # A model's library writes these beside it.
 LIBRARY_FILES = (
     *(CONFIG, "preprocessor_config.json", "processor_config.json", TRITON_CONFIG),
     *("tokenizer.json", "tokenizer_config.json", MODULES),
-    *("sentence_bert_config.json", "config_sentence_transformers.json"),
+    *("config_sentence_transformers.json", *NETWORK_CONFIGS),
 )
-# sentence-transformers keeps its pooling's settings in a folder, which is numbered by its place.
-POOLING_CONFIG = f"[0-9]*_Pooling/{CONFIG}"
+# A module of sentence-transformers may keep its settings in a folder, numbered by its place.
+MODULE_FILES = (f"[0-9]*_Pooling/{CONFIG}", "0_*/sentence_*_config.json")
 
 Stamp = tuple[int, ...] | None
 # A "java_normalizer" and a "statistic" hold scaling that cannot be read. A "process" is DataVec's.
@@ -59,7 +64,7 @@ class ModelFiles:
     # A folder's normalizers are spare where a version has its own. `normalizer` may name one.
     spare_normalizers: tuple[Path, ...] = ()
     processes: tuple[Path, ...] = ()
-    # These are its LIBRARY_FILES, its POOLING_CONFIG, and any labels that a config.pbtxt may name.
+    # These are its LIBRARY_FILES, its MODULE_FILES, and any labels that a config.pbtxt may name.
     library_files: tuple[Path, ...] = ()
     # This is true where a version's own labels.txt takes the place of its folder's.
     overrides_labels: bool = False
@@ -81,7 +86,8 @@ class ModelFiles:
 
 
 def name_library_file(path: Path) -> str:
-    return f"{path.parent.name}/{path.name}" if path.match(POOLING_CONFIG) else path.name
+    is_inner = any(map(path.match, MODULE_FILES))
+    return f"{path.parent.name}/{path.name}" if is_inner else path.name
 
 
 def read_stamp(path: Path) -> Stamp:

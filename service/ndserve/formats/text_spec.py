@@ -28,14 +28,14 @@ def make_text_spec(
 ) -> tuple[TextSpec | None, dict[str, str]]:
     """Give the spec, and why "texts" or a task is refused. `own` are the owner's keys alone."""
     text, facts = settings.text, library.text_facts
+    if "texts" in library.refusals:
+        return None, {}
     if problem := next(_list_problems(settings, signature, facts), None):
         if own != TextSettings() and not (facts and takes_tokens(signature)):
             raise ModelError(f"model.toml has a [text] section, but {problem}")
         return None, {"texts": f"texts are refused, since {problem}"} if takes_tokens(
             signature
         ) else {}
-    if "texts" in library.refusals:
-        return None, {}
     assert facts
     most = min(filter(None, [text.max_tokens, _get_fixed_length(signature)]))
     if facts.most_tokens and most > facts.most_tokens:
@@ -139,6 +139,11 @@ def _make_embedding_spec(
     output = text.output or (_FINISHED if is_finished else _find_token_vectors(outputs, facts))
     if output != _FINISHED and output and "embed" in refusals:
         return refusals["embed"]
+    if output == _FINISHED and own.normalize is False and not own.pooling:
+        raise ModelError(
+            f"model.toml: text.normalize is false, but {quoted(output)} is finished in the graph; "
+            "remove it, or state text.pooling too"
+        )
     if output and len(outputs[output].shape) == 2 and not own.pooling:
         return EmbeddingSpec(output, (), bool(text.normalize), True, text.dimensions, name)
     head = _describe_head(facts.architecture, signature)

@@ -1,18 +1,18 @@
 """Downloads a model from the Hugging Face Hub into the hub's cache."""
 
+import fnmatch
 import glob
 import logging
 import os
 from collections.abc import Collection
-from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath
 
 from ndserve.core.errors import ModelError, quoted
 from ndserve.formats.model_files import (
     LABELS,
     LIBRARY_FILES,
+    MODULE_FILES,
     MODULES,
-    POOLING_CONFIG,
     SETTINGS,
     TRITON_CONFIG,
 )
@@ -74,7 +74,8 @@ def _download(name: str, revision: str, file: object) -> Path:
         file = read_file_key([fetch(SETTINGS)])
     graph = _choose_graph(name, names, file)
     texts = {item for item in names if TRITON_CONFIG in names and item.endswith(".txt")}
-    inner = {item for item in names if MODULES in names and fnmatchcase(item, POOLING_CONFIG)}
+    patterns = MODULE_FILES if MODULES in names else ()
+    inner = [item for pattern in patterns for item in fnmatch.filter(names, pattern)]
     wanted = {*_list_side_files(graph), *inner, *(x for x in texts if "/" not in x)}
     for item in sorted(names & wanted):
         fetch(item)
@@ -108,8 +109,8 @@ def _find_cached(name: str, revision: str, file: object) -> Path | None:
         file = read_file_key([folder / SETTINGS]) if file is None else file
         for graph in DEFAULT_GRAPHS if file is None else [check_file_key(file)]:
             if (folder / graph).is_file():
-                pooling = [POOLING_CONFIG] if (folder / MODULES).is_file() else []
-                return find(_list_side_files(graph), *pooling)
+                inner = MODULE_FILES if (folder / MODULES).is_file() else ()
+                return find(_list_side_files(graph), *inner)
     except OSError:
         pass
     return None

@@ -10,8 +10,7 @@ from ndserve.formats.model_files import (
     CONFIG,
     LABELS,
     LIBRARY_FILES,
-    MODULES,
-    POOLING_CONFIG,
+    MODULE_FILES,
     SETTINGS,
     TRITON_CONFIG,
     Kind,
@@ -117,8 +116,8 @@ class Folder:
     @property
     def library_files(self) -> list[Path]:
         found = [item for item in self.files if item.name in LIBRARY_FILES]
-        if self.path / MODULES in found:
-            found += sorted(self.path.glob(POOLING_CONFIG))
+        if any("_" in item.name and item.name[0].isdigit() for item in self.folders):
+            found += sorted(item for pattern in MODULE_FILES for item in self.path.glob(pattern))
         if self.path / TRITON_CONFIG in found:
             texts = (item for item in self._select("other") if item.suffix == ".txt")
             found += [item for item in texts if item.stem != SETTINGS]

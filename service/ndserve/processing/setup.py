@@ -38,13 +38,8 @@ def add_processing(card: Card, settings: Settings, limits: Limits) -> Card:
         step = PreparePicture(image=card.image, input=main, mask=mask, limits=limits)
         inputs[main.name] = Processing("picture", step, inputs[main.name].steps)
     elif card.text:
-        # Only a model of text waits for this library.
-        from ndserve.processing.tokenizer import HubTokenizer
-
-        card, inputs[main.name] = (
-            replace(card, tokenizer=HubTokenizer(card.text)),
-            Processing("text"),
-        )
+        card = _add_tokenizer(card, is_required=settings.text != Settings().text)
+        inputs[main.name] = Processing("text" if card.text else "array")
     if inputs[main.name].steps or not card.image:
         # Only the steps know which values the graph should get.
         card = replace(card, pixel_limit=None)
@@ -75,6 +70,21 @@ def find_plugin_files(card: Card) -> Iterator[Path]:
         path = Path(getattr(module, "__file__", None) or "")
         if not step.__module__.startswith("ndserve.") and path.is_file():
             yield path
+
+
+def _add_tokenizer(card: Card, *, is_required: bool) -> Card:
+    """Keras, for one, saves a tokenizer.json of its own, beside a model that takes arrays."""
+    # Only a model of text waits for the library.
+    from ndserve.processing.tokenizer import HubTokenizer, UnusableTokenizer
+
+    assert card.text
+    try:
+        return replace(card, tokenizer=HubTokenizer(card.text))
+    except UnusableTokenizer as error:
+        if is_required:
+            raise
+        refusal = f"texts are refused, since {error}"
+        return replace(card, text=None, refusals=card.refusals | {"texts": refusal})
 
 
 def _make_steps(entries: StepSettings, tensor: str, *, may_read: bool = False) -> tuple[Step, ...]:

@@ -5,7 +5,7 @@ would read a query again for each document.
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -23,6 +23,10 @@ _WINDOWS = (6, 24, 256)
 _SPARE_TOKENS = 128
 # A run that is this long, and gave next to no tokens, is white space or one unknown word.
 _RUN, _RUN_KEPT = re.compile(r"\s+|[A-Za-z0-9]+"), 512
+
+
+class UnusableTokenizer(ModelError):
+    """The file is JSON, and not what the tokenizers library saves."""
 
 
 class _Piece(NamedTuple):
@@ -52,7 +56,9 @@ class HubTokenizer:
             raise
         except BaseException as error:
             # A panic in the library is no `Exception`.
-            raise ModelError(f"tokenizer.json cannot be used: {quoted(str(error), 300)}") from None
+            raise UnusableTokenizer(
+                f"tokenizer.json cannot be used: {quoted(str(error), 300)}"
+            ) from None
         self._rooms = {
             count: spec.max_tokens - sum(piece.text is None for piece in template)
             for count, template in self._templates.items()
@@ -62,9 +68,13 @@ class HubTokenizer:
                 f"text.max_tokens is {spec.max_tokens}, which the special tokens fill by themselves"
             )
 
-    def encode(self, rows: Sequence[TextRow], most_second: int | None = None) -> list[Tokens]:
-        found = self._read(list({text for row in rows for text in row}))
-        return [self._join([found[text] for text in row], most_second) for row in rows]
+    def encode(
+        self, rows: Sequence[TextRow], max_document_tokens: int | None = None
+    ) -> list[Tokens]:
+        found = self._read({text for row in rows for text in row}, _WINDOWS)
+        unsure = (row for row in rows if self._needs_lengths([found[text] for text in row]))
+        found |= self._read({text for row in unsure for text in row}, _WINDOWS[-1:])
+        return [self._join([found[text] for text in row], max_document_tokens) for row in rows]
 
     def count_prompt(self, prompt: str) -> int:
         """sentence-transformers counts all but the special token that ends a row."""
@@ -72,7 +82,9 @@ class HubTokenizer:
         return len(tokens.ids) - (self._templates[1][-1].text is None)
 
     def _find_template(self, count: int) -> list[_Piece]:
-        sample = self._tokenizer.encode("a", "a" if count == 2 else None)
+        # A vocabulary for proteins, say, need have no Latin letters but its own.
+        probe = self._tokenizer.decode(list(range(min(self._tokenizer.get_vocab_size(), 200))))
+        sample = self._tokenizer.encode(probe or "a", (probe or "a") if count == 2 else None)
         types = [kind * self._spec.tokenizer.gives_types for kind in sample.type_ids]
         places = zip(sample.ids, sample.sequence_ids, types, strict=True)
         pieces: list[_Piece] = []
@@ -80,37 +92,53 @@ class HubTokenizer:
             if piece.text is None or piece.text not in [x.text for x in pieces]:
                 pieces.append(piece)
         if sum(piece.text is not None for piece in pieces) != count:
-            raise ValueError("it gives no token for the text 'a'")
+            raise ValueError("it gives no tokens")
         return pieces
 
-    def _read(self, texts: list[str]) -> dict[str, _Read]:
+    def _read(self, texts: Collection[str], windows: Sequence[int]) -> dict[str, _Read]:
         """Tokenize as much of each text as can reach the model."""
         found, wanted = dict[str, _Read](), self._spec.max_tokens + _SPARE_TOKENS
-        for characters in _WINDOWS:
+        for characters in windows:
             if not texts:
                 break
-            windows = [self._take_window(text, characters * wanted) for text in texts]
-            encodings = self._tokenizer.encode_batch_fast(
-                [window for window, _ in windows], add_special_tokens=False
-            )
-            for text, (_, share), encoding in zip(texts, windows, encodings, strict=True):
+            parts = [self._take_window(text, characters * wanted) for text in texts]
+            try:
+                encodings = self._tokenizer.encode_batch_fast(
+                    [part for part, _ in parts], add_special_tokens=False
+                )
+            except Exception as error:
+                # A vocabulary need have no token for what it does not know.
+                raise InputError(f"the tokenizer refuses a text: {quoted(str(error))}") from None
+            for text, (_, share), encoding in zip(texts, parts, encodings, strict=True):
                 found[text] = _Read(encoding.ids, share == 1, int(len(encoding) / share))
             texts = [x for x in texts if not found[x].is_whole and len(found[x].ids) < wanted]
         return found
+
+    def _needs_lengths(self, texts: Sequence[_Read]) -> bool:
+        """Tell whether a pair has an odd token for its longer text, and which that is is unsure."""
+        if len(texts) == 1 or self._rooms[2] % 2 == 0:
+            return False
+        first, second = texts
+        if first.is_whole and (second.is_whole or len(first.ids) + _SPARE_TOKENS < len(second.ids)):
+            return False
+        return not (second.is_whole and len(second.ids) + _SPARE_TOKENS < len(first.ids))
 
     def _take_window(self, text: str, size: int) -> tuple[str, float]:
         """Give the part to tokenize, and the share of the text that it stands for."""
         if len(text) <= size:
             return text, 1
+        # A Unigram tokenizer may split all of a word otherwise if a part of it is missing.
         if self._side == "left":
+            size = len(text) - max(text.find(" ", -size, -size // 2), len(text) - size)
             return text[-size:], size / len(text)
         is_last = size == _WINDOWS[-1] * (self._spec.max_tokens + _SPARE_TOKENS)
         if is_last and (run := _RUN.match(text, size // 2)) and run.end() > size:
             end = min(run.end() + size, len(text))
             return text[: size // 2 + _RUN_KEPT] + text[run.end() : end], end / len(text)
+        size = space if (space := text.rfind(" ", size // 2, size)) > 0 else size
         return text[:size], size / len(text)
 
-    def _join(self, texts: list[_Read], most_second: int | None) -> Tokens:
+    def _join(self, texts: list[_Read], max_document_tokens: int | None) -> Tokens:
         template, room = self._templates[len(texts)], self._rooms[len(texts)]
         if self._spec.lacks_types and any(piece.type for piece in template):
             raise InputError(
@@ -120,7 +148,9 @@ class HubTokenizer:
         if len(texts) == 1:
             kept = [room]
         else:
-            kept = _share_room(texts[0].length, min(texts[1].length, most_second or 1 << 62), room)
+            kept = _share_room(
+                texts[0].length, min(texts[1].length, max_document_tokens or 1 << 62), room
+            )
         ids, types = list[int](), list[int]()
         for token, index, kind in template:
             part = [token] if index is None else self._cut(texts[index].ids, kept[index])

@@ -17,7 +17,7 @@ _CPU_TOKENS, _CPU_SPARE = 256, 8
 _GPU_TOKENS, _GPU_SPARE = 16_384, 1024
 # Padding may change a result by no more than rounding does, as a share of its largest value.
 _ROUNDING = 2e-5
-_TRIAL_TEXT, _TRIAL_PADDING = "A short text.", 7
+_TRIAL_ROWS, _TRIAL_LENGTH = [("a",), ("A short text.",)], 40
 
 
 @dataclass(frozen=True, slots=True)
@@ -90,19 +90,27 @@ def pad_tokens(feeds: dict[str, Array], length: int, pad_id: int) -> dict[str, A
 
 
 def find_paddable(card: Card, run: Callable[[dict[str, Array]], Mapping[str, Array]]) -> list[str]:
-    """A graph may take a mask and still let padding in, as by a convolution or a plain mean."""
+    """A graph may take a mask and still let padding in, as by a convolution or a plain maximum.
+
+    So the shortest row gets much padding, and a longer one gets other tokens under its mask.
+    """
     assert card.text and card.tokenizer
-    [tokens] = card.tokenizer.encode([(_TRIAL_TEXT,)])
-    feeds = make_feeds(card, [tokens])
+    length, changed = min(_TRIAL_LENGTH, card.text.max_tokens), set[str]()
     try:
-        plain = run(feeds)
-        padded = run(pad_tokens(feeds, len(tokens.ids) + _TRIAL_PADDING, card.text.pad_id))
+        for index, tokens in enumerate(card.tokenizer.encode(_TRIAL_ROWS)):
+            feeds = make_feeds(card, [tokens])
+            padded = pad_tokens(feeds, length, card.text.pad_id)
+            if index and padded[IDS] is not feeds[IDS]:
+                last, end = (card.main_spec.vocabulary or tokens.ids.max() + 1) - 1, len(tokens.ids)
+                padded[IDS][0, end:] = np.linspace(0, last, length - end)
+            plain, results = run(feeds), run(padded)
+            changed.update(name for name in plain if not _agree(plain[name], results[name]))
     except InputError:
         return []
-    return [
-        name
-        for name, array in plain.items()
-        if array.shape == padded[name].shape
-        and array.dtype.kind == "f"
-        and np.abs(array - padded[name]).max(initial=0) <= _ROUNDING * np.abs(array).max(initial=0)
-    ]
+    return [name for name in plain if name not in changed]
+
+
+def _agree(first: Array, second: Array) -> bool:
+    if first.shape != second.shape or first.dtype.kind != "f":
+        return False
+    return bool(np.abs(first - second).max(initial=0) <= _ROUNDING * np.abs(first).max(initial=0))

@@ -1,6 +1,6 @@
 """Tells arrays, files and texts apart in what a caller sent. The model decides what a string is."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, cast
 
 import numpy as np
@@ -61,6 +61,7 @@ def read_inputs(engine: Engine, value: Any, prompt: str | None = None) -> Sorted
 
 
 def _read(what: str, value: Any) -> Sent:
+    value = list(value) if isinstance(value, Iterator) else value
     return list_strings(what, value) or to_array(what, value)
 
 

@@ -90,6 +90,11 @@ class Task(ABC, Generic[R]):
         """Do as `take_rows` does, for texts that have been tokenized."""
         if outputs := self.list_text_outputs():
             return _ByLength(self.engine, self, TextRuns(texts, outputs)), Inputs({})
+        is_ragged = len({len(row.ids) for row in texts.tokens}) > 1
+        if is_ragged and not self.engine.token_budget.paddable:
+            raise InputError(
+                "padding could change this model's answers, so send one text at a time"
+            )
         return self, Inputs(make_feeds(self.engine.card, texts.tokens), False)
 
     def run(self, inputs: Any, prompt: str | None = None) -> R:

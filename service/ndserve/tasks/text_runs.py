@@ -26,10 +26,12 @@ class TextRuns:
         # An inner value may mix rows, even where the outputs do not.
         is_plain = all(name in card.outputs or name in card.added_outputs for name in outputs)
         runs = (
-            budget.split(lengths, self._may_pad) if is_plain else [[n] for n in range(len(lengths))]
+            budget.split(lengths, self._may_pad)
+            if is_plain
+            else [[row] for row in sorted(range(len(lengths)), key=lengths.__getitem__)]
         )
-        # The next run is the last.
-        self._waiting = [(rows, sum([lengths[row] for row in rows])) for rows in reversed(runs)]
+        # The next run is the last. The longest go first, since they show what the whole will hold.
+        self._waiting = [(rows, sum([lengths[row] for row in rows])) for rows in runs]
         self._done: list[tuple[list[int], Prediction]] = []
         self.rows, self.held_bytes = len(lengths), 0
 
@@ -58,7 +60,7 @@ class TextRuns:
                 raise InputError(f"{quoted(name)} has no row for each text, so send it arrays")
             prediction[name] = array[: len(rows)].copy()
         self._done.append((rows, prediction))
-        # The rows come shortest first, and the others will be padded to the longest.
+        # Every row will be padded to the longest.
         row_bytes = sum([array[0].nbytes for array in prediction.values()])
         self.held_bytes = max(self.held_bytes, row_bytes * self.rows)
 
@@ -70,6 +72,11 @@ class TextRuns:
 
     def _join_output(self, name: str) -> Array:
         arrays = [prediction[name] for _, prediction in self._done]
+        if self._engine.card.array_steps and len({array.shape[1:] for array in arrays}) > 1:
+            raise InputError(
+                f"this model's steps would see the padding of {quoted(name)}, so send one text at "
+                "a time"
+            )
         sizes = map(max, zip(*[array.shape[1:] for array in arrays], strict=True))
         whole = np.zeros((self.rows, *sizes), arrays[0].dtype)
         for (rows, _), array in zip(self._done, arrays, strict=True):

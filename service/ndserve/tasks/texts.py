@@ -21,7 +21,7 @@ class Texts:
     # This goes before each row's first text.
     prompt: str
     # This is a caller's own limit on the tokens of each pair's second text.
-    most_second: int | None = None
+    max_document_tokens: int | None = None
     # `tokenize` adds to these.
     tokens: list[Tokens] = field(default_factory=list)
     prompt_length: int = 0
@@ -34,12 +34,14 @@ class Texts:
         return sum([len(row.ids) for row in self.tokens])
 
     def list_shares(self) -> Iterator[Sequence[TextRow]]:
-        start = characters = 0
+        start, characters, seen = 0, 0, set[str]()
         for end, row in enumerate(self.rows, 1):
-            characters += len(row[-1])
+            # A share's query is tokenized once.
+            characters += sum([len(text) for text in row if text not in seen])
+            seen.update(row)
             if characters >= _SHARE_CHARACTERS or end in (start + _SHARE_ROWS, len(self.rows)):
                 yield self.rows[start:end]
-                start, characters = end, 0
+                start, characters, seen = end, 0, set()
 
     def tokenize(self, share: Sequence[TextRow]) -> int:
         """Take the next of `list_shares`. Give the bytes that its tokens hold."""
@@ -51,7 +53,7 @@ class Texts:
             share = [(prompted[first], *rest) for first, *rest in share]
             if card.text.embedding and not card.text.embedding.include_prompt:
                 self.prompt_length = card.tokenizer.count_prompt(self.prompt)
-        found = card.tokenizer.encode(share, self.most_second)
+        found = card.tokenizer.encode(share, self.max_document_tokens)
         for index, row in enumerate(found, start):
             if not len(row.ids):
                 raise InputError(f"row {index} gives no tokens, and the model needs at least one")

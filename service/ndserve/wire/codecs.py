@@ -29,7 +29,10 @@ MOST_STRINGS = 1 << 14
 
 _NDARRAY = '{"dtype": ..., "shape": [...], "data": ...}'
 _NDARRAY_KEYS = frozenset(NDArray.__struct_fields__)
-_BODY = f'{{"inputs": [[1, 2]]}}, {{"inputs": {{name: NDArray}}}} or an NDArray, {_NDARRAY}'
+_BODY = (
+    '{"inputs": [[1, 2]]}, {"inputs": ["a text"]}, {"inputs": {name: NDArray}} or an NDArray, '
+    + _NDARRAY
+)
 _JSON_HINTS = (
     (re.compile(rb"\A(\xff\xfe|\xfe\xff|.?\0)"), ". Save it as UTF-8"),
     (re.compile(b"Infinity"), ". For infinity, send the data as bytes"),
@@ -37,8 +40,8 @@ _JSON_HINTS = (
 # The closing quote is optional, so that a string which never ends is read only once.
 _JSON_STRING = re.compile(rb'("(?:[^"\\]++|\\.)*+"?)', re.DOTALL)
 _ABSENT = Raw()
-# This is in the parser's words for a string or bytes where it wanted a number.
-_FOUND_STRING = re.compile("got `(str|bytes)`")
+# This is in the parser's words for a string, bytes or a map where it wanted a number.
+_FOUND_STRING = re.compile("got `(str|bytes|object)`")
 _BINARY = re.compile(rb"[\xc4-\xc6]")
 # The types below keep a body of this size cheap, and one that fits them is no deeper than this.
 _SMALL_BYTES = 1 << 17
@@ -219,7 +222,9 @@ class Codec:
 
     def check_string_count(self, what: str, count: int) -> None:
         if count > MOST_STRINGS:
-            raise TooLarge(f"{what} has {count} texts or files; the limit is {MOST_STRINGS}")
+            raise TooLarge(
+                f"{what} has {count} texts or files; no body may hold over {MOST_STRINGS}"
+            )
 
     def _read_string(self, what: str, raw: bytes | Raw) -> bytes | str:
         kind = bytes if self is MSGPACK and _BINARY.match(raw) else str

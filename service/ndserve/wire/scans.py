@@ -135,4 +135,6 @@ def _check(limits: Limits, depth: int, values: int, lists: int, strings: int) ->
         found = f"the body has too many lists, at {_COST_OF_A_LIST} values each, so send flat ones"
         raise limits.refuse("max_list_values", found)
     if strings > _MOST_STRINGS:
-        raise InputError(f"the body has over {_MOST_STRINGS} strings; expected a few names")
+        raise InputError(
+            f"the body has over {_MOST_STRINGS} strings; expected a few names, or fewer texts"
+        )

@@ -12,7 +12,12 @@ from ndserve.core.errors import InputError, quoted
 
 JSON_START = re.compile(rb"(\xef\xbb\xbf)?\s{0,4096}+[\[{]")
 
-_ESCAPED_SURROGATE = re.compile(rb"\\u[dD][89a-fA-F]")
+_MEANT_AS_JSON = re.compile(rb'\{\s{0,4096}+"inputs"\s{0,4096}+:')
+_LONE_ESCAPE = re.compile(
+    rb"\\u[dD](?:[89abAB]..(?!\\u[dD][c-fC-F])|(?<!\\u[dD][89abAB]..\\u[dD])[c-fC-F])"
+)
+# Finding the row takes a parse that holds the GIL, for about 0.1 s at these many values.
+_MOST_COMMAS = 1 << 19
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -20,6 +25,8 @@ def is_json_container(body: bytes) -> bool:
     """Tell a JSON object or list from a text that only starts as one, such as "[Music] Hello"."""
     if not (start := JSON_START.match(body)):
         return False
+    if _MEANT_AS_JSON.match(body, start.end() - 1):
+        return True
     # A body with a lone surrogate or a NaN was still meant as JSON.
     lenient = body[start.end() - 1 :].replace(b"\\u", b"\\\\").replace(b"NaN", b"0")
     try:
@@ -52,8 +59,10 @@ def decode_plain_text(body: bytes, content_type: str) -> str:
 
 def refuse_lone_surrogate(body: bytes) -> None:
     """Name its row, where our parser gives only a byte's place or calls the body truncated."""
-    if not _ESCAPED_SURROGATE.search(body):
+    if not (found := _LONE_ESCAPE.search(body)):
         return
+    if body.count(b",") > _MOST_COMMAS:
+        raise InputError(f"the body has a lone surrogate, at byte {found.start()}")
     try:
         place = next(_find_surrogates(json.loads(body), "the body"), None)
     except (ValueError, RecursionError):
@@ -67,9 +76,9 @@ def _find_surrogates(value: Any, place: str) -> Iterator[str]:
         yield place
     elif isinstance(value, dict):
         for key, item in value.items():
-            yield from _find_surrogates(
-                item, place if place.startswith("row ") else quoted(key, 40)
-            )
+            # A tensor of V2 is a row of "inputs", and has its own rows under "data".
+            is_inner = place.startswith("row ") and key != "data"
+            yield from _find_surrogates(item, place if is_inner else quoted(key, 40))
     elif isinstance(value, list):
         for index, item in enumerate(value):
             if isinstance(item, str | list | dict):

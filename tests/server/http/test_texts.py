@@ -153,10 +153,12 @@ def test_openais_errors_have_its_form(server, changes, status, message):
         ([None, "a"], 400, "row 0 of `inputs` is null"),
         (["a", {"text": "b"}], 400, "row 1 of `inputs`"),
         ({"dtype": "str", "shape": [3], "data": ["a"]}, 400, r"shape \[3\] and 1 strings"),
+        ([{"text": "a"}], 400, "row 0 of `inputs`"),
+        ({"dtype": "str", "shape": [2, 0], "data": []}, 400, "expected positive sizes"),
         (["a"] * 401, 413, "401 texts.*--max-texts"),
         (["a" * 6_000_000] * 2, 413, "--max-characters"),
     ],
-    ids=range(8),
+    ids=range(10),
 )
 def test_a_bad_row_or_a_limit_is_named(server, inputs, status, message):
     response = server.post(EMBED, content=json.dumps({"inputs": inputs}), headers=PLAIN)
@@ -176,3 +178,11 @@ def test_callers_at_once_get_what_each_would_alone_and_every_row_is_counted(serv
         close(read_vectors(answer)[::29], embed_each(models["encoder"], texts[::29]))
     assert count_rows() - before == sum(map(len, requests))
     assert server.metric("queue_bytes") == 0
+
+
+def test_an_answer_that_padding_would_make_huge_is_refused(models):
+    texts = [""] * 399 + ["bird " * 30]
+    with serving(models["encoder"].folder, "--max-queue-bytes", "500KiB") as server:
+        response = server.post("/models/encoder/predict", json={"inputs": texts})
+        assert_refused(response, 413, "max-queue-bytes")
+        assert server.post("/models/encoder/predict", json={"inputs": texts[:-1]}).is_success

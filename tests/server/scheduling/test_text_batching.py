@@ -91,14 +91,12 @@ def test_a_query_is_answered_while_a_bulk_request_runs(encoder, model):
 
 def test_bulk_work_that_would_miss_its_deadline_behind_other_work_is_refused_at_once(model):
     queue, many = ModelQueue(model._engine, Metrics()), draw_texts(2000)
-    ticks = iter(range(10**9))
-    queue.clock = lambda: next(ticks)
-    asyncio.run(embed(queue, many))
     release = hold_bulk_runs(model._engine)
 
     async def send():
         first = asyncio.create_task(embed(queue, many))
         await asyncio.sleep(0.01)
+        queue.get_loop_state().bulk.order.learn(seconds=1, tokens=1000)
         with pytest.raises(Overloaded, match="too near the deadline"):
             await embed(queue, many, timeout=1)
         release.set()
@@ -106,3 +104,18 @@ def test_bulk_work_that_would_miss_its_deadline_behind_other_work_is_refused_at_
 
     asyncio.run(send())
     assert queue.admission.requests == 0
+
+
+def test_bulk_requests_end_one_after_another_and_a_small_one_passes(model):
+    queue, shapes, ends = ModelQueue(model._engine, Metrics()), record_runs(model), {}
+
+    async def send_one(name, count):
+        await embed(queue, ["bird " * 62] * count)
+        ends[name] = len(shapes)
+
+    async def send():
+        await asyncio.gather(*map(send_one, ["first", "second", "small"], [400, 400, 40]))
+
+    asyncio.run(send())
+    # A run holds four of these texts, so the three have 100, 100 and 10 runs.
+    assert ends["small"] < 30 and ends["first"] < 125 and ends["second"] == 210

@@ -9,6 +9,7 @@ from ndserve.core.errors import quoted
 from ndserve.core.settings import Count
 from ndserve.formats.libraries.side_files import SideFile
 from ndserve.formats.library_settings import LibrarySettings
+from ndserve.formats.model_files import NETWORK_CONFIGS
 
 # Each mode has our name and its key in the older files, which join them in this order.
 _POOLINGS = {
@@ -23,7 +24,11 @@ _ORDER = ("Transformer", "Pooling", "Normalize")
 
 
 def read_folder(files: Mapping[str, Path], found: LibrarySettings) -> None:
-    _read_network(SideFile.read_json(files.get("sentence_bert_config.json")), found)
+    modules = SideFile.read_json_list(files.get("modules.json"))
+    inner = modules and modules[0].get("path", str)
+    names = [*(f"{inner}/{name}" for name in NETWORK_CONFIGS if inner), *NETWORK_CONFIGS]
+    name = next((name for name in names if name in files), "")
+    _read_network(SideFile.read_json(files.get(name), name), found)
     whole = SideFile.read_json(files.get("config_sentence_transformers.json"))
     if prompts := whole.get("prompts", dict[str, str | None]):
         named = {name: prompt or "" for name, prompt in prompts.items()}
@@ -31,8 +36,7 @@ def read_folder(files: Mapping[str, Path], found: LibrarySettings) -> None:
     found.add_text_key("default_prompt", whole.find("default_prompt_name", str))
     found.add_text_key("dimensions", whole.find("truncate_dim", Count))
 
-    if modules := SideFile.read_json_list(files.get("modules.json")):
-        _read_modules(modules, files, found)
+    _read_modules(modules, files, found)
 
 
 def _read_network(config: SideFile, found: LibrarySettings) -> None:

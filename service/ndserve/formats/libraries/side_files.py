@@ -22,6 +22,10 @@ Deviations = Positive | tuple[Positive, ...]
 _Label = str | int | float
 
 
+class WrongValue(ModelError):
+    """A key has a value of another type than its library writes."""
+
+
 class Unsupported(Exception):
     """A file asks for a picture that we cannot make as its library does."""
 
@@ -72,7 +76,7 @@ class SideFile:
         try:
             return None if value is None else msgspec.convert(value, kind)
         except msgspec.ValidationError as error:
-            raise ModelError(f"{self.locate(key)} is {quoted(value)}: {error}") from None
+            raise WrongValue(f"{self.locate(key)} is {quoted(value)}: {error}") from None
 
     def find(self, key: str, kind: Any) -> Sourced | None:
         """Do as `get` does, and say where the value came from."""
@@ -94,6 +98,15 @@ class SideFile:
         # JSON can hold half of a surrogate pair, which no answer could carry.
         labels = tuple(str(name).encode(errors="replace").decode() for name in names)
         return Sourced(labels, self.locate(key))
+
+
+def check_json(name: str, text: str) -> str:
+    """This makes no objects, so it suits a large file that another library will parse."""
+    try:
+        msgspec.json.decode(text, type=msgspec.Raw)
+    except (ValueError, RecursionError) as error:
+        raise ModelError(f"{name} is not valid JSON: {error}") from None
+    return text
 
 
 def _read_json(path: Path, name: str) -> Any:

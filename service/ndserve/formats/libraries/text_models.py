@@ -10,7 +10,7 @@ from ndserve.core.card import Signature, Sourced
 from ndserve.core.settings import MOST_TOKENS, read_text
 from ndserve.core.text import TYPES, SavedTokenizer, TruncationSide
 from ndserve.formats.libraries import sentence_transformers
-from ndserve.formats.libraries.side_files import SideFile
+from ndserve.formats.libraries.side_files import SideFile, WrongValue, check_json
 from ndserve.formats.libraries.transformers import read_architecture, read_classifier
 from ndserve.formats.library_settings import LibrarySettings, TextFacts
 
@@ -34,14 +34,19 @@ _Id = Annotated[int, Meta(ge=-1, lt=1 << 31)]
 
 def read_folder(files: Mapping[str, Path], signature: Signature, found: LibrarySettings) -> None:
     config = SideFile.read_json(files.get("config.json"))
-    architecture = read_architecture(config)
     # Any program may have a config.json, and another's keys may mean anything.
     config = config if config.has("model_type") else SideFile("")
-    if architecture.endswith("ForSequenceClassification"):
+    if read_architecture(config).endswith("ForSequenceClassification"):
         read_classifier(config, signature, found)
-    if "tokenizer.json" not in files:
-        return
+    if "tokenizer.json" in files:
+        try:
+            _read_text_keys(files, config, found)
+        except WrongValue as error:
+            # A caller who sends tokens needs none of these keys.
+            found.text, found.refusals["texts"] = {}, f"texts are refused, since {error}"
 
+
+def _read_text_keys(files: Mapping[str, Path], config: SideFile, found: LibrarySettings) -> None:
     tokenizer = SideFile.read_json(files.get("tokenizer_config.json"))
     kind = config.get("model_type", str)
     pad_id = config.get("pad_token_id", _Id)
@@ -51,7 +56,7 @@ def read_folder(files: Mapping[str, Path], signature: Signature, found: LibraryS
     positions = max((config.get(key, int) or 0) - is_offset * (pad_id + 1), 0)
     found.text_facts = TextFacts(
         _read_tokenizer(files["tokenizer.json"], tokenizer),
-        architecture,
+        read_architecture(config),
         pad_id,
         offsets_positions=is_offset,
         most_tokens=positions if positions and kind in _STORED_POSITIONS else None,
@@ -74,7 +79,7 @@ def _read_tokenizer(path: Path, config: SideFile) -> SavedTokenizer:
     is_rebuilt = config.get("tokenizer_class", str) not in _PLAIN_CLASSES
     keys = [key for key in _NORMALIZER_KEYS if is_rebuilt and config.has(key)]
     return SavedTokenizer(
-        read_text(path, _LARGEST_TOKENIZER),
+        check_json(path.name, read_text(path, _LARGEST_TOKENIZER)),
         {_NORMALIZER_KEYS[key]: config.get(key, bool) for key in keys},
         config.get("add_prefix_space", bool) if is_rebuilt else None,
         bool(config.get("split_special_tokens", bool)),

@@ -99,7 +99,7 @@ class CohereEndpoint(ForeignEndpoint):
             )
         task, documents = Rerank(self.engine, asked.top_n), _read_documents(JSON, asked)
         self.texts = pair_with_query(self.engine, asked.query, documents)
-        self.texts.most_second = asked.max_tokens_per_doc
+        self.texts.max_document_tokens = asked.max_tokens_per_doc
         self._documents = asked.documents if asked.return_documents else None
         return task, self.texts
 

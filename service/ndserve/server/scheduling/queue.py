@@ -18,7 +18,7 @@ from ndserve.runtime.session import Stop
 from ndserve.server.scheduling.admission import Admission
 from ndserve.server.scheduling.metrics import Metrics, Statistics
 from ndserve.server.scheduling.run_cost import INLINE_SECONDS, RunCost
-from ndserve.server.scheduling.text_batching import check_backlog, choose_companions
+from ndserve.server.scheduling.text_batching import BulkOrder, choose_companions
 from ndserve.server.scheduling.threads import POOL, ThreadQuota
 
 _COSTS_REMEMBERED = 4096
@@ -55,6 +55,8 @@ class LoopState:
     running: tuple[list["Job"], Stop] | None = None
     # The runs of bulk requests of texts wait here, and go on beside the others.
     bulk: "LoopState | None" = None
+    # Only that state has this. In the other, jobs go in the order of their coming.
+    order: BulkOrder | None = None
 
 
 class Job(ABC):
@@ -67,7 +69,7 @@ class Job(ABC):
     key: object
     # Whether its run is known to take under INLINE_SECONDS, and so may stay on the event loop.
     is_short: bool
-    submitted = started = ended = 0.0
+    submitted = started = ended = deadline = 0.0
     is_cancelled = False
 
     def run_batch(self, engine: Engine, batch: Sequence[Any], stop: Stop | None) -> Sequence[Any]:
@@ -160,10 +162,12 @@ class ModelQueue:
 
     def move_to_bulk(self, job: Job, timeout: float) -> None:
         """Have a request's runs wait apart, so that a short query waits for none of them."""
-        bulk = job.loop_state.bulk = job.loop_state.bulk or LoopState(job.loop_state.loop)
+        state = job.loop_state
+        bulk = state.bulk = state.bulk or LoopState(state.loop, order=BulkOrder())
+        assert bulk.order
         running = [x for x in bulk.running[0] if not x.is_cancelled] if bulk.running else []
-        check_backlog(job, [*bulk.waiting, *running], timeout)
-        job.loop_state = bulk
+        bulk.order.check(job, [*bulk.waiting, *running], timeout)
+        job.loop_state, job.deadline = bulk, perf_counter() + timeout
         self.admission.mark_bulk()
 
     def cancel(self, job: Job) -> None:
@@ -204,7 +208,11 @@ class ModelQueue:
     def _take_batch(self, state: LoopState) -> list[Job]:
         """A job may pass others to join the batch only while every job is short."""
         waiting, passed = state.waiting, list[Job]()
-        first, may_pass = waiting.popleft(), not state.long_jobs
+        first, may_pass = (
+            state.order.choose(waiting) if state.order else waiting[0],
+            not state.long_jobs,
+        )
+        waiting.remove(first)
         batch, info, room = [first], first.info, 0.0
         if waiting and info.batchable and info.is_text:
             batch += choose_companions(first, waiting, self.engine.token_budget)
@@ -261,3 +269,5 @@ class ModelQueue:
             if seconds is not None:
                 self._run_seconds.observe([seconds])
                 self.statistics.count_run(counted_rows, seconds)
+                if order := job.loop_state.order:
+                    order.learn(seconds, rows)

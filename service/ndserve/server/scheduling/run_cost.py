@@ -28,11 +28,6 @@ class RunCost:
     _was_shared: bool = False
     _streak: int = 0
 
-    @property
-    def best_row_seconds(self) -> float:
-        """This is 0 until there has been a run."""
-        return min(filter(None, (self.alone, self.shared)), default=0.0)
-
     def is_short(self, rows: int) -> bool:
         return max(rows * self.row_seconds, self.shortest) <= INLINE_SECONDS
 
