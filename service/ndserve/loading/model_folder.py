@@ -11,6 +11,7 @@ from ndserve.formats.model_files import (
     LABELS,
     LIBRARY_FILES,
     MODULE_FILES,
+    MODULES,
     SETTINGS,
     TRITON_CONFIG,
     Kind,
@@ -116,7 +117,8 @@ class Folder:
     @property
     def library_files(self) -> list[Path]:
         found = [item for item in self.files if item.name in LIBRARY_FILES]
-        if any("_" in item.name and item.name[0].isdigit() for item in self.folders):
+        # A numbered version may inherit modules.json.
+        if self.folders and (self.path / MODULES in found or self.path.name.isdigit()):
             found += sorted(item for pattern in MODULE_FILES for item in self.path.glob(pattern))
         if self.path / TRITON_CONFIG in found:
             texts = (item for item in self._select("other") if item.suffix == ".txt")
