@@ -18,20 +18,8 @@ from random import Random
 
 import atheris
 
-TARGETS = (
-    "bodies",
-    "protocols",
-    "fast_path",
-    "arrays",
-    "normalizers",
-    "zips",
-    "settings",
-    "onnx_files",
-    "tables",
-    "pictures",
-    "side_files",
-    "texts",
-)
+_MODULES = {path.stem for path in Path(__file__).parent.glob("[a-z]*.py")}
+TARGETS = sorted(_MODULES - {"mutations", "test_briefly"})
 # For one input. It is CPU time, so that a busy machine makes no findings.
 MOST_SECONDS = 20
 MOST_MEGABYTES = 2048

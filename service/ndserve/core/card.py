@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Any, Literal
 
 from ndserve.core.steps import Step
+from ndserve.core.table import ColumnUse, SavedProcess, TableSpec
 from ndserve.core.text import IDS, TextSpec, Tokenizer
 
 FREE = -1
@@ -48,6 +49,8 @@ class TensorSpec:
     time_axis: int | None = None
     channels_last: bool | None = None
     maskable: bool = False
+    # A graph of scikit-learn's kind has one for each column, or one that stands for them all.
+    uses: tuple[ColumnUse, ...] = ()
 
     @property
     def forms(self) -> tuple[Shape, ...]:
@@ -186,11 +189,15 @@ class Card:
     labels: tuple[str, ...] | None = None
     image: ImageSpec | None = None
     text: TextSpec | None = None
-    # Why "pictures", "texts" or a task is refused. Pictures are, whenever `image` is None.
+    table: TableSpec | None = None
+    # Why "pictures", "texts", "rows" or a task is refused. Pictures are, if `image` is None.
     refusals: dict[str, str] = field(default_factory=dict)
     pixel_limit: PixelLimit | None = None
     # The DataVec process that made the network's inputs from raw rows, by name.
     transform: str | None = None
+    # `processing.setup` makes `table` of this, or of the names of the columns.
+    process: SavedProcess | None = None
+    column_names: tuple[str, ...] | None = None
     detector: DetectorSpec | None = None
     # For each output where it is known: what makes probabilities of it, or "none" if it has them.
     activations: dict[str, Activation] = field(default_factory=dict)

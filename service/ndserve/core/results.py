@@ -17,10 +17,12 @@ class Prediction(dict[str, Array]):
     Attributes:
         state: If state was sent, what to send with the next part of the sequence.
         truncated: The rows whose texts were cut to the model's length, from 0.
+        filtered: The rows that the model's DataVec process dropped, from 0. Their outputs are NaN.
     """
 
     state: dict[str, Any] | None = None
     truncated: Sequence[int] = ()
+    filtered: Sequence[int] = ()
 
 
 class Embeddings(np.ndarray[Any, Any]):
@@ -49,9 +51,11 @@ class Results(list[_T]):
 
     Attributes:
         truncated: The rows whose texts were cut to the model's length, from 0.
+        filtered: The rows that the model's DataVec process dropped, from 0. They have no classes.
     """
 
     truncated: Sequence[int] = ()
+    filtered: Sequence[int] = ()
 
 
 class Explanation(dict[str, Array]):

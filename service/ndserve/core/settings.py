@@ -3,6 +3,7 @@
 import json
 import re
 import tomllib
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -149,12 +150,18 @@ class TextSettings(_Section, frozen=True):
 
 
 class TableSettings(_Section, frozen=True):
+    # These name the columns of the inputs, in order.
+    columns: Annotated[tuple[str, ...], Meta(min_length=1)] | None = None
     # This names the DataVec process that made the network's inputs, or is false for none.
     transform: str | bool | None = None
+    # This column of that process is not an input.
+    label: str | None = None
 
     def __post_init__(self) -> None:
         if self.transform is True or self.transform == "":
             raise ValueError("transform needs the name of a DataVec process, or false")
+        if twice := [x for x, count in Counter(self.columns or ()).items() if count > 1]:
+            raise ValueError(f"columns has {quoted(twice[0])} twice")
 
 
 class YoloSettings(_Section, frozen=True):

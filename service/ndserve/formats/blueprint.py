@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 _NOT_EXPORTED = "conv1d_layout device dl4j_encoding dl4j_release file normalizer tf32".split()
 _NOT_IN_REVISION = ("batching", "device", "max_batch_size", "sample_atol")
 # Callers see these. A step's options, for one, may be private.
-_SHOWN = re.compile(r"labels|file|(image|detector|text)\..+|outputs\..*\.activation")
+_SHOWN = re.compile(r"labels|file|(image|detector|text|table)\..+|outputs\..*\.activation")
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,12 @@ class Blueprint:
 
     @classmethod
     def of_layers(
-        cls, source: "LayerSource", choice: NormalizerChoice, format: str, dtype: str | None = None
+        cls,
+        source: "LayerSource",
+        choice: NormalizerChoice,
+        format: str,
+        dtype: str | None = None,
+        library: LibrarySettings | None = None,
     ) -> Self:
         """`dtype` is the type that the weights were saved in."""
         from ndserve.formats.layered import find_yolo, refuse_nan, require_pictures_to_run
@@ -54,12 +59,12 @@ class Blueprint:
         scalings = scalings_in_force(settings, choice.normalizer, source.signature)
         source.scale(scalings, padding=settings.scale_padding)
         yolo = find_yolo(source.topology)
-        card = make_card(source.signature, settings, scalings, yolo, format)
+        card = make_card(source.signature, settings, scalings, yolo, format, library)
         card = replace(card, weights_dtype=dtype, ignored=(*choice.ignored, *card.ignored))
         if card.image:
             require_pictures_to_run(source, card.image)
         sources = choice.files and (*choice.files, *plugin_files(source.topology))
-        return cls(source, settings, choice.normalizer, scalings, card, sources)
+        return cls(source, settings, choice.normalizer, scalings, card, sources, library)
 
     def credit_settings(self, tables: Iterable[tuple[str, Table]]) -> Self:
         """Note on the card where the owner's settings came from. Of two tables, the later wins."""

@@ -11,6 +11,7 @@ from ndserve.core.card import Signature, Sourced
 from ndserve.core.errors import ModelError, format_toml_key
 from ndserve.core.scaling import Scalings
 from ndserve.core.settings import OutputSettings, Settings, Table, parse_settings
+from ndserve.core.table import SavedProcess
 from ndserve.core.text import SavedTokenizer
 from ndserve.formats.detector_spec import get_preparation
 from ndserve.formats.image_spec import find_picture_inputs, is_scaled_already, make_image_spec
@@ -44,11 +45,13 @@ class LibrarySettings:
     labels: Sourced | None = None
     # These go by the name of the output.
     activations: dict[str, Sourced] = field(default_factory=dict)
-    # These say why "pictures" or a task cannot be done as the library does it.
+    # These say why "pictures", "rows" or a task cannot be done as the library does it.
     refusals: dict[str, str] = field(default_factory=dict)
     ignored: list[str] = field(default_factory=list)
     text: dict[str, Sourced] = field(default_factory=dict)
     text_facts: TextFacts | None = None
+    table: dict[str, Sourced] = field(default_factory=dict)
+    process: SavedProcess | None = None
 
     def add_text_key(self, key: str, found: Sourced | None) -> None:
         if found:
@@ -65,6 +68,7 @@ class LibrarySettings:
         }
         found |= {f"image.{key}": x for key, x in self.image.items()}
         found |= {f"text.{key}": x for key, x in self.text.items()}
+        found |= {f"table.{key}": x for key, x in self.table.items()}
         return found | {f"detector.{key}": x for key, x in self.detector.items()}
 
     def make_table(self) -> Table:
@@ -74,6 +78,7 @@ class LibrarySettings:
             "image": {key: x.value for key, x in self.image.items()},
             "detector": {key: x.value for key, x in self.detector.items()},
             "text": {key: x.value for key, x in self.text.items()},
+            "table": {key: x.value for key, x in self.table.items()},
         }
 
 
@@ -94,6 +99,7 @@ def merge_settings(
     # The owner's prompts join the library's.
     replaced = stated.get("text", {}).keys() - {"prompts"}
     used.text = {key: x for key, x in library.text.items() if key not in replaced}
+    used.table = {key: x for key, x in library.table.items() if key not in stated.get("table", ())}
 
     if ("pictures" in library.refusals or library.image) and _is_complete(own, signature, scalings):
         used.image = {}

@@ -66,6 +66,8 @@ def make_card(
         refusals=lacks | refusals,
         pixel_limit=find_pixel_limit(image, scalings) if image else None,
         transform=process if isinstance(process := settings.table.transform, str) else None,
+        process=None if settings.table.transform is False else library.process,
+        column_names=settings.table.columns,
         activations=_find_activations(settings, signature),
         detector=detector,
         scaling=scalings.describe(),

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from ndserve.core.card import FREE, Signature
 from ndserve.core.errors import ModelError, NdserveError, format_toml_key, listed, quoted, unknown
 from ndserve.core.scaling import Scalings, WrongNormalizer
-from ndserve.core.settings import Settings, TableSettings, parse_settings, read_toml
+from ndserve.core.settings import Settings, parse_settings, read_toml
 from ndserve.core.signatures import JAVA_MAGIC, ND4J_START, read_head
 from ndserve.formats.array_files import read_arrays
 from ndserve.formats.dl4j.normalizers import read_normalizer
@@ -105,7 +105,7 @@ def _name_process(files: ModelFiles, inside: StoredScaling, settings: Settings) 
     names = [path.name for path in files.processes]
     names += [name for name, kind in inside.others.items() if kind == "process"]
     if names and settings.table.transform is None:
-        return replace(settings, table=TableSettings(names[0]))
+        return replace(settings, table=replace(settings.table, transform=names[0]))
     return settings
 
 

@@ -38,7 +38,8 @@ def add_processing(card: Card, settings: Settings, limits: Limits) -> Card:
         step = PreparePicture(image=card.image, input=main, mask=mask, limits=limits)
         inputs[main.name] = Processing("picture", step, inputs[main.name].steps)
     elif card.text:
-        card = _add_tokenizer(card, is_required=settings.text != Settings().text)
+        if not card.tokenizer:
+            card = _add_tokenizer(card, is_required=settings.text != Settings().text)
         inputs[main.name] = Processing("text" if card.text else "array")
     if inputs[main.name].steps or not card.image:
         # Only the steps know which values the graph should get.

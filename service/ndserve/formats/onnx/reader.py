@@ -50,7 +50,8 @@ def read_onnx_file(path: Path, files: ModelFiles, table: Table, limits: Limits) 
         inside = StoredScaling(exported=record.normalizer.recover_dtypes())
         choice = choose_normalizer(files, inside, settings, layers.signature)
         choice = replace(choice, files=(*choice.files, *external))
-        blueprint = Blueprint.of_layers(layers, choice, "export", record.weights_dtype)
+        saved = record.weights_dtype, record.library
+        blueprint = Blueprint.of_layers(layers, choice, "export", *saved)
         return blueprint.credit_settings([(path.name, exported)])
 
     # An export's own nodes do this scaling already.
