@@ -22,8 +22,10 @@ class ColumnUse:
     takes_gaps: bool = False
     # A gap in a column of texts is sent as this, where one of numbers gets NaN.
     gap_text: str = ""
-    # The model knows these texts, and may or may not accept others.
+    # The model knows these texts.
     categories: tuple[str, ...] = ()
+    # It fails on any other. The categories of a closed column of integers are written as texts.
+    is_closed: bool = False
 
 
 @dataclass(frozen=True)
