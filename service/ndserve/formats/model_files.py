@@ -17,11 +17,14 @@ NETWORK_CONFIGS = [
     f"sentence_{family}_config.json"
     for family in "bert roberta distilbert camembert albert xlm-roberta xlnet".split()
 ]
+# These hold a model in its library's own form, with the names of its columns.
+LIGHTGBM_MODEL, XGBOOST_MODEL = "model.txt", "model.json"
 # A model's library writes these beside it.
 LIBRARY_FILES = (
     *(CONFIG, "preprocessor_config.json", "processor_config.json", TRITON_CONFIG),
     *("tokenizer.json", "tokenizer_config.json", MODULES),
     *("config_sentence_transformers.json", *NETWORK_CONFIGS),
+    *(LIGHTGBM_MODEL, XGBOOST_MODEL),
 )
 # A module of sentence-transformers may keep its settings in a folder, numbered by its place.
 MODULE_FILES = (f"[0-9]*_Pooling/{CONFIG}", "0_*/sentence_*_config.json")
