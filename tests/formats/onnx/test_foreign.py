@@ -84,7 +84,7 @@ def test_external_weights_are_read_from_the_models_own_folder_only(tmp_path):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("g (string[N] x) => (int64[1] y) { y = Shape(x) }", "'x' is not a tensor of real numbers"),
+        ("g (seq(float) x) => (int64 y) { y = SequenceLength(x) }", "'x' is not a tensor of real"),
         ("g (float[N] x) => (float[N] y) { y = Sparkle(x) }", "Sparkle"),
         (AFFINE.replace("{2, 3}", "{2, nan}"), "'w' holds NaN"),
     ],

@@ -16,6 +16,7 @@ from ndserve.core.card import FREE, Shape, Signature, TensorSpec, fits
 from ndserve.core.errors import InputError, ModelError, quoted
 from ndserve.core.scaling import Scalings
 from ndserve.core.source import Array, Graph, Variant
+from ndserve.core.table import STRING
 from ndserve.core.text import EmbeddingSpec
 from ndserve.core.walks import find_activation
 from ndserve.formats.onnx.external import put_inside
@@ -33,9 +34,11 @@ from ndserve.transforms.optimizations import OPTIMIZATIONS
 from ndserve.transforms.pooling import add_pooling
 from ndserve.transforms.rows import find_row_mixing
 from ndserve.transforms.scaling import add_scalings
+from ndserve.transforms.zip_maps import remove_zip_maps
 
 # Before this IR version, every weight had to be listed as an input too.
 _INPUTS_HAVE_DEFAULTS = 4
+_SERVED = "a tensor of real numbers or texts"
 
 
 def read_onnx(path: Path) -> ModelProto:
@@ -63,6 +66,7 @@ class OnnxSource:
         self._weights = weights
         self.optimizations: tuple[str, ...] = ()
         self._embedding: EmbeddingSpec | None = None
+        remove_zip_maps(model.graph)
         self.signature, self.ignored = _read_signature(model, input_shapes)
         graph = model.graph
         self.activations: Collection[str] = dict.fromkeys(
@@ -159,9 +163,9 @@ def _read_signature(
     ends = [TensorSpec(y.name, _read_dtype(y.type), read_shape(y.type) or ()) for y in graph.output]
     outputs = [y for y in ends if y.dtype]
     if not required or not outputs:
-        raise ModelError("the ONNX graph needs an input, and an output that is a tensor of numbers")
+        raise ModelError(f"the ONNX graph needs an input, and an output that is {_SERVED}")
     left_out = (y.name for y in ends if not y.dtype)
-    ignored = [f"the output {quoted(name)}, which is not a tensor of numbers" for name in left_out]
+    ignored = [f"the output {quoted(name)}, which is not {_SERVED}" for name in left_out]
 
     inputs = [_read_input(value, input_shapes.get(value.name)) for value in required]
     for value in optional:
@@ -193,8 +197,10 @@ def _unwrap(value: ValueInfoProto) -> TypeProto:
 
 
 def _read_dtype(kind: TypeProto) -> str:
-    """The NumPy name of a tensor's type, or nothing for strings, sequences, maps and the like."""
+    """The NumPy name of a tensor's type, or nothing for sequences, maps and the like."""
     code = kind.tensor_type.elem_type
+    if code == TensorProto.STRING:
+        return STRING
     if code not in helper.get_all_tensor_dtypes():
         return ""
     dtype = helper.tensor_dtype_to_np_dtype(code)
@@ -204,7 +210,7 @@ def _read_dtype(kind: TypeProto) -> str:
 def _read_input(value: ValueInfoProto, declared: Shape | None) -> TensorSpec:
     name, dtype, shape = value.name, _read_dtype(_unwrap(value)), read_shape(_unwrap(value))
     if not dtype:
-        raise ModelError(f"the input {quoted(name)} is not a tensor of real numbers")
+        raise ModelError(f"the input {quoted(name)} is not {_SERVED}")
     if shape is None and declared is None:
         raise ModelError(
             f"the input {quoted(name)} has no shape; give it under [inputs] in model.toml"
