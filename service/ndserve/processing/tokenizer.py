@@ -23,6 +23,7 @@ _WINDOWS = (6, 24, 256)
 _SPARE_TOKENS = 128
 # A run that is this long, and gave next to no tokens, is white space or one unknown word.
 _RUN, _RUN_KEPT = re.compile(r"\s+|[A-Za-z0-9]+"), 512
+_REPEAT = 64
 
 
 class UnusableTokenizer(ModelError):
@@ -101,17 +102,19 @@ class HubTokenizer:
         for characters in windows:
             if not texts:
                 break
-            parts = [self._take_window(text, characters * wanted) for text in texts]
+            taken = ((text, self._take_window(text, characters * wanted)) for text in texts)
+            parts = {text: part for text, part in taken if part}
             try:
                 encodings = self._tokenizer.encode_batch_fast(
-                    [part for part, _ in parts], add_special_tokens=False
+                    [part for part, _ in parts.values()], add_special_tokens=False
                 )
             except Exception as error:
                 # A vocabulary need have no token for what it does not know.
                 raise InputError(f"the tokenizer refuses a text: {quoted(str(error))}") from None
-            for text, (_, share), encoding in zip(texts, parts, encodings, strict=True):
+            for (text, (_, share)), encoding in zip(parts.items(), encodings, strict=True):
                 found[text] = _Read(encoding.ids, share == 1, int(len(encoding) / share))
-            texts = [x for x in texts if not found[x].is_whole and len(found[x].ids) < wanted]
+            done = {x for x in parts if found[x].is_whole or len(found[x].ids) >= wanted}
+            texts = [text for text in texts if text not in done]
         return found
 
     def _needs_lengths(self, texts: Sequence[_Read]) -> bool:
@@ -123,20 +126,25 @@ class HubTokenizer:
             return False
         return not (second.is_whole and len(second.ids) + _SPARE_TOKENS < len(first.ids))
 
-    def _take_window(self, text: str, size: int) -> tuple[str, float]:
-        """Give the part to tokenize, and the share of the text that it stands for."""
+    def _take_window(self, text: str, size: int) -> tuple[str, float] | None:
+        """Give the part to tokenize and its share of the text, or None if it has to be longer."""
         if len(text) <= size:
             return text, 1
-        # A Unigram tokenizer may split all of a word otherwise if a part of it is missing.
-        if self._side == "left":
-            size = len(text) - max(text.find(" ", -size, -size // 2), len(text) - size)
-            return text[-size:], size / len(text)
-        is_last = size == _WINDOWS[-1] * (self._spec.max_tokens + _SPARE_TOKENS)
-        if is_last and (run := _RUN.match(text, size // 2)) and run.end() > size:
+        # Where the start is cut off, all is done on the text's mirror image.
+        step = -1 if self._side == "left" else 1
+        most = _WINDOWS[-1] * (self._spec.max_tokens + _SPARE_TOKENS)
+        start = (text if size == most else text[:size] if step > 0 else text[-size:])[::step]
+        if size == most and (run := _RUN.match(start, size // 2)) and run.end() > size:
             end = min(run.end() + size, len(text))
-            return text[: size // 2 + _RUN_KEPT] + text[run.end() : end], end / len(text)
-        size = space if (space := text.rfind(" ", size // 2, size)) > 0 else size
-        return text[:size], size / len(text)
+            kept = start[: size // 2 + _RUN_KEPT] + start[run.end() : end]
+            return kept[::step], end / len(text)
+        # A tokenizer may split all of a word otherwise if a part of it is missing. It does so
+        # where the word repeats itself, as it then has many equally good ways.
+        if (space := start.rfind(" ", size // 2, size)) > 0:
+            size = space + (step < 0)
+        elif size < most and start[-_REPEAT:] in start[size // 2 : -1]:
+            return None
+        return start[:size][::step], size / len(text)
 
     def _join(self, texts: list[_Read], max_document_tokens: int | None) -> Tokens:
         template, room = self._templates[len(texts)], self._rooms[len(texts)]
