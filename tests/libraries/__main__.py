@@ -8,7 +8,11 @@ import ndserve
 from tests.libraries import environment
 from tests.libraries.catalogue import CATALOGUE
 from tests.libraries.comparison import check_refusal, compare
-from tests.libraries.recording import record
+from tests.libraries.recording import record, record_text
+from tests.libraries.text_catalogue import TEXT_CATALOGUE, TINY_TEXT
+from tests.libraries.text_comparison import check_text_refusal, compare_alone, compare_among_callers
+
+GROUPS = {"pictures": CATALOGUE, "text": TEXT_CATALOGUE, "tiny": TINY_TEXT}
 
 
 def report(out, name):
@@ -26,25 +30,59 @@ def report(out, name):
     return [f"{name}: {fault}" for fault in found.faults]
 
 
+def report_text(out, name):
+    """Prints the text model's row of the table, and gives its faults."""
+    entry = TEXT_CATALOGUE[name]
+    model = ndserve.load(out / name, settings=entry.settings)
+    if entry.refusal:
+        check_text_refusal(model, entry)
+        print(f"| {name} | refused for {entry.refusal} | | | 0 |")
+        return []
+    answers = environment.read_answers(out, name)
+    alone = compare_alone(model, entry, answers)
+    served = compare_among_callers(out / name, entry, answers)
+    faults = alone.faults + [f"among callers, {fault}" for fault in served.faults]
+    gaps = f"{alone.largest:.1e} | {served.largest:.1e}"
+    print(f"| {name} | {alone.compared + served.compared} rows | {gaps} | {len(faults)} |")
+    return [f"{name}: {fault}" for fault in dict.fromkeys(faults)]
+
+
+def record_all(out, pictures, texts):
+    for name in pictures:
+        record(out, name)
+    if pictures:
+        print(environment.run("tests.libraries.peers.preparations"), end="")
+    for name in texts:
+        if name in TINY_TEXT and not TINY_TEXT[name].refusal:
+            record_text(out, name)
+
+
+def report_all(out, pictures, texts):
+    faults = []
+    if pictures:
+        print("| Model | Compared | Score | Pixels | Faults |\n|---|---|---|---|---|")
+        faults += [fault for name in pictures for fault in report(out, name)]
+    if texts:
+        print("\n| Model | Compared | Alone | Among callers | Faults |\n|---|---|---|---|---|")
+        faults += [fault for name in texts for fault in report_text(out, name)]
+    return "\n".join(faults) or None
+
+
 def main():
     parser = argparse.ArgumentParser(prog="python -m tests.libraries", description=__doc__)
-    parser.add_argument("names", nargs="*", help=f"some of {', '.join(CATALOGUE)}")
+    known = [*CATALOGUE, *TEXT_CATALOGUE]
+    parser.add_argument("names", nargs="*", help=f"some of {', '.join([*GROUPS, *known])}")
     parser.add_argument("--out", type=Path, default=environment.ENVIRONMENT / "models")
     parser.add_argument("--record", action="store_true", help="rewrite recorded/ instead")
     arguments = parser.parse_args()
-    names = arguments.names or list(CATALOGUE)
-    if unknown := set(names) - set(CATALOGUE):
+    names = [name for x in arguments.names for name in GROUPS.get(x, [x])] or known
+    if unknown := set(names) - set(known):
         parser.error(f"no such model: {', '.join(sorted(unknown))}")
     if not environment.is_installed():
         parser.error("run `make libraries` first")
     environment.save_and_ask(arguments.out, names)
-    if arguments.record:
-        for name in names:
-            record(arguments.out, name)
-        print(environment.run("tests.libraries.peers.preparations"), end="")
-        return None
-    print("| Model | Compared | Score | Pixels | Faults |\n|---|---|---|---|---|")
-    return "\n".join(fault for name in names for fault in report(arguments.out, name)) or None
+    pictures, texts = ([x for x in names if x in group] for group in (CATALOGUE, TEXT_CATALOGUE))
+    return (record_all if arguments.record else report_all)(arguments.out, pictures, texts)
 
 
 if __name__ == "__main__":

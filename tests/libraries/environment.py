@@ -3,6 +3,7 @@
 import json
 import subprocess
 
+from tests.libraries.text_catalogue import TEXT_CATALOGUE
 from tests.support.paths import ROOT
 
 ENVIRONMENT = ROOT / ".ci/tools/libraries"
@@ -22,17 +23,20 @@ def run(module, *arguments):
 
 
 def save_and_ask(out, names):
-    """Saves each model that `out` lacks, and has its library answer for every photo."""
-    run("tests.libraries.peers", out.resolve(), *names)
+    """Saves each model that `out` lacks, and has its library answer for every photo or text."""
+    if pictures := [name for name in names if name not in TEXT_CATALOGUE]:
+        run("tests.libraries.peers", out.resolve(), *pictures)
+    if texts := [name for name in names if name in TEXT_CATALOGUE]:
+        run("tests.libraries.peers.text", out.resolve(), *texts)
 
 
 def read_answers(out, name):
     return json.loads((out / f"{name}.json").read_text())
 
 
-def can_download(repository):
+def can_download(*repositories):
     try:
-        run("tests.libraries.peers.download", repository)
+        run("tests.libraries.peers.download", *repositories)
     except RuntimeError:
         return False
     return True

@@ -35,6 +35,19 @@ def record(out, name):
     (RECORDED / f"{name}.json").write_text(f"{{\n{lines}\n}}\n")
 
 
+def record_text(out, name):
+    """The tiny BERT's weights come from a seed, so only the library's answers are kept."""
+    answers = read_answers(out, name)
+    for answer in answers:
+        answer["values"] = np.round(answer["values"], 6).tolist()
+    lines = ",\n".join(json.dumps(answer, separators=(",", ":")) for answer in answers)
+    (RECORDED / f"text/{name}.json").write_text(f"[\n{lines}\n]\n")
+
+
+def read_text_answers(name):
+    return read_answers(RECORDED / "text", name)
+
+
 def read_case(name):
     return json.loads((RECORDED / f"{name}.json").read_text())
 

@@ -1,8 +1,9 @@
 """What runs in the libraries' own environment, which has torch and no ndserve.
 
-Each library has a module with `save(name, folder)`, and a class `Oracle(folder)` whose
+Each picture library has a module with `save(name, folder)`, and a class `Oracle(folder)` whose
 `prepare(photo)` gives the graph's input and whose `answer(photo, threshold)` gives the library's
-classes or boxes. A threshold of None leaves the library its own default.
+classes or boxes. A threshold of None leaves the library its own default. `text.py` does the same
+for the text libraries.
 """
 
 import os

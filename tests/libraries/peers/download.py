@@ -1,9 +1,10 @@
-"""Fetches a model of the hub, so that a hub out of reach can be told from a failed export."""
+"""Fetches models of the hub, so that a hub out of reach can be told from a failed export."""
 
 import sys
 
 from huggingface_hub import hf_hub_download
 
 if __name__ == "__main__":
-    for file in "config.json", "model.safetensors":
-        hf_hub_download(sys.argv[1], file)
+    for repository in sys.argv[1:]:
+        for file in "config.json", "model.safetensors":
+            hf_hub_download(repository, file)
