@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
-from ndserve.cli.run.csv_text import TableOptions
 from ndserve.cli.run.tables import Table
 from ndserve.core.card import Card, Processing, Signature, TensorSpec
+from ndserve.wire.csv.options import TableOptions
 from tests.fuzz.mutations import mutate_bytes, written
 
 CHOICES = [

@@ -15,8 +15,7 @@ import numpy as np
 from ndserve.cli.flags import TABLE_FLAGS, TEXT_FLAGS
 from ndserve.cli.options import warn
 from ndserve.cli.run.batches import Batch, Source
-from ndserve.cli.run.csv_text import TABLE_SUFFIXES, TableOptions
-from ndserve.cli.run.tables import Table
+from ndserve.cli.run.tables import TABLE_SUFFIXES, Table
 from ndserve.cli.run.texts import TextSource, holds_tokens
 from ndserve.core.card import Card
 from ndserve.core.errors import InputError, listed
@@ -28,6 +27,7 @@ from ndserve.runtime.engine import Engine
 from ndserve.tasks.files import Files, join_rows, list_shapes
 from ndserve.tasks.inputs import Inputs, add_batch_axis
 from ndserve.tasks.texts import require_text
+from ndserve.wire.csv.options import TableOptions
 
 _TEXT_SUFFIXES = (*TABLE_SUFFIXES, *JSON_SUFFIXES)
 # A file that is named as a picture and is not one is damaged, and not just some other file.

@@ -1,26 +1,26 @@
 """A file of texts as a source: one to a line, a table's column, or JSON."""
 
-import csv
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import chain, islice
+from itertools import chain
 from pathlib import Path
 
 from ndserve.cli.options import warn
 from ndserve.cli.run.batches import Batch, gather_keys
-from ndserve.cli.run.columns import HEAD_ROWS, Columns, TextColumns
-from ndserve.cli.run.csv_text import TABLE_SUFFIXES, CsvText, TableOptions, parse_numbers
+from ndserve.cli.run.tables import CURES, TABLE_SUFFIXES, open_lines
 from ndserve.core.card import Card
 from ndserve.core.errors import InputError
+from ndserve.core.numbers import parse_numbers
 from ndserve.core.source import make_rows
 from ndserve.formats.text_files import JSON_SUFFIXES, Entry, Lines, TextFile, drop_last_blanks
 from ndserve.runtime.engine import Engine
 from ndserve.tasks.texts import Texts, pair_with_query, read_texts
+from ndserve.wire.csv.columns import Columns, TextColumns
+from ndserve.wire.csv.options import TableOptions
+from ndserve.wire.csv.text import CsvText, Row
 
 # A batch ends early at this size, so that long texts take no more memory than short ones.
 _BATCH_CHARACTERS = 1 << 22
-# The csv module's own limit is a few pages. This one still stops a quote that is never closed.
-_LONGEST_CELL = 1 << 26
 _LINES_SHOWN = 5
 _TO_UTF8 = "save it as UTF-8, or pass --encoding, such as cp1252 or utf-16"
 _CHOOSE_KEY = "choose one with --columns, or two for a pair"
@@ -114,25 +114,22 @@ class _TextTable:
     unit = "line"
 
     def __init__(self, path: Path, options: TableOptions) -> None:
-        self._text = CsvText(path, options)
-        self.lines = self._text.lines
-        if not (head := list(islice(self._text.read_rows(), HEAD_ROWS))):
-            raise InputError(f"{path} is empty")
-        self._columns = TextColumns(self._text, head)
-        self._header_line = head[0].line if self._columns.header else 0
+        self.lines = open_lines(path, options)
+        self._text = CsvText(str(path), self.lines, options, CURES)
+        self._columns = TextColumns(self._text, self._text.read_head())
 
     def __iter__(self) -> Iterator[Entry]:
         columns = self._columns
-        rows = (row for row in self._text.read_all_rows() if row.line > self._header_line)
+        rows = (Row(*row) for row in self._text.read_rows() if row[0] > columns.header_line)
         for row in drop_last_blanks(rows, lambda row: row.is_blank):
             if row.is_blank and columns.width > 1:
                 yield Entry(row.line, (), {})
                 continue
             # Where there is one column, an empty cell is saved as a blank line.
-            row = row._replace(cells=row.cells or [""])
-            columns.check_width(row, _QUOTE)
-            texts = tuple(row.cells[index] for index in columns.features)
-            yield Entry(row.line, texts, columns.pick_kept(row))
+            cells = row.cells or [""]
+            columns.check_width(row.line, cells, _QUOTE)
+            kept = {name: cells[index].strip() for name, index in columns.kept.items()}
+            yield Entry(row.line, tuple(cells[index] for index in columns.features), kept)
 
 
 def holds_tokens(path: Path, options: TableOptions, card: Card) -> bool:
@@ -143,9 +140,9 @@ def holds_tokens(path: Path, options: TableOptions, card: Card) -> bool:
         return True
     try:
         # Only the later rows count, so it does not matter whether the first is a header.
-        text = CsvText(path, replace(options, header=options.header is not False))
-        head = list(islice(text.read_rows(), HEAD_ROWS))
-        features = Columns(text, head).features if head else []
+        options = replace(options, header=options.header is not False)
+        text = CsvText(str(path), open_lines(path, options), options, CURES)
+        features = Columns(text, head := text.read_head()).features
     except InputError:
         return False
     cells = [cell for row in head[1:] or head for n, cell in enumerate(row.cells) if n in features]
@@ -168,5 +165,4 @@ def _open_file(path: Path, options: TableOptions) -> TextFile | _TextTable:
     if suffix == ".txt" and not any(choices):
         lines.skipped += bool(options.header)
         return TextFile(lines)
-    csv.field_size_limit(_LONGEST_CELL)
     return _TextTable(path, options)

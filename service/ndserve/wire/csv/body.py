@@ -1,0 +1,109 @@
+"""A request's body of text/csv or text/tab-separated-values."""
+
+import io
+import math
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+
+from ndserve.core.card import FREE, Card
+from ndserve.core.errors import InputError, UnsupportedMedia, quoted
+from ndserve.core.limits import Limits
+from ndserve.core.source import Array
+from ndserve.core.table import Rows
+from ndserve.wire.csv.options import Cures, TableOptions
+from ndserve.wire.csv.table import open_table, open_text, read_chunks
+from ndserve.wire.csv.text import CsvText
+
+_TSV = "text/tab-separated-values"
+MEDIA_TYPES = ("text/csv", _TSV)
+
+# A spreadsheet has at most these many columns, so no more are passed over.
+_MOST_EXTRA_COLUMNS = 16_384
+# Python has other codecs too, which are no character sets and can take quadratic time.
+_CHARSETS = re.compile(
+    r"utf-?(8|16|32)(-?[lb]e|-sig)?|(us-)?ascii|latin-?\d|iso-?8859-\d\d?|(windows-|cp|ibm)\d{3,4}"
+    r"|shift[-_]jis|gbk|gb2312|gb18030|big5|euc-(jp|kr)|koi8-[ru]|macintosh"
+)
+_TO_UTF8 = "send UTF-8, or add a charset such as windows-1252 or utf-16 to the Content-Type"
+_CURES = Cures(
+    state_header="add header=present or header=absent to the Content-Type",
+    confirm_header="add header=present to the Content-Type if it is a header",
+    skip_title="remove the line if it is a title",
+    state_decimal="send decimal points, commas between the cells and no thousands separators",
+    state_delimiter="name the delimiter in a first line such as sep=;",
+    leave_out="remove it",
+    state_shape="send an array as JSON or msgpack",
+    confirm_shape="send an array as JSON or msgpack",
+    send_arrays="send named arrays as JSON or msgpack",
+)
+
+
+def decode_csv(body: bytes, content_type: str, card: Card, limits: Limits) -> Rows | Array:
+    """Give rows for a model whose columns have names, or else its only input's array."""
+    options = _read_options(content_type)
+    text = open_text("", _Lines(body, options.encoding), options, _CURES, card)
+    _check_size(body, text, card, limits)
+    table = open_table(text, card)
+    for chunk in read_chunks(table, limits.max_rows + 1):
+        if len(chunk.rows) > limits.max_rows:
+            raise limits.refuse("max_rows", f"the CSV has over {limits.max_rows} rows")
+    return table.convert(chunk)
+
+
+@dataclass
+class _Lines:
+    body: bytes
+    encoding: str | None
+
+    def __iter__(self) -> Iterator[str]:
+        try:
+            file = io.TextIOWrapper(io.BytesIO(self.body), self.encoding or "utf-8")
+            first = file.readline().removeprefix("\ufeff")
+            if "\0" in first:
+                raise InputError(f"the CSV holds zero bytes, as UTF-16 does; {_TO_UTF8}")
+            yield first
+            yield from file
+        except UnicodeError as error:
+            name, reason = self.encoding or "UTF-8", getattr(error, "reason", error)
+            raise InputError(f"the CSV is not {name} text ({reason}); {_TO_UTF8}") from None
+
+
+def _read_options(content_type: str) -> TableOptions:
+    media, *parts = (part.strip() for part in content_type.lower().split(";"))
+    pairs = (part.partition("=") for part in parts)
+    given = {key.strip(): value.strip(' "') for key, _, value in pairs}
+    if (header := given.get("header")) not in (None, "present", "absent"):
+        raise InputError(
+            f"the Content-Type has header={quoted(header)}; expected present or absent"
+        )
+    return TableOptions(
+        encoding=_check_charset(given["charset"]) if "charset" in given else None,
+        delimiter="\t" if media == _TSV else None,
+        header=None if header is None else header == "present",
+    )
+
+
+def _check_charset(name: str) -> str:
+    with suppress(LookupError):
+        if _CHARSETS.fullmatch(name) and "a".encode(name):
+            return name
+    raise UnsupportedMedia(f"the charset {quoted(name)} is unknown; {_TO_UTF8}")
+
+
+def _check_size(body: bytes, text: CsvText, card: Card, limits: Limits) -> None:
+    """Count before any cell becomes an object. A delimiter inside quotes counts too."""
+    delimiter = text.delimiter.encode(text.options.encoding or "utf-8", "replace")
+    # In UTF-16 and UTF-32, one of its bytes is enough to count it by.
+    mark = delimiter.strip(b"\0\xff\xfe")[-1:] or b"\0"
+    cells = body.count(mark) + max(body.count(b"\n"), body.count(b"\r"))
+    if cells > limits.max_list_values:
+        raise limits.refuse("max_list_values", f"the CSV has {cells} delimiters and line ends")
+    rows = [form[1:] for spec in card.signature.inputs for form in spec.forms]
+    if card.table or not (card.main_input.steps or any(FREE in row for row in rows)):
+        most = len(card.table.columns) if card.table else max(map(math.prod, rows))
+        for line, cells_of_row in text.read_head():
+            if len(cells_of_row) > most + _MOST_EXTRA_COLUMNS:
+                problem = f"it has {len(cells_of_row)} columns, and the model takes {most}"
+                raise text.refuse(line, f"{problem}; remove the others")

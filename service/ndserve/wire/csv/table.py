@@ -1,0 +1,56 @@
+"""Opens a CSV for a model, by name if its columns have names, and otherwise by position."""
+
+from collections.abc import Iterable, Iterator
+
+from ndserve.core.card import FREE, Card, TensorSpec
+from ndserve.core.errors import InputError, listed
+from ndserve.core.table import STRING
+from ndserve.wire.csv.by_name import ByName, Headings, NamedColumns
+from ndserve.wire.csv.by_position import ByPosition, StringColumns
+from ndserve.wire.csv.chunks import Chunk, Warn
+from ndserve.wire.csv.columns import Columns
+from ndserve.wire.csv.options import Cures, TableOptions
+from ndserve.wire.csv.text import CsvText
+
+CsvTable = ByName | ByPosition
+
+
+def open_text(
+    name: str, lines: Iterable[str], options: TableOptions, cures: Cures, card: Card
+) -> CsvText:
+    if refusal := card.refusals.get("rows"):
+        raise InputError(refusal)
+    if card.table:
+        return CsvText(name, lines, options, cures, Headings(card.table).count)
+    return CsvText(name, lines, options, cures)
+
+
+def open_table(text: CsvText, card: Card, warn: Warn | None = None) -> CsvTable:
+    spec, *others = specs = card.signature.required_inputs
+    if card.table and not (text.options.shape and card.table.named_by_graph and not others):
+        if text.options.shape:
+            raise InputError("--shape is for rows that go by position, and these go by name")
+        named = NamedColumns(text, Headings(card.table))
+        if named.is_renamed and spec.dtype != STRING:
+            return ByPosition(named, spec, warn)
+        return ByName(named, warn)
+    if card.main_input.steps:
+        # Only the steps know what a row should be, so they get every column as it is.
+        columns = Columns(text, text.read_head())
+        spec = TensorSpec(spec.name, "float64", (FREE, len(columns.features)))
+        return ByPosition(columns, spec, warn)
+    if others:
+        texts = f". As for texts, {card.refusals['texts']}" if "texts" in card.refusals else ""
+        raise InputError(
+            f"a CSV fills one input, and the model has {listed(x.name for x in specs)}; "
+            f"{text.cures.send_arrays}{texts}"
+        )
+    kind = StringColumns if spec.dtype == STRING else Columns
+    return ByPosition(kind(text, text.read_head()), spec, warn)
+
+
+def read_chunks(table: CsvTable, size: int | None) -> Iterator[Chunk]:
+    """Yield chunks of `size` rows, or one with all."""
+    for chunk in table.rows.read_chunks(size):
+        yield chunk
+    table.rows.check_for_totals(chunk, table.texts)
