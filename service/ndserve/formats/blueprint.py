@@ -8,8 +8,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 import msgspec
+from onnx import ModelProto
 
 from ndserve.core.card import Card, Sourced
+from ndserve.core.errors import InputError, ModelError
 from ndserve.core.scaling import Scalings
 from ndserve.core.settings import Settings, Table, flatten_table
 from ndserve.formats.library_settings import LibrarySettings
@@ -51,12 +53,18 @@ class Blueprint:
         library: LibrarySettings | None = None,
     ) -> Self:
         """`dtype` is the type that the weights were saved in."""
-        from ndserve.formats.layered import find_yolo, refuse_nan, require_pictures_to_run
+        from ndserve.formats.layered import (
+            find_yolo,
+            offer_reconstructions,
+            refuse_nan,
+            require_pictures_to_run,
+        )
         from ndserve.layers.tracing.description import plugin_files
 
         refuse_nan(source.weights)
         settings = choice.settings
         scalings = scalings_in_force(settings, choice.normalizer, source.signature)
+        offer_reconstructions(source, scalings)
         source.scale(scalings, padding=settings.scale_padding)
         yolo = find_yolo(source.topology)
         card = make_card(source.signature, settings, scalings, yolo, format, library)
@@ -91,8 +99,9 @@ class Blueprint:
             digest.update(msgspec.json.encode(self.library, order="sorted"))
         return digest.hexdigest()[:12]
 
-    def export(self, path: Path) -> None:
-        network = None
+    def export(self, path: Path, *, masks: bool = False, state: bool = False) -> None:
+        """With `masks` or `state` the graph takes those too. ndserve serves it as any export."""
+        model, network = self._make_model(masks, state), None
         if not isinstance(self.source, OnnxSource):
             from ndserve.layers.tracing.description import describe
 
@@ -114,7 +123,25 @@ class Blueprint:
             weights_dtype=self.card.weights_dtype,
             library=self.library,
         )
-        write_export(self.source.plain_model(), record, path)
+        write_export(model, record, path)
+
+    def _make_model(self, masks: bool, state: bool) -> ModelProto:
+        flags = " and ".join(["--masks"] * masks + ["--state"] * state)
+        if isinstance(self.source, OnnxSource):
+            if flags:
+                raise ModelError(
+                    f"{flags}: this model is an ONNX graph, which keeps the inputs that it has; "
+                    "only a DL4J zip, a Network or an export of their layers can be given others"
+                )
+            return self.source.plain_model()
+        if masks and not any(spec.optional for spec in self.source.signature.inputs):
+            raise ModelError(
+                "--masks: this network has no mask of steps or pixels that changes its outputs"
+            )
+        try:
+            return self.source.plain_model(masks=masks, state=state)
+        except InputError as error:
+            raise ModelError(f"{flags}: {error}") from None
 
 
 def _omit_settings(settings: Settings, keys: Sequence[str]) -> Table:

@@ -5,17 +5,20 @@ models at once could deadlock on it.
 """
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 from onnx import ModelProto, TensorProto, numpy_helper
 
 from ndserve.core.card import ImageSpec, YoloSpec
 from ndserve.core.errors import ModelError, quoted
+from ndserve.core.scaling import Scalings
 from ndserve.core.settings import Settings
 from ndserve.core.source import Array
 from ndserve.formats.model_files import ModelFiles
 from ndserve.formats.onnx.exports import Record, compute_fingerprint
-from ndserve.layers import Yolo2Output
+from ndserve.layers import Activation, ActivationLayer, Yolo2Output
+from ndserve.layers._reconstruction import find_reconstructions
 from ndserve.layers.tracing.description import MissingType, rebuild
 from ndserve.layers.tracing.layer_source import LayerSource
 from ndserve.layers.tracing.shapes import resolve_inputs
@@ -28,6 +31,21 @@ def find_yolo(topology: Topology) -> YoloSpec | None:
         if isinstance(layer := last[node], Yolo2Output):
             return YoloSpec(output, layer.priors, layer.channels_last)
     return None
+
+
+def offer_reconstructions(source: LayerSource, scalings: Scalings) -> None:
+    """Call this before the source is scaled."""
+    source.offer(
+        find_reconstructions(source.topology, source.signature, scalings, _read_activation)
+    )
+
+
+def _read_activation(fields: Mapping[str, Any]) -> Activation | str:
+    from ndserve.formats.dl4j.components import Converter
+
+    layer = Converter().convert_layer({"ActivationLayer": fields})
+    assert isinstance(layer, ActivationLayer)
+    return layer.activation
 
 
 def require_pictures_to_run(source: LayerSource, image: ImageSpec) -> None:
@@ -75,7 +93,11 @@ def rebuild_layers(
         raise ModelError(f"the export's description of its layers is damaged: {problem}") from None
     if topology is None:
         return None, files.ignore(f"the export's layers, and so masks and state: {reason}")
-    return LayerSource(resolve_inputs(topology, settings.input_shapes), {}), files
+    layers = LayerSource(resolve_inputs(topology, settings.input_shapes), {})
+    if record.precision == "int8":
+        # It then refuses them as it does inner layers, and names the cure.
+        offer_reconstructions(layers, record.scaled)
+    return layers, files
 
 
 def read_weights(model: ModelProto, layers: LayerSource) -> None:

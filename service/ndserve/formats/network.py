@@ -166,15 +166,26 @@ class Network:
             centre = 1.0 if name.endswith(("/var", "/gamma")) else 0.0
             self.set_weights({name: random.uniform(centre - spread, centre + spread, shape)})
 
-    def export(self, path: str | PathLike[str], settings: Mapping[str, Any] | None = None) -> None:
+    def export(
+        self,
+        path: str | PathLike[str],
+        settings: Mapping[str, Any] | None = None,
+        *,
+        masks: bool = False,
+        state: bool = False,
+    ) -> None:
         """Write an ONNX file, which any ONNX runtime can run and ndserve loads with its layers.
 
         Args:
             path: The file to write, in a folder that exists. An older file is replaced.
             settings: A mapping with the keys of model.toml. It is stored in the file.
+            masks: Whether the graph needs `<input>_mask` for each input whose mask matters.
+            state: Whether it needs `state/<layer>/<name>`, and gives `next_state/<layer>/<name>`.
+                In ndserve, masks and state stay optional either way.
 
         Raises:
-            ModelError: If a weight is not set, or the settings do not fit the network.
+            ModelError: If a weight is not set, the settings do not fit the network, or it has no
+                masks or state to take.
 
         Example:
             >>> from ndserve import Network, layers
@@ -182,7 +193,7 @@ class Network:
             >>> network.randomize_weights()
             >>> network.export("score.onnx", settings={"labels": ["no", "yes"]})
         """
-        make_blueprint(self, settings or {}).export(Path(path))
+        make_blueprint(self, settings or {}).export(Path(path), masks=masks, state=state)
 
 
 def make_blueprint(network: Network, settings: Mapping[str, Any]) -> Blueprint:

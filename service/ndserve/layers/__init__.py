@@ -15,6 +15,7 @@ from ndserve.layers._attention import (
     RecurrentAttention,
     SelfAttention,
 )
+from ndserve.layers._autoencoders import RBM, AutoEncoder, VariationalAutoencoder
 from ndserve.layers._capsules import Capsules, CapsuleStrength, PrimaryCapsules
 from ndserve.layers._convolution import (
     Conv1D,
@@ -28,14 +29,11 @@ from ndserve.layers._convolution import (
     SeparableConv2D,
 )
 from ndserve.layers._dense import (
-    RBM,
-    AutoEncoder,
     CenterLossOutput,
     Dense,
     ElementWiseMultiplication,
     OCNNOutput,
     RnnOutput,
-    VariationalAutoencoder,
 )
 from ndserve.layers._embedding import Embedding, EmbeddingSequence
 from ndserve.layers._normalization import BatchNormalization, LocalResponseNormalization, PReLU

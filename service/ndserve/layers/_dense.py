@@ -1,11 +1,8 @@
 """Layers that work on one row of features at a time."""
 
-from collections.abc import Mapping
-from typing import Any
-
 from ndserve.layers._layout import from_time_major, mask_rows, to_time_major
+from ndserve.layers._losses import Trained
 from ndserve.layers.tracing import Activation, Builder, Count, Layer, Tensor, activate
-from ndserve.layers.tracing.component import class_and_fields
 
 
 def with_bias(weights: Tensor, bias: Tensor | None) -> list[Tensor]:
@@ -35,7 +32,7 @@ def require_rows(g: Builder, x: Tensor) -> None:
     g.require(x.rank == 2, "needs rank 2, got shape {}; flatten it first", x.shape)
 
 
-class Dense(Layer, dl4j=["DenseLayer", "OutputLayer"]):
+class Dense(Trained, dl4j=["DenseLayer", "OutputLayer"]):
     """A fully connected layer: activation(x W + b).
 
     Args:
@@ -45,6 +42,7 @@ class Dense(Layer, dl4j=["DenseLayer", "OutputLayer"]):
         has_layer_norm: Whether each row of x W is standardized and multiplied by g, before the
             bias.
         n_in: The input's features. None infers them.
+        loss: The loss's name, such as "mse", which serves only for `reconstruction_error`.
         name: The name in a network. None gives a numbered one, such as "layer0".
 
     Input shape:
@@ -95,6 +93,7 @@ class CenterLossOutput(Dense, dl4j="CenterLossOutputLayer"):
         has_layer_norm: Whether each row of x W is standardized and multiplied by g, before the
             bias.
         n_in: The input's features. None infers them.
+        loss: The loss's name, such as "mse", which serves only for `reconstruction_error`.
         name: The name in a network. None gives a numbered one, such as "layer0".
 
     Input shape:
@@ -123,7 +122,7 @@ class CenterLossOutput(Dense, dl4j="CenterLossOutputLayer"):
         return result
 
 
-class RnnOutput(Layer, dl4j="RnnOutputLayer"):
+class RnnOutput(Trained, dl4j="RnnOutputLayer"):
     """A dense layer at every step. It computes masked steps too, and passes no mask on.
 
     Args:
@@ -132,6 +131,7 @@ class RnnOutput(Layer, dl4j="RnnOutputLayer"):
         has_bias: Whether the bias b is added.
         channels_last: Whether the channels are the last axis, and not axis 1.
         n_in: The input's features. None infers them.
+        loss: The loss's name, such as "mse", which serves only for `reconstruction_error`.
         name: The name in a network. None gives a numbered one, such as "layer0".
 
     Input shape:
@@ -198,120 +198,6 @@ class ElementWiseMultiplication(Layer, dl4j="ElementWiseMultiplicationLayer"):
         return mask_rows(g, activate(self.activation, z))
 
 
-class AutoEncoder(Layer, dl4j="AutoEncoder"):
-    """An autoencoder with tied weights, which gives the code y = activation(x W + b).
-
-    Args:
-        n_out: The size of the code.
-        activation: An `Activation`, or its name.
-        n_in: The input's features. None infers them.
-        reconstruct: Whether to give the reconstruction, activation(y W^T + vb), in place of y.
-        name: The name in a network. None gives a numbered one, such as "layer0".
-
-    Input shape:
-        [N, n_in].
-
-    Output shape:
-        [N, n_out], or [N, n_in] with `reconstruct`.
-
-    Weights:
-        W: [n_in, n_out].
-        b: [n_out].
-        vb: [n_in], with `reconstruct`.
-
-    Example:
-        >>> net = Network.stack([layers.AutoEncoder(2, reconstruct=True)], input_shape=(5,))
-        >>> net.randomize_weights()
-        >>> ndserve.load(net).predict(np.ones((2, 5)))["output"].shape
-        (2, 5)
-    """
-
-    n_out: Count
-    activation: Activation | str = "sigmoid"
-    n_in: Count | None = None
-    reconstruct: bool = False
-
-    def emit(self, g: Builder, x: Tensor) -> Tensor:
-        require_rows(g, x)
-        n_in = g.size_of(x, 1, self.n_in)
-        weights = g.parameter("W", n_in, self.n_out, order="F")
-        z = x.apply("Gemm", weights, g.parameter("b", self.n_out), shape=(x.shape[0], self.n_out))
-        code, bias = activate(self.activation, z), g.parameter("vb", n_in, used=self.reconstruct)
-        if not self.reconstruct:
-            return code
-        z = code.apply("Gemm", weights, bias, transB=1, shape=(x.shape[0], n_in))
-        return activate(self.activation, z)
-
-
-class VariationalAutoencoder(Layer, dl4j="VariationalAutoencoder"):
-    """The encoder of a variational autoencoder, which gives the latent distribution's mean.
-
-    Args:
-        n_out: The size of the latent space.
-        encoder_layer_sizes: The widths of the encoder's hidden layers.
-        activation: The hidden layers' `Activation`, or its name.
-        pzx_activation: The mean's `Activation`, or its name.
-        decoder_sizes: The decoder's widths, its output last. They serve only to skip its weights in
-            a DL4J file.
-        n_in: The input's features. None infers them.
-        name: The name in a network. None gives a numbered one, such as "layer0".
-
-    Input shape:
-        [N, n_in].
-
-    Output shape:
-        [N, n_out].
-
-    Weights:
-        e0W, e0b, e1W, ...: [inputs, width] and [width] for each hidden layer.
-        pZXMeanW, pZXMeanb: [last width, n_out] and [n_out].
-
-    Example:
-        >>> layer = layers.VariationalAutoencoder(3, (8, 6), "tanh")
-        >>> net = Network.stack([layer], input_shape=(5,))
-        >>> net.randomize_weights()
-        >>> ndserve.load(net).predict(np.ones((2, 5)))["output"].shape
-        (2, 3)
-    """
-
-    n_out: Count
-    encoder_layer_sizes: tuple[Count, ...]
-    activation: Activation | str = "identity"
-    pzx_activation: Activation | str = "identity"
-    decoder_sizes: tuple[Count, ...] = ()
-    n_in: Count | None = None
-
-    @classmethod
-    def from_dl4j(cls, config: Mapping[str, Any]) -> dict[str, Any]:
-        width = _reconstruction_width(config["outputdistribution"], config["nin"])
-        return {"decoder_sizes": [*config["decoderlayersizes"], width]}
-
-    def emit(self, g: Builder, x: Tensor) -> Tensor:
-        require_rows(g, x)
-        x = x.with_size(1, g.size_of(x, 1, self.n_in))
-        for index, size in enumerate(self.encoder_layer_sizes):
-            x = activate(self.activation, affine(g, x, None, size, prefix=f"e{index}"))
-        mean = affine(g, x, None, self.n_out, prefix="pZXMean")
-
-        widths = [g.size_of(x, 1, None), self.n_out, *self.decoder_sizes]
-        names = ["pZXLogStd2", *(f"d{i}" for i in range(len(self.decoder_sizes) - 1)), "pXZ"]
-        for name, n_in, n_out in zip(names, widths, widths[1:], strict=False):
-            g.parameter(f"{name}W", n_in, n_out, used=False)
-            g.parameter(f"{name}b", n_out, used=False)
-        return activate(self.pzx_activation, mean)
-
-
-def _reconstruction_width(distribution: Mapping[str, Any], size: int) -> int:
-    name, fields = class_and_fields(distribution)
-    kind = name.rpartition(".")[2].removesuffix("ReconstructionDistribution")
-    if kind == "Composite":
-        parts = zip(fields["reconstructionDistributions"], fields["distributionSizes"], strict=True)
-        return sum(_reconstruction_width(part, part_size) for part, part_size in parts)
-    if kind not in ("Gaussian", "Bernoulli", "Exponential", "LossWrapper", "LossFunctionWrapper"):
-        raise ValueError(f"the reconstruction distribution {name!r} is not one of DL4J's")
-    return 2 * size if kind == "Gaussian" else size
-
-
 class OCNNOutput(Layer, dl4j="OCNNOutputLayer"):
     """The score of a one-class network: activation(x v) w.
 
@@ -348,46 +234,3 @@ class OCNNOutput(Layer, dl4j="OCNNOutputLayer"):
         inner = g.parameter("v", g.size_of(x, 1, self.n_in), self.hidden_size, order="F")
         g.parameter("r", 1, used=False)
         return (activate(self.activation, x @ inner) @ outer.unsqueeze(1)).squeeze(1)
-
-
-class RBM(AutoEncoder, dl4j="RBM"):
-    """The hidden units y = activation(x W + b) of a restricted Boltzmann machine.
-
-    Nothing is sampled. DL4J had this layer until 0.9.
-
-    Args:
-        n_out: The number of hidden units.
-        activation: An `Activation`, or its name.
-        n_in: The input's features. None infers them.
-        reconstruct: Whether to give the reconstruction, activation(y W^T + vb), in place of y.
-        name: The name in a network. None gives a numbered one, such as "layer0".
-
-    Input shape:
-        [N, n_in].
-
-    Output shape:
-        [N, n_out], or [N, n_in] with `reconstruct`.
-
-    Weights:
-        W: [n_in, n_out].
-        b: [n_out].
-        vb: [n_in], with `reconstruct`.
-
-    Example:
-        >>> net = Network.stack([layers.RBM(3)], input_shape=(5,))
-        >>> net.randomize_weights()
-        >>> ndserve.load(net).predict(np.ones((2, 5)))["output"].shape
-        (2, 3)
-    """
-
-    @classmethod
-    def from_dl4j(cls, config: Mapping[str, Any]) -> dict[str, Any]:
-        units = {
-            "IDENTITY": "identity",
-            "BINARY": "sigmoid",
-            "RECTIFIED": "relu",
-            "SOFTMAX": "softmax",
-        }
-        if config["hiddenunit"] not in units:
-            raise ValueError(f"hiddenUnit {config['hiddenunit']} is random here, even at inference")
-        return {"activation": units[config["hiddenunit"]]}

@@ -3,6 +3,7 @@
 from typing import ClassVar
 
 from ndserve.layers._layout import image_mask, mask_rows, mask_steps
+from ndserve.layers._losses import Trained
 from ndserve.layers.tracing import Activation, Builder, Layer, Tensor, activate
 from ndserve.layers.tracing.component import as_activation
 
@@ -57,13 +58,14 @@ class Dropout(Layer, dl4j="DropoutLayer"):
         return mask_rows(g, x)
 
 
-class Loss(Layer, dl4j="LossLayer"):
+class Loss(Trained, dl4j="LossLayer"):
     """The end of a network that has no weights there: the activation alone.
 
     No loss is computed. A masked row of an [N, C] input becomes zero.
 
     Args:
         activation: An `Activation`, or its name.
+        loss: The loss's name, such as "mse", which serves only for `reconstruction_error`.
         name: The name in a network. None gives a numbered one, such as "layer0".
 
     Input shape:
@@ -84,7 +86,7 @@ class Loss(Layer, dl4j="LossLayer"):
         return mask_rows(g, activate(self.activation, x))
 
 
-class _PositionLoss(Layer):
+class _PositionLoss(Trained):
     activation: Activation | str = "identity"
     channels_last: bool = False
 
@@ -106,6 +108,7 @@ class RnnLoss(_PositionLoss, dl4j="RnnLossLayer"):
     Args:
         activation: An `Activation`, or its name.
         channels_last: Whether the channels are the last axis, and not axis 1.
+        loss: The loss's name, such as "mse", which serves only for `reconstruction_error`.
         name: The name in a network. None gives a numbered one, such as "layer0".
 
     Input shape:
@@ -131,6 +134,7 @@ class CnnLoss(_PositionLoss, dl4j="CnnLossLayer"):
     Args:
         activation: An `Activation`, or its name.
         channels_last: Whether the channels are the last axis, and not axis 1.
+        loss: The loss's name, such as "mse", which serves only for `reconstruction_error`.
         name: The name in a network. None gives a numbered one, such as "layer0".
 
     Input shape:
@@ -156,6 +160,7 @@ class Cnn3DLoss(_PositionLoss, dl4j="Cnn3DLossLayer"):
     Args:
         activation: An `Activation`, or its name.
         channels_last: Whether the channels are the last axis, and not axis 1.
+        loss: The loss's name, such as "mse", which serves only for `reconstruction_error`.
         name: The name in a network. None gives a numbered one, such as "layer0".
 
     Input shape:

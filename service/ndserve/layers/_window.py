@@ -7,7 +7,7 @@ from typing import Any, Literal
 from ndserve.core.release import Release
 from ndserve.layers._layout import per_axis
 from ndserve.layers.tracing import Builder, Tensor
-from ndserve.layers.tracing.sizes import Dim, Dims, at_least, equal, maximum
+from ndserve.layers.tracing.sizes import Dim, Dims, Size, at_least, equal, maximum
 
 Mode = Literal["truncate", "strict", "same", "causal"]
 Sizes = int | tuple[int, ...]
@@ -140,6 +140,8 @@ class Window:
         return self._reduce_image_mask(mask)
 
     def _reduce_image_mask(self, mask: Tensor) -> Tensor:
+        if mask.graph.has_free_masks:
+            return self._reduce_free_mask(mask)
         if mask.shape[2:] == (1, 1):
             return mask
 
@@ -153,6 +155,20 @@ class Window:
         )
         window = Window(kernel, stride, where_it_varies(self.padding, 0), dilation, self.mode)
         return window.slide(mask, "MaxPool")
+
+    def _reduce_free_mask(self, mask: Tensor) -> Tensor:
+        """An axis that turns out to have size 1 is widened for the window, and narrowed again."""
+        sizes = [Size.axis(mask.value, axis) for axis in (2, 3)]
+        # Each of these is 1 for an axis of size 1, and 0 for any other.
+        ones = [1 // size for size in sizes]
+        geometry = zip(sizes, ones, self.spans, self.stride, strict=True)
+        wide = (size + one * (span + stride) for size, one, span, stride in geometry)
+        pooled = self.slide(mask.expand(*mask.shape[:2], *wide), "MaxPool")
+        for axis, one in enumerate(ones, start=2):
+            anywhere = pooled.reduce("ReduceMax", [axis], keep=True)
+            pooled = pooled.combine("Max", anywhere * mask.graph.integers([one]).as_floats())
+            pooled = pooled.slice(axis, 0, pooled.shape[axis] * (1 - one) + one)
+        return pooled
 
 
 def _java_half(value: Dim) -> Dim:

@@ -53,6 +53,19 @@ class Parameter:
 
 
 @dataclass(frozen=True)
+class Decoder:
+    """The other half of an autoencoder layer, which only a variant that asks for it emits."""
+
+    input: Tensor
+    code: Tensor
+    decode: Callable[[Tensor], Tensor]
+    # Decoding makes no row with more values than this.
+    widest: int
+    # This emits the logarithm of the code's variance, where the code is random.
+    log_variance: Callable[[], Tensor] | None = None
+
+
+@dataclass(frozen=True)
 class Rule:
     """A condition on sizes that only the request can settle."""
 
@@ -94,6 +107,7 @@ class Builder:
         self.parameters: dict[str, Parameter] = {}
         self.states: dict[str, Dims] = {}
         self.next_states: dict[str, Tensor] = {}
+        self.decoders: dict[str, Decoder] = {}
         self.rules: dict[Size, Rule] = {}
         # Each value's shape as it was last stated, and the layer that made the value.
         self.shapes: dict[str, Dims] = {}
@@ -107,6 +121,8 @@ class Builder:
         self.idle_preprocessors = 0
         # In a DL4J network, LSTMs and 1D layers only pass a mask on, unless a wrapper imposes it.
         self.mask_is_imposed = dl4j is None
+        # In an export, only a run tells which axes of an image's mask have size 1.
+        self.has_free_masks = False
         self._layer = ""
         self._title = ""
         self._prefix = ""
@@ -285,6 +301,9 @@ class Builder:
     def keep_state(self, name: str, final: Tensor) -> None:
         if self.variant.stateful:
             self.next_states[self._qualify(name)] = final
+
+    def keep_decoder(self, decoder: Decoder) -> None:
+        self.decoders[self._layer] = decoder
 
     # Operators
 

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -10,6 +11,7 @@ from msgspec import Meta, Struct
 
 from ndserve.core.errors import ModelError
 from ndserve.core.release import Release
+from ndserve.layers._losses import Trained
 from ndserve.layers.tracing.component import BY_TYPE, Component, field_types
 from ndserve.layers.tracing.layer import Layer
 from ndserve.layers.tracing.topology import Node, Topology
@@ -33,6 +35,8 @@ class _Description(Struct):
     alternatives: tuple[_Shapes, ...]
     outputs: Annotated[dict[str, str], Meta(min_length=1)]
     dl4j: str | None
+    # These go by node. Version 0.1.0 would refuse a layer with a loss, but passes over this key.
+    losses: dict[str, str | dict[str, Any]] | None = None
 
 
 class MissingType(ModelError):
@@ -43,6 +47,9 @@ def describe(topology: Topology) -> dict[str, Any]:
     nodes = tuple(_Node(node.name, node.inputs, _to_plain(node.layer)) for node in topology.nodes)
     release = topology.dl4j.name if topology.dl4j else None
     stored = _Description(topology.inputs, nodes, topology.alternatives, topology.outputs, release)
+    if topology.knows_losses:
+        ends = ((node.name, node.layer.parts()[-1]) for node in topology.nodes)
+        stored.losses = {name: x.loss for name, x in ends if isinstance(x, Trained) and x.loss}
     plain: dict[str, Any] = msgspec.to_builtins(stored)
     return plain
 
@@ -55,6 +62,8 @@ def rebuild(description: dict[str, Any]) -> Topology:
         layer = _from_plain(node.layer)
         if not (isinstance(layer, Layer) and known.issuperset(node.inputs)):
             raise ValueError(f"{node.name!r} is no layer, or reads what does not come before it")
+        if isinstance(last := layer.parts()[-1], Trained):
+            last.loss = (stored.losses or {}).get(node.name)
         nodes.append(Node(node.name, layer, node.inputs))
         known.add(node.name)
     if not {node.name for node in nodes}.issuperset(stored.outputs.values()):
@@ -62,7 +71,8 @@ def rebuild(description: dict[str, Any]) -> Topology:
     if any(other.keys() != stored.inputs.keys() for other in stored.alternatives):
         raise ValueError("an alternative has other inputs")
     release = Release[stored.dl4j] if stored.dl4j else None
-    return Topology(stored.inputs, tuple(nodes), stored.outputs, release, stored.alternatives)
+    topology = Topology(stored.inputs, tuple(nodes), stored.outputs, release, stored.alternatives)
+    return replace(topology, knows_losses=stored.losses is not None)
 
 
 def plugin_files(topology: Topology) -> list[Path]:
@@ -84,6 +94,8 @@ def _walk_components(value: Any) -> Iterator[Component]:
 def _to_plain(value: Any) -> Any:
     if isinstance(value, Component):
         fields = {name: _to_plain(getattr(value, name)) for name in field_types(type(value))}
+        if isinstance(value, Trained):
+            del fields["loss"]
         return {_TYPE: value.type_name, **fields}
     return [_to_plain(item) for item in value] if isinstance(value, tuple) else value
 

@@ -1,14 +1,14 @@
 """A network of layers as a graph source."""
 
 import math
-from collections.abc import Collection, Iterable, Mapping
-from dataclasses import replace
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 from onnx import ModelProto
 
-from ndserve.core.card import FREE, Shape, Signature
+from ndserve.core.card import FREE, MASK_SUFFIX, Shape, Signature
 from ndserve.core.errors import InputError, ModelError
 from ndserve.core.scaling import Scalings
 from ndserve.core.source import STATE_IN, STATE_OUT, Array, Graph, Needs, Variant
@@ -22,6 +22,16 @@ from ndserve.layers.tracing.tensor import Tensor
 from ndserve.layers.tracing.topology import Topology, Trace, apply_scaling, trace
 
 _FLOAT_BYTES = 4
+
+
+@dataclass(frozen=True)
+class ExtraOutput:
+    """A value that no layer gives, but that a caller may ask for as for a layer's."""
+
+    emit: Callable[[Trace], Tensor]
+    # One that only explains why it is refused has neither of these.
+    shape: Shape = ()
+    meaning: str = ""
 
 
 class _Footprint:
@@ -51,7 +61,25 @@ class LayerSource:
         self.signature = read_signature(topology)
         self.activations: Collection[str] = dict.fromkeys(node.name for node in topology.nodes)
         self.private: Collection[str] = ()
+        self._extras: Mapping[str, ExtraOutput] = {}
         self._scalings, self._scale_padding = Scalings(), False
+
+    @property
+    def extra_outputs(self) -> list[dict[str, Any]]:
+        offered = ((name, x) for name, x in self._extras.items() if x.meaning)
+        return [{"name": name, "shape": list(x.shape), "meaning": x.meaning} for name, x in offered]
+
+    @property
+    def has_state(self) -> bool:
+        """Whether it can be fed in pieces."""
+        try:
+            return bool(self._trace(Variant(stateful=True)).builder.states)
+        except ModelError:
+            return False
+
+    def offer(self, extras: Mapping[str, ExtraOutput]) -> None:
+        self._extras = extras
+        self.activations = dict.fromkeys([*self.activations, *extras])
 
     def scale(self, scalings: Scalings, *, padding: bool = False) -> None:
         """Put the scalings into every graph from now on."""
@@ -72,26 +100,23 @@ class LayerSource:
         """Why the plain graph cannot run these shapes."""
         return _find_broken_rule(self._trace(Variant()).builder.rules.values(), _axis_sizes(shapes))
 
-    def plain_model(self) -> ModelProto:
-        """The plain graph with its weights inside, which any ONNX runtime can run."""
-        traced = self._trace(Variant())
-        inputs = list(traced.feeds.values())
-        model, _ = to_model(
-            traced.builder, inputs, traced.outputs, self.weights, embed_weights=True
-        )
-        return model
+    def plain_model(self, *, masks: bool = False, state: bool = False) -> ModelProto:
+        """The graph with its weights inside, which any ONNX runtime can run.
+
+        It needs every mask of the signature with `masks`, and the state with `state`.
+        """
+        names = [x.name.removesuffix(MASK_SUFFIX) for x in self.signature.inputs if x.optional]
+        variant = Variant(tuple((name, ()) for name in names if masks), stateful=state)
+        traced = self._trace_or_refuse(variant)
+        g = traced.builder
+        outputs = traced.outputs | {STATE_OUT + name: x for name, x in g.next_states.items()}
+        return to_model(g, _list_inputs(traced), outputs, self.weights, embed_weights=True)[0]
 
     def graph(self, variant: Variant) -> Graph:
-        try:
-            traced = self._trace(variant)
-        except ModelError as error:
-            what = "state" if variant.stateful else "this mask" if variant.masks else "this input"
-            raise InputError(f"this network cannot take {what}: {error}") from None
+        traced = self._trace_or_refuse(variant)
         g = traced.builder
         if variant.fused:
             fold_scaling(g)
-        if variant.stateful and not g.states:
-            raise InputError("this network cannot take state: it has no recurrent layer")
 
         inner = {name: traced.activations[name] for name in variant.activations}
         values = {name: f"activation/{name}" for name in inner}
@@ -101,8 +126,7 @@ class LayerSource:
         outputs |= {STATE_OUT + name: x for name, x in g.next_states.items()}
         checks = {f"check/{n}": refusal for n, (_, refusal) in enumerate(g.checks)}
         checked = dict(zip(checks, (wrong for wrong, _ in g.checks), strict=True))
-        states = [Tensor(g, STATE_IN + name, shape) for name, shape in g.states.items()]
-        inputs = [*traced.feeds.values(), *states]
+        inputs = _list_inputs(traced)
         model, referred = to_model(g, inputs, outputs | checked, self.weights, embed_weights=False)
         footprint = _Footprint(g, (name for node in model.graph.node for name in node.output))
         return Graph(
@@ -124,6 +148,16 @@ class LayerSource:
         chosen = variant.alternative
         return self.signature if chosen is None else self.signature.alternatives[chosen]
 
+    def _trace_or_refuse(self, variant: Variant) -> Trace:
+        try:
+            traced = self._trace(variant)
+        except ModelError as error:
+            what = "state" if variant.stateful else "this mask" if variant.masks else "this input"
+            raise InputError(f"this network cannot take {what}: {error}") from None
+        if variant.stateful and not traced.builder.states:
+            raise InputError("this network cannot take state: it has no recurrent layer")
+        return traced
+
     def _trace(self, variant: Variant) -> Trace:
         topology, signature = self.topology, self._signature(variant)
         if variant.alternative is not None:
@@ -132,6 +166,9 @@ class LayerSource:
         traced = trace(
             topology, variant, specs, self._scalings.inputs, scale_padding=self._scale_padding
         )
+        for name in filter(self._extras.__contains__, variant.activations):
+            traced.builder.enter(name, repr(name))
+            traced.activations[name] = self._extras[name].emit(traced)
         outputs = dict(traced.outputs)
         for spec in signature.outputs:
             if scaling := self._scalings.outputs.get(spec.name):
@@ -160,6 +197,12 @@ class LayerSource:
             )
         sizes = {name: evaluate_shape(dims, known) for name, dims in states.items()}
         return Needs(sizes, *footprint.largest(known))
+
+
+def _list_inputs(traced: Trace) -> list[Tensor]:
+    g = traced.builder
+    states = (Tensor(g, STATE_IN + name, shape) for name, shape in g.states.items())
+    return [*traced.feeds.values(), *states]
 
 
 def _axis_sizes(shapes: Mapping[str, Shape]) -> dict[Size, Any]:

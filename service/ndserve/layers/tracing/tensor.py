@@ -15,7 +15,7 @@ from ndserve.layers.tracing.sizes import Dim, Dims, Size
 if TYPE_CHECKING:
     from ndserve.layers.tracing.builder import Builder
 
-_ONNX_INT64 = 7
+_ONNX_FLOAT, _ONNX_INT64 = 1, 7
 _BEFORE_THE_START = np.iinfo(np.int64).min
 
 
@@ -159,6 +159,9 @@ class Tensor:
 
     def as_indices(self) -> Tensor:
         return self.apply("Cast", to=_ONNX_INT64)
+
+    def as_floats(self) -> Tensor:
+        return self.apply("Cast", to=_ONNX_FLOAT)
 
     def transpose(self, *order: int) -> Tensor:
         """Put the axes in another order.

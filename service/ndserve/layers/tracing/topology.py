@@ -33,6 +33,8 @@ class Topology:
     dl4j: Release | None = None
     # Input shapes of other ranks that run too.
     alternatives: tuple[dict[str, Shape], ...] = ()
+    # Version 0.1.0 left the losses out of its exports, and with them the decoders.
+    knows_losses: bool = True
 
     def readers(self, input_name: str) -> list[Node]:
         """The nodes that take a network input directly."""
@@ -85,6 +87,7 @@ def trace(
         dims = [Size.axis(name, axis) if size == FREE else size for axis, size in enumerate(shape)]
         x = result.feeds[name] = Tensor(g, name, (batch, *dims[1:]))
         if specs and name in masks:
+            g.has_free_masks |= x.rank == 4 and not masks[name]
             mask = Tensor(g, name + MASK_SUFFIX, _mask_shape(x, specs[name], masks[name]))
             result.feeds[mask.value], x = mask, x.with_mask(mask)
         if specs and scalings and name in scalings:
@@ -127,5 +130,8 @@ def apply_scaling(x: Tensor, scaling: Scaling, spec: TensorSpec, *, revert: bool
 def _mask_shape(x: Tensor, spec: TensorSpec, ones: tuple[bool, ...]) -> Dims:
     if spec.time_axis is not None:
         return (x.shape[0], x.shape[spec.time_axis])
+    if not ones:
+        free = [Size.axis(spec.name + MASK_SUFFIX, axis) for axis in range(1, x.rank)]
+        return (x.shape[0], *free[:2], 1) if spec.channels_last else (x.shape[0], 1, *free[1:])
     full = x.shape if x.rank == len(ones) else next(f for f in spec.forms if len(f) == len(ones))
     return (x.shape[0], *(1 if one else size for one, size in zip(ones[1:], full[1:], strict=True)))
