@@ -1,6 +1,6 @@
 """What each method of the client sends, and how it reads the answer. Nothing here does I/O."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 from urllib.parse import quote
@@ -20,6 +20,7 @@ from ndserve.core.results import (
     Results,
 )
 from ndserve.core.source import Array, StringRows, list_documents, list_strings, refuse_row
+from ndserve.core.table import STRING, Rows, find_rows, to_plain_cell
 from ndserve.core.text import check_text
 
 T = TypeVar("T")
@@ -75,7 +76,7 @@ def build_predict(
                 key: value if isinstance(value, str) else _decode_array(value)
                 for key, value in answer["state"].items()
             }
-        return _note_truncated(prediction, answer)
+        return _note_rows(prediction, answer)
 
     path, query = f"{_make_path(name)}/predict", {"version": version}
     return ApiRequest(path, read, query, *_encode_body(inputs, names, state))
@@ -90,7 +91,7 @@ def build_classify(
             raise InputError(f"the outputs with classes are {listed(ranked)}; pass one as output=")
         if output is not None and output not in ranked:
             raise InputError(unknown("output", output, ranked))
-        return _note_truncated(_decode_classes(ranked[output or next(iter(ranked))]), answer)
+        return _note_rows(_decode_classes(ranked[output or next(iter(ranked))]), answer)
 
     path, query = f"{_make_path(name)}/predict", {"top": top, "version": version}
     return ApiRequest(path, read, query, *_encode_body(inputs, [output] if output else []))
@@ -100,7 +101,7 @@ def build_embed(
     name: str, inputs: Any, prompt: str | None, dimensions: int | None, version: Version
 ) -> ApiRequest[Embeddings]:
     def read(answer: Any) -> Embeddings:
-        return _note_truncated(_decode_array(answer["embeddings"]).view(Embeddings), answer)
+        return _note_rows(_decode_array(answer["embeddings"]).view(Embeddings), answer)
 
     query = {"prompt": _encode_prompt(prompt), "dimensions": dimensions, "version": version}
     # Lone bytes are a text here, and would otherwise go as a picture.
@@ -113,7 +114,7 @@ def build_rerank(
 ) -> ApiRequest[Results[Relevance]]:
     def read(answer: Any) -> Results[Relevance]:
         found = Results(Relevance(x["index"], x["relevance_score"]) for x in answer["results"])
-        return _note_truncated(found, answer)
+        return _note_rows(found, answer)
 
     if not (top_n is None or (isinstance(top_n, int | np.integer) and 0 < top_n <= _LARGEST_COUNT)):
         raise InputError(f"top_n is {quoted(top_n)}; expected a positive whole number")
@@ -185,10 +186,11 @@ def _encode_body(
 ) -> tuple[bytes, str]:
     if isinstance(inputs, bytes | bytearray) and not (outputs or more) and state is None:
         return bytes(inputs), _PICTURE
-    if isinstance(inputs, Mapping):
-        body: dict[str, Any] = {
-            "inputs": {str(key): _encode_input(f"input {key!r}", x) for key, x in inputs.items()}
-        }
+    inputs = list(inputs) if isinstance(inputs, Iterator) else inputs
+    if rows := find_rows(inputs):
+        body = _encode_rows(inputs, rows)
+    elif isinstance(inputs, Mapping):
+        body = {"inputs": {str(k): _encode_input(f"input {k!r}", x) for k, x in inputs.items()}}
     else:
         body = {"inputs": _encode_input("the input", inputs)}
     body |= more
@@ -213,6 +215,29 @@ def _encode_input(what: str, value: Any) -> Any:
     if isinstance(value, list | tuple) and value and isinstance(value[0], Mapping | None):
         raise refuse_row(what, 0, quoted(value[0], 40))
     return _encode_array(what, value)
+
+
+def _encode_rows(sent: Any, rows: Rows) -> dict[str, Any]:
+    """A DataFrame keeps the order of its columns, for a model that has no names."""
+    if not rows.is_ordered:
+        records = [{key: _encode_cell(x) for key, x in record.items()} for record in sent]
+        return {"inputs": records}
+    columns = [rows.get_cells(index) for index in range(len(rows.names))]
+    dtypes = {getattr(column, "dtype", None) for column in columns}
+    if len(dtypes) == 1 and isinstance(columns[0], np.ndarray):
+        return {"columns": rows.names, "inputs": _encode_array("the input", np.stack(columns, 1))}
+    lists = (x.tolist() if isinstance(x, np.ndarray) else map(_encode_cell, x) for x in columns)
+    return {"columns": rows.names, "inputs": list(zip(*lists, strict=True))}
+
+
+def _encode_cell(cell: Any) -> Any:
+    """The model may not read a column at all, so no cell is refused here for its type."""
+    cell = to_plain_cell(cell)
+    if isinstance(cell, str):
+        return check_text("a cell", cell)
+    if isinstance(cell, int) and not -(2**63) <= cell < 2**64:
+        return str(cell)
+    return cell if isinstance(cell, bytes | int | float | None) else [quoted(cell, 40)]
 
 
 def _encode_prompt(name: Any) -> str | None:
@@ -245,6 +270,8 @@ def _decode_arrays(tensors: Mapping[str, Any]) -> dict[str, Array]:
 
 def _decode_array(tensor: Mapping[str, Any]) -> Array:
     """The result is a copy, so that it is writable as a local model's outputs are."""
+    if tensor["dtype"] == STRING:
+        return np.array(tensor["data"], object).reshape(tensor["shape"])
     dtype = np.dtype(tensor["dtype"])
     flat = np.frombuffer(tensor["data"], dtype.newbyteorder("<"))
     return flat.reshape(tensor["shape"]).astype(dtype)
@@ -256,8 +283,10 @@ def _decode_classes(rows: Sequence[Sequence[Mapping[str, Any]]]) -> _Classes:
     )
 
 
-def _note_truncated(result: _Cut, answer: Mapping[str, Any]) -> _Cut:
+def _note_rows(result: _Cut, answer: Mapping[str, Any]) -> _Cut:
     result.truncated = answer.get("truncated", [])
+    if not isinstance(result, Embeddings):
+        result.filtered = answer.get("filtered", [])
     return result
 
 

@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import Any, Literal
 
 from ndserve.core.steps import Step
-from ndserve.core.table import ColumnUse, SavedProcess, TableSpec
+from ndserve.core.table import STRING, ColumnUse, SavedProcess, TableSpec
 from ndserve.core.text import IDS, TextSpec, Tokenizer
 
 FREE = -1
@@ -229,6 +229,11 @@ class Card:
     @cached_property
     def main_input(self) -> Processing:
         return self.inputs[self.main_spec.name]
+
+    @cached_property
+    def takes_texts(self) -> bool:
+        """Whether a list of texts is all that the model needs."""
+        return bool(self.text) or [x.dtype for x in self.signature.required_inputs] == [STRING]
 
     @cached_property
     def array_steps(self) -> list[Step]:

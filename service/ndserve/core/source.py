@@ -9,10 +9,13 @@ from numpy.typing import NDArray
 
 from ndserve.core.card import Shape, Signature
 from ndserve.core.errors import InputError, quoted
+from ndserve.core.table import Rows
 
 Array = NDArray[Any]
 # A caller sends an input as an array, or as a list of files or of strings.
 Sent = Array | list[bytes | str]
+# All that a request holds for a model is that, or several by name, or a table.
+AllSent = Sent | dict[str, Sent] | Rows
 
 STATE_IN = "state/"
 STATE_OUT = "next_state/"
@@ -26,6 +29,7 @@ class StringRows(list[bytes | str]):
     """Strings that were sent in rows, such as pairs of texts, with one row after another."""
 
     width: int
+    shape: Shape
 
 
 def make_rows(items: Iterable[bytes | str], shape: Shape) -> list[bytes | str]:
@@ -37,7 +41,7 @@ def make_rows(items: Iterable[bytes | str], shape: Shape) -> list[bytes | str]:
     if (width := math.prod(shape[1:])) == 1:
         return list(items)
     rows = StringRows(items)
-    rows.width = width
+    rows.width, rows.shape = width, shape
     return rows
 
 

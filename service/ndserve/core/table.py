@@ -1,16 +1,23 @@
 """The rows that a caller sends by column name, and what the card says of a model's columns."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from datetime import date
+from decimal import Decimal
+from functools import cached_property
+from itertools import chain, islice
+from operator import itemgetter
 from typing import Any, NamedTuple, Protocol
 
+import numpy as np
 from numpy.typing import NDArray
 
 from ndserve.core.errors import InputError, quoted
 
 # This is the dtype of a tensor of texts, which NumPy holds as objects.
 STRING = "str"
+NO_GAP = "is empty or NaN, and this model has no imputer or tree that takes a gap there"
 # A cell is a text, a number, a bool, or None for a gap. Every cell of a CSV is a text.
 Cells = Sequence[Any] | NDArray[Any]
 
@@ -26,6 +33,17 @@ class ColumnUse:
     categories: tuple[str, ...] = ()
     # It fails on any other. The categories of a closed column of integers are written as texts.
     is_closed: bool = False
+
+    @cached_property
+    def spellings(self) -> dict[str, str]:
+        """Each category goes by its own name, and by a looser one if no other has that."""
+        looser: dict[str, list[str]] = {}
+        for name in self.categories:
+            word = name.strip()
+            is_bool = word.lower() in ("true", "false")
+            looser.setdefault(word.lower() if is_bool else word, []).append(name)
+        unique = {key: names[0] for key, names in looser.items() if len(names) == 1}
+        return unique | {name: name for name in self.categories}
 
 
 @dataclass(frozen=True)
@@ -43,6 +61,8 @@ class Rows(ABC):
     count: int
     # Only a CSV has a decimal mark, and only there is an empty text a gap.
     decimal: str | None = None
+    # A model that has no names takes such columns by position.
+    is_ordered = False
 
     @abstractmethod
     def get_cells(self, index: int) -> Cells:
@@ -56,10 +76,9 @@ class Rows(ABC):
 
 
 class Records(Rows):
-    def __init__(self, records: Sequence[Mapping[str, Any]]) -> None:
+    def __init__(self, records: Sequence[Mapping[Any, Any]]) -> None:
         self._records, self.count = records, len(records)
-        first, *others = records
-        self.names = list({key: None for x in records for key in x} if others else first)
+        self.names = list(records[0] if self.count == 1 else dict.fromkeys(chain(*records)))
 
     def get_cells(self, index: int) -> Cells:
         name = self.names[index]
@@ -69,15 +88,80 @@ class Records(Rows):
             row = next(n for n, record in enumerate(self._records) if name not in record)
             raise self.refuse(row, name, "is missing; for a gap, send null") from None
 
+    def pick(self, names: Sequence[str]) -> list[Any]:
+        """Give each record's values under these very names, or raise KeyError."""
+        return list(map(itemgetter(*names), self._records))
+
 
 class NamedColumns(Rows):
-    """A DataFrame, or a tensor for each column."""
+    """A tensor or a list for each column."""
 
-    def __init__(self, names: Sequence[str], get_cells: Callable[[int], Cells], count: int) -> None:
-        self.names, self._get_cells, self.count = names, get_cells, count
+    def __init__(self, columns: Mapping[str, Cells]) -> None:
+        self.names, self._columns = list(columns), list(columns.values())
+        counts = {len(cells): name for name, cells in columns.items()}
+        if len(counts) > 1:
+            sizes = ", ".join(f"{quoted(name)} has {n}" for n, name in islice(counts.items(), 3))
+            raise InputError(f"the columns differ in their numbers of rows: {sizes}")
+        self.count = next(iter(counts), 0)
 
     def get_cells(self, index: int) -> Cells:
-        return self._get_cells(index)
+        return self._columns[index]
+
+
+class Frame(Rows):
+    """A DataFrame, or anything else with its `columns` and `iloc`."""
+
+    is_ordered = True
+
+    def __init__(self, frame: Any) -> None:
+        self._frame, self.names, self.count = frame, list(map(str, frame.columns)), len(frame)
+
+    def get_cells(self, index: int) -> Cells:
+        column = self._frame.iloc[:, index]
+        if isinstance(column.dtype, np.dtype) and column.dtype.kind in "biuf":
+            return np.asarray(column)
+        # Each of pandas' other types has its own value for a gap.
+        gaps = column.isna().tolist()
+        return [None if is_gap else x for x, is_gap in zip(column.tolist(), gaps, strict=True)]
+
+
+class Grid(Rows):
+    """Rows of cells under a list of names, which is how a client sends a DataFrame."""
+
+    is_ordered = True
+
+    def __init__(self, names: Sequence[str], rows: Sequence[Cells] | NDArray[Any]) -> None:
+        self.names, self._rows, self.count = names, rows, len(rows)
+        for row, cells in enumerate(rows[:1] if isinstance(rows, np.ndarray) else rows):
+            if len(cells) != len(names):
+                raise InputError(f"row {row} has {len(cells)} values, for {len(names)} columns")
+
+    def get_cells(self, index: int) -> Cells:
+        rows = self._rows
+        return rows[:, index] if isinstance(rows, np.ndarray) else [row[index] for row in rows]
+
+
+def to_plain_cell(cell: Any) -> Any:
+    """Give a value of NumPy's, pandas' or a database's as JSON would have it."""
+    if type(cell).__name__ in ("NAType", "NaTType"):
+        return None
+    if isinstance(cell, Decimal):
+        return str(cell)
+    if isinstance(cell, date):
+        return cell.isoformat()
+    return cell.item() if isinstance(cell, np.bool_ | np.number | np.character) else cell
+
+
+def find_rows(value: Any) -> Rows | None:
+    """Tell a DataFrame or a list of records in what a Python program passes."""
+    if hasattr(value, "iloc") and hasattr(value, "columns"):
+        return Frame(value)
+    if not (isinstance(value, list | tuple) and value and isinstance(value[0], Mapping)):
+        return value if isinstance(value, Rows) else None
+    for row, record in enumerate(value):
+        if not (isinstance(record, Mapping) and all(isinstance(key, str) for key in record)):
+            raise InputError(f"row {row} is {quoted(record, 40)}; expected values by column name")
+    return Records(value)
 
 
 class Features(NamedTuple):
@@ -115,6 +199,22 @@ class TableSpec:
     named_by_graph: bool = False
     process: Process | None = field(default=None, compare=False)
 
+    @cached_property
+    def names(self) -> tuple[str, ...]:
+        return tuple(column.name for column in self.columns)
+
+    @cached_property
+    def example(self) -> dict[str, Any] | None:
+        """A record that the model takes."""
+        if self.process:
+            return self.process.make_example()
+        return {column.name: make_example_cell(column.dtype, column.use) for column in self.columns}
+
+    @cached_property
+    def takes_any_floats(self) -> bool:
+        plain = (x.dtype in ("float32", "float64") and not x.use.is_closed for x in self.columns)
+        return len(self.columns) > 1 and not self.process and all(plain)
+
 
 @dataclass(frozen=True)
 class SavedProcess:
@@ -122,3 +222,20 @@ class SavedProcess:
 
     name: str
     json: str = field(repr=False)
+
+
+def get_use(uses: Sequence[ColumnUse], column: int) -> ColumnUse:
+    """An input has a use for each column, or one for all, or none."""
+    return uses[column % len(uses)] if uses else ColumnUse()
+
+
+def make_example_cell(dtype: str, use: ColumnUse) -> Any:
+    """An encoder may refuse any value but its own categories."""
+    if dtype == STRING:
+        return use.categories[0] if use.categories else "a short text"
+    return np.array(float(use.categories[0]) if use.categories else 0, dtype).item()
+
+
+def make_example_array(dtype: str, shape: Sequence[int], uses: Sequence[ColumnUse]) -> NDArray[Any]:
+    cells = [make_example_cell(dtype, use) for use in uses or [ColumnUse()]]
+    return np.resize(np.array(cells, object if dtype == STRING else dtype), shape)

@@ -11,6 +11,7 @@ from ndserve.core.errors import InputError, TooLarge, format_toml_key, quoted
 from ndserve.core.results import Classification, describe_class
 from ndserve.core.source import Array
 from ndserve.core.steps import STEPS, Step
+from ndserve.core.table import STRING
 
 # Each becomes text or an object, at a hundred times the size of its score.
 _MOST_CLASSES = 500_000
@@ -67,6 +68,8 @@ def has_classes(name: str, shape: Shape, card: Card) -> bool:
 
 def is_classifier(spec: TensorSpec, card: Card) -> bool:
     """A regression has the same shape, so labels or an activation have to say that it is one."""
+    if spec.dtype == STRING:
+        return False
     width = math.prod(spec.shape[1:])
     # A graph's own last sigmoid may only bound a regression's values.
     is_activated = spec.name in card.activations and spec.made_by != "sigmoid"
@@ -84,8 +87,11 @@ def name_best_classes(
     found = {
         name: [list(map(describe_class, row)) for row in name_rows(name, array, count, card)]
         for name, array in outputs.items()
-        if has_classes(name, array.shape, card)
+        if has_classes(name, array.shape, card) and array.dtype != object
     }
+    for rows in found.values():
+        for row in getattr(outputs, "filtered", ()):
+            rows[row] = []
     if found:
         return found
     for name, array in outputs.items():

@@ -16,6 +16,7 @@ from ndserve.core.settings import Settings, StepSettings
 from ndserve.core.steps import STEPS, Step
 from ndserve.processing.classes import Sigmoid, Softmax, is_classifier
 from ndserve.processing.pictures.preparation import PreparePicture
+from ndserve.processing.tables.spec import add_table
 
 _READ_BY_STEP = "a step reads this model's files"
 
@@ -55,7 +56,7 @@ def add_processing(card: Card, settings: Settings, limits: Limits) -> Card:
                 raise ModelError(f"model.toml, output {quoted(name)}: {problem}")
             # The output holds probabilities now, which must not be activated again.
             card = replace(card, activations=card.activations | {name: "none"})
-    card = replace(card, inputs=inputs, outputs=outputs)
+    card = add_table(replace(card, inputs=inputs, outputs=outputs), settings.table.label)
     for spec in card.signature.outputs:
         if card.detector and spec.name == card.detector.outputs[0]:
             outputs[spec.name] = replace(outputs[spec.name], kind="boxes")

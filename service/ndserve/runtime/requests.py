@@ -14,6 +14,8 @@ from ndserve.core.card import FREE, MASK_SUFFIX, Shape, Signature, TensorSpec, f
 from ndserve.core.errors import InputError, StateConflict, listed, quoted, unknown
 from ndserve.core.limits import Limits
 from ndserve.core.source import STATE_IN, Array, Variant
+from ndserve.core.table import NO_GAP, STRING, get_use
+from ndserve.core.text import check_text
 
 
 class TokenRows(NamedTuple):
@@ -102,6 +104,11 @@ class RequestMaker:
         self._finite_only = signature.finite_only
         takes_tokens = any(spec.vocabulary is not None for spec in self._specs.values())
         self._reads_values = self._may_fuse or self._finite_only or takes_tokens
+        self._without_gaps = [
+            spec
+            for spec in self._specs.values()
+            if "float" in spec.dtype and not all(use.takes_gaps for use in spec.uses)
+        ]
         self._always_allowed = min(limits.max_rows, limits.max_steps)
 
     def make(
@@ -123,7 +130,7 @@ class RequestMaker:
         request = RunRequest(self._plain, {}, self._outputs, state, depends_on_values=reads_values)
         is_empty = False
         for name, spec in self._specs.items():
-            array = to_numbers(f"input {name!r}", inputs[name], spec.dtype, self._limits, spec)
+            array = self._convert(spec, inputs[name])
             if state is not None and array.ndim == 2:
                 if spec.time_axis and len(spec.shape) == 3:
                     array, request.single_step = np.expand_dims(array, spec.time_axis), True
@@ -141,12 +148,31 @@ class RequestMaker:
             is_empty |= any(not array.size for array in (request.optional_feeds or {}).values())
         if is_empty:
             request.variant = request.variant._replace(empty=True)
+        if self._without_gaps:
+            request.recheck = self._refuse_gaps
+            request.recheck(request.feeds)
         if self._finite_only and not _are_finite(*request.feeds.values()):
             raise InputError("the input holds NaN or infinity, which int8 cannot represent")
         if self._may_fuse and not _are_finite(*request.feeds.values(), *(state or {}).values()):
             # onnxruntime's fused LSTM turns NaN into plausible numbers, and a Scan passes it on.
             request.variant = request.variant._replace(fused=False)
         return request
+
+    def _convert(self, spec: TensorSpec, value: Any) -> Array:
+        what = f"input {spec.name!r}"
+        if spec.dtype == STRING:
+            return _to_strings(what, value, self._limits)
+        return to_numbers(what, value, spec.dtype, self._limits, spec)
+
+    def _refuse_gaps(self, feeds: Mapping[str, Array]) -> None:
+        """A classifier would give its first class for a row with NaN."""
+        for spec in self._without_gaps:
+            if (gaps := np.isnan(feeds[spec.name])).any():
+                gaps = gaps.reshape(len(gaps), -1) if gaps.ndim else gaps.reshape(1, 1)
+                gaps &= [not get_use(spec.uses, n).takes_gaps for n in range(gaps.shape[1])]
+                if gaps.any():
+                    row, column = divmod(int(gaps.argmax()), gaps.shape[1])
+                    raise InputError(f"row {row}, column {column} of {quoted(spec.name)} {NO_GAP}")
 
     def _fit(self, spec: TensorSpec, array: Array) -> Array:
         array = _fit_shape(spec, array, self._takes_empty)
@@ -158,8 +184,7 @@ class RequestMaker:
         feeds = {}
         for name, spec in self._optional.items():
             if name in inputs:
-                array = to_numbers(f"input {name!r}", inputs[name], spec.dtype, self._limits, spec)
-                feeds[name] = self._fit(spec, array)
+                feeds[name] = self._fit(spec, self._convert(spec, inputs[name]))
         return feeds
 
     def _check_sizes(self, spec: TensorSpec, shape: Shape) -> None:
@@ -278,6 +303,20 @@ def to_numbers(
             f"{what} has dtype {array.dtype} and holds {changed[0]}; expected {dtype} values"
         )
     return cast
+
+
+def _to_strings(what: str, value: Any, limits: Limits) -> Array:
+    array = to_array(what, value)
+    if array.dtype.kind not in "OSTU" and array.size:
+        raise InputError(f"{what} has dtype {array.dtype}; expected strings")
+    items, width = array.ravel().tolist(), math.prod(array.shape[1:])
+    texts = [
+        x if type(x) is str and x.isascii() else check_text(f"row {n // width} of {what}", x)
+        for n, x in enumerate(items)
+    ]
+    if (count := sum(map(len, texts))) > limits.max_characters:
+        raise limits.refuse("max_characters", f"{what} has {count} characters")
+    return np.array(texts, object).reshape(array.shape)
 
 
 def _check_tokens(what: str, array: Array, end: int, counts_back: bool) -> None:

@@ -155,8 +155,8 @@ class Session:
                 raise Unavailable("the run was stopped") from None
             raise self._translate_error(error) from None
         for item in results:
-            if type(item) is not np.ndarray or item.dtype.kind not in "biuf":
-                raise InputError("only tensors of real numbers can be returned")
+            if type(item) is not np.ndarray or item.dtype.kind not in "biufO":
+                raise InputError("only tensors of real numbers or strings can be returned")
         if used is not None and thread_time() - used > _WIDE_RUN_SECONDS:
             self._may_widen = False
             with suppress(NdserveError):

@@ -15,6 +15,7 @@ import numpy as np
 from ndserve.core.card import FREE, Card, Shape, Signature, TensorSpec
 from ndserve.core.errors import InputError, ModelError, TooLarge, Unavailable
 from ndserve.core.source import Array
+from ndserve.core.table import STRING, make_example_array
 from ndserve.runtime.session import Stop
 
 Predict = Callable[[dict[str, Array], Stop], Mapping[str, Array]]
@@ -91,7 +92,13 @@ def _limit_time(signature: Signature) -> Iterator[Stop]:
 
 
 def _make_zeros(signature: Signature) -> dict[str, Array]:
-    return {s.name: np.zeros(s.example_shape or (), s.dtype) for s in signature.required_inputs}
+    return {spec.name: _make_zero(spec) for spec in signature.required_inputs}
+
+
+def _make_zero(spec: TensorSpec) -> Array:
+    if spec.uses or spec.dtype == STRING:
+        return make_example_array(spec.dtype, spec.example_shape or (), spec.uses)
+    return np.zeros(spec.example_shape or (), spec.dtype)
 
 
 def _choose_trial_shape(card: Card, spec: TensorSpec, size: int) -> Shape:

@@ -24,6 +24,7 @@ from ndserve.server.scheduling.admission import Admission
 from ndserve.server.scheduling.threads import ThreadQuota
 from ndserve.tasks.files import Files
 from ndserve.tasks.inputs import Inputs
+from ndserve.tasks.tables import Table
 from ndserve.tasks.task import FEW_TEXTS
 from ndserve.tasks.texts import Texts
 from ndserve.wire.compression import decompress
@@ -93,7 +94,7 @@ class Pipeline:
                 data = await transport.receive(context.reserve)
                 # 4. Admit the request, which starts its deadline.
                 context.admit()
-                # 5. Decode the body into a task, and `Inputs`, unread `Files` or `Texts`.
+                # 5. Decode the body into a task, and `Inputs` or unread files, texts or rows.
                 if encoding := transport.content_encoding:
                     data = await context.before_run(decompress, data, encoding, self.limits)
                     context.reserve(len(data))
@@ -112,6 +113,10 @@ class Pipeline:
                     await _tokenize(context, data)
                     inline = len(data.rows) <= FEW_TEXTS
                     task, data = await context.before_run(task.take_texts, data, inline=inline)
+                elif isinstance(data, Table):
+                    context.reserve(context.reserved_bytes + data.nbytes)
+                    inline = inline and data.is_small
+                    task, data = await context.before_run(task.take_table, data, inline=inline)
                 context.reserve(endpoint.estimate_bytes(data))
                 data = await context.before_run(task.prepare, data, inline=inline)
                 while isinstance(data, RunRequest):

@@ -11,6 +11,7 @@ from ndserve.processing.classes import check_class_count, has_classes, name_rows
 from ndserve.runtime.requests import RunRequest
 from ndserve.tasks.inputs import Inputs
 from ndserve.tasks.predict import Predict
+from ndserve.tasks.tables import Table
 from ndserve.tasks.task import Task, check_count
 
 Classes = Results[list[Classification]]
@@ -55,6 +56,12 @@ class Classify(Task[Classes]):
 
     def join(self, results: Sequence[Classes]) -> Classes:
         return Results(chain.from_iterable(results))
+
+    def add_filtered(self, result: Classes, table: Table) -> Classes:
+        found = dict(zip(table.list_kept(), result, strict=False))
+        whole = Results(found.get(row, []) for row in range(table.rows.count))
+        whole.filtered = table.filtered
+        return whole
 
 
 def list_classifiers(card: Card) -> list[str]:

@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 
 from ndserve.core.card import Card, Processing, TensorSpec
+from ndserve.core.table import STRING, TableSpec
 from ndserve.core.text import TextSpec
 from ndserve.runtime.engine import Engine
 from ndserve.runtime.token_batches import TokenBudget
@@ -44,6 +45,7 @@ def describe_model(engine: Engine) -> dict[str, Any]:
         "text": card.text and _describe_text(card.text, engine.token_budget),
         "detector": detector and {k: x for k, x in asdict(detector).items() if k != "grid"},
         "yolo": detector and detector.grid and asdict(detector.grid),
+        "table": card.table and _describe_table(card.table),
         "transform": card.transform,
         "labels": card.labels,
         "settings": card.settings,
@@ -56,7 +58,9 @@ def describe_model(engine: Engine) -> dict[str, Any]:
 
 
 def _list_tasks(card: Card) -> list[str]:
-    has_gradients = card.precision == "float32" and not card.array_steps
+    # No gradient passes through a tree, an encoder of categories or their like.
+    is_tabular = any(x.uses or x.dtype == STRING for x in card.signature.inputs)
+    has_gradients = card.precision == "float32" and not (card.array_steps or is_tabular)
     offered = {
         "predict": True,
         "classify": list_classifiers(card),
@@ -76,6 +80,25 @@ def _describe_text(text: TextSpec, budget: TokenBudget) -> dict[str, Any]:
         "default_prompt": text.default_prompt,
         "embedding": text.embedding,
         "batch_tokens": budget.tokens if budget.rows > 1 else None,
+    }
+
+
+def _describe_table(table: TableSpec) -> dict[str, Any]:
+    columns = [
+        {
+            "name": column.name,
+            "dtype": column.dtype,
+            "takes_gaps": column.use.takes_gaps,
+            "categories": column.use.categories or None,
+        }
+        for column in table.columns
+    ]
+    process = table.process
+    return {
+        "columns": columns,
+        "example": table.example,
+        "label": process and process.label,
+        "features": process and process.features,
     }
 
 

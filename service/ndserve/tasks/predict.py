@@ -11,6 +11,7 @@ from ndserve.core.results import Prediction
 from ndserve.processing.steps import apply_steps
 from ndserve.runtime.requests import RunRequest
 from ndserve.tasks.inputs import Inputs, make_request
+from ndserve.tasks.tables import Table
 from ndserve.tasks.task import Task
 
 
@@ -57,6 +58,11 @@ class Predict(Task[Prediction]):
                     f"{quoted([list(x) for x in shapes])} and not one row; send one at a time"
                 )
         return Prediction({name: np.concatenate([x[name] for x in results]) for name in results[0]})
+
+    def add_filtered(self, result: Prediction, table: Table) -> Prediction:
+        whole = Prediction({name: table.spread(name, y) for name, y in result.items()})
+        whole.filtered = table.filtered
+        return whole
 
     def _list_needed(self) -> Sequence[str] | None:
         """A step may read an output that nobody asked for."""

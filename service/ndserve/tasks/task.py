@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Generic, Literal, TypeVar
+from typing import Any, ClassVar, Generic, Literal, TypeVar, cast
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from ndserve.runtime.token_batches import make_feeds
 from ndserve.tasks.files import Files, join_rows, needs_turns
 from ndserve.tasks.inputs import Inputs
 from ndserve.tasks.sent import read_inputs
+from ndserve.tasks.tables import Table
 from ndserve.tasks.text_runs import TextRuns
 from ndserve.tasks.texts import Texts
 
@@ -97,12 +98,25 @@ class Task(ABC, Generic[R]):
             )
         return self, Inputs(make_feeds(self.engine.card, texts.tokens), False)
 
+    def take_table(self, table: Table) -> "tuple[Task[R], Inputs]":
+        """Do as `take_rows` does, for rows that come by column name."""
+        inputs = table.read()
+        if inputs.filtered and not self.can_take_turns:
+            raise table.refuse_filtered()
+        return _Filtered(self.engine, self, table) if inputs.filtered else self, inputs
+
+    def add_filtered(self, result: R, table: Table) -> R:
+        """Give each row that a filter dropped its place in the result."""
+        raise table.refuse_filtered()
+
     def run(self, inputs: Any, prompt: str | None = None) -> R:
-        """`inputs` is an array, files, texts, a dict of those, `Inputs` or `Texts`."""
+        """`inputs` is an array, files, texts, rows, a dict of those, or one of `Sorted`."""
         sent = read_inputs(self.engine, inputs, prompt)
         if isinstance(sent, Texts):
             sent.tokenize_all()
             task, arrays = self.take_texts(sent)
+        elif isinstance(sent, Table):
+            task, arrays = self.take_table(sent)
         else:
             task, arrays = (
                 self.take_rows(sent.read_all()) if isinstance(sent, Files) else (self, sent)
@@ -165,6 +179,22 @@ class _ByLength(Task[R]):
         return (
             self.prepare(Inputs({})) if self.runs.runs_left else self.task.finish(self.runs.join())
         )
+
+
+@dataclass
+class _Filtered(Task[R]):
+    """Does a task for the rows that a filter kept."""
+
+    finishes_quickly = False
+
+    task: Task[R]
+    table: Table
+
+    def prepare(self, inputs: Inputs) -> RunRequest:
+        return self.task.prepare(inputs)
+
+    def finish(self, prediction: Prediction) -> R | RunRequest:
+        return self.task.add_filtered(cast(R, self.task.finish(prediction)), self.table)
 
 
 def check_count(name: str, value: object) -> None:

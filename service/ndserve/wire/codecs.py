@@ -16,7 +16,8 @@ from msgspec import Meta, Raw, Struct
 
 from ndserve.core.errors import InputError, TooLarge, quoted
 from ndserve.core.limits import DEFAULT_LIMITS, Limits
-from ndserve.core.source import Array, Sent, make_rows, refuse_row
+from ndserve.core.source import AllSent, Array, Sent, make_rows, refuse_row
+from ndserve.core.table import Grid, Records
 from ndserve.wire import ndarray
 from ndserve.wire.ndarray import MOST_AXES, MSGPACK_NUMPY, NAMES, Lists, Name, NDArray, to_array
 from ndserve.wire.scans import scan_json, scan_msgpack
@@ -30,8 +31,8 @@ MOST_STRINGS = 1 << 14
 _NDARRAY = '{"dtype": ..., "shape": [...], "data": ...}'
 _NDARRAY_KEYS = frozenset(NDArray.__struct_fields__)
 _BODY = (
-    '{"inputs": [[1, 2]]}, {"inputs": ["a text"]}, {"inputs": {name: NDArray}} or an NDArray, '
-    + _NDARRAY
+    '{"inputs": [[1, 2]]}, {"inputs": ["a text"]}, {"inputs": [{column: value}]}, '
+    '{"inputs": {name: NDArray}} or an NDArray, ' + _NDARRAY
 )
 _JSON_HINTS = (
     (re.compile(rb"\A(\xff\xfe|\xfe\xff|.?\0)"), ". Save it as UTF-8"),
@@ -40,6 +41,10 @@ _JSON_HINTS = (
 # The closing quote is optional, so that a string which never ends is read only once.
 _JSON_STRING = re.compile(rb'("(?:[^"\\]++|\\.)*+"?)', re.DOTALL)
 _ABSENT = Raw()
+# A column that the model does not read may hold anything, so each cell is checked only later.
+_RECORDS, _GRID = list[dict[str, Any]], list[list[Any]]
+_MOST_NAMES = 100_000
+_NAMED = Annotated[dict[Name, Raw], Meta(max_length=_MOST_NAMES)]
 # This is in the parser's words for a string, bytes or a map where it wanted a number.
 _FOUND_STRING = re.compile("got `(str|bytes|object)`")
 _BINARY = re.compile(rb"[\xc4-\xc6]")
@@ -52,8 +57,10 @@ class TaskBody(Struct, forbid_unknown_fields=True, gc=False):
     """The keys that every task's body may have, with the arrays still unparsed."""
 
     inputs: Raw = _ABSENT
-    outputs: list[Name] | None = None
-    state: dict[Name, Raw] | None = None
+    # These name the columns, where `inputs` is the rows of a table.
+    columns: Annotated[list[Name], Meta(max_length=_MOST_NAMES)] | None = None
+    outputs: Annotated[list[Name], Meta(max_length=_MOST_NAMES)] | None = None
+    state: Annotated[dict[Name, Raw], Meta(max_length=_MOST_NAMES)] | None = None
     # A bare NDArray may stand in place of `inputs`.
     dtype: Name | None = None
     shape: tuple[int, ...] | None = None
@@ -77,7 +84,7 @@ class Arguments:
     """What a request's body asks of a task, once it is decoded."""
 
     # Only the model can tell what a string is.
-    inputs: Sent | dict[str, Sent]
+    inputs: AllSent
     outputs: list[str] | None = None
     state: dict[str, Any] | None = None
     options: dict[str, Any] = field(default_factory=dict)
@@ -92,6 +99,8 @@ class Codec:
         dumps: Callable[[Any], bytes],
         list_start: bytes,
         string_start: bytes,
+        map_start: bytes,
+        records_start: bytes,
     ) -> None:
         self.media_type = media_type
         self.dumps = dumps
@@ -99,9 +108,10 @@ class Codec:
         self._list_start = re.compile(list_start)
         # This matches a string or bytes.
         self._string_start = re.compile(string_start)
+        self._map_start, self._records_start = re.compile(map_start), re.compile(records_start)
         self._get_decoder = cache(decoder)
         self._names, self._tensor, self._lists, self._text = (
-            decoder(kind).decode for kind in (dict[Name, Raw], NDArray, Lists, Name)
+            decoder(kind).decode for kind in (_NAMED, NDArray, Lists, Name)
         )
 
     def decode(
@@ -153,6 +163,8 @@ class Codec:
         return parse(b"".join(parts))
 
     def _pack_data(self, array: Array, as_base64: bool) -> Any:
+        if array.dtype == object:
+            return array.ravel().tolist()
         contiguous = np.ascontiguousarray(array)
         if self is MSGPACK:
             return contiguous.data
@@ -161,6 +173,8 @@ class Codec:
         return contiguous if array.ndim else array.item()
 
     def _read_body(self, kind: type[TaskBody], data: bytes) -> Arguments:
+        if self._records_start.match(data):
+            return Arguments(self._read_records("the body", data))
         if self._list_start.match(data) or self._is_numpy_map(data):
             return Arguments(self._read_input("the body", data))
         try:
@@ -172,14 +186,28 @@ class Codec:
         bare = (body.dtype, body.shape, body.data)
         state = body.state and {key: self._read_state(key, x) for key, x in body.state.items()}
         if body.inputs and bare == (None, None, None):
-            inputs = self._read_named("inputs", "input", body.inputs, self._read_input)
-        elif body.inputs or body.dtype is None or body.shape is None or body.data is None:
+            inputs = self._read_inputs(body.inputs, body.columns)
+        elif body.inputs or body.columns or None in bare:
             keys = TaskBody.__struct_fields__
             given = [key for key in keys if getattr(body, key) not in (None, _ABSENT)]
             raise InputError(f"the body has the keys {given}; expected {_BODY}")
         else:
-            inputs = to_array("the input", NDArray(body.dtype, body.shape, body.data))
+            inputs = to_array("the input", NDArray(*cast(Any, bare)))
         return Arguments(inputs, body.outputs, state, body.read_options(self))
+
+    def _read_inputs(self, raw: Raw, columns: list[str] | None) -> AllSent:
+        if columns is None:
+            if self._records_start.match(raw):
+                return self._read_records("`inputs`", raw)
+            return self._read_named("inputs", "input", raw, self._read_input)
+        if self._list_start.match(raw):
+            return Grid(columns, self.parse_as(_GRID, raw, "`inputs`", "a list for each row"))
+        if (array := self._read_array("`inputs`", raw)).ndim != 2:
+            raise InputError(f"`inputs` has shape {list(array.shape)}; expected [rows, columns]")
+        return Grid(columns, array)
+
+    def _read_records(self, what: str, raw: bytes | Raw) -> Records:
+        return Records(self.parse_as(_RECORDS, raw, what, "only records, as {column: value}"))
 
     def read_number(self, raw: Raw) -> float | None:
         """Raise ValueError for anything but a number or null."""
@@ -234,6 +262,10 @@ class Codec:
         """Numbers are tried first, which costs a text next to nothing."""
         if self._string_start.match(raw):
             return self.read_strings(what, raw)
+        if not (self._list_start.match(raw) or self._map_start.match(raw)):
+            # One record may come as named inputs.
+            number = self.parse_as(int | float | bool | None, raw, what, "a number or a list")
+            return ndarray.from_plain_lists(what, [number]).reshape(())
         try:
             return self._read_array(what, raw)
         except InputError as error:
@@ -299,6 +331,8 @@ MSGPACK = Codec(
     msgspec.msgpack.Encoder().encode,
     rb"[\x90-\x9f\xdc\xdd]",
     rb"[\xa0-\xbf\xd9-\xdb\xc4-\xc6]",
+    rb"[\x80-\x8f\xde\xdf]",
+    rb"(?s)([\x91-\x9f]|\xdc..|\xdd....)[\x80-\x8f\xde\xdf]",
 )
 JSON = Codec(
     "application/json",
@@ -307,6 +341,8 @@ JSON = Codec(
     _to_json,
     rb"\s{0,4096}+\[",
     b'"',
+    rb"\{",
+    rb"\s{0,4096}+\[\s{0,4096}+\{",
 )
 
 _BY_MEDIA_TYPE = {

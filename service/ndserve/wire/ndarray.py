@@ -16,6 +16,7 @@ from msgspec import Meta, Raw, Struct
 
 from ndserve.core.errors import NPY_ERRORS, InputError, quoted
 from ndserve.core.source import Array
+from ndserve.core.table import STRING
 
 MOST_AXES = 16
 _LARGEST_SIZE = 2**63 - 1
@@ -34,6 +35,7 @@ DTYPES = {
 }
 # `dtype.name` is slow enough to show in a small request.
 NAMES: dict[np.dtype[Any], str] = {np.dtype(name): name for name in _NUMPY_NAMES}
+NAMES[np.dtype(object)] = STRING
 
 # msgpack-numpy writes a small map whose first key is bytes, which no other body has.
 MSGPACK_NUMPY = re.compile(rb"[\x83-\x85]\xc4")

@@ -13,6 +13,12 @@ from ndserve.core.limits import Limits
 
 # Strings are names, which cost far more than numbers to parse and to look up.
 _MOST_STRINGS = 100_000
+# Records repeat their keys, and only the parser sees those. Each string counts as this many values.
+_COST_IN_RECORDS = 4
+_JSON_ROWS = re.compile(rb'\s*+(\{\s*+("columns"|"inputs"\s*+:\s*+\[\s*+\{)|\[\s*+\{)')
+_MSGPACK_ROWS = re.compile(
+    rb"(?s)[\x81-\x8f]\xa7columns|([\x81-\x8f]\xa6inputs)?([\x91-\x9f]|\xdc..|\xdd....)[\x80-\x8f\xde]"
+)
 # A list takes about as long to make as this many numbers. It tells only where there are many.
 _COST_OF_A_LIST, _FEW_LISTS = 16, 1000
 # No float64 needs more, and the time to parse an integer grows with the square of its length.
@@ -44,7 +50,7 @@ _RUN_OF_NUMBERS = re.compile(
 def scan_json(data: bytes, limits: Limits) -> None:
     """It works in pieces, so that it stops early, copies little and lets other threads run."""
     depth = values = lists = quotes = 0
-    escaped = False
+    escaped, most = False, _find_most_strings(_JSON_ROWS, data, limits)
     for start in range(0, len(data), _PIECE):
         piece = data[start + escaped : start + _PIECE]
         if b"\\" in piece:
@@ -60,7 +66,7 @@ def scan_json(data: bytes, limits: Limits) -> None:
         opened = brackets.count(1)
         depth += 2 * opened - len(brackets)
         values, lists = values + opened + unquoted.count(b","), lists + opened
-        _check(limits, int(depths.max(initial=0)), values, lists, quotes // 2)
+        _check(limits, int(depths.max(initial=0)), values, lists, quotes // 2, most)
         if _LONG_NUMBER in unquoted.translate(_DIGITS_AS_ZERO):
             raise InputError(f"the body has a number of {len(_LONG_NUMBER)} digits or more")
 
@@ -69,7 +75,7 @@ def scan_msgpack(data: bytes, limits: Limits) -> None:
     """It reads only headers, and believes them, so a length that is claimed counts at once."""
     at = values = lists = strings = 0
     # How many objects the innermost list or map still has, and the same for those around it.
-    left, outer = 1, list[int]()
+    left, outer, most = 1, list[int](), _find_most_strings(_MSGPACK_ROWS, data, limits)
     while at < len(data) and (left or outer):
         if not left:
             left = outer.pop()
@@ -92,7 +98,7 @@ def scan_msgpack(data: bytes, limits: Limits) -> None:
             left, values = length * (1 + (kind in _MAPS)), values + (length or 1)
         else:
             at, strings = at + length + (kind in _EXTENSIONS), strings + 1
-        _check(limits, len(outer), values, lists, strings)
+        _check(limits, len(outer), values, lists, strings, most)
 
 
 def scan_protobuf(data: bytes, raw_field: int, limits: Limits) -> int:
@@ -101,7 +107,7 @@ def scan_protobuf(data: bytes, raw_field: int, limits: Limits) -> int:
     for _ in range(_MOST_FIELDS):
         key, at = _read_varint(data, at)
         if at >= len(data):
-            _check(limits, 0, parsed // 4, 0, 0)
+            _check(limits, 0, parsed // 4, 0, 0, 0)
             return parsed
         kind = key & 7
         if kind in _FIXED_BYTES:
@@ -125,7 +131,12 @@ def _read_varint(data: bytes, at: int) -> tuple[int, int]:
     return 0, len(data)
 
 
-def _check(limits: Limits, depth: int, values: int, lists: int, strings: int) -> None:
+def _find_most_strings(rows: re.Pattern[bytes], data: bytes, limits: Limits) -> int:
+    in_rows = limits.max_list_values // _COST_IN_RECORDS if rows.match(data, 0, _PIECE) else 0
+    return max(_MOST_STRINGS, in_rows)
+
+
+def _check(limits: Limits, depth: int, values: int, lists: int, strings: int, most: int) -> None:
     if depth > limits.max_nesting:
         raise limits.refuse("max_nesting", "the body's lists and maps are nested too deeply")
     if values > limits.max_list_values:
@@ -134,7 +145,5 @@ def _check(limits: Limits, depth: int, values: int, lists: int, strings: int) ->
     if lists > _FEW_LISTS and lists * _COST_OF_A_LIST > limits.max_list_values:
         found = f"the body has too many lists, at {_COST_OF_A_LIST} values each, so send flat ones"
         raise limits.refuse("max_list_values", found)
-    if strings > _MOST_STRINGS:
-        raise InputError(
-            f"the body has over {_MOST_STRINGS} strings; expected a few names, or fewer texts"
-        )
+    if strings > most:
+        raise InputError(f"the body has over {most} strings; expected a few names, or fewer texts")

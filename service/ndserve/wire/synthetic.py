@@ -8,6 +8,7 @@ import numpy as np
 from ndserve.core.card import TensorSpec
 from ndserve.core.errors import InputError, quoted
 from ndserve.core.source import Array
+from ndserve.core.table import STRING, make_example_array
 from ndserve.wire.codecs import Codec
 
 SAMPLE_TEXTS = 8
@@ -54,6 +55,8 @@ def encode_inputs(arrays: Mapping[str, Array], codec: Codec, *, as_base64: bool 
 
 def _synthesize_array(spec: TensorSpec, random: np.random.Generator) -> Array:
     shape, dtype = spec.example_shape or (), np.dtype(spec.dtype)
+    if spec.dtype == STRING or any(use.categories for use in spec.uses):
+        return make_example_array(spec.dtype, shape, spec.uses)
     if spec.optional:
         # This mask hides nothing.
         return np.ones(shape, dtype)

@@ -3,21 +3,23 @@
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from ndserve.core.card import Card, Shape
 from ndserve.core.errors import InputError, quoted
 from ndserve.core.source import Array, Sent, make_rows
+from ndserve.core.table import STRING
 from ndserve.wire.codecs import MOST_STRINGS, Arguments
 from ndserve.wire.ndarray import NAMES, NDArray, from_buffer, to_array
 
 # The names of the tensors that carry recurrent state, in both directions, start with this.
 STATE = "state/"
 DATATYPES = {name: name.upper().replace("FLOAT", "FP") for name in NAMES.values()}
+DATATYPES[STRING] = "BYTES"
 
-_NUMPY_NAMES = {datatype: name for name, datatype in DATATYPES.items()}
+_NUMPY_NAMES = {datatype: name for name, datatype in DATATYPES.items() if name != STRING}
 _LENGTH_BYTES = 4
 _LONGEST_STAMP = 256
 
@@ -40,6 +42,11 @@ class Output:
     datatype: str
     shape: Shape
     values: Values
+
+    @classmethod
+    def of_array(cls, name: str, array: Array) -> Self:
+        values = [x.encode() for x in array.flat] if array.dtype == object else array
+        return cls(name, DATATYPES[NAMES[array.dtype]], array.shape, values)
 
     def to_bytes(self) -> memoryview:
         if isinstance(self.values, list):
@@ -100,9 +107,9 @@ def read_request(
     return V2Request(call, wanted, _read_count(parameters, "timeout") / 1e6 or None)
 
 
-def describe_truncated(rows: Sequence[int]) -> dict[str, str]:
+def describe_rows(marked: Mapping[str, Sequence[int]]) -> dict[str, str]:
     """A parameter of the protocol cannot be a list."""
-    return {"truncated": ",".join(map(str, rows))} if rows else {}
+    return {name: ",".join(map(str, rows)) for name, rows in marked.items()}
 
 
 def read_flag(parameters: Parameters, name: str, default: bool = False) -> bool:

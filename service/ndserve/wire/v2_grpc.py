@@ -43,11 +43,11 @@ def encode(
     version: str,
     request_id: str,
     outputs: Sequence[v2.Output],
-    truncated: Sequence[int] = (),
+    marked: Mapping[str, Sequence[int]],
 ) -> bytes:
     """The outputs always go as raw contents, as Triton's do."""
     answer = ModelInferResponse(model_name=name, model_version=version, id=request_id)
-    for key, value in v2.describe_truncated(truncated).items():
+    for key, value in v2.describe_rows(marked).items():
         answer.parameters[key].string_param = value
     for output in outputs:
         answer.outputs.add(name=output.name, datatype=output.datatype, shape=output.shape)

@@ -1,7 +1,7 @@
 """The Open Inference Protocol's JSON, with Triton's binary tensors after it."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,6 +13,7 @@ from ndserve.core.card import FREE, Card
 from ndserve.core.errors import InputError, quoted
 from ndserve.core.limits import Limits
 from ndserve.core.source import Sent
+from ndserve.core.table import STRING
 from ndserve.wire import v2
 from ndserve.wire.codecs import JSON
 from ndserve.wire.ndarray import Lists, Name
@@ -85,7 +86,7 @@ def encode(
     name: str,
     version: str,
     outputs: Sequence[v2.Output],
-    truncated: Sequence[int] = (),
+    marked: Mapping[str, Sequence[int]],
 ) -> tuple[bytes, int | None]:
     """Give the body, and the length of its JSON if bytes follow that."""
     tensors, buffers = [], []
@@ -104,8 +105,8 @@ def encode(
             tensor["data"] = output.values.ravel()
         tensors.append(tensor)
     answer: dict[str, Any] = {"model_name": name, "model_version": version, "outputs": tensors}
-    if truncated:
-        answer["parameters"] = v2.describe_truncated(truncated)
+    if marked:
+        answer["parameters"] = v2.describe_rows(marked)
     text = JSON.dumps(answer if asked.id is None else answer | {"id": asked.id})
     return (b"".join([text, *buffers]), len(text)) if buffers else (text, None)
 
@@ -142,9 +143,9 @@ def _read_only_input(body: bytes, card: Card) -> tuple[str, Sent]:
     """With no JSON at all, the body is one row of the model's one input."""
     spec, *others = card.signature.required_inputs
     shape = (1, *spec.shape[1:]) if spec.shape[:1] == (FREE,) else spec.shape
-    if others or shape.count(FREE) > 1:
+    if others or shape.count(FREE) > 1 or spec.dtype == STRING:
         raise InputError(
-            "a body with no JSON needs a model of one input with one free size at most"
+            "a body with no JSON needs a model of one input of numbers, with one free size at most"
         )
     free = len(body) // (abs(math.prod(shape)) * np.dtype(spec.dtype).itemsize)
     shape = tuple(free if size == FREE else size for size in shape)

@@ -9,6 +9,7 @@ import ssl
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 from urllib.parse import quote
 
 import httpx
@@ -20,6 +21,7 @@ from ndserve.core.card import FREE, Shape, TensorSpec
 from ndserve.core.errors import InputError, NdserveError, Unreachable, listed, quoted, unknown
 from ndserve.core.signatures import ND4J_START, NPY_MAGIC, ZIP_MAGIC, detect_picture_format
 from ndserve.core.source import Array
+from ndserve.core.table import STRING
 from ndserve.wire.codecs import JSON, MSGPACK, Codec
 from ndserve.wire.ndarray import MOST_AXES, NAMES
 from ndserve.wire.synthetic import check_examples, encode_inputs, synthesize_inputs
@@ -31,6 +33,7 @@ _BUSY_STATUSES = (429, 503, 504)
 # The first requests may be slower than the rest are allowed to be.
 _FIRST_SECONDS = 10
 _MOST_VALUES = 1 << 28
+_TABLE_TYPES = {".csv": "text/csv", ".tsv": "text/tab-separated-values"}
 _MSGPACK_START = re.compile(rb"[\x80-\x9f\xdc-\xdf]")
 
 
@@ -77,6 +80,7 @@ class _Metadata(msgspec.Struct):
     inputs: list[TensorSpec]
     tasks: list[str] = []
     text: dict[str, object] | None = None
+    table: dict[str, Any] | None = None
 
 
 def find_target(options: TargetOptions) -> Target:
@@ -184,10 +188,20 @@ def _make_payload(metadata: _Metadata, options: TargetOptions, codec: Codec) -> 
             "--texts and --query are for a model of text, with made-up texts or those of a .txt "
             "or .jsonl"
         )
+    example = metadata.table and metadata.table["example"]
+    if example and not (options.input or options.shape or _has_plain_columns(metadata)):
+        return Payload(codec.dumps({"inputs": [example]}), codec.media_type, "one record")
     if not options.input:
         return _synthesize(metadata.inputs, options.shape, codec)
     payload = _read_files(metadata.inputs, options.input, codec)
     return payload._replace(task=find_task(metadata.tasks, payload)) if metadata.text else payload
+
+
+def _has_plain_columns(metadata: _Metadata) -> bool:
+    """Inputs of numbers that are columns themselves are quicker to send as arrays."""
+    assert metadata.table
+    names = [spec.name for spec in metadata.inputs if spec.dtype != STRING]
+    return names == list(metadata.table["example"])
 
 
 def _synthesize(specs: Sequence[TensorSpec], shapes: _NamedShapes, codec: Codec) -> Payload:
@@ -209,7 +223,7 @@ def _read_files(specs: Sequence[TensorSpec], arguments: Sequence[str], codec: Co
         data = path.read_bytes()
         if not data:
             raise InputError(f"{path} is empty")
-        if content_type := _detect_content_type(data):
+        if content_type := _detect_content_type(data, path.suffix.lower()):
             return Payload(data, content_type, f"the file {quoted(path.name)}")
     # The import is late because it brings in the DL4J reader, which takes a while.
     from ndserve.formats.array_files import read_named
@@ -217,7 +231,7 @@ def _read_files(specs: Sequence[TensorSpec], arguments: Sequence[str], codec: Co
     return _encode(read_named(arguments, [spec.name for spec in specs], "input"), codec)
 
 
-def _detect_content_type(data: bytes) -> str | None:
+def _detect_content_type(data: bytes, suffix: str) -> str | None:
     if picture := detect_picture_format(data):
         return f"image/{picture.lower().replace(' ', '')}"
     if data.startswith(NPY_MAGIC):
@@ -225,6 +239,8 @@ def _detect_content_type(data: bytes) -> str | None:
     # predict takes neither a .npz nor what Nd4j.write saves as it is.
     if data.startswith(ZIP_MAGIC) or ND4J_START.match(data):
         return None
+    if suffix in _TABLE_TYPES:
+        return _TABLE_TYPES[suffix]
     return (MSGPACK if _MSGPACK_START.match(data) else JSON).media_type
 
 

@@ -1,20 +1,21 @@
 """The interface of an endpoint, which is one task in one protocol."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
-from ndserve.core.source import Sent
+from ndserve.core.source import AllSent
 from ndserve.runtime.engine import Engine
 from ndserve.server.access import Headers
 from ndserve.server.endpoints.queries import Query
 from ndserve.tasks.inputs import Inputs
 from ndserve.tasks.sent import Sorted, sort_inputs
+from ndserve.tasks.tables import Table
 from ndserve.tasks.task import Task
 from ndserve.tasks.texts import Texts
 
 Q = TypeVar("Q", bound=Query)
-# The task, and its inputs as arrays, or as files or texts that are not yet read.
+# The task, and its inputs as arrays, or as files, texts or rows that are not yet read.
 Decoded = tuple[Task[Any], Sorted]
 
 # Beyond these sizes, decoding or encoding takes long enough to leave the event loop.
@@ -45,12 +46,15 @@ class Endpoint(ABC, Generic[Q]):
         self.inline_bytes = 0
         # The response holds the outputs' bytes as they are, so a template can stand for it.
         self.copies_outputs = False
-        # The answer says which of these were cut.
+        # The answer says which of these were cut, or filtered.
         self.texts: Texts | None = None
+        self._table: Table | None = None
 
     @property
-    def truncated(self) -> list[int]:
-        return self.texts.truncated if self.texts else []
+    def marked_rows(self) -> dict[str, Sequence[int]]:
+        if self._table and self._table.filtered:
+            return {"filtered": self._table.filtered}
+        return {"truncated": rows} if self.texts and (rows := self.texts.truncated) else {}
 
     @abstractmethod
     def decodes_quickly(self, body: Any) -> bool:
@@ -62,14 +66,15 @@ class Endpoint(ABC, Generic[Q]):
     @abstractmethod
     def encode(self, result: Any) -> Response: ...
 
-    def sort_inputs(self, sent: Sent | dict[str, Sent], **options: Any) -> Sorted:
+    def sort_inputs(self, sent: AllSent, **options: Any) -> Sorted:
         inputs = sort_inputs(self.engine, sent, **options)
         self.texts = inputs if isinstance(inputs, Texts) else None
+        self._table = inputs if isinstance(inputs, Table) else None
         return inputs
 
     def describe_answer(self, fields: Mapping[str, Any]) -> dict[str, Any]:
-        answer = {"model": self.engine.name, "version": self.engine.version, **fields}
-        return answer | {"truncated": rows} if (rows := self.truncated) else answer
+        engine = self.engine
+        return {"model": engine.name, "version": engine.version, **fields, **self.marked_rows}
 
     def encodes_quickly(self, result: Any) -> bool:
         return sum([array.nbytes for array in result.values()]) < self.inline_bytes

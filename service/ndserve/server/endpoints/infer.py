@@ -24,8 +24,7 @@ from ndserve.tasks.predict import Predict
 from ndserve.wire import v2_rest
 from ndserve.wire.codecs import check_listed
 from ndserve.wire.compression import WRAPPERS
-from ndserve.wire.ndarray import NAMES
-from ndserve.wire.v2 import DATATYPES, STATE, Output, V2Request
+from ndserve.wire.v2 import STATE, Output, V2Request
 
 _JSON_LENGTH = b"inference-header-content-length"
 
@@ -51,7 +50,7 @@ class InferEndpoint(Endpoint[Query], ABC):
             if name in wanted and (count := wanted[name].get("classification")):
                 outputs.append(_classify(name, array, count, self.engine.card))
             else:
-                outputs.append(Output(name, DATATYPES[NAMES[array.dtype]], array.shape, array))
+                outputs.append(Output.of_array(name, array))
         for name, value in (prediction.state or {}).items():
             if isinstance(value, str):
                 outputs.append(Output(STATE + name, "BYTES", (1,), [value.encode()]))
@@ -86,7 +85,7 @@ class RestInferEndpoint(InferEndpoint):
         asked, engine, outputs = self._asked, self.engine, self.list_outputs(result)
         listed = (output.values for output in outputs if not asked.is_binary(output.name))
         check_listed(listed, engine.limits, "ask for binary data")
-        body, length = v2_rest.encode(asked, engine.name, engine.version, outputs, self.truncated)
+        body, length = v2_rest.encode(asked, engine.name, engine.version, outputs, self.marked_rows)
         # Go and OkHttp name an encoding unasked. Binary tensors stay as they are all the same,
         # since compressing them takes ten times as long and saves little.
         if length is not None:
@@ -109,6 +108,8 @@ def _classify(name: str, array: Array, count: int, card: Card) -> Output:
 
     With no batch axis, which is a first axis of free size, the whole tensor is one row.
     """
+    if array.dtype == object:
+        raise InputError(f"the output {quoted(name)} holds strings, which cannot be ranked")
     signature = card.signature
     is_free = all(x.shape[:1] == (FREE,) for x in signature.outputs if x.name == name)
     # Some exporters make the batch axis free only in the input, and leave a 1 in the output.

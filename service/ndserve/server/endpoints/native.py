@@ -32,6 +32,8 @@ CURL_HINT = ". With curl, send a file as --data-binary @FILE, since -d changes i
 
 # Scripts, curl and browsers send JSON under these types.
 _VAGUE_TYPES = ("", CURL_TYPE, "text/plain")
+CSV_TYPES = ("text/csv", "application/csv", "text/tab-separated-values")
+_INLINE_CSV = 1 << 12
 _FEW_VALUES = Limits(max_list_values=1 << 10)
 
 # Each endpoint under `/models/{name}/` puts itself here, by its route.
@@ -54,6 +56,8 @@ class NativeEndpoint(Endpoint[Q], ABC):
 
     def decodes_quickly(self, body: bytes) -> bool:
         found = self._format = self._find_format(body)
+        if found == "csv":
+            return len(body) <= _INLINE_CSV
         if found in (JSON, "text", "multipart"):
             return found != "multipart" and len(body) <= INLINE_TEXT
         if found is MSGPACK:
@@ -74,6 +78,11 @@ class NativeEndpoint(Endpoint[Q], ABC):
         elif isinstance(found, Codec):
             text = body.removeprefix(BOM_UTF8) if found is JSON else body
             call = found.decode(text, engine.limits, kind)
+        elif found == "csv":
+            # A server that gets no CSV starts sooner without its reader.
+            from ndserve.wire.csv import decode_csv
+
+            call = Arguments(decode_csv(body, self._get_stated_type(), engine.card, engine.limits))
         elif found == "multipart":
             call = decode_form(
                 body, self.headers[b"content-type"], engine.card.inputs, engine.limits
@@ -108,7 +117,7 @@ class NativeEndpoint(Endpoint[Q], ABC):
         return self.headers.get(b"content-type", b"").decode("latin-1")
 
     def _find_format(self, body: bytes) -> Codec | str:
-        """Give a codec, "multipart", "text", "npy" or "file". The stated type may be wrong."""
+        """Give a codec, "multipart", "text", "csv", "npy" or "file". The type may be wrong."""
         stated, card = self._get_stated_type(), self.engine.card
         codec = find_codec(stated)
         if codec is MSGPACK or (codec is JSON and JSON_START.match(body)):
@@ -118,9 +127,11 @@ class NativeEndpoint(Endpoint[Q], ABC):
             return "multipart"
         if body.startswith(NPY_MAGIC):
             return "npy"
-        if card.text and media_type == "text/plain":
+        if card.takes_texts and media_type == "text/plain":
             return "text"
-        if not card.text and (media_type.startswith("image/") or is_picture(body)):
+        if media_type in CSV_TYPES and card.main_input.kind != "file":
+            return "csv"
+        if not card.takes_texts and (media_type.startswith("image/") or is_picture(body)):
             return "file"
         takes_files = card.main_input.kind == "file"
         may_be_json = not takes_files or media_type in _VAGUE_TYPES
@@ -129,11 +140,14 @@ class NativeEndpoint(Endpoint[Q], ABC):
         if takes_files:
             return "file"
         got = f"got Content-Type {quoted(stated)} and a body that starts {quoted(body[:12])}"
-        if card.text or (media_type == "text/plain" and "texts" in card.refusals):
+        if card.takes_texts or (media_type == "text/plain" and "texts" in card.refusals):
             expected = "expected JSON, msgpack, or one text with Content-Type: text/plain"
-            raise UnsupportedMedia(f"{got}; {expected}" if card.text else card.refusals["texts"])
+            raise UnsupportedMedia(
+                f"{got}; {expected}" if card.takes_texts else card.refusals["texts"]
+            )
         raise UnsupportedMedia(
-            f"{got}; expected JSON, a .npy, a picture, a multipart form, or msgpack with "
+            f"{got}; expected JSON, a .npy, a picture, a multipart form, a CSV with Content-Type: "
+            "text/csv, or msgpack with "
             f"Content-Type: application/msgpack{CURL_HINT if media_type == CURL_TYPE else ''}"
         )
 

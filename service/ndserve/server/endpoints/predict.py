@@ -39,7 +39,7 @@ class PredictEndpoint(NativeEndpoint[PredictQuery]):
         {"outputs": s.list_of(s.TEXT), "state": _STATE}, {"inputs": [s.DIGIT]}
     )
     answers = s.describe_answer(
-        {"outputs": s.by_name(s.NDARRAY)},
+        {"outputs": s.by_name(s.OUTPUT)},
         {"state": _STATE, "top": s.by_name(CLASSES)},
     )
 

@@ -62,24 +62,33 @@ _STRING = TEXT | {"description": "A text, or a picture in base64, as a data URL 
 _STRINGS = [_STRING, list_of(_STRING), list_of(list_of(TEXT)) | {"description": "Pairs of texts"}]
 _STRING_ARRAY = record({"dtype": {"const": "str"}, "shape": SHAPE, "data": {"anyOf": _STRINGS}})
 _SENT = [_LISTS, NDARRAY, *_STRINGS, _STRING_ARRAY]
-_INPUTS = {"anyOf": [by_name({"anyOf": _SENT}), *_SENT]}
+_NUMBER = {"type": ["number", "boolean", "null"]}
+_RECORDS = list_of({"type": "object"}) | {"description": "Records, with null for a gap"}
+_INPUTS = {"anyOf": [by_name({"anyOf": [*_SENT, _NUMBER]}), *_SENT, _RECORDS]}
+_GRID = {"columns": list_of(TEXT), "inputs": {"anyOf": [list_of({"type": "array"}), NDARRAY]}}
+_STRING_OUTPUT = record({"dtype": {"const": "str"}, "shape": SHAPE, "data": list_of(TEXT)})
+OUTPUT = {"anyOf": [NDARRAY, _STRING_OUTPUT]}
 
 
 def describe_answer(required: Schema, optional: Schema | None = None) -> Schema:
-    optional = (optional or {}) | {"truncated": SHAPE | {"description": "The rows that were cut"}}
+    optional = (optional or {}) | {
+        "truncated": SHAPE | {"description": "The rows that were cut"},
+        "filtered": SHAPE | {"description": "The rows that a DataVec filter dropped"},
+    }
     return as_both_codecs(record({"model": TEXT, "version": TEXT} | required, optional))
 
 
 def describe_bodies(options: Schema, example: Schema) -> Schema:
     """Describe every form in which a task takes its inputs."""
-    forms = [record({"inputs": _INPUTS}, options), record(_NDARRAY_FIELDS, options)]
-    content = as_both_codecs({"anyOf": [*(form | _CLOSED for form in forms), _LISTS]})
+    forms = [record(keys, options) for keys in ({"inputs": _INPUTS}, _NDARRAY_FIELDS, _GRID)]
+    content = as_both_codecs({"anyOf": [*(form | _CLOSED for form in forms), _LISTS, _RECORDS]})
     content["application/json"]["example"] = example
     files = record({"files": list_of(BYTES) | {"description": "Pictures, under any name"}})
     pictures = "jpeg png webp heic avif tiff gif bmp".split()
     kinds = ["application/x-npy", *(f"image/{name}" for name in pictures)]
     content |= {kind: {"schema": BYTES} for kind in kinds}
-    return content | {"text/plain": {"schema": TEXT}, "multipart/form-data": {"schema": files}}
+    content |= {kind: {"schema": TEXT} for kind in ("text/plain", "text/csv")}
+    return content | {"multipart/form-data": {"schema": files}}
 
 
 ERROR = {"content": as_json(record({"error": TEXT}))}

@@ -50,7 +50,7 @@ def describe_config(repository: Repository, name: str, version: str | None) -> D
 
     def tensors(specs: Sequence[TensorSpec]) -> list[Description]:
         return [
-            {"name": x.name, "data_type": f"TYPE_{DATATYPES[x.dtype]}", "dims": x.shape[has_rows:]}
+            {"name": x.name, "data_type": _name_type(x.dtype), "dims": x.shape[has_rows:]}
             for x in specs
         ]
 
@@ -71,6 +71,10 @@ def describe_config(repository: Repository, name: str, version: str | None) -> D
             {"count": 1, "kind": "KIND_CPU" if engine.device == "cpu" else "KIND_GPU"}
         ],
     } | ({"dynamic_batching": {}} if has_rows and engine.batching else {})
+
+
+def _name_type(dtype: str) -> str:
+    return f"TYPE_{DATATYPES[dtype]}".replace("BYTES", "STRING")
 
 
 def describe_statistics(host: ModelHost, name: str | None, version: str | None) -> Description:

@@ -60,7 +60,7 @@ class _GrpcInferEndpoint(InferEndpoint):
     def encode(self, result: Prediction) -> Response:
         engine, outputs = self.engine, self.list_outputs(result)
         return Response(
-            v2_grpc.encode(engine.name, engine.version, self._id, outputs, self.truncated)
+            v2_grpc.encode(engine.name, engine.version, self._id, outputs, self.marked_rows)
         )
 
 

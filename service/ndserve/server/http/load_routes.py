@@ -101,13 +101,15 @@ def make_load_routes(host: ModelHost, access: Access, generator: LoadGenerator |
         **schemas.operation(schemas.as_both_codecs(record({"inputs": _SAMPLE})), VersionQuery),
     )
     async def sample(name: ModelName, request: Request) -> Response:
-        """A valid body for predict, with made-up texts, or values in the example shapes."""
+        """A valid body for predict: made-up texts, a record, or arrays in the example shapes."""
         card = find_engine(name, request).card
         codec = choose_codec(request.headers.get("accept", ""), JSON)
         if card.main_input.kind == "text":
             texts = synthesize_texts(min(SAMPLE_TEXTS, limits.max_texts, limits.max_rows))
             rows = [(SAMPLE_QUERY, x) for x in texts] if find_relevance(card) else texts
             return Response(codec.dumps({"inputs": rows}), media_type=codec.media_type)
+        if (table := card.table) and table.example and not table.named_by_graph:
+            return Response(codec.dumps({"inputs": [table.example]}), media_type=codec.media_type)
         specs = card.signature.required_inputs
         values = sum(math.prod(spec.example_shape or ()) for spec in specs)
         as_base64 = values > _MOST_LISTED or 2 * values > limits.max_list_values

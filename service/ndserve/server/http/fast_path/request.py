@@ -17,6 +17,7 @@ from ndserve.server.http.transport import LARGE_RESPONSE, describe_request
 from ndserve.server.pipeline import Pipeline
 from ndserve.server.scheduling.queue import BatchInfo, ModelQueue
 from ndserve.tasks.inputs import Inputs
+from ndserve.tasks.tables import Table
 
 if TYPE_CHECKING:
     from ndserve.server.http.fast_path.connection import FastConnection
@@ -91,6 +92,8 @@ class FastRequest(RequestContext):
         if not endpoint.decodes_quickly(self._body):
             return False
         task, inputs = endpoint.decode(self._body)
+        if isinstance(inputs, Table) and inputs.is_small:
+            task, inputs = task.take_table(inputs)
         # Files, a deadline in the body and a response that is slow to encode all need waiting.
         if not isinstance(inputs, Inputs) or endpoint.timeout or not endpoint.inline_bytes:
             return False

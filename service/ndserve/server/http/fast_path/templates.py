@@ -52,6 +52,8 @@ class ByteTemplate:
         inputs = _find_slots(body, request.feeds)
         if not inputs or request.depends_on_values or request.state is not None:
             return None
+        if any(y.dtype == object for y in prediction.values()):
+            return None
         # All zeros and all ones differ in each byte of the values, and in no other.
         low, high = (encode(_fill(prediction, byte)) for byte in (0, 255))
         differing = np.flatnonzero(_as_array(low.body) != _as_array(high.body))

@@ -1,0 +1,136 @@
+"""Converts the cells of one column to the type that the model takes."""
+
+import math
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from ndserve.core.errors import InputError, listed, quoted
+from ndserve.core.numbers import parse_numbers
+from ndserve.core.source import Array
+from ndserve.core.table import NO_GAP, STRING, Cells, Column, ColumnUse, Rows, to_plain_cell
+from ndserve.core.text import check_text
+
+# pandas, R and spreadsheets write these for a gap.
+_GAPS = frozenset(["", *"na n/a #n/a <na> nan -nan null none".split()])
+_BOOLS = {"true": 1, "false": 0}
+_PLAIN_NUMBERS = frozenset([int, float, bool, type(None)])
+
+
+def convert_cells(rows: Rows, name: str, cells: Cells, column: Column) -> Array:
+    """`name` is the column's as it was sent. The result shares no memory with `cells`."""
+    if column.dtype != STRING and (array := _convert_at_once(cells, column, rows)) is not None:
+        return array
+    read = _read_text if column.dtype == STRING else _read_number
+    values, known = [], dict[str, Any]()
+    for row, cell in enumerate(cells.tolist() if isinstance(cells, np.ndarray) else cells):
+        try:
+            if type(cell) is not str:
+                values.append(read(_to_plain(cell), column, rows.decimal))
+            elif cell in known:
+                values.append(known[cell])
+            else:
+                values.append(known.setdefault(cell, read(_to_plain(cell), column, rows.decimal)))
+        except InputError as error:
+            raise rows.refuse(row, name, str(error).lstrip()) from None
+    return np.array(values, object if column.dtype == STRING else column.dtype)
+
+
+def _convert_at_once(cells: Cells, column: Column, rows: Rows) -> Array | None:
+    """Give None unless every cell is plainly a number that the column takes."""
+    array, is_whole = None, np.dtype(column.dtype).kind != "f"
+    if rows.decimal:
+        texts = [x or "nan" for x in cells] if column.use.takes_gaps else list(cells)
+        array = parse_numbers(texts, rows.decimal, whole=is_whole)
+    elif isinstance(cells, np.ndarray):
+        array = cells
+    elif _PLAIN_NUMBERS.issuperset(map(type, cells)):
+        with suppress(OverflowError):
+            array = np.array(cells, None if is_whole else np.float64)
+    if array is None or array.dtype.kind not in "biuf" or column.use.is_closed:
+        return None
+    with np.errstate(all="ignore"):
+        cast = array.astype(column.dtype)
+    if is_whole:
+        is_exact = array.dtype.kind != "f" or (np.abs(array) < 2**53).all()
+        return cast if is_exact and (cast == array).all() else None
+    return None if (np.isinf(cast) if column.use.takes_gaps else ~np.isfinite(cast)).any() else cast
+
+
+def _to_plain(cell: Any) -> Any:
+    """Give a str, an int, a float, a bool, or None for a gap."""
+    if isinstance(cell := to_plain_cell(cell), str | bytes):
+        return check_text("", cell)
+    if not isinstance(cell, int | float | None):
+        raise InputError(f"is {quoted(cell, 40)}; expected one text or number")
+    return None if cell != cell else cell
+
+
+def _read_number(cell: Any, column: Column, decimal: str | None) -> Any:
+    dtype = np.dtype(column.dtype)
+    value = _parse_number(cell, decimal or ".", dtype.kind != "f") if type(cell) is str else cell
+    if value is None or value != value:
+        if not column.use.takes_gaps or dtype.kind != "f":
+            whole = f"is empty or NaN, which the model's {dtype} column cannot hold"
+            raise InputError(NO_GAP if dtype.kind == "f" else whole)
+        return math.nan
+    limits = (
+        np.finfo(dtype) if dtype.kind == "f" else None if dtype.kind == "b" else np.iinfo(dtype)
+    )
+    least, most = (np.array([limits.min, limits.max], dtype).tolist()) if limits else (0, 1)
+    if not least <= value <= most or (dtype.kind != "f" and value != int(value)):
+        kind = "finite" if dtype.kind == "f" else "whole"
+        raise InputError(f"is {quoted(cell, 40)}; expected a {kind} number that fits {dtype}")
+    if column.use.is_closed and not column.use.spellings.keys() & {*_spell(value)}:
+        raise _refuse_category(cell, column.use)
+    return value
+
+
+def _parse_number(text: str, decimal: str, is_whole: bool) -> float | None:
+    if (word := text.strip().lower()) in _GAPS or word in _BOOLS:
+        return _BOOLS.get(word)
+    if (numbers := parse_numbers([text], decimal, whole=is_whole)) is None:
+        raise InputError(
+            f"is {quoted(text, 40)}; expected a plain number such as 1234{decimal}5, with no unit "
+            "or thousands separator"
+        )
+    return numbers.tolist()[0]  # type: ignore[no-any-return]
+
+
+def _read_text(cell: Any, column: Column, decimal: str | None) -> str:
+    """A spreadsheet or a program may have made a number or a bool of a category's name."""
+    use, known = column.use, column.use.spellings
+    is_gap = cell is None
+    if type(cell) is str:
+        if known.get(cell) == cell and (cell or not decimal):
+            return cell
+        # Spaces after a CSV's commas, and a spreadsheet's TRUE, make no other category.
+        trimmed = cell.strip() if decimal else cell
+        word = trimmed.lower()
+        if decimal and trimmed and (found := known.get(word if word in _BOOLS else trimmed)):
+            return found
+        is_gap = bool(decimal) and (word in _GAPS if known else not cell and use.takes_gaps)
+    elif not is_gap:
+        if found := next(filter(None, map(known.get, _spell(cell))), None):
+            return found
+        if isinstance(cell, bool) or not (isinstance(cell, int) or cell.is_integer()):
+            raise InputError(f"is {quoted(cell, 40)}; expected a text")
+    if is_gap:
+        if not use.takes_gaps:
+            raise InputError(NO_GAP)
+        return use.gap_text
+    if use.is_closed and not (use.takes_gaps and cell == use.gap_text):
+        raise _refuse_category(cell, use)
+    return cell if type(cell) is str else str(int(cell))
+
+
+def _spell(number: float) -> Iterator[str]:
+    yield str(number).lower()
+    if math.isfinite(number) and number == int(number):
+        yield from (str(int(number)), str(float(number)))
+
+
+def _refuse_category(cell: Any, use: ColumnUse) -> InputError:
+    return InputError(f"is {quoted(cell, 40)}; the model knows only {listed(use.categories)}")
