@@ -27,7 +27,15 @@ from tests.fuzz.mutations import (
     zipped,
 )
 from tests.support.paths import ROOT
-from tests.support.zips import nd4j, normalizer, stack, write_affine, write_zip
+from tests.support.zips import (
+    nd4j,
+    normalizer,
+    schema,
+    stack,
+    write_affine,
+    write_classifier,
+    write_zip,
+)
 
 # Fields that only training reads are most of a configuration, and changing them finds nothing.
 UNREAD = WITHOUT_EFFECT - {
@@ -77,6 +85,8 @@ def known():
 def seeds(scratch):
     scaled = normalizer("STANDARDIZE", b"\0", [1, 2], [3, 4])
     yield write_affine(scratch / "seed", normalizer=scaled).read_bytes()
+    columns = json.dumps(schema(a="Double", b="Double", y=["p", "q", "r"]))
+    yield write_classifier(scratch / "seed", labels=["p", "q", "r"], schema=columns).read_bytes()
     oldest = stack({"dense": {"nIn": 1, "nOut": 1, "activationFunction": "relu"}})
     yield write_zip(scratch / "seed", oldest, [1, 0], mode="JAVACPP").read_bytes()
     # Each recording that has a class, or a spelling of one, that no earlier one had.

@@ -8,13 +8,14 @@ from typing import Any
 import msgspec
 
 from ndserve.core.card import Signature, Sourced
-from ndserve.core.errors import ModelError, format_toml_key
+from ndserve.core.errors import ModelError, format_toml_key, quoted
 from ndserve.core.scaling import Scalings
 from ndserve.core.settings import OutputSettings, Settings, Table, parse_settings
 from ndserve.core.table import SavedProcess
 from ndserve.core.text import SavedTokenizer
 from ndserve.formats.detector_spec import get_preparation
 from ndserve.formats.image_spec import find_picture_inputs, is_scaled_already, make_image_spec
+from ndserve.formats.row_refusals import NAMING, SAVING, refuse_rows
 
 _SCALING = ("range", "mean", "std")
 _RESIZED_SIZE = ("crop_fraction", "resize_to")
@@ -52,6 +53,8 @@ class LibrarySettings:
     text_facts: TextFacts | None = None
     table: dict[str, Sourced] = field(default_factory=dict)
     process: SavedProcess | None = None
+    # Only an analysis shows that there was a process, so the owner's scaling can take its place.
+    awaits_scaling: bool = False
 
     def add_text_key(self, key: str, found: Sourced | None) -> None:
         if found:
@@ -100,6 +103,7 @@ def merge_settings(
     replaced = stated.get("text", {}).keys() - {"prompts"}
     used.text = {key: x for key, x in library.text.items() if key not in replaced}
     used.table = {key: x for key, x in library.table.items() if key not in stated.get("table", ())}
+    _settle_process(own, library, used)
 
     if ("pictures" in library.refusals or library.image) and _is_complete(own, signature, scalings):
         used.image = {}
@@ -121,6 +125,20 @@ def merge_settings(
             )
         used.image = {key: x for key, x in used.image.items() if key not in _SCALING}
     return parse_settings(used.make_table(), stated) if used.list_values() else own, used
+
+
+def _settle_process(own: Settings, library: LibrarySettings, used: LibrarySettings) -> None:
+    """Leave a process, or a refusal of rows, or else no name of one."""
+    name, found = own.table.transform, library.table.get("transform")
+    if name is False or (name is None and library.awaits_scaling and own.scales_inputs):
+        used.process = None
+        used.table.pop("transform", None)
+        if found:
+            used.refusals.pop("rows", None)
+    elif name is not None and not (found and found.value == name):
+        problem = f"the DataVec process {quoted(name)} made this model's inputs, and is not with it"
+        cure = f"{SAVING}\n{NAMING}"
+        used.process, used.refusals["rows"] = None, refuse_rows(problem, cure)
 
 
 def _is_complete(own: Settings, signature: Signature, scalings: Scalings) -> bool:

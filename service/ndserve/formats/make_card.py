@@ -66,7 +66,7 @@ def make_card(
         refusals=lacks | refusals,
         pixel_limit=find_pixel_limit(image, scalings) if image else None,
         transform=process if isinstance(process := settings.table.transform, str) else None,
-        process=None if settings.table.transform is False else library.process,
+        process=library.process,
         column_names=settings.table.columns,
         activations=_find_activations(settings, signature),
         detector=detector,
@@ -190,15 +190,24 @@ def _find_label_misfit(
         or (settings.detector.kind and not detector)
     ):
         return None
-    if detector:
-        sizes = {count_classes(detector, signature) or len(labels)}
-    else:
-        rows = [spec.shape[1:] or spec.shape for spec in signature.outputs if spec.shape]
-        sizes = {size for row in rows for size in (row[0], row[-1]) if size != FREE}
-        # One sigmoid unit decides between two classes.
-        sizes |= {2} if (1,) in rows else set()
+    sizes = _list_class_counts(signature, detector)
     if not sizes or len(labels) in sizes:
         return None
     classes = " or ".join(map(str, sorted(sizes)))
     kind = f" as a detector of kind {quoted(detector.kind)}" if detector else ""
     return f"has {len(labels)} labels, but the output has {classes} classes{kind}"
+
+
+def find_class_counts(settings: Settings, signature: Signature, grid: YoloSpec | None) -> set[int]:
+    """Find how many labels the outputs may have. A free size tells nothing."""
+    boxes = _decode_or_refuse(settings, signature, grid, {})
+    return _list_class_counts(signature, None if isinstance(boxes, str) else boxes)
+
+
+def _list_class_counts(signature: Signature, detector: DetectorSpec | None) -> set[int]:
+    if detector:
+        return {count} if (count := count_classes(detector, signature)) else set()
+    rows = [spec.shape[1:] or spec.shape for spec in signature.outputs if spec.shape]
+    sizes = {size for row in rows for size in (row[0], row[-1]) if size != FREE}
+    # One sigmoid unit decides between two classes.
+    return sizes | {2} if (1,) in rows else sizes

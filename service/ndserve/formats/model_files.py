@@ -30,18 +30,23 @@ LIBRARY_FILES = (
 MODULE_FILES = (f"[0-9]*_Pooling/{CONFIG}", "0_*/sentence_*_config.json")
 
 Stamp = tuple[int, ...] | None
-# A "java_normalizer" and a "statistic" hold scaling that cannot be read. A "process" is DataVec's.
-Kind = Literal["normalizer", "java_normalizer", "statistic", "process", "other"]
+# A "java_normalizer" and a "statistic" hold scaling that cannot be read.
+Kind = Literal[
+    "normalizer", "java_normalizer", "statistic", "process", "analysis", "schema", "other"
+]
 
 # A Java stream names its objects' classes, and a normalizer may lie deep inside another object.
 _JAVA_BYTES = 16 << 20
 _JAVA_NORMALIZER = b"org.nd4j.linalg.dataset.api.preprocessor."
 _NORMALIZER_NAME = re.compile(r"(?i)normali[sz]er|scaler")
+_DATAVEC = rb"|org\.datavec\.api\.transform\."
 # An analysis of the columns is what a process scales them by, and some owners keep only that.
-_PROCESS = re.compile(
-    rb'(actionList|initialSchema|columnAnalysis)"?\s*:'
-    rb"|org\.datavec\.api\.transform\.(TransformProcess|analysis\.DataAnalysis)"
-)
+# Both hold a schema, so the first kind that matches counts.
+DATAVEC_KINDS: dict[Kind, re.Pattern[bytes]] = {
+    "process": re.compile(rb'(actionList|initialSchema)"?\s*:' + _DATAVEC + rb"TransformProcess"),
+    "analysis": re.compile(rb'columnAnalysis"?\s*:' + _DATAVEC + rb"analysis\.DataAnalysis"),
+    "schema": re.compile(rb'Schema"\s*:\s*\{\s*"columns"' + _DATAVEC + rb"schema\.\w*Schema"),
+}
 _JSON_OR_YAML = re.compile(rb"(\xef\xbb\xbf)?\s*(\{|---|actionList|initialSchema)")
 # An array as text is what Nd4j.writeTxt saves, or plain numbers.
 _TEXT_ARRAY = re.compile(rb'\{\s*"filefrom"|(\xef\xbb\xbf)?[-+.,;eE\d\s\[\]]+\Z')
@@ -66,7 +71,11 @@ class ModelFiles:
     doubtful: tuple[Path, ...] = ()
     # A folder's normalizers are spare where a version has its own. `normalizer` may name one.
     spare_normalizers: tuple[Path, ...] = ()
+    # These are DataVec's. An analysis is among the processes, since it shows that there was one.
     processes: tuple[Path, ...] = ()
+    schemas: tuple[Path, ...] = ()
+    # This is true where the folder has other models, whose the processes may be.
+    shares_folder: bool = False
     # These are its LIBRARY_FILES, its MODULE_FILES, and any labels that a config.pbtxt may name.
     library_files: tuple[Path, ...] = ()
     # This is true where a version's own labels.txt takes the place of its folder's.
@@ -80,7 +89,8 @@ class ModelFiles:
         """Every file but the model's own."""
         labels = (self.labels,) if self.labels else ()
         samples = (*self.sample_inputs, *self.sample_outputs)
-        others = (*self.doubtful, *self.spare_normalizers, *self.processes, *self.library_files)
+        datavec = (*self.processes, *self.schemas)
+        others = (*self.doubtful, *self.spare_normalizers, *datavec, *self.library_files)
         return tuple(dict.fromkeys([*self.settings, *self.normalizers, *labels, *samples, *others]))
 
     def ignore(self, *notes: str) -> Self:
@@ -126,21 +136,25 @@ def classify_stream(name: str, file: IO[bytes]) -> Kind:
         data = head + file.read(_JAVA_BYTES)
         if _JAVA_NORMALIZER in data or signatures.NORMALIZER_MAGIC in data:
             return "java_normalizer"
-        if _PROCESS.search(data):
-            return "process"
+        if (kind := _classify_datavec(data)) in ("process", "analysis"):
+            return kind
         if _find_statistics(name):
             return "statistic"
-        return "java_normalizer" if is_named_normalizer else "other"
+        return "java_normalizer" if is_named_normalizer else kind
     if b"NORMALIZER" in head[:16] or name.lower() == "normalizer.bin":
         return "normalizer"
     if is_named_normalizer and (
         head.startswith(signatures.LFS_MAGIC) or (not head and name.endswith(".bin"))
     ):
         return "normalizer"
-    if _JSON_OR_YAML.match(head) and _PROCESS.search(head):
-        return "process"
+    if _JSON_OR_YAML.match(head) and (kind := _classify_datavec(head)) != "other":
+        return kind
     is_array = signatures.ARRAY_START.match(head) or _TEXT_ARRAY.match(head)
     return "statistic" if _find_statistics(name) and is_array else "other"
+
+
+def _classify_datavec(data: bytes) -> Kind:
+    return next((kind for kind, mark in DATAVEC_KINDS.items() if mark.search(data)), "other")
 
 
 def select_statistics(names: Collection[str]) -> list[str]:

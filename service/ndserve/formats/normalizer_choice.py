@@ -51,7 +51,7 @@ def choose_normalizer(
     files: ModelFiles, inside: StoredScaling, settings: Settings, signature: Signature
 ) -> NormalizerChoice:
     assert files.model is not None
-    settings = _name_process(files, inside, settings)
+    settings = _name_process(files, settings)
     processes = [f"the DataVec process {quoted(path.name)}" for path in files.processes]
     within = {f"{name} in {files.model.name}": data for name, data in inside.normalizers.items()}
     has_own = bool(within or inside.exported or files.normalizers)
@@ -100,10 +100,9 @@ def choose_normalizer(
     return NormalizerChoice(first, settings, (files.model, *chosen), ignored)
 
 
-def _name_process(files: ModelFiles, inside: StoredScaling, settings: Settings) -> Settings:
+def _name_process(files: ModelFiles, settings: Settings) -> Settings:
     """Settings that name any DataVec process, so that an export does too."""
     names = [path.name for path in files.processes]
-    names += [name for name, kind in inside.others.items() if kind == "process"]
     if names and settings.table.transform is None:
         return replace(settings, table=replace(settings.table, transform=names[0]))
     return settings

@@ -10,14 +10,16 @@ from ndserve.formats.model_files import (
     CONFIG,
     LABELS,
     LIBRARY_FILES,
+    LIGHTGBM_MODEL,
     MODULE_FILES,
     MODULES,
     SETTINGS,
     TRITON_CONFIG,
+    XGBOOST_MODEL,
     Kind,
     ModelFiles,
 )
-from ndserve.formats.registry import SERVED, Format
+from ndserve.formats.registry import SERVED, Format, identify
 from ndserve.loading.graph_choice import (
     GRAPH,
     ONNX_FOLDER,
@@ -58,7 +60,7 @@ class Folder:
         entries = sorted(item for item in path.iterdir() if is_visible(item.name))
         self.folders = [item for item in entries if item.is_dir()]
         self.files = [item for item in entries if item.is_file() or not item.exists()]
-        self.kinds = {item: identify_file(item) for item in self.files}
+        self.kinds = {item: _identify(item) for item in self.files}
         formats = {item: kind for item, kind in self.kinds.items() if isinstance(kind, Format)}
         self.models = self._select(*SERVED.values()) or list(formats)
         # The other files in the folder may belong to these models.
@@ -154,7 +156,8 @@ class Folder:
             sample_outputs=self._select_by_stem("sample_output") or inherited.sample_outputs,
             doubtful=(*doubtful, *inherited.doubtful),
             spare_normalizers=inherited.normalizers if normalizers else (),
-            processes=(*self._select("process"), *inherited.processes),
+            processes=(*self._select("process", "analysis"), *inherited.processes),
+            schemas=(*self._select("schema"), *inherited.schemas),
             library_files=(*inherited.library_files, *self.library_files),
         )
         strays = [
@@ -174,10 +177,11 @@ class Folder:
         if not any(item.stem == "model" for item in self.models):
             found += beside.settings
         unused = [*beside.settings, *filter(None, [beside.labels]), *beside.sample_inputs]
-        unused += beside.library_files
+        unused += (*beside.library_files, *beside.schemas)
         note = f"{listed(item.name for item in unused)} beside it, in a folder of several models"
         ignored = (*files.ignored, note) if unused else files.ignored
-        return replace(files, doubtful=found, processes=beside.processes, ignored=ignored)
+        files = replace(files, doubtful=found, processes=beside.processes, shares_folder=True)
+        return replace(files, ignored=ignored)
 
     def _select(self, *kinds: Format | Kind) -> list[Path]:
         return [item for item in self.files if self.kinds[item] in kinds]
@@ -275,6 +279,11 @@ class Folder:
             # The network gave other outputs at that moment of its training, or at that precision.
             files = replace(files, sample_inputs=(), sample_outputs=())
         return Entry(model.stem, model, (files,))
+
+
+def _identify(path: Path) -> Format | Kind:
+    # Anyone may choose these names, for a DataVec process too.
+    return identify(path) if path.name in (LIGHTGBM_MODEL, XGBOOST_MODEL) else identify_file(path)
 
 
 def _is_variant(path: Path) -> bool:

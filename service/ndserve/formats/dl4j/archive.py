@@ -4,9 +4,10 @@ import json
 import math
 import zipfile
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 
-from ndserve.core.errors import ModelError, listed, quoted
+from ndserve.core.errors import ModelError, listed
 from ndserve.core.limits import Limits
 from ndserve.core.release import parse_release
 from ndserve.core.settings import Table, parse_settings
@@ -14,8 +15,11 @@ from ndserve.core.source import Array
 from ndserve.formats.blueprint import Blueprint
 from ndserve.formats.dl4j import releases
 from ndserve.formats.dl4j.arrays import Header, Stream, read_float32, read_header
+from ndserve.formats.dl4j.companions import read_companions
 from ndserve.formats.dl4j.networks import NetworkReader
+from ndserve.formats.dl4j.saved_objects import open_entries
 from ndserve.formats.dl4j.zips import COEFFICIENTS, CONFIGURATION, REQUIRED_ENTRIES, open_zip
+from ndserve.formats.layered import find_yolo
 from ndserve.formats.model_files import Kind, ModelFiles, classify_stream
 from ndserve.formats.normalizer_choice import StoredScaling, choose_normalizer
 from ndserve.layers.tracing.builder import Parameter
@@ -57,17 +61,20 @@ def read_zip(path: Path, files: ModelFiles, table: Table, limits: Limits) -> Blu
             weights = _read_weights(stream, header, trace(topology).builder.parameters)
         others = _classify_entries(archive, [name for name in names if name not in _EXPECTED])
         stored = [name for name, kind in others.items() if kind == "normalizer"]
-        notes += [f"the zip entry {quoted(name)}" for name in others if name not in stored]
+        kept = {name: kind for name, kind in others.items() if kind != "normalizer"}
+        entries = open_entries(archive, kept, settings.dl4j_encoding)
         # Normalizers stay bytes, because a damaged one must not matter under `normalize = false`.
         normalizers = {
             name: _read_entry(archive, name, limits, _LARGEST_NORMALIZERS // len(stored))
             for name in stored
         }
-    source, files = LayerSource(topology, weights), files.ignore(*notes, *reader.ignored)
+    source, grid = LayerSource(topology, weights), find_yolo(topology)
+    library, unused = read_companions(files, settings, source.signature, None, entries, grid)
+    files = replace(files, processes=()).ignore(*notes, *unused, *reader.ignored)
     inside = StoredScaling(normalizers, others)
     choice = choose_normalizer(files, inside, settings, source.signature)
     dtype = _DTYPE_NAMES.get(header.dtype, header.dtype.lower()) if header else None
-    return Blueprint.of_layers(source, choice, "dl4j", dtype)
+    return Blueprint.of_layers(source, choice, "dl4j", dtype, library)
 
 
 def _decode(raw: bytes, encoding: str | None) -> tuple[str, list[str]]:

@@ -1,0 +1,135 @@
+"""Labels in a zip's objects/ are used where nothing has to be guessed, and never fail a load."""
+
+import json
+import zipfile
+
+import numpy as np
+import pytest
+
+import ndserve
+from ndserve.core.card import Sourced
+from ndserve.loading.models import open_model
+from tests.support.paths import shared
+from tests.support.zips import java, layer, parse_streams, stack, write_classifier, write_zip
+
+NAMES, STREAMS = ("b", "a", "c"), parse_streams()
+LIST = list(NAMES)
+
+
+@pytest.fixture
+def card_of(tmp_path):
+    def read(**objects):
+        return open_model(write_classifier(tmp_path / "model.zip", **objects), {})[2].card
+
+    return read
+
+
+@pytest.mark.parametrize("name", [x for x in STREAMS if x.startswith(("list.", "map."))])
+def test_every_list_and_map_of_a_jvm_gives_labels(card_of, name):
+    card = card_of(mine=STREAMS[name])
+    assert (card.labels, card.ignored) == (NAMES, ())
+    assert card.settings["labels"] == Sourced(LIST, "objects/mine")
+
+
+@pytest.mark.parametrize(
+    "objects",
+    [
+        {"myLabels": {"c": 2, "a": 1, "b": 0}},
+        {"labelVocabulary": LIST},
+        {"classes": json.dumps(LIST)},
+        {"id2label": json.dumps({"2": "c", "0": "b", "1": "a"})},
+        {"about": {"author": "me", "classNames": LIST}},
+        {"about": json.dumps({"labels": LIST})},
+        {"own": STREAMS["own"]},
+        {"labels": LIST, "copy": LIST, "classIndex": dict(enumerate(LIST))},
+        {"labels": LIST, "width": 3},
+        {"labels": LIST, "function": "Identity"},
+    ],
+    ids=str,
+)
+def test_other_forms_and_those_that_agree(card_of, objects):
+    card = card_of(**objects)
+    assert (card.labels, card.ignored) == (NAMES, ())
+
+
+def test_a_key_that_says_so_wins_and_may_hold_numbers(card_of):
+    card = card_of(mine=LIST, labels=[7, 3, 5])
+    assert (card.labels, card.ignored) == (("7", "3", "5"), ("the zip entry 'objects/mine'",))
+    assert card_of(labels=["no", "yes"], classes=1, function="Sigmoid").labels == ("no", "yes")
+
+
+@pytest.mark.parametrize(
+    ("objects", "note"),
+    [
+        ({"mine": LIST, "width": 3}, 'add to model.toml: labels = ["b", "a", "c"]'),
+        ({"mine": LIST, "function": "Identity"}, "need not be one of classes"),
+        ({"labels": LIST, "classNames": ["a", "b", "c"]}, "other labels than 'objects/classNames'"),
+        ({"one": LIST, "two": ["a", "b", "c"]}, "other labels than 'objects/two'"),
+        ({"mine": ["\x1b[0m", "a", "c"], "width": 3}, "labels = <the names, in order>"),
+        ({"labels": ["a", "b"]}, "has 2 labels, for 3 classes"),
+        ({"labels": STREAMS["set.TreeSet"]}, "'java.util.TreeSet', which gives no order"),
+        ({"labels": {1: "a", 2: "b", 3: "c"}}, "the numbers from 0"),
+        ({"labels": {"a": 0, "b": 0, "c": 1}}, "the numbers from 0"),
+        ({"labels": java(LIST)[:-3]}, "ends early"),
+        ({"labels": '["b", "a", "c"'}, "cannot be read as JSON"),
+        ({"labels": "[" * 5000}, "cannot be read as JSON"),
+        ({"labels": b""}, ""),
+        ({"featureLabels": LIST}, ""),
+        ({"columns": LIST}, ""),
+        ({"vocabulary": LIST}, ""),
+        ({"sizes": [8, 4, 2]}, ""),
+        ({"mine": ["a", "a", "b"]}, ""),
+        ({"about": {"cities": LIST}}, ""),
+    ],
+    ids=lambda value: str(value)[:40],
+)
+def test_what_is_in_doubt_or_damaged_is_only_noted(card_of, objects, note):
+    card = card_of(**objects)
+    assert card.labels is None
+    assert card.ignored[0].startswith(f"the zip entry 'objects/{next(iter(objects))}'")
+    assert note in card.ignored[0]
+
+
+def test_a_wrong_checksum_or_a_huge_object_stops_nothing(tmp_path):
+    path = write_classifier(tmp_path / "model.zip", labels=LIST)
+    with zipfile.ZipFile(path, "a", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("objects/huge", java("x" * (20 << 20)))
+        archive.writestr("objects/classes", b"text " * 9000 + b"end", zipfile.ZIP_STORED)
+    path.write_bytes(path.read_bytes().replace(b"text end", b"text END"))
+    card = open_model(path, {})[2].card
+    assert card.labels == NAMES
+    assert "which is the limit" in card.ignored[0] and "is damaged" in card.ignored[1]
+
+
+def test_a_detectors_labels_fit_its_classes_and_not_its_channels(tmp_path):
+    yolo = layer("objdetect.Yolo2OutputLayer", boundingBoxes=[1.0, 1.0])
+    window = {"kernelSize": [1, 1], "stride": [1, 1], "padding": [0, 0], "hasBias": True}
+    network = stack(layer("ConvolutionLayer", nin=3, nout=8, **window), yolo)
+    for names, expected in (LIST, NAMES), (list("abcdefgh"), None):
+        with zipfile.ZipFile(write_zip(tmp_path / "model.zip", network, [0] * 32), "a") as archive:
+            archive.writestr("objects/labels", java(names))
+        assert open_model(tmp_path, {})[2].card.labels == expected
+
+
+def test_the_owners_labels_win_and_an_export_keeps_the_zips(tmp_path):
+    path = write_classifier(tmp_path / "m/model.zip", labels=LIST)
+    open_model(path, {})[2].export(export := tmp_path / "out.onnx")
+    for source in path, export:
+        assert ndserve.load(source).classify([[1, 2]])[0][0].label == "c"
+        model = ndserve.load(source, settings={"labels": ["x", "y", "z"]})
+        assert model.classify([[1, 2]])[0][0].label == "z"
+    path.with_name("labels.txt").write_text("p\nq\nr\n")
+    assert open_model(path, {})[2].card.labels == ("p", "q", "r")
+
+
+@pytest.mark.parametrize(
+    "name", ["labels_and_normalizers_kept", "photo_folders", "churn_objects_in_zip"]
+)
+def test_dl4js_own_zips_give_its_labels(name):
+    folder = shared(f"dl4j-pipelines/{name}")
+    case, model = json.loads((folder / "case.json").read_text()), ndserve.load(folder / "model.zip")
+    scores = np.array(case["outputs"]["output"])
+    names = case.get("classes", ["stay", "départ", "up, grade"])
+    expected = case["labels"] if "churn" in name else [names[x] for x in scores.argmax(1)]
+    assert [row[0].label for row in model.classify(case["inputs"]["input"])] == expected
+    assert all("schema" in note for note in model.metadata["ignored"])
