@@ -29,6 +29,7 @@ from ndserve.core.release import parse_release
 from ndserve.core.scaling import Scaling
 from ndserve.core.signatures import refuse_pointer
 from ndserve.core.text import Pooling, TruncationSide
+from ndserve.core.words import Preprocessor, UnknownWords, WordLayout, WordPadding
 
 # A device is "auto", "cpu", "cuda", or one GPU such as "cuda:1".
 Device = str
@@ -54,6 +55,7 @@ _Layout = Literal["nchw", "nhwc"]
 
 _LARGEST_TEXT_FILE = 16 << 20
 _COLOURS = {"black": (0, 0, 0), "white": (255, 255, 255)}
+_WORD_KEYS = {"vectors", "preprocessor", "unit_vectors", "unknown_words", "layout", "padding"}
 
 
 class _Section(Struct, frozen=True, omit_defaults=True):
@@ -147,6 +149,26 @@ class TextSettings(_Section, frozen=True):
     include_prompt: bool | None = None
     dimensions: Count | None = None
     output: str | None = None
+    # This file of word vectors takes the place of a tokenizer, and the keys below are for it.
+    vectors: str | None = None
+    preprocessor: Preprocessor | None = None
+    unit_vectors: bool | None = None
+    unknown_words: UnknownWords | None = None
+    layout: WordLayout | None = None
+    padding: WordPadding | None = None
+
+    def __post_init__(self) -> None:
+        given = {key for key in self.__struct_fields__ if getattr(self, key) not in (None, {})}
+        if self.vectors is None:
+            if stray := given & _WORD_KEYS:
+                raise ValueError(f"{min(stray)} needs vectors, which names a file of word vectors")
+        elif stray := given - _WORD_KEYS - {"max_tokens", "pooling"}:
+            hint = "; for words of length 1, use unit_vectors" * (min(stray) == "normalize")
+            raise ValueError(f"{min(stray)} is for a tokenizer, and cannot go with vectors{hint}")
+        elif self.pooling and (self.pooling != "mean" or self.layout or self.padding):
+            raise ValueError('with vectors, pooling can only be "mean", with no layout or padding')
+        elif self.padding == "max_tokens" and not self.max_tokens:
+            raise ValueError('padding is "max_tokens", so it needs max_tokens')
 
 
 class TableSettings(_Section, frozen=True):

@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple, Protocol
 from numpy.typing import NDArray
 
 from ndserve.core.errors import InputError, quoted
+from ndserve.core.words import WordSpec
 
 Pooling = Literal["mean", "cls", "max", "last", "mean_sqrt_len", "weighted_mean"]
 TruncationSide = Literal["right", "left"]
@@ -63,6 +64,8 @@ class TextSpec:
     # The network was trained with token types, but its graph has no input for them.
     lacks_types: bool = False
     embedding: EmbeddingSpec | None = None
+    # A network that takes word vectors has this. Of the rest, only `max_tokens` applies to it.
+    words: WordSpec | None = None
 
 
 class Tokens(NamedTuple):

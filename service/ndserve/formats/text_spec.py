@@ -28,7 +28,8 @@ def make_text_spec(
 ) -> tuple[TextSpec | None, dict[str, str]]:
     """Give the spec, and why "texts" or a task is refused. `own` are the owner's keys alone."""
     text, facts = settings.text, library.text_facts
-    if "texts" in library.refusals:
+    # Word vectors are read once the network is known.
+    if "texts" in library.refusals or text.vectors is not None:
         return None, {}
     if problem := next(_list_problems(settings, signature, facts), None):
         if own != TextSettings() and not (facts and takes_tokens(signature)):

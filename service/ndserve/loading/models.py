@@ -18,6 +18,7 @@ from ndserve.formats.model_files import ModelFiles
 from ndserve.formats.registry import choose_format
 from ndserve.loading.folders import find_model
 from ndserve.loading.hub import download_if_remote
+from ndserve.loading.word_vectors import add_word_vectors
 from ndserve.processing.setup import add_processing, find_plugin_files
 from ndserve.runtime.engine import Engine
 from ndserve.tasks.model import Model
@@ -57,7 +58,10 @@ def load(
         from ndserve.formats.network import Network, make_blueprint
 
         if isinstance(model, Network):
-            return Model(start(make_blueprint(model, overrides), "network", "1", "auto"))
+            blueprint = make_blueprint(model, overrides)
+            if blueprint.settings.text.vectors is not None:
+                raise ModelError("a Network has no folder for text.vectors; export it beside them")
+            return Model(start(blueprint, "network", "1", "auto"))
     name, files, blueprint = open_model(Path(model), overrides)
     for note in files.ignored:
         warnings.warn(f"ndserve ignores {note}", stacklevel=2)
@@ -118,6 +122,9 @@ def read_blueprint(
         table = merge_tables(*(tables[path] for path in order), overrides)
         read = pkgutil.resolve_name(choose_format(files.model).reader)
         blueprint: Blueprint = read(files.model, files, table, limits)
+        if blueprint.settings.text.vectors is not None:
+            is_exported = "vectors" not in table.get("text", ())
+            blueprint = add_word_vectors(blueprint, files, limits, is_exported=is_exported)
     except WrongNormalizer as error:
         raise ModelError(f"the normalizer in {files.model.name} does not fit: {error}") from None
     except OSError as error:

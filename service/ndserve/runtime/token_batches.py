@@ -9,6 +9,7 @@ from ndserve.core.card import FREE, Card
 from ndserve.core.errors import InputError
 from ndserve.core.source import Array
 from ndserve.core.text import IDS, MASK, POSITIONS, TYPES, Tokens
+from ndserve.runtime.word_batches import find_padded_length, make_word_feeds
 
 # For each thread of a CPU: a run of these many tokens is as quick for each as a larger one, and
 # starting a run costs about what these many tokens do.
@@ -60,6 +61,8 @@ class TokenBudget:
 def make_feeds(card: Card, rows: Sequence[Tokens]) -> dict[str, Array]:
     """Pad on the right to the longest row, or to the graph's own fixed length."""
     assert card.text
+    if words := card.text.words:
+        return make_word_feeds(card, words, rows, find_padded_length(words, rows))
     lengths, pad = [len(row.ids) for row in rows], card.text.pad_id
     shape = len(rows), max(*lengths, card.main_spec.shape[1])
     ids, mask, types = np.full(shape, pad, np.int64), *np.zeros((2, *shape), np.int64)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from ndserve.core.errors import InputError, quoted, unknown
 from ndserve.core.source import StringRows
 from ndserve.core.text import TextRow, TextSpec, Tokens, check_text
+from ndserve.processing.words import check_length
 from ndserve.runtime.engine import Engine
 
 # One call tokenizes about this much, so that a deadline or another request need not wait long.
@@ -55,7 +56,9 @@ class Texts:
                 self.prompt_length = card.tokenizer.count_prompt(self.prompt)
         found = card.tokenizer.encode(share, self.max_document_tokens)
         for index, row in enumerate(found, start):
-            if not len(row.ids):
+            if card.text.words:
+                check_length(card.text.words, index, self.rows[index][0], len(row.ids))
+            elif not len(row.ids):
                 raise InputError(f"row {index} gives no tokens, and the model needs at least one")
         self.tokens += found
         return sum([row.ids.nbytes + row.types.nbytes for row in found])

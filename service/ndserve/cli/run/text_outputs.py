@@ -22,6 +22,12 @@ RELEVANCE = "relevance_score"
 _ROWS_AT_ONCE = 1024
 
 
+class _PredictLastSteps(Predict):
+    """Where a network scores classes after each word, a sentence's are those after its last."""
+
+    reads_last_step = True
+
+
 def choose_outputs(options: Namespace, card: Card, *, has_pairs: bool) -> list[str]:
     if options.state:
         raise InputError("--state is for sequences of numbers, and a text has no state")
@@ -33,13 +39,17 @@ def choose_outputs(options: Namespace, card: Card, *, has_pairs: bool) -> list[s
     return names
 
 
-def count_rows_at_once(card: Card, names: Sequence[str]) -> int:
+def count_rows_at_once(card: Card, names: Sequence[str], *, names_classes: bool = False) -> int:
     """Values for each token would be padded to a batch's longest text, so those texts run alone."""
     flat = [spec.name for spec in card.signature.outputs if len(spec.shape) <= 2]
+    if names_classes and card.text and card.text.words:
+        flat += card.text.words.step_axes
     return _ROWS_AT_ONCE if set(names) <= {*flat, *card.added_outputs, RELEVANCE} else 1
 
 
-def run_texts(texts: Texts, names: Sequence[str], dimensions: int | None) -> Prediction:
+def run_texts(
+    texts: Texts, names: Sequence[str], dimensions: int | None, *, names_classes: bool = False
+) -> Prediction:
     engine, outputs = texts.engine, Prediction()
     if RELEVANCE in names and RELEVANCE not in engine.card.outputs:
         ranked = sorted(Rerank(engine).run(texts), key=lambda found: found.index)
@@ -48,7 +58,8 @@ def run_texts(texts: Texts, names: Sequence[str], dimensions: int | None) -> Pre
         outputs[vectors[0]] = np.asarray(Embed(engine, dimensions).run(texts))
     if others := [name for name in names if name not in outputs]:
         # A task tokenizes the texts that it is given, so a second one needs its own.
-        outputs.update(Predict(engine, others).run(replace(texts, tokens=[]) if outputs else texts))
+        task = (_PredictLastSteps if names_classes else Predict)(engine, others)
+        outputs.update(task.run(replace(texts, tokens=[]) if outputs else texts))
     outputs.truncated = texts.truncated
     return outputs
 
@@ -64,7 +75,8 @@ def _find_purpose(card: Card, has_pairs: bool) -> list[str]:
         return classifiers
     # A head that scores each token refuses classify too. A bare encoder lacks only its pooling.
     is_bare = all(len(spec.shape) > 2 for spec in card.signature.outputs)
-    if is_bare and "embed" in card.refusals and "classify" not in card.refusals:
+    is_encoder = not (card.text and card.text.words) and "classify" not in card.refusals
+    if is_bare and is_encoder and "embed" in card.refusals:
         hint = f"# For the graph's own output, pass --layer {next(iter(card.outputs))}"
         raise InputError(f"{card.refusals['embed']}\n{hint}")
     return list(card.outputs)
