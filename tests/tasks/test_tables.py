@@ -137,13 +137,13 @@ def test_two_names_that_a_converter_would_make_one_are_refused(pipeline):
 
 
 def test_a_category_that_the_encoder_rejects_is_named(folder):
-    with pytest.raises(ndserve.InputError, match="row 0, column 'plan' is 'gold'; .* 'basic'"):
+    with pytest.raises(ndserve.InputError, match=r"row 0, column 'plan' is 'gold'; .* 'basic'"):
         ndserve.load(folder / "closed.onnx").predict([RECORDS[0] | {"plan": "gold"}])
 
 
 def test_nan_in_an_array_is_refused_where_it_would_give_a_class(pipeline):
     arrays = dict(zip(pipeline._engine.card.inputs, (1.0, "pro", math.nan, 1), strict=True))
-    with pytest.raises(ndserve.InputError, match="row 0, column .*monthly_fee"):
+    with pytest.raises(ndserve.InputError, match=r"row 0, column .*monthly_fee"):
         pipeline.predict({name: np.array([[x]]) for name, x in arrays.items()})
 
 
@@ -154,7 +154,7 @@ def test_records_need_names_and_the_refusal_has_the_line(folder):
 
 @pytest.mark.parametrize("names", [NAMES[:3], [*NAMES[:3], "a"]])
 def test_names_that_do_not_fit_stop_the_load(folder, names):
-    with pytest.raises(ndserve.ModelError, match="3 column|twice"):
+    with pytest.raises(ndserve.ModelError, match=r"3 column|twice"):
         ndserve.load(folder / "forest.onnx", settings={"table": {"columns": names}})
 
 
@@ -191,12 +191,11 @@ def test_the_metadata_lists_the_columns_and_an_example_that_runs(folder):
 
 
 def test_the_rows_of_a_table_are_the_steps_of_one_sequence():
-    weights = np.array([[1.0], [10.0]], np.float32)
+    series = layers.Input((2, None), name="series")
     network = ndserve.Network(
-        [layers.RnnOutput(n_in=2, n_out=1, name="sum", activation="identity")],
-        inputs=(-1, 2, -1),
-        weights={"sum/W": weights, "sum/b": np.zeros(1, np.float32)},
+        series, layers.TimeDistributed(layers.Dense(1), name="output")(series)
     )
+    network.set_weights({"output/W": np.array([[1.0], [10.0]]), "output/b": np.zeros(1)})
     model = ndserve.load(network, settings={"table": {"columns": ["x", "y"]}})
     steps = [{"y": 1, "x": 2}, {"y": 3, "x": 4}, {"y": 5, "x": 6}]
     assert model.predict(steps)["output"].tolist() == [[[12, 34, 56]]]

@@ -19,7 +19,14 @@ from ndserve.core.results import (
     Relevance,
     Results,
 )
-from ndserve.core.source import Array, StringRows, list_documents, list_strings, refuse_row
+from ndserve.core.source import (
+    Array,
+    StringRows,
+    find_cells,
+    list_documents,
+    list_strings,
+    refuse_row,
+)
 from ndserve.core.table import STRING, Rows, find_rows, to_plain_cell
 from ndserve.core.text import check_text
 
@@ -190,7 +197,7 @@ def _encode_body(
     if rows := find_rows(inputs):
         body = _encode_rows(inputs, rows)
     elif isinstance(inputs, Mapping):
-        body = {"inputs": {str(k): _encode_input(f"input {k!r}", x) for k, x in inputs.items()}}
+        body = {"inputs": {str(k): _encode_named(f"input {k!r}", x) for k, x in inputs.items()}}
     else:
         body = {"inputs": _encode_input("the input", inputs)}
     body |= more
@@ -202,6 +209,14 @@ def _encode_body(
             for key, value in state.items()
         }
     return msgspec.msgpack.encode(body), MSGPACK
+
+
+def _encode_named(what: str, value: Any) -> Any:
+    """It may be a table's column, with None for a gap."""
+    value = value if (cells := find_cells(value)) is None else cells.tolist()
+    if isinstance(value, list | tuple) and any(x is None for x in value):
+        return list(map(_encode_cell, value))
+    return None if value is None else _encode_input(what, value)
 
 
 def _encode_input(what: str, value: Any) -> Any:

@@ -32,7 +32,8 @@ class Model:
 
     Every method takes the same `inputs`: an array with the batch axis first, the bytes of a
     picture, a list of pictures, or a dict of those by input name. One sample may come without its
-    batch axis. A model of text takes a text, a list of texts, or a list of pairs.
+    batch axis. A model of text takes a text, a list of texts, or a list of pairs. A model of
+    tables takes a list of dicts, or a DataFrame.
 
     Example:
         >>> model = ndserve.load("models/digits")
@@ -58,7 +59,7 @@ class Model:
         """Run the model.
 
         Args:
-            inputs: Arrays of shape `[N, ...]`, pictures or texts.
+            inputs: Arrays of shape `[N, ...]`, pictures, texts or rows.
             outputs: The names of the outputs or layers to give. By default, all outputs.
             state: `{}` starts a sequence, and the last result's `state` continues it.
 
@@ -79,7 +80,7 @@ class Model:
         """Name each row's most probable classes.
 
         Args:
-            inputs: Pictures, texts, pairs of texts, or arrays of shape `[N, ...]`.
+            inputs: Pictures, texts, pairs of texts, rows, or arrays of shape `[N, ...]`.
             top: The most classes to give for a row.
             output: The output to rank, where several hold classes.
 

@@ -8,7 +8,15 @@ import numpy as np
 from ndserve.core.card import FREE, Card, TensorSpec
 from ndserve.core.errors import InputError, TooLarge, listed, quoted
 from ndserve.core.limits import MOST_FILES, OFFLINE_LIMITS
-from ndserve.core.source import AllSent, Array, Sent, StringRows, list_strings
+from ndserve.core.source import (
+    AllSent,
+    Array,
+    Sent,
+    StringRows,
+    find_cells,
+    list_strings,
+    refuse_row,
+)
 from ndserve.core.table import STRING, Cells, NamedColumns, Rows, find_rows
 from ndserve.runtime.engine import Engine
 from ndserve.runtime.requests import to_array
@@ -35,6 +43,9 @@ def sort_inputs(
             raise InputError("row 0 is a record; expected only texts, or only pairs of texts")
         return Table(engine, sent)
     named = sent if isinstance(sent, dict) else {main: sent}
+    for name, x in named.items():
+        if isinstance(x, np.ndarray) and x.dtype == object and x.ndim == 1:
+            _refuse_null(name, x.tolist())
     strings = {name: x for name, x in named.items() if isinstance(x, list)}
     if card.text and strings:
         # The graph has no input for text, so any name will do.
@@ -72,9 +83,13 @@ def read_inputs(engine: Engine, value: Any, prompt: str | None = None) -> Sorted
     if rows := find_rows(value):
         return sort_inputs(engine, rows)
     if isinstance(value, Mapping):
-        named = {name: _read(f"input {name!r}", x) for name, x in value.items()}
+        named = {name: _read_named(f"input {name!r}", x) for name, x in value.items()}
         return sort_inputs(engine, named, prompt=prompt)
     return sort_inputs(engine, _read("the input", value), prompt=prompt)
+
+
+def _read_named(what: str, value: Any) -> Sent:
+    return _read(what, value) if (cells := find_cells(value)) is None else cells
 
 
 def _read(what: str, value: Any) -> Sent:
@@ -122,3 +137,9 @@ def _to_tensor(spec: TensorSpec, items: list[bytes | str]) -> Array:
     if sizes == (len(items),) or (not spec.shape and len(items) == 1):
         return array.reshape((1, *sizes) if sizes else ())
     return array.reshape(FREE, *[1] * len(sizes))
+
+
+def _refuse_null(name: str, cells: list[Any]) -> None:
+    """Only a table has gaps among its texts."""
+    if gaps := [row for row, cell in enumerate(cells) if cell is None]:
+        raise refuse_row(f"input {quoted(name)}", gaps[0], "null")

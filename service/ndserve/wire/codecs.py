@@ -43,6 +43,7 @@ _JSON_STRING = re.compile(rb'("(?:[^"\\]++|\\.)*+"?)', re.DOTALL)
 _ABSENT = Raw()
 # A column that the model does not read may hold anything, so each cell is checked only later.
 _RECORDS, _GRID = list[dict[str, Any]], list[list[Any]]
+_GAPPED = Annotated[list[str | None], Meta(max_length=MOST_STRINGS)]
 _MOST_NAMES = 100_000
 _NAMED = Annotated[dict[Name, Raw], Meta(max_length=_MOST_NAMES)]
 # This is in the parser's words for a string, bytes or a map where it wanted a number.
@@ -248,6 +249,16 @@ class Codec:
             items += [self._read_string(f"row {index} of {what}", cell) for cell in cells]
         return make_rows(items, (len(rows), width or 1))
 
+    def read_column(self, what: str, raw: bytes | Raw) -> Sent:
+        """Read strings as `read_strings` does, or else a column of them that has gaps."""
+        try:
+            return self.read_strings(what, raw)
+        except InputError as error:
+            with suppress(InputError):
+                cells = self.parse_as(_GAPPED, raw, what, "")
+                return np.array(cells, object)
+            raise error from None
+
     def check_string_count(self, what: str, count: int) -> None:
         if count > MOST_STRINGS:
             raise TooLarge(
@@ -270,7 +281,7 @@ class Codec:
             return self._read_array(what, raw)
         except InputError as error:
             if self._list_start.match(raw) and _FOUND_STRING.search(str(error)):
-                return self.read_strings(what, raw)
+                return self.read_column(what, raw)
             if (strings := self._read_string_array(what, raw)) is None:
                 raise
             return strings

@@ -67,6 +67,8 @@ def read_values(name: str, datatype: str, shape: Shape, data: Any) -> Sent:
                 f"{what} has the shape {quoted(list(shape[:16]))} and {len(elements)} elements; "
                 f"expected as many as the shape says, from 1 to {MOST_STRINGS}"
             )
+        if isinstance(elements, np.ndarray):
+            return elements.reshape(-1 if shape[:1] == elements.shape else shape[:16])
         return make_rows(elements, shape)
     if datatype == "BF16" and isinstance(data, memoryview):
         halves = from_buffer(what, np.dtype("<u2"), shape, data)

@@ -136,7 +136,7 @@ def _read_list(tensor: _Input) -> Any:
     what = f"the data of input {quoted(tensor.name)}"
     if tensor.datatype != "BYTES":
         return JSON.parse(_NUMBERS, tensor.data, what, "a list of numbers")
-    return JSON.read_strings(what, tensor.data)
+    return JSON.read_column(what, tensor.data)
 
 
 def _read_only_input(body: bytes, card: Card) -> tuple[str, Sent]:

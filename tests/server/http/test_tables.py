@@ -54,6 +54,8 @@ def test_records_come_as_json_or_msgpack_with_or_without_their_key(server):
         answer = msgpack.unpackb(server.send_msgpack(PREDICT, body).content)
         labels = list(predict_pipeline(RECORDS)[0])
         assert answer["outputs"]["output_label"] == {"dtype": "str", "shape": [3], "data": labels}
+    columns = {name: [record[name] for record in RECORDS] for name in COLUMNS}
+    check(read_outputs(server.post(PREDICT, json={"inputs": columns})), predict_pipeline(RECORDS))
     for record in RECORDS:
         response = server.post(PREDICT, json={"inputs": record})
         check(read_outputs(response), predict_pipeline([record]))
@@ -88,15 +90,14 @@ def test_a_model_with_no_names_takes_a_csv_by_position_and_refuses_records(serve
 
 @pytest.mark.parametrize("sizes", [[], [1]])
 def test_v2_takes_a_tensor_for_each_column(server, sizes):
-    records = [record | {"plan": record["plan"] or ""} for record in RECORDS]
     types = dict(zip(COLUMNS, ["FP64", "BYTES", "FP32", "INT64"], strict=True))
     tensors = [
-        {"name": name, "datatype": kind, "shape": [3, *sizes], "data": [x[name] for x in records]}
+        {"name": name, "datatype": kind, "shape": [3, *sizes], "data": [x[name] for x in RECORDS]}
         for name, kind in reversed(types.items())
     ]
     body = {"inputs": tensors, "parameters": {"content_type": "pd"}}
     response = server.post("/v2/models/pipeline/infer", json=body)
-    check(read_outputs(response), predict_pipeline(records))
+    check(read_outputs(response), predict_pipeline(RECORDS))
     assert response.json()["outputs"][0]["datatype"] == "BYTES"
     tensors[0] |= {"shape": [2, *sizes], "data": [1, 2]}
     assert_refused(server.post("/v2/models/pipeline/infer", json=body), 400, "numbers of rows")
@@ -163,7 +164,8 @@ def test_the_client_sends_records_and_dataframes(server):
     rows = [[1.0, -2.0, 3.0, 0.5], [0.0, 0.0, 0.0, np.nan]]
     numbers = pandas.DataFrame(rows, columns=NAMES)
     with ndserve.Client(str(server.base_url)) as client:
-        for sent in RECORDS, frame, frame.convert_dtypes(), frame.to_dict("records"):
+        columns = {name: [record[name] for record in RECORDS] for name in COLUMNS}
+        for sent in RECORDS, columns, frame, frame.convert_dtypes(), frame.to_dict("records"):
             check(client.predict("pipeline", sent), predict_pipeline(RECORDS))
         best = [row[0].label for row in client.classify("pipeline", frame)]
         assert best == list(predict_pipeline(RECORDS)[0])
@@ -175,4 +177,5 @@ def test_the_client_sends_records_and_dataframes(server):
 def test_the_sample_runs_and_load_needs_no_input(server, name):
     sample = server.get(f"/models/{name}/sample").json()
     assert len(read_outputs(server.post(f"/models/{name}/predict", json=sample))["output_label"])
-    run_command("load", server.base_url, "--model", name, "--requests", 3, "--connections", 1)
+    flags = "--duration=0.1", "--warm-up=0", "--concurrency=1", "--max-failed=0"
+    run_command("load", server.base_url, "--model", name, *flags)

@@ -32,7 +32,7 @@ CURL_HINT = ". With curl, send a file as --data-binary @FILE, since -d changes i
 
 # Scripts, curl and browsers send JSON under these types.
 _VAGUE_TYPES = ("", CURL_TYPE, "text/plain")
-CSV_TYPES = ("text/csv", "application/csv", "text/tab-separated-values")
+_CSV_TYPES = ("text/csv", "text/tab-separated-values")
 _INLINE_CSV = 1 << 12
 _FEW_VALUES = Limits(max_list_values=1 << 10)
 
@@ -129,7 +129,7 @@ class NativeEndpoint(Endpoint[Q], ABC):
             return "npy"
         if card.takes_texts and media_type == "text/plain":
             return "text"
-        if media_type in CSV_TYPES and card.main_input.kind != "file":
+        if media_type in _CSV_TYPES and card.main_input.kind != "file":
             return "csv"
         if not card.takes_texts and (media_type.startswith("image/") or is_picture(body)):
             return "file"

@@ -59,7 +59,12 @@ _NDARRAY_FIELDS = {
 NDARRAY = record(_NDARRAY_FIELDS) | _CLOSED
 ARRAYS = {"anyOf": [by_name({"anyOf": [_LISTS, NDARRAY]}), _LISTS, NDARRAY]}
 _STRING = TEXT | {"description": "A text, or a picture in base64, as a data URL or as bytes"}
-_STRINGS = [_STRING, list_of(_STRING), list_of(list_of(TEXT)) | {"description": "Pairs of texts"}]
+_STRINGS = [
+    _STRING,
+    list_of(_STRING),
+    list_of(MAYBE_TEXT),
+    list_of(list_of(TEXT)) | {"description": "Pairs of texts"},
+]
 _STRING_ARRAY = record({"dtype": {"const": "str"}, "shape": SHAPE, "data": {"anyOf": _STRINGS}})
 _SENT = [_LISTS, NDARRAY, *_STRINGS, _STRING_ARRAY]
 _NUMBER = {"type": ["number", "boolean", "null"]}
