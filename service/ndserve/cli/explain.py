@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 from ndserve.cli import destination
 from ndserve.cli.options import escape, open_as_asked, warn
+from ndserve.cli.run.sources import open_tables
 from ndserve.core.atomic import open_atomic
 from ndserve.core.errors import InputError
 from ndserve.core.explain_options import ExplainOptions
@@ -22,6 +22,7 @@ from ndserve.tasks.explain.task import Explain
 from ndserve.tasks.files import Files
 from ndserve.tasks.inputs import Inputs, add_batch_axis
 from ndserve.tasks.sent import read_inputs
+from ndserve.tasks.tables import Table
 from ndserve.tasks.texts import Texts
 
 _ROWS_SHOWN = 20
@@ -44,7 +45,7 @@ def main(options: Namespace) -> int:
     destination.refuse_other_kinds(options.output, *_KINDS[kind])
     engine = start(blueprint, name, files.version, "auto")
 
-    inputs = _read_batch(options.inputs, engine)
+    inputs = _read_batch(options, engine)
     asked = {key: getattr(options, key) for key in ExplainOptions.__dataclass_fields__}
     asked |= {"output": options.of, "baseline": _read_baseline(options.baseline, engine)}
     task = Explain(engine, ExplainOptions(**asked), will_draw=kind == ".png")
@@ -64,11 +65,17 @@ def main(options: Namespace) -> int:
     return 0
 
 
-def _read_batch(arguments: list[str], engine: Engine) -> Inputs:
+def _read_batch(options: Namespace, engine: Engine) -> Inputs:
     """A lone sample gets its batch axis here, so that the .npz always has one."""
-    if tables := [x for x in arguments if Path(x).suffix.lower() in (".csv", ".tsv")]:
-        raise InputError(f"{tables[0]} is a table; explain takes a picture, a .npy or a .npz")
-    sent = _read_arrays(arguments, engine)
+    if not engine.card.text and (source := open_tables(options, engine)):
+        batch, *others = source.read_batches(None)
+        if others:
+            raise InputError(f"got {len(others) + 1} sequences; explain takes one file at a time")
+        if batch.table and batch.table.filtered:
+            raise batch.table.refuse_filtered()
+        assert isinstance(batch.inputs, Inputs)
+        return batch.inputs
+    sent = _read_arrays(options.inputs, engine)
     return replace(sent, arrays=add_batch_axis(sent.arrays, engine.card.signature, stateful=False))
 
 
@@ -76,6 +83,8 @@ def _read_arrays(arguments: list[str], engine: Engine) -> Inputs:
     sent = read_inputs(engine, read_input_files(engine.card, arguments))
     if isinstance(sent, Texts):
         raise InputError("tokens have no gradient, so a text cannot be explained")
+    if isinstance(sent, Table):
+        return sent.read()
     return sent.read(0) if isinstance(sent, Files) else sent
 
 

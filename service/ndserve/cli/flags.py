@@ -18,7 +18,7 @@ from ndserve.core import __version__
 from ndserve.core.card import Precision, Shape
 from ndserve.core.limits import Limits, to_flag
 
-TABLE_FLAGS = ("header", "columns", "keep", "skip", "skip_lines", "shape")
+TABLE_FLAGS = ("header", "columns", "keep", "skip", "skip_lines", "shape", "sequence")
 TEXT_FLAGS = ("prompt", "query", "dimensions")
 READING_FLAGS = (*TABLE_FLAGS, "prompt", "query", "delimiter", "decimal", "encoding", "batch_size")
 DEFAULT_CONCURRENCY, DEFAULT_PACED_CONCURRENCY = 16, 64
@@ -148,8 +148,8 @@ def _add_export_flags(parser: ArgumentParser) -> None:
 def _add_run_flags(parser: ArgumentParser) -> None:
     add = parser.add_argument
     inputs = (
-        "a CSV; texts in a .txt or .jsonl; pictures or folders of them; or .npy, .npz or "
-        "Nd4j.write files, in input order or as NAME=FILE"
+        "a CSV; records or texts in a .json, .jsonl or .txt; pictures or sequences, or folders of "
+        "them; or .npy, .npz or Nd4j.write files, in input order or as NAME=FILE"
     )
     add("inputs", nargs="+", metavar="INPUT", help=inputs)
     add("-o", "--output", type=Path, metavar="FILE", help="a .csv, .tsv, .jsonl or .npz to write")
@@ -171,18 +171,22 @@ def _add_reading_flags(parser: ArgumentParser) -> None:
     add("--batch-size", type=_positive, metavar="N", help="rows in a run, even if they interact")
     add("--prompt", metavar="NAME", help="the model's prompt to go before each text (its default)")
     add("--query", metavar="TEXT", help="for a reranker, the first text of every pair")
+    _add_table_flags(parser)
 
+
+def _add_table_flags(parser: ArgumentParser) -> None:
     add = parser.add_argument_group(
         "CSV",
         "COLUMNS are names, numbers from 1 or ranges such as 2-5, with commas between. "
         "For JSON objects, they are keys.",
     ).add_argument
-    add("--keep", action="append", metavar="COLUMNS", help="copy to the output, not the model")
+    add("--keep", action="append", metavar="COLUMNS", help="copy to the output")
     add("--skip", action="append", metavar="COLUMNS", help="leave out")
     add("--columns", action="append", metavar="COLUMNS", help="give the model these, in this order")
     add("--header", action=BooleanOptionalAction, help="whether the first row has names")
     add("--skip-lines", type=_count, metavar="N", help="lines above the table")
     add("--shape", type=_sizes, metavar="SIZES", help="of one row, such as 3,96,96")
+    add("--sequence", action="store_true", default=None, help="each line is a step of one sequence")
     add("--delimiter", type=_delimiter, metavar="CHAR", help="or tab or space; of the output too")
     add("--decimal", choices=[".", ","], metavar="MARK", help="'.' or ','; of the output too")
     add("--encoding", type=_encoding, metavar="NAME", help="such as cp1252; of the output too")
@@ -190,7 +194,8 @@ def _add_reading_flags(parser: ArgumentParser) -> None:
 
 def _add_explain_flags(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add("inputs", nargs="+", metavar="INPUT", help="a picture, or arrays as FILE or NAME=FILE")
+    inputs = "a picture, a CSV or records, or arrays as FILE or NAME=FILE"
+    add("inputs", nargs="+", metavar="INPUT", help=inputs)
     add("-o", "--output", type=Path, required=True, metavar="FILE", help="a .png or a .npz")
     add("--method", default="integrated_gradients", help="that, saliency or grad_cam")
     add("--target", help="a label, an index or box:K (the best)")
@@ -201,6 +206,7 @@ def _add_explain_flags(parser: ArgumentParser) -> None:
     add("--threshold", type=float, help="which boxes count, as for detect")
     add("--iou", type=float, help="as for detect")
     add("--device", help=_DEVICE)
+    _add_table_flags(parser)
 
 
 def _add_load_flags(parser: ArgumentParser) -> None:

@@ -1,6 +1,6 @@
 """Runs a model on inputs saved in files, and compares its outputs with saved ones."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,18 +10,31 @@ from ndserve.core.card import Card
 from ndserve.core.errors import InputError, ModelError, NdserveError, quoted
 from ndserve.core.signatures import ARRAY_START, is_picture, read_head
 from ndserve.core.source import Array
+from ndserve.core.table import Rows
 from ndserve.core.text import TextRow
 from ndserve.formats.array_files import read_named
 from ndserve.formats.model_files import ModelFiles
-from ndserve.formats.text_files import is_text_file, read_text_rows
+from ndserve.formats.record_files import find_text_column, read_records
+from ndserve.formats.text_files import (
+    JSON_SUFFIXES,
+    TEXT_SUFFIXES,
+    Lines,
+    is_text_file,
+    read_text_rows,
+)
 from ndserve.runtime.engine import Engine
 from ndserve.tasks.predict import Predict
 
 _RELATIVE_TOLERANCE = 1e-4
 _SMALLEST_SCALE = 1e-3
 
+# The reader of CSV lies in `wire`, which this package does not import.
+ReadCsv = Callable[[Path, Card], Rows | Array]
 
-def check_sample(engine: Engine, files: ModelFiles, atol: float | None) -> None:
+
+def check_sample(
+    engine: Engine, files: ModelFiles, atol: float | None, read_csv: ReadCsv | None = None
+) -> None:
     """Refuse a model that does not give the sample outputs of its folder."""
     if not (files.sample_inputs or files.sample_outputs):
         return
@@ -29,7 +42,11 @@ def check_sample(engine: Engine, files: ModelFiles, atol: float | None) -> None:
     try:
         if not files.sample_inputs:
             raise InputError("there is a sample_output and no sample_input")
-        sample = read_input_files(engine.card, [str(path) for path in files.sample_inputs])
+        sample: Any
+        if read_csv and _is_csv(files.sample_inputs):
+            sample = read_csv(files.sample_inputs[0], engine.card)
+        else:
+            sample = read_input_files(engine.card, [str(path) for path in files.sample_inputs])
         # The library's answer to a text is its vector, so an array with no name is that.
         vectors = engine.card.added_outputs if isinstance(sample, list) else ()
         saved = [str(path) for path in files.sample_outputs]
@@ -43,8 +60,15 @@ def check_sample(engine: Engine, files: ModelFiles, atol: float | None) -> None:
             raise ModelError(f"the sample's output {quoted(name)} on {engine.device}: {report}")
 
 
-def read_input_files(card: Card, arguments: Sequence[str]) -> dict[str, Any] | list[TextRow]:
-    """Read one request's inputs: texts, or arrays and the bytes of at most one picture."""
+def _is_csv(paths: Sequence[Path]) -> bool:
+    return len(paths) == 1 and is_text_file(paths[0], (".csv", ".tsv"))
+
+
+def read_input_files(card: Card, arguments: Sequence[str]) -> dict[str, Any] | list[TextRow] | Rows:
+    """Read one request's inputs: texts, records, or arrays and the bytes of at most one picture."""
+    suffixes = TEXT_SUFFIXES if find_text_column(card.table) else JSON_SUFFIXES
+    if card.table and len(arguments) == 1 and is_text_file(path := Path(arguments[0]), suffixes):
+        return read_records(Lines(path), card.table)
     may_be_texts = card.main_input.kind != "file" and (card.text or "texts" in card.refusals)
     if may_be_texts and any(is_text_file(Path(x)) for x in arguments):
         if len(arguments) > 1:
@@ -81,10 +105,14 @@ def is_for_file_step(path: Path, card: Card) -> bool:
 
 
 def compare(got: Array, want: Array, atol: float | None) -> tuple[bool, str]:
+    is_text = got.dtype == object
     # DL4J and its users add and drop axes of size 1 freely.
-    if want.dtype.kind not in "biuf" or got.squeeze().shape != want.squeeze().shape:
-        expected = f"{want.dtype} {list(want.shape)}"
-        return False, f"MISMATCH: got shape {list(got.shape)}, expected {expected}"
+    fits = got.squeeze().shape == want.squeeze().shape
+    if not fits or want.dtype.kind not in ("SU" if is_text else "biuf"):
+        found = f"{'strings of ' * is_text}shape {list(got.shape)}"
+        return False, f"MISMATCH: got {found}, expected {want.dtype} {list(want.shape)}"
+    if is_text:
+        return _compare_strings(got, want.reshape(got.shape))
     got, want = got.astype(np.float64), want.astype(np.float64).reshape(got.shape)
     if atol is None:
         atol = _RELATIVE_TOLERANCE * np.abs(want[np.isfinite(want)]).max(initial=_SMALLEST_SCALE)
@@ -98,4 +126,15 @@ def compare(got: Array, want: Array, atol: float | None) -> tuple[bool, str]:
     return False, (
         f"MISMATCH: {np.sum(errors > atol)} of {errors.size} values are off by over {atol:.3g}; "
         f"the worst, at {list(map(int, at))}, is {got[at]:.7g} and should be {want[at]:.7g}"
+    )
+
+
+def _compare_strings(got: Array, want: Array) -> tuple[bool, str]:
+    want = np.char.decode(want, "utf-8", "replace") if want.dtype.kind == "S" else want
+    if not len(wrong := np.argwhere(got != want.astype(object))):
+        return True, "matches; every string is the same"
+    at = tuple(wrong[0].tolist())
+    return False, (
+        f"MISMATCH: {len(wrong)} of {got.size} strings differ; the first, at {list(at)}, is "
+        f"{quoted(got[at])} and should be {quoted(str(want[at]))}"
     )

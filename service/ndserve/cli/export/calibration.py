@@ -71,6 +71,9 @@ class CalibrationData:
 
     def _read_batches(self) -> Iterator[Feeds]:
         for batch in self._source.read_batches(self._size):
+            # Where a filter has dropped every row, the inputs hold only a row of zeros.
+            if batch.table and len(batch.table.filtered) == batch.table.rows.count:
+                continue
             try:
                 feeds = self._check(batch)
             except InputError as error:
@@ -87,7 +90,7 @@ class CalibrationData:
         if request.variant.alternative is not None:
             raise InputError("an int8 export takes only the first shape that `inspect` shows")
         for name, array in request.feeds.items():
-            if not np.isfinite(array).all():
+            if array.dtype != object and not np.isfinite(array).all():
                 raise InputError(f"input {quoted(name)} holds NaN or infinity")
         return request.feeds
 

@@ -1,30 +1,29 @@
 """Runs a source's batches, cut only where that cannot change the result."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+import math
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol, cast
 
-import numpy as np
-
+from ndserve.cli.run.results import FILTERED, TRUNCATED, Result
 from ndserve.cli.run.text_outputs import run_texts
-from ndserve.core.card import FREE
+from ndserve.core.card import FREE, Card
 from ndserve.core.errors import InputError
-from ndserve.core.results import Prediction
 from ndserve.core.source import Array
-from ndserve.processing.classes import name_best_classes
+from ndserve.core.table import STRING
 from ndserve.runtime.engine import Engine
 from ndserve.runtime.requests import RunRequest
 from ndserve.tasks.detect import Detect, Detections
 from ndserve.tasks.inputs import Inputs, make_request
 from ndserve.tasks.predict import Predict
+from ndserve.tasks.tables import Table
 from ndserve.tasks.task import Task
 from ndserve.tasks.texts import Texts
 
-# The output tells under this name which texts were cut.
-TRUNCATED = "truncated"
-
 _BATCH_BYTES = 16 << 20
+# A model of narrow rows runs up to these many at once, with these many values in its widest tensor.
+_MOST_ROWS, _MOST_VALUES = 2048, 1 << 17
 
 
 @dataclass
@@ -36,6 +35,10 @@ class Batch:
     place: str = ""
     # These columns name each row in the output.
     keys: dict[str, list[str]] = field(default_factory=dict)
+    # The inputs were read from these rows, of which a filter may have dropped some.
+    table: Table | None = None
+    # The batch is one sequence, and these are the kept cells of its steps.
+    step_keys: dict[str, list[str]] | None = None
 
 
 def gather_keys(rows: Sequence[Mapping[str, str]]) -> dict[str, list[str]]:
@@ -65,41 +68,6 @@ class RunOptions:
     dimensions: int | None = None
 
 
-@dataclass
-class Result:
-    batch: Batch
-    # The count is 0 if the inputs share no first axis.
-    rows: int
-    outputs: Prediction
-    detections: Detections | None = None
-    top: dict[str, list[list[dict[str, Any]]]] = field(default_factory=dict)
-    # These outputs may have as many rows as the input only by chance.
-    unpaired: Collection[str] = ()
-
-    def mark_truncated(self) -> Array | None:
-        """Tell for each text whether it was cut. Other inputs never are."""
-        if not isinstance(self.batch.inputs, Texts):
-            return None
-        return np.isin(np.arange(self.rows), self.outputs.truncated)
-
-    def pair_rows(self) -> None:
-        """Make sure that each output has one row for each row of the input."""
-        for name, array in self.outputs.items():
-            if self.rows == 1 and not array.ndim:
-                array = self.outputs[name] = array[None]
-            if array.shape[:1] != (self.rows,):
-                raise InputError(
-                    f"the output {name!r} has shape {list(array.shape)}, so not one row for each "
-                    "row of the input; write a .npz, with no --batch-size"
-                )
-            if name in self.unpaired:
-                raise InputError(
-                    f"the first axis of the output {name!r} may count something else, so it is "
-                    "not one row for each row of the input; write a .npz with no --batch-size, "
-                    "or pass --batch-size 1 if each row alone gives one"
-                )
-
-
 def choose_batch_size(engine: Engine, source: Source, wanted: RunOptions) -> int | None:
     """Give None if all rows have to run together."""
     if not (source.row_bytes and all(step.independent_rows for step in engine.card.array_steps)):
@@ -108,7 +76,7 @@ def choose_batch_size(engine: Engine, source: Source, wanted: RunOptions) -> int
         # Such a model has no other way to take several rows.
         single = all(spec.shape[:1] == (1,) for spec in engine.card.signature.required_inputs)
         return 1 if single else None
-    size = max(1, min(engine.card.max_batch_size, _BATCH_BYTES // source.row_bytes))
+    size = max(1, min(_count_rows_at_once(engine.card), _BATCH_BYTES // source.row_bytes))
     # Masks and inner layers have a graph of their own, which is judged only once it is built.
     batch = next(source.read_batches(size))
     assert isinstance(batch.inputs, Inputs)
@@ -122,25 +90,44 @@ def choose_batch_size(engine: Engine, source: Source, wanted: RunOptions) -> int
     return size if engine.can_batch(request.variant) else None
 
 
+def _count_rows_at_once(card: Card) -> int:
+    """A narrow row costs less than the Python around a run, so more of them share one."""
+    signature = card.signature
+    shapes = [x.shape for x in (*signature.required_inputs, *signature.outputs)]
+    shapes += [layer.shape for layer in signature.layers]
+    uses = [use for x in signature.inputs for use in x.uses]
+    # A free text may become a vector as wide as its vocabulary.
+    has_texts = any(
+        x.dtype == STRING and not (x.uses and all(use.categories for use in x.uses))
+        for x in signature.inputs
+    )
+    is_limited = card.max_batch_size != Card.max_batch_size
+    if is_limited or has_texts or any(FREE in x[1:] or len(x) > 2 for x in shapes):
+        return card.max_batch_size
+    widest = max(1, sum(len(use.categories) for use in uses), *(math.prod(x[1:]) for x in shapes))
+    return max(card.max_batch_size, min(_MOST_ROWS, _MOST_VALUES // widest))
+
+
 def run_batches(
     engine: Engine, source: Source, wanted: RunOptions, size: int | None
-) -> Iterator[Result]:
+) -> Iterator[tuple[Batch, Result]]:
     for batch in source.read_batches(size):
         try:
             result = _run(engine, batch, wanted)
-            if wanted.top:
-                result.top = name_best_classes(result.outputs, wanted.top, engine.card)
         except InputError as error:
             place = f"{batch.place}: " if batch.place else ""
             raise InputError(f"{place}{error}{_suggest_batch_size(engine)}") from None
         if size is not None and batch.place:
             result.pair_rows()
-        yield result
+        yield batch, result
 
 
 def _run(engine: Engine, batch: Batch, wanted: RunOptions) -> Result:
     if isinstance(inputs := batch.inputs, Texts):
-        return Result(batch, len(inputs.rows), run_texts(inputs, wanted.outputs, wanted.dimensions))
+        outputs = run_texts(inputs, wanted.outputs, wanted.dimensions)
+        result = Result(len(inputs.rows), outputs, batch.keys)
+        result.mark(TRUNCATED, outputs.truncated)
+        return result
     task: Task[Any] = Predict(engine, wanted.outputs, wanted.state)
     if wanted.boxes:
         task = Detect(engine, *wanted.boxes, outputs=wanted.outputs, state=wanted.state)
@@ -148,9 +135,16 @@ def _run(engine: Engine, batch: Batch, wanted: RunOptions) -> Result:
     [outputs] = engine.run([request])
     # Finishing also applies the outputs' steps, in place.
     found = task.finish(outputs)
-    result = Result(batch, request.rows, outputs, cast(Detections, found) if wanted.boxes else None)
+    result = Result(request.rows, outputs, batch.keys)
+    result.detections = cast(Detections, found) if wanted.boxes else None
     if request.rows > 1 and not engine.can_batch(request.variant):
         result.unpaired = _find_unpaired(engine, request)
+    if (table := batch.table) and table.filtered:
+        if not task.can_take_turns:
+            raise table.refuse_filtered()
+        result.rows, result.outputs = table.rows.count, task.add_filtered(found, table)
+    if table and engine.card.process:
+        result.mark(FILTERED, table.filtered)
     return result
 
 

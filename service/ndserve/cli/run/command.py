@@ -12,8 +12,10 @@ from tqdm import tqdm
 
 from ndserve.cli.destination import refuse_overwriting
 from ndserve.cli.options import escape, open_as_asked, warn
-from ndserve.cli.run.batches import Result, RunOptions, Source, choose_batch_size, run_batches
+from ndserve.cli.run.batches import Batch, RunOptions, Source, choose_batch_size, run_batches
 from ndserve.cli.run.expect import check_expected, read_expected
+from ndserve.cli.run.results import Result, join_sequences, split_steps
+from ndserve.cli.run.sequences import SequenceSource
 from ndserve.cli.run.sources import Arrays, FileSource, open_source
 from ndserve.cli.run.text_outputs import choose_outputs, count_rows_at_once
 from ndserve.cli.run.texts import TextSource
@@ -21,6 +23,7 @@ from ndserve.cli.run.writers import get_output_format, open_writer, protect_outp
 from ndserve.core.atomic import open_atomic
 from ndserve.core.card import Card
 from ndserve.core.errors import InputError, NdserveError
+from ndserve.core.table import STRING
 from ndserve.formats.array_files import read_arrays, write_arrays
 from ndserve.loading.models import start
 from ndserve.runtime.engine import Engine
@@ -70,13 +73,19 @@ def _run_whole(
     """Run all rows at once, and tell whether they match what is expected."""
     if options.batch_size and (wanted.expected or options.state):
         raise InputError("--expect and --state run all rows at once, so drop --batch-size")
-    [result] = run_batches(engine, source, wanted, None)
+    if isinstance(source, SequenceSource) and options.state and source.total > 1:
+        raise InputError(f"--state continues one sequence, and there are {source.total} files")
+    # Only files of sequences give more than one.
+    runs = list(run_batches(engine, source, wanted, None))
+    batch, result = runs[0]
     if writes_rows:
         with open_writer(options, engine) as write:
-            write(result)
+            for run in runs:
+                write(_arrange(options, engine.card, wanted, *run))
     elif not wanted.expected:
-        print("\n".join(_describe(result)))
-    if not check_expected(options, engine, result, wanted):
+        print("\n".join(_describe(_arrange(options, engine.card, wanted, batch, result))))
+    outputs = join_sequences([x for _, x in runs]) if runs[1:] else result.outputs
+    if not check_expected(options, engine, None if runs[1:] else batch, outputs, wanted):
         return False
     # The state is saved last, so that a run that failed can be repeated from the same state.
     if result.outputs.state is not None:
@@ -85,9 +94,22 @@ def _run_whole(
     return True
 
 
+def _arrange(
+    options: Namespace, card: Card, wanted: RunOptions, batch: Batch, result: Result
+) -> Result:
+    """Give a result the rows and the classes that are written."""
+    # Only JSON has room for sequences of any length on one line.
+    if batch.step_keys is not None and get_output_format(options.output) != "JSON lines":
+        axes = {spec.name: spec.time_axis for spec in card.signature.outputs if spec.time_axis}
+        result = split_steps(result, axes, batch.step_keys)
+    if wanted.top:
+        result.rank(wanted.top, card)
+    return result
+
+
 def _protect_inputs(options: Namespace, model_files: list[Path], source: Source) -> None:
     read = [*options.inputs, *(options.expect or ()), *model_files]
-    read += source.files if isinstance(source, FileSource) else []
+    read += source.files if isinstance(source, FileSource | SequenceSource) else []
     for written in filter(None, (options.output, options.state)):
         refuse_overwriting(written, read)
     if options.output and options.state and options.output.resolve() == options.state.resolve():
@@ -125,7 +147,7 @@ def _stream(options: Namespace, engine: Engine, source: Source, wanted: RunOptio
         size = options.batch_size or count_rows_at_once(engine.card, wanted.outputs)
     else:
         size = options.batch_size or choose_batch_size(engine, source, wanted)
-    if size is None and isinstance(source, FileSource):
+    if size is None and isinstance(source, FileSource | SequenceSource):
         # The files are separate requests, as they would be to the server.
         size = 1
     # With None, tqdm shows the bar only on a terminal. It would garble printed rows.
@@ -134,9 +156,9 @@ def _stream(options: Namespace, engine: Engine, source: Source, wanted: RunOptio
         open_writer(options, engine) as write,
         make_bar(total=source.total, unit=source.unit, unit_scale=source.unit == "B") as bar,
     ):
-        for result in run_batches(engine, source, wanted, size):
-            write(result)
-            bar.update(result.batch.progress - bar.n)
+        for batch, result in run_batches(engine, source, wanted, size):
+            write(_arrange(options, engine.card, wanted, batch, result))
+            bar.update(batch.progress - bar.n)
 
 
 def _read_state(path: Path | None) -> dict[str, Any] | None:
@@ -157,9 +179,10 @@ def _describe(result: Result) -> Iterator[str]:
                 yield f"  {escape(box.label)}  confidence {box.confidence:.2f}  {corners}"
         return
     for name, array in result.outputs.items():
-        yield f"{escape(name)}  {array.dtype}  {list(array.shape)}"
+        dtype = STRING if array.dtype == object else array.dtype
+        yield f"{escape(name)}  {dtype}  {list(array.shape)}"
         yield np.array2string(array, precision=6, suppress_small=True, threshold=200)
-        rows = result.top.get(name, [])
+        rows = list(result.top[name].describe_rows()) if name in result.top else []
         for number, row in enumerate(rows[:_ROWS_SHOWN], 1):
             place = f"row {number}  " if len(rows) > 1 else ""
             for best in row:

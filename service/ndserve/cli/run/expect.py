@@ -2,11 +2,12 @@
 
 import json
 from argparse import Namespace
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ndserve.cli.options import escape, open_with_changes
-from ndserve.cli.run.batches import TRUNCATED, Result, RunOptions
+from ndserve.cli.run.batches import Batch, RunOptions
+from ndserve.cli.run.results import FILTERED, TRUNCATED
 from ndserve.core.errors import InputError, NdserveError
 from ndserve.core.source import Array
 from ndserve.formats.array_files import read_named
@@ -36,22 +37,30 @@ def read_expected(options: Namespace, names: Sequence[str]) -> dict[str, Array]:
     if options.atol is not None and not options.expect:
         raise InputError("--atol is for --expect")
     saved = read_named(options.expect or (), names, "output")
-    # An earlier run's .npz also holds file names, kept columns and which texts were cut.
-    others = {key for key, x in saved.items() if x.dtype.kind == "U" or key == TRUNCATED}
+    # An earlier run's .npz also holds file names, kept columns and which rows were cut or filtered.
+    others = {
+        key for key, x in saved.items() if x.dtype.kind == "U" or key in (TRUNCATED, FILTERED)
+    }
     expected = {key: x for key, x in saved.items() if key in names or key not in others}
     if saved and not expected:
         raise InputError("the files of --expect hold text and no output")
     return expected
 
 
-def check_expected(options: Namespace, engine: Engine, result: Result, wanted: RunOptions) -> bool:
-    """Print how each output compares, and tell whether all of them match."""
+def check_expected(
+    options: Namespace,
+    engine: Engine,
+    batch: Batch | None,
+    outputs: Mapping[str, Array],
+    wanted: RunOptions,
+) -> bool:
+    """Print how each output compares, and tell whether all of them match. `batch` gave them all."""
     pairs = wanted.expected.items()
-    verdicts = {name: compare(result.outputs[name], want, options.atol) for name, want in pairs}
+    verdicts = {name: compare(outputs[name], want, options.atol) for name, want in pairs}
     for name, (_, report) in verdicts.items():
         print(f"{escape(name)}: {report}")
     all_match = all(matches for matches, _ in verdicts.values())
-    inputs = result.batch.inputs
+    inputs = batch and batch.inputs
     if not all_match and any(engine.card.scaling.values()) and isinstance(inputs, Inputs):
         print(_try_scalings(options, engine, inputs, wanted))
     return all_match

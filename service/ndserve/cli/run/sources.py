@@ -1,8 +1,6 @@
-"""Opens the inputs of `ndserve run` as a source of batches: texts, a table, arrays or files."""
+"""Opens the inputs of `ndserve run` as a source of batches: texts, rows, arrays or files."""
 
 import math
-import os
-import re
 from argparse import Namespace
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -15,7 +13,10 @@ import numpy as np
 from ndserve.cli.flags import TABLE_FLAGS, TEXT_FLAGS
 from ndserve.cli.options import warn
 from ndserve.cli.run.batches import Batch, Source
-from ndserve.cli.run.tables import TABLE_SUFFIXES, Table
+from ndserve.cli.run.folders import format_path, walk
+from ndserve.cli.run.results import FILE
+from ndserve.cli.run.sequences import SequenceSource, find_time_axis
+from ndserve.cli.run.tables import TABLE_SUFFIXES, open_rows
 from ndserve.cli.run.texts import TextSource, holds_tokens
 from ndserve.core.card import Card
 from ndserve.core.errors import InputError, listed
@@ -46,12 +47,8 @@ def open_source(options: Namespace, engine: Engine) -> Source:
         paths[0].stat()
         require_text(engine, f"--{given[0]}")
         raise InputError(f"--{given[0]} is for texts, in one of {listed(_TEXT_SUFFIXES)}")
-    if card.main_input.kind != "file" and any(is_text_file(x, TABLE_SUFFIXES) for x in paths):
-        if len(paths) > 1:
-            raise InputError(f"got {len(paths)} files; a CSV must come alone")
-        return Table(paths[0], table, card)
-    if "texts" in card.refusals and is_text_file(paths[0], JSON_SUFFIXES):
-        raise InputError(card.refusals["texts"])
+    if rows := open_tables(options, engine):
+        return rows
     if given := [flag for flag in TABLE_FLAGS if getattr(options, flag) is not None]:
         paths[0].stat()
         raise InputError(f"--{given[0].replace('_', '-')} is for a .csv, .tsv or .txt input")
@@ -63,6 +60,25 @@ def open_source(options: Namespace, engine: Engine) -> Source:
     if not any(processing.steps for processing in card.inputs.values()):
         arrays = add_batch_axis(arrays, card.signature, stateful=stateful)
     return Arrays(arrays, card)
+
+
+def open_tables(options: Namespace, engine: Engine) -> Source | None:
+    """Open the inputs as rows or as sequences, if they are tables."""
+    card, paths = engine.card, [Path(argument) for argument in options.inputs]
+    table = msgspec.convert(options, TableOptions, from_attributes=True)
+    has_steps = find_time_axis(card) is not None
+    if has_steps and any(path.is_dir() for path in paths):
+        return SequenceSource(paths, table, engine)
+    if card.main_input.kind == "file" or not any(is_text_file(x, _TEXT_SUFFIXES) for x in paths):
+        return None
+    if "texts" in card.refusals and not card.table and is_text_file(paths[0], JSON_SUFFIXES):
+        raise InputError(card.refusals["texts"])
+    # A model's names are those of one step's columns.
+    if options.sequence or (has_steps and (card.table or len(paths) > 1)):
+        return SequenceSource(paths, table, engine)
+    if len(paths) > 1:
+        raise InputError(f"got {len(paths)} files; a CSV or a file of records must come alone")
+    return open_rows(paths[0], table, engine)
 
 
 class Arrays:
@@ -115,13 +131,13 @@ class FileSource:
         for _, alike in groupby(self._read_files(), lambda read: size and list_shapes(read[2])):
             while chunk := list(islice(alike, size)):
                 numbers, names, rows = zip(*chunk, strict=True)
-                yield Batch(join_rows(self._card, rows), numbers[-1], names[0], {"file": [*names]})
+                yield Batch(join_rows(self._card, rows), numbers[-1], names[0], {FILE: [*names]})
         if len(self.skipped) == len(set(self.files)):
             raise InputError(f"none of the {self.unit}s can be read")
 
     def _read_files(self) -> Iterator[tuple[int, str, Inputs]]:
         for number, file in enumerate(self.files, 1):
-            name = os.fsencode(file).decode(errors="backslashreplace")
+            name = format_path(file)
             try:
                 row = Files(self._card, [Path(file).read_bytes()], self._arrays).read(0)
             except (InputError, OSError) as error:
@@ -138,18 +154,8 @@ class FileSource:
         if not path.is_dir():
             yield str(path)
             return
-        for entry in sorted(path.iterdir(), key=_split_numbers):
-            if entry.name.startswith("."):
-                continue
-            if entry.is_dir() and not entry.is_symlink():
-                yield from self._walk(entry)
-            elif entry.suffix.lower() in _PICTURE_SUFFIXES or is_for_file_step(entry, self._card):
+        for entry in walk(path):
+            if entry.suffix.lower() in _PICTURE_SUFFIXES or is_for_file_step(entry, self._card):
                 yield str(entry)
             else:
                 self._others.append(str(entry))
-
-
-def _split_numbers(path: Path) -> tuple[list[str | int], str]:
-    """With this sort key, frame2 comes before frame10."""
-    parts = re.split(r"(\d+)", path.name)
-    return [int(part) if n % 2 else part for n, part in enumerate(parts)], path.name

@@ -7,12 +7,12 @@ from pathlib import Path
 
 from ndserve.cli.options import warn
 from ndserve.cli.run.batches import Batch, gather_keys
-from ndserve.cli.run.tables import CURES, TABLE_SUFFIXES, open_lines
+from ndserve.cli.run.tables import CURES, TABLE_SUFFIXES, list_keys, open_lines
 from ndserve.core.card import Card
 from ndserve.core.errors import InputError
 from ndserve.core.numbers import parse_numbers
 from ndserve.core.source import make_rows
-from ndserve.formats.text_files import JSON_SUFFIXES, Entry, Lines, TextFile, drop_last_blanks
+from ndserve.formats.text_files import JSON_SUFFIXES, Entry, TextFile, drop_last_blanks
 from ndserve.runtime.engine import Engine
 from ndserve.tasks.texts import Texts, pair_with_query, read_texts
 from ndserve.wire.csv.columns import Columns, TextColumns
@@ -22,7 +22,6 @@ from ndserve.wire.csv.text import CsvText, Row
 # A batch ends early at this size, so that long texts take no more memory than short ones.
 _BATCH_CHARACTERS = 1 << 22
 _LINES_SHOWN = 5
-_TO_UTF8 = "save it as UTF-8, or pass --encoding, such as cp1252 or utf-16"
 _CHOOSE_KEY = "choose one with --columns, or two for a pair"
 _QUOTE = ". A text that holds the delimiter needs quotes; --delimiter names another one"
 
@@ -153,14 +152,9 @@ def _open_file(path: Path, options: TableOptions) -> TextFile | _TextTable:
     suffix, choices = path.suffix.lower(), (options.columns, options.keep, options.skip)
     if options.shape:
         raise InputError("--shape is for a table of numbers, and this model's rows are texts")
-    lines = Lines(path, options.encoding, options.skip_lines or 0, _TO_UTF8)
+    lines = replace(open_lines(path, options), skipped=options.skip_lines or 0)
     if suffix in JSON_SUFFIXES:
-        if options.header is not None:
-            raise InputError("JSON has no header; --columns chooses among an object's keys")
-        chosen, kept, left_out = (
-            [key.strip() for entry in entries or () for key in entry.split(",")]
-            for entries in choices
-        )
+        chosen, kept, left_out = list_keys(options)
         return TextFile(lines, chosen, kept, left_out, _CHOOSE_KEY)
     if suffix == ".txt" and not any(choices):
         lines.skipped += bool(options.header)

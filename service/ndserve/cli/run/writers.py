@@ -1,14 +1,9 @@
 """Writes the results of `ndserve run` as CSV, JSON lines or a .npz."""
 
-import codecs
-import csv
-import io
 import re
 import sys
-import tempfile
-import zipfile
 from argparse import Namespace
-from collections.abc import Callable, Collection, Container, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import closing, contextmanager, nullcontext
 from functools import partial
 from pathlib import Path
@@ -19,23 +14,21 @@ import orjson
 
 from ndserve.cli import destination
 from ndserve.cli.options import warn
-from ndserve.cli.run.batches import TRUNCATED, Result, Source
-from ndserve.cli.run.tables import Table
+from ndserve.cli.run.batches import Source
+from ndserve.cli.run.csv_writer import CsvWriter
+from ndserve.cli.run.npz_writer import NpzWriter
+from ndserve.cli.run.results import FILE, FILTERED, TRUNCATED, Result, rename_key
 from ndserve.cli.run.text_outputs import RELEVANCE
 from ndserve.cli.run.texts import TextSource
 from ndserve.core.atomic import open_atomic
-from ndserve.core.errors import InputError, quoted
 from ndserve.core.results import describe_detection
 from ndserve.core.signatures import read_head
 from ndserve.core.source import Array
-from ndserve.formats.array_files import RESULTS_MARK
 from ndserve.runtime.engine import Engine
 
 _FORMATS = {".csv": "CSV", ".tsv": "CSV", ".jsonl": "JSON lines", ".ndjson": "JSON lines"}
-_BOX_COLUMNS = "label class confidence probability x1 y1 x2 y2".split()
-_LONGEST_IN_NPZ = 1 << 14
-_FORMULA = re.compile(r"\s*(?![-+][\d.,]+([eE][-+]?\d+)?$)[-+=@]|[\t\r]")
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+# orjson writes a row of up to these many values sooner as a list than as an array.
+_FEW_VALUES = 16
 
 
 def get_output_format(path: Path | None) -> str:
@@ -47,7 +40,7 @@ def protect_output(options: Namespace, engine: Engine, source: Source) -> None:
     """An output that exists has to be an earlier run's, of the same format."""
     kind = get_output_format(options.output)
     outputs = [*engine.card.outputs, *engine.offered]
-    keys = source.kept if isinstance(source, Table | TextSource) else ["file"]
+    keys = [*getattr(source, "kept", [FILE]), *([FILTERED] if engine.card.process else [])]
     if isinstance(source, TextSource):
         outputs += [*engine.card.added_outputs, RELEVANCE, TRUNCATED]
     is_ours = {
@@ -67,11 +60,11 @@ def open_writer(options: Namespace, engine: Engine) -> Iterator[Callable[[Result
         try:
             match get_output_format(path):
                 case "CSV":
-                    yield _CsvWriter(file, engine.card.labels or (), options).write
+                    yield CsvWriter(file, engine.card.labels or (), options).write
                 case "JSON lines":
                     yield partial(_write_json_lines, file)
                 case _:
-                    with closing(_NpzWriter(file)) as writer:
+                    with closing(NpzWriter(file)) as writer:
                         yield writer.write
         finally:
             file.flush()
@@ -93,166 +86,35 @@ def _replace_or_keep_rows(path: Path) -> Iterator[IO[bytes]]:
 def _write_json_lines(file: IO[bytes], result: Result) -> None:
     """Each line has the row's keys, and its part of what the server would answer."""
     result.pair_rows()
+    parts: dict[str, Iterable[Any]] = {}
+    if result.detections is None:
+        parts["outputs"] = _zip_rows({name: _list_rows(y) for name, y in result.outputs.items()})
+    else:
+        parts["detections"] = (list(map(describe_detection, row)) for row in result.detections)
+    if result.top:
+        parts["top"] = _zip_rows({name: x.describe_rows() for name, x in result.top.items()})
+    parts |= {name: mark.tolist() for name, mark in result.marks.items()}
+    keys = {rename_key(key, parts): cells for key, cells in result.keys.items()}
+    lines = list(_zip_rows(keys | parts))
+    for row in np.flatnonzero(result.marks.get(FILTERED, ())).tolist():
+        lines[row]["outputs"] = dict.fromkeys(result.outputs)
+        lines[row] |= {"top": {name: [] for name in result.top}} if result.top else {}
     options = orjson.OPT_SERIALIZE_NUMPY | orjson.OPT_APPEND_NEWLINE
-    outputs = {name: np.ascontiguousarray(y) for name, y in result.outputs.items()}
-    truncated = result.mark_truncated()
-    for row in range(result.rows):
-        answer: dict[str, Any] = {"outputs": {name: y[row] for name, y in outputs.items()}}
-        if result.detections is not None:
-            answer = {"detections": [describe_detection(found) for found in result.detections[row]]}
-        if result.top:
-            answer["top"] = {name: rows[row] for name, rows in result.top.items()}
-        if truncated is not None:
-            answer[TRUNCATED] = truncated[row]
-        keys = {_rename_key(key, answer): cells[row] for key, cells in result.batch.keys.items()}
-        file.write(orjson.dumps(keys | answer, option=options))
+    file.write(b"".join([orjson.dumps(line, option=options) for line in lines]))
 
 
-class _CsvWriter:
-    def __init__(self, file: IO[bytes], labels: Sequence[str], options: Namespace) -> None:
-        self._file, self._labels = file, labels
-        self._decimal = options.decimal or "."
-        is_tsv = options.output and options.output.suffix.lower() == ".tsv"
-        usual = ";" if self._decimal == "," else ","
-        self._delimiter = "\t" if is_tsv else options.delimiter or usual
-        self._encoder = codecs.getincrementalencoder(options.encoding or "utf-8")()
-        self._shapes: list[tuple[int, ...]] | None = None
-        self._rows = 0
-
-    def write(self, result: Result) -> None:
-        result.pair_rows()
-        keys = result.batch.keys
-        if result.detections is not None and not keys:
-            keys = {"row": [str(self._rows + row + 1) for row in range(result.rows)]}
-        self._rows += result.rows
-        text = io.StringIO()
-        writer = csv.writer(text, delimiter=self._delimiter, lineterminator="\n")
-        shapes = [array.shape[1:] for array in result.outputs.values()]
-        truncated = result.mark_truncated()
-        if self._shapes is None:
-            self._shapes, header = shapes, list(self._name_columns(result))
-            header += [] if truncated is None else [TRUNCATED]
-            named = [_rename_key(key, header) for key in keys]
-            writer.writerow(map(self._escape, named + header))
-        elif shapes != self._shapes:
-            raise InputError("the outputs change shape between batches; write JSON lines")
-        for row in range(result.rows):
-            named = [self._escape(cells[row]) for cells in keys.values()]
-            mark = [] if truncated is None else [str(int(truncated[row]))]
-            writer.writerows(named + line + mark for line in self._format_row(result, row))
-        try:
-            self._file.write(self._encoder.encode(text.getvalue()))
-        except UnicodeEncodeError as error:
-            letters = quoted(error.object[error.start : error.end])
-            raise InputError(f"--encoding cannot write {letters}; use UTF-8") from None
-
-    def _name_columns(self, result: Result) -> Iterator[str]:
-        if result.detections is not None:
-            yield from _BOX_COLUMNS
-            return
-        for name, rows in result.top.items():
-            prefix = f"{name}_" if len(result.top) > 1 else ""
-            for rank in range(1, len(rows[0]) + 1):
-                yield from (f"{prefix}top{rank}_{part}" for part in ("label", "class", "score"))
-        for name, array in result.outputs.items():
-            if name in result.top and array[0].size == len(set(self._labels)) == len(self._labels):
-                yield from (f"{name}_{label}" for label in self._labels)
-            elif array[0].size == 1:
-                yield name
-            else:
-                yield from ("_".join([name, *map(str, at)]) for at in np.ndindex(array.shape[1:]))
-
-    def _format_row(self, result: Result, row: int) -> list[list[str]]:
-        if result.detections is not None:
-            boxes = [
-                self._format_class(x.label, x.class_index, x.confidence, x.probability, *x.box)
-                for x in result.detections[row]
-            ]
-            # A picture with no boxes has a line too, or it would look like one that was missed.
-            return boxes or [[""] * len(_BOX_COLUMNS)]
-        cells = []
-        for best in (best for rows in result.top.values() for best in rows[row]):
-            cells += self._format_class(best["label"], best["class"], best["score"])
-        for array in result.outputs.values():
-            cells += self._format_numbers(np.ravel(array[row]))
-        return [cells]
-
-    def _format_class(self, label: str, index: int, *values: float) -> list[str]:
-        return [self._escape(label), str(index), *self._format_numbers(np.array(values, "float32"))]
-
-    def _format_numbers(self, values: Array) -> list[str]:
-        return [str(value).replace(".", self._decimal) for value in values]
-
-    def _escape(self, text: str) -> str:
-        """Make it safe in a spreadsheet, which would run a formula, and in a terminal."""
-        text = f"'{text}" if _FORMULA.match(text) else text
-        return _CONTROL.sub(lambda match: repr(match[0])[1:-1], text)
+def _zip_rows(columns: dict[str, Iterable[Any]]) -> Iterator[dict[str, Any]]:
+    return (dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True))
 
 
-class _NpzWriter:
-    """A zip takes one entry at a time, so each array waits in a temporary file."""
-
-    def __init__(self, file: IO[bytes]) -> None:
-        # The files lie beside the output, since the system's own folder may be held in memory.
-        self._folder = Path(file.name).parent if Path(file.name).is_file() else None
-        self._file = file
-        self._spools: dict[str, _Spool] = {}
-
-    def write(self, result: Result) -> None:
-        arrays, truncated = dict(result.outputs), result.mark_truncated()
-        if truncated is not None:
-            arrays[TRUNCATED] = truncated
-        for key, cells in result.batch.keys.items():
-            if (longest := max(map(len, cells))) > _LONGEST_IN_NPZ:
-                raise InputError(
-                    f"a cell of {quoted(key)} has {longest:,} characters, and a .npz would pad "
-                    "every row to that; keep an id instead, or write JSON lines"
-                )
-            arrays[_rename_key(key, arrays)] = np.array(cells)
-        for name, array in arrays.items():
-            if name not in self._spools:
-                self._spools[name] = _Spool(name, array, self._folder)
-            self._spools[name].add(array)
-
-    def close(self) -> None:
-        if self._spools:
-            with zipfile.ZipFile(self._file, "w") as archive:
-                archive.comment = RESULTS_MARK
-                for name, spool in self._spools.items():
-                    with archive.open(f"{name}.npy", "w", force_zip64=True) as entry:
-                        spool.move_to(entry)
-
-
-class _Spool:
-    """The batches of one array."""
-
-    def __init__(self, name: str, first: Array, folder: Path | None) -> None:
-        self.name, self._dtype, self._shape = name, first.dtype, first.shape
-        self._file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
-        self._count = 0
-
-    def add(self, array: Array) -> None:
-        if array.shape[1:] != self._shape[1:]:
-            raise InputError(f"{self.name!r} changes shape between batches; write JSON lines")
-        np.save(self._file, array, allow_pickle=False)
-        if self._count:
-            self._shape = (self._shape[0] + len(array), *self._shape[1:])
-        # Text is as wide as its longest value.
-        self._dtype = np.promote_types(self._dtype, array.dtype)
-        self._count += 1
-
-    def move_to(self, entry: IO[bytes]) -> None:
-        header = {"descr": self._dtype.str, "fortran_order": False, "shape": self._shape}
-        np.lib.format.write_array_header_1_0(entry, header)
-        with self._file:
-            self._file.seek(0)
-            for _ in range(self._count):
-                entry.write(np.lib.format.read_array(self._file).astype(self._dtype).tobytes())
-
-
-def _rename_key(key: str, taken: Container[str]) -> str:
-    """A kept column gives way to a result of the same name."""
-    return f"input_{key}" if key in taken else key
+def _list_rows(array: Array) -> Any:
+    if array.dtype.kind in "OU":
+        return array.tolist()
+    array = np.ascontiguousarray(array)
+    if array[0:1].size > _FEW_VALUES:
+        return array
+    # `tolist` would give a float32 the digits of a float64.
+    return orjson.loads(orjson.dumps(array, option=orjson.OPT_SERIALIZE_NUMPY))
 
 
 def _is_table_of_results(

@@ -1,15 +1,16 @@
-"""A request's body of text/csv or text/tab-separated-values."""
+"""A request's body of text/csv or text/tab-separated-values, or a model's sample."""
 
 import io
 import math
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 
 from ndserve.core.card import FREE, Card
 from ndserve.core.errors import InputError, UnsupportedMedia, quoted
-from ndserve.core.limits import Limits
+from ndserve.core.limits import DEFAULT_LIMITS, Limits
 from ndserve.core.source import Array
 from ndserve.core.table import Rows
 from ndserve.wire.csv.options import Cures, TableOptions
@@ -36,14 +37,26 @@ _CURES = Cures(
     leave_out="remove it",
     state_shape="send an array as JSON or msgpack",
     confirm_shape="send an array as JSON or msgpack",
-    send_arrays="send named arrays as JSON or msgpack",
+    send_arrays="send named arrays",
 )
 
 
 def decode_csv(body: bytes, content_type: str, card: Card, limits: Limits) -> Rows | Array:
     """Give rows for a model whose columns have names, or else its only input's array."""
     options = _read_options(content_type)
-    text = open_text("", _Lines(body, options.encoding), options, _CURES, card)
+    lines = _Lines(body, options.encoding, _TO_UTF8)
+    return _read_whole(body, open_text("", lines, options, _CURES, card), card, limits)
+
+
+def read_sample(path: Path, card: Card) -> Rows | Array:
+    """Read a folder's sample as a request with no Content-Type to say more of it."""
+    body, add_header = path.read_bytes(), "put the columns' names in the first line"
+    cures = replace(_CURES, state_header=add_header, confirm_header=add_header)
+    text = open_text(path.name, _Lines(body, None, "save it as UTF-8"), TableOptions(), cures, card)
+    return _read_whole(body, text, card, DEFAULT_LIMITS)
+
+
+def _read_whole(body: bytes, text: CsvText, card: Card, limits: Limits) -> Rows | Array:
     _check_size(body, text, card, limits)
     table = open_table(text, card)
     for chunk in read_chunks(table, limits.max_rows + 1):
@@ -56,18 +69,20 @@ def decode_csv(body: bytes, content_type: str, card: Card, limits: Limits) -> Ro
 class _Lines:
     body: bytes
     encoding: str | None
+    # This is the cure for bytes that are not in the encoding.
+    advice: str
 
     def __iter__(self) -> Iterator[str]:
         try:
             file = io.TextIOWrapper(io.BytesIO(self.body), self.encoding or "utf-8")
             first = file.readline().removeprefix("\ufeff")
             if "\0" in first:
-                raise InputError(f"the CSV holds zero bytes, as UTF-16 does; {_TO_UTF8}")
+                raise InputError(f"the CSV holds zero bytes, as UTF-16 does; {self.advice}")
             yield first
             yield from file
         except UnicodeError as error:
             name, reason = self.encoding or "UTF-8", getattr(error, "reason", error)
-            raise InputError(f"the CSV is not {name} text ({reason}); {_TO_UTF8}") from None
+            raise InputError(f"the CSV is not {name} text ({reason}); {self.advice}") from None
 
 
 def _read_options(content_type: str) -> TableOptions:

@@ -134,5 +134,7 @@ class ByPosition:
                 self._warn(
                     f"each row is run as one input of shape {list(shape)}, from all its "
                     "columns; rows are never steps. --shape confirms this"
+                    + ", and --sequence makes each line a step"
+                    * (len(shape) == 2)
                 )
         return shape

@@ -25,7 +25,10 @@ def open_text(
     return CsvText(name, lines, options, cures)
 
 
-def open_table(text: CsvText, card: Card, warn: Warn | None = None) -> CsvTable:
+def open_table(
+    text: CsvText, card: Card, warn: Warn | None = None, step: TensorSpec | None = None
+) -> CsvTable:
+    """`step` stands for the model's input where each line is a step of one sequence."""
     spec, *others = specs = card.signature.required_inputs
     if card.table and not (text.options.shape and card.table.named_by_graph and not others):
         if text.options.shape:
@@ -46,7 +49,7 @@ def open_table(text: CsvText, card: Card, warn: Warn | None = None) -> CsvTable:
             f"{text.cures.send_arrays}{texts}"
         )
     kind = StringColumns if spec.dtype == STRING else Columns
-    return ByPosition(kind(text, text.read_head()), spec, warn)
+    return ByPosition(kind(text, text.read_head()), step or spec, warn)
 
 
 def read_chunks(table: CsvTable, size: int | None) -> Iterator[Chunk]:

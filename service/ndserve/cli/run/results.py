@@ -1,0 +1,130 @@
+"""A batch's outputs, in the rows that are written."""
+
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ndserve.core.card import Card
+from ndserve.core.errors import InputError
+from ndserve.core.results import Prediction
+from ndserve.core.source import Array
+from ndserve.processing.classes import compute_scores, has_classes, name_best_classes, rank_classes
+from ndserve.tasks.detect import Detections
+
+# The output tells under these names which texts were cut, and which rows a filter dropped.
+TRUNCATED, FILTERED = "truncated", "filtered"
+# These name the file that a row came from, and its step there.
+FILE, STEP = "file", "step"
+
+
+class Ranking(NamedTuple):
+    """Each has the shape [rows, best classes]. Arrays spare a long table an object for each."""
+
+    labels: Array
+    classes: Array
+    scores: Array
+
+    def describe_rows(self) -> Iterator[list[dict[str, Any]]]:
+        """Give the form that they have in a server's answer."""
+        for row in zip(*(part.tolist() for part in self), strict=True):
+            yield [{"label": a, "class": b, "score": c} for a, b, c in zip(*row, strict=True)]
+
+
+@dataclass
+class Result:
+    # The count is 0 if the inputs share no first axis.
+    rows: int
+    outputs: Prediction
+    # These columns name each row in the output.
+    keys: dict[str, list[str]] = field(default_factory=dict)
+    # Each tells for every row whether it is TRUNCATED or FILTERED, where any could be.
+    marks: dict[str, Array] = field(default_factory=dict)
+    detections: Detections | None = None
+    top: dict[str, Ranking] = field(default_factory=dict)
+    # These outputs may have as many rows as the input only by chance.
+    unpaired: Collection[str] = ()
+
+    def mark(self, name: str, rows: Collection[int]) -> None:
+        self.marks[name] = np.zeros(self.rows, bool)
+        self.marks[name][list(rows)] = True
+
+    def pair_rows(self) -> None:
+        """Make sure that each output has one row for each row of the input."""
+        for name, array in self.outputs.items():
+            if self.rows == 1 and not array.ndim:
+                array = self.outputs[name] = array[None]
+            if array.shape[:1] != (self.rows,):
+                raise InputError(
+                    f"the output {name!r} has shape {list(array.shape)}, so not one row for each "
+                    "row of the input; write a .npz, with no --batch-size"
+                )
+            if name in self.unpaired:
+                raise InputError(
+                    f"the first axis of the output {name!r} may count something else, so it is "
+                    "not one row for each row of the input; write a .npz with no --batch-size, "
+                    "or pass --batch-size 1 if each row alone gives one"
+                )
+
+    def rank(self, count: int, card: Card) -> None:
+        """Find the best classes in each row of each output that has classes."""
+        for name, array in self.outputs.items():
+            if array.dtype != object and has_classes(name, array.shape, card):
+                self.top[name] = _rank_rows(name, array, count, card)
+        if not self.top:
+            # This raises the server's own refusal.
+            name_best_classes(self.outputs, count, card)
+
+
+def split_steps(
+    result: Result, time_axes: Mapping[str, int], step_keys: Mapping[str, list[str]]
+) -> Result:
+    """Give one sequence a row for each step, if an output has steps. The others are repeated."""
+    outputs = result.outputs
+    counts = {y.shape[time_axes[name]] for name, y in outputs.items() if name in time_axes}
+    if not counts:
+        return result
+    if len(counts) > 1:
+        raise InputError("the outputs differ in their numbers of steps; write JSON lines")
+    [count], steps = counts, Prediction()
+    for name, array in outputs.items():
+        axis = time_axes.get(name)
+        steps[name] = np.moveaxis(array, axis, 1)[0] if axis else array.repeat(count, 0)
+    keys = {name: cells * count for name, cells in result.keys.items()}
+    keys = {FILE: keys.pop(FILE), STEP: [str(n + 1) for n in range(count)], **keys}
+    # A convolution may give fewer steps than it was given.
+    keys |= {name: cells for name, cells in step_keys.items() if len(cells) == count}
+    marks = {name: mark.repeat(count) for name, mark in result.marks.items()}
+    return replace(result, rows=count, outputs=steps, keys=keys, marks=marks)
+
+
+def join_sequences(results: Collection[Result]) -> Prediction:
+    """Zeros fill the shorter ones, as they do in what DL4J gives for a masked batch."""
+    joined = Prediction()
+    for name in next(iter(results)).outputs:
+        arrays = [np.atleast_1d(result.outputs[name]) for result in results]
+        sizes = np.max([array.shape[1:] for array in arrays], axis=0)
+        pads = ([(0, 0), *((0, n) for n in sizes - array.shape[1:])] for array in arrays)
+        joined[name] = np.concatenate(list(map(np.pad, arrays, pads)))
+    return joined
+
+
+def rename_key(key: str, taken: Collection[str]) -> str:
+    """A kept column gives way to a result of the same name."""
+    return f"input_{key}" if key in taken else key
+
+
+def _rank_rows(name: str, output: Array, count: int, card: Card) -> Ranking:
+    rows, labels = (
+        compute_scores(name, output.reshape(len(output), -1), card),
+        card.get_labels(name),
+    )
+    classes = rank_classes(rows, count)
+    scores = np.take_along_axis(rows, classes, 1).astype(np.float64)
+    if len(labels) == rows.shape[1]:
+        names = np.array(labels, object)[classes]
+    else:
+        names = classes.astype(str).astype(object)
+    is_nan = np.isnan(scores)
+    return Ranking(np.where(is_nan, "", names), np.where(is_nan, -1, classes), scores)

@@ -1,0 +1,75 @@
+"""Files as a source, each of which is one sequence with a line for each step."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from ndserve.cli.options import warn
+from ndserve.cli.run.batches import Batch
+from ndserve.cli.run.folders import format_path, walk
+from ndserve.cli.run.results import FILE, STEP, rename_key
+from ndserve.cli.run.tables import RowSource, open_rows
+from ndserve.core.card import FREE, Card
+from ndserve.core.errors import InputError, listed
+from ndserve.runtime.engine import Engine
+from ndserve.tasks.inputs import Inputs
+from ndserve.wire.csv.options import TableOptions
+
+
+def find_time_axis(card: Card) -> int | None:
+    """An ONNX file does not say which axis is time, so there it is the only free one."""
+    spec = card.main_spec
+    if card.main_input.kind != "array" or card.main_input.steps:
+        return None
+    if spec.time_axis or card.table or card.signature.layers:
+        return spec.time_axis
+    is_clear = len(spec.shape) == 3 and spec.shape[1:].count(FREE) == 1
+    return spec.shape.index(FREE, 1) if is_clear else None
+
+
+class SequenceSource:
+    # Each file runs alone, so that nothing is padded and no answer depends on another file.
+    unit, row_bytes = "file", 0
+
+    def __init__(self, paths: Sequence[Path], options: TableOptions, engine: Engine) -> None:
+        self._options, self._engine = options, engine
+        spec, axis = engine.card.main_spec, find_time_axis(engine.card)
+        if axis is None:
+            raise InputError(
+                f"--sequence is for an input with steps, and this has the shape {list(spec.shape)}"
+            )
+        self._axis, sizes = axis, spec.shape[1:axis] + spec.shape[axis + 1 :]
+        self._step = replace(spec, shape=(FREE, *sizes), also_accepts=(), time_axis=None)
+        self.files = [file for path in paths for file in _list_tables(path)]
+        self.total = len(self.files)
+        self.kept = [FILE, STEP, *self._open(self.files[0]).kept]
+
+    def read_batches(self, size: int | None) -> Iterator[Batch]:
+        for number, file in enumerate(self.files, 1):
+            [batch] = self._open(file).read_batches(None)
+            inputs = batch.inputs
+            assert isinstance(inputs, Inputs)
+            if isinstance(inputs.arrays, np.ndarray):
+                inputs = replace(inputs, arrays=np.moveaxis(inputs.arrays[None], 1, self._axis))
+            steps = {rename_key(key, (FILE, STEP)): cells for key, cells in batch.keys.items()}
+            name = format_path(file)
+            keys = {FILE: [name]} | {key: cells[-1:] for key, cells in steps.items()}
+            yield Batch(inputs, number, name, keys, step_keys=steps)
+
+    def _open(self, file: Path) -> RowSource:
+        return open_rows(file, self._options, self._engine, self._step)
+
+
+def _list_tables(path: Path) -> list[Path]:
+    """Beside CSVs, a .txt is more likely a note or a list of labels."""
+    if not path.is_dir():
+        return [path]
+    entries = list(walk(path))
+    for suffixes in (".csv", ".tsv"), (".txt",):
+        if tables := [x for x in entries if x.suffix.lower() in suffixes and x.is_file()]:
+            if others := sorted(map(str, set(entries) - set(tables))):
+                warn(f"not sequences, or links to folders: {listed(others, 3)}")
+            return tables
+    raise InputError(f"there is no .csv, .tsv or .txt file in {path}")
