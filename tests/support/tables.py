@@ -116,8 +116,10 @@ def write_pipeline(path, classes=CLASSES, zip_map=True, closed=False):
         ),
         node("Concat", ["filled", fee], ["numbers"], axis=1),
         make_ml("Scaler", ["numbers"], ["scaled"], offset=_OFFSETS, scale=_SCALES),
-        make_ml("LabelEncoder", [plan], ["code"], keys_strings=[""], values_int64s=[0]),
-        node("Equal", ["code", "zero"], ["is_gap"]),
+        make_ml(
+            "LabelEncoder", [plan], ["flag"], keys_strings=[""], values_int64s=[1], default_int64=0
+        ),
+        node("Cast", ["flag"], ["is_gap"], to=TensorProto.BOOL),
         node("Where", ["is_gap", "usual", plan], ["known"]),
         make_ml("OneHotEncoder", ["known"], ["hot"], cats_strings=PLANS, zeros=int(not closed)),
         node("Reshape", ["hot", "flat"], ["plans"]),
@@ -125,7 +127,7 @@ def write_pipeline(path, classes=CLASSES, zip_map=True, closed=False):
         node("Concat", ["scaled", "plans", "count"], ["features"], axis=1),
         _make_linear(classes, 6),
     ]
-    constants = {"zero": [0], "usual": np.array(["basic"], object), "flat": [-1, len(PLANS)]}
+    constants = {"usual": np.array(["basic"], object), "flat": [-1, len(PLANS)]}
     return save_classifier(path, nodes, inputs, classes, zip_map, **constants)
 
 

@@ -34,6 +34,10 @@ _IGNORING_VALUES = frozenset("EyeLike RandomNormalLike RandomUniformLike Shape S
 _HANDING_ON = frozenset("CastLike Expand Reshape Slice Split Squeeze Tile Unsqueeze".split())
 # Each of these operators gives as many results as it finds.
 _FINDING = frozenset("Compress NonMaxSuppression NonZero Unique".split())
+# The cost of these grows with the length of a text, which no shape tells.
+_READING_TEXTS = frozenset(
+    "RegexFullMatch StringConcat StringNormalizer StringSplit Tokenizer".split()
+)
 # These operators give each value of their first input once or more.
 _KEEPING_ALL = (MOVES - {"Gather", "Slice"}) | {"Cast", "Tile"}
 
@@ -48,7 +52,7 @@ def is_steady(model: ModelProto) -> bool:
     graph = model.graph
     valued = {value.name for value in graph.input} - {tensor.name for tensor in graph.initializer}
     for node in graph.node:
-        if get_subgraphs(node):
+        if get_subgraphs(node) or node.op_type in _READING_TEXTS:
             return False
         # A recurrent operator's lengths size nothing, but they set its number of steps.
         lengths = node.input[4:5] if node.op_type in ("GRU", "LSTM", "RNN") else []
@@ -78,6 +82,7 @@ def find_sized_by_values(model: ModelProto, inputs: Collection[str]) -> frozense
     valued = _follow(graph, inputs, _list_value_reads)
     finding = _FINDING | {x.name for x in model.functions if has_operator(x.node, _FINDING)}
     found = [y for x in graph.node if has_operator([x], finding) for y in x.output if y in valued]
+    found += [y for x in graph.node if _drops_stop_words(x) for y in x.output if y in valued]
     sized = [y for x in graph.node if not valued.isdisjoint(_list_sizing(x)) for y in x.output]
     for loop in (x for x in graph.node if x.op_type == "Loop" and valued.intersection(x.input[:2])):
         # A Loop's outputs are the values that it carries, then those that gain a row in each turn.
@@ -129,6 +134,10 @@ def find_vocabularies(graph: GraphProto) -> dict[str, int]:
         name = find_origin(numbers, makers, _KEEPING_ALL)
         found[name] = min(length, found.get(name, length))
     return found
+
+
+def _drops_stop_words(node: NodeProto) -> bool:
+    return any(item.name == "stopwords" and item.strings for item in node.attribute)
 
 
 def _list_sizing(node: NodeProto) -> list[str]:

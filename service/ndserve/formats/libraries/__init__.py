@@ -18,7 +18,14 @@ def read_library(
     if not (paths or "names" in metadata):
         return None
     # Most models have no such files, and start sooner without the readers.
-    from ndserve.formats.libraries import text_models, timm, transformers, triton, ultralytics
+    from ndserve.formats.libraries import (
+        boosters,
+        text_models,
+        timm,
+        transformers,
+        triton,
+        ultralytics,
+    )
     from ndserve.formats.libraries.side_files import SideFile
 
     files = {name_library_file(path): path for path in paths}
@@ -34,6 +41,7 @@ def read_library(
             transformers.read_folder(config, files, signature, found)
     elif takes_tokens(signature):
         text_models.read_folder(files, signature, found)
+    boosters.read_columns(files, signature, found)
     if "config.pbtxt" in files:
         triton.read_config(files, signature, found)
     return found if found != LibrarySettings() else None

@@ -14,6 +14,7 @@ from ndserve.core.settings import Table, parse_settings
 from ndserve.core.source import Array, Graph, GraphSource, Variant
 from ndserve.formats.blueprint import Blueprint
 from ndserve.formats.libraries import read_library
+from ndserve.formats.libraries.classifiers import add_classes
 from ndserve.formats.make_card import make_card, scalings_in_force
 from ndserve.formats.model_files import ModelFiles
 from ndserve.formats.normalizer_choice import StoredScaling, choose_normalizer
@@ -76,6 +77,7 @@ def read_onnx_file(path: Path, files: ModelFiles, table: Table, limits: Limits) 
     else:
         metadata = {entry.key: entry.value for entry in model.metadata_props}
         library = read_library(path.name, metadata, files.library_files, source.signature)
+    library = add_classes(library, source.scores)
     format = "export" if layers else "onnx"
     card = make_card(source.signature, settings, scalings, None, format, library)
     if card.text and card.text.embedding and (opset := get_opset(model)) < LEAST_OPSET:

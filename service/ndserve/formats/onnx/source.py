@@ -19,6 +19,7 @@ from ndserve.core.source import Array, Graph, Variant
 from ndserve.core.table import STRING
 from ndserve.core.text import EmbeddingSpec
 from ndserve.core.walks import find_activation
+from ndserve.formats.onnx.estimators import Estimator
 from ndserve.formats.onnx.external import put_inside
 from ndserve.transforms.builder import FLOATS
 from ndserve.transforms.dataflow import (
@@ -28,13 +29,14 @@ from ndserve.transforms.dataflow import (
     has_loops,
     is_steady,
 )
+from ndserve.transforms.estimators.nodes import is_estimator, is_from_sklearn
+from ndserve.transforms.estimators.texts import restore_word_pattern
 from ndserve.transforms.graphs import read_shape, walk_nodes
 from ndserve.transforms.guards import guard_against_empty
 from ndserve.transforms.optimizations import OPTIMIZATIONS
 from ndserve.transforms.pooling import add_pooling
 from ndserve.transforms.rows import find_row_mixing
 from ndserve.transforms.scaling import add_scalings
-from ndserve.transforms.zip_maps import remove_zip_maps
 
 # Before this IR version, every weight had to be listed as an input too.
 _INPUTS_HAVE_DEFAULTS = 4
@@ -66,15 +68,21 @@ class OnnxSource:
         self._weights = weights
         self.optimizations: tuple[str, ...] = ()
         self._embedding: EmbeddingSpec | None = None
-        remove_zip_maps(model.graph)
+        estimator = Estimator(model) if is_estimator(model) else None
         self.signature, self.ignored = _read_signature(model, input_shapes)
+        self.scores = estimator.list_scores(self.signature) if estimator else []
+        if estimator:
+            self.signature = estimator.add_uses(self.signature)
+            self.ignored += estimator.ignored
         graph = model.graph
         self.activations: Collection[str] = dict.fromkeys(
             name for node in graph.node for name in node.output if name
         )
         sent = {value.name for value in graph.input} - {x.name for x in graph.initializer}
         self.private: Collection[str] = set(self.activations) - find_computed(graph, sent)
-        _refuse_nan(model, self._weights)
+        # An imputer of scikit-learn's may store the rows that it was fitted to, with their gaps.
+        if not is_from_sklearn(model):
+            _refuse_nan(model, self._weights)
 
     def scale(self, scalings: Scalings) -> None:
         """Put the scalings into the graph, which keeps its input and output names."""
@@ -82,7 +90,8 @@ class OnnxSource:
         self.signature = scalings.apply_to(self.signature)
 
     def optimize(self) -> None:
-        """Choose the rewrites of the optimized variant. The others keep the owner's graph."""
+        """Mend a tokenizer, and choose the rewrites that only the optimized variant has."""
+        self.ignored += restore_word_pattern(self._model)
         # In float16, other steps would round to answers that differ noticeably.
         if any(x.data_type == TensorProto.FLOAT16 for x in self._model.graph.initializer):
             return

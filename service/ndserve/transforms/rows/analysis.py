@@ -1,20 +1,23 @@
 """Follows a graph from its inputs to its outputs, and says where its rows may first mix."""
 
 from collections.abc import Sequence
+from copy import copy
 from functools import cached_property
 
-from onnx import ModelProto, NodeProto, TypeProto, helper, inliner, shape_inference
+from onnx import GraphProto, ModelProto, NodeProto, TypeProto, helper, inliner, shape_inference
 
 from ndserve.core.card import FREE
 from ndserve.core.errors import quoted
 from ndserve.transforms import graphs
 
 # Importing these modules registers their rules.
-from ndserve.transforms.rows import arithmetic, indexing, networks, shaping  # noqa: F401
+from ndserve.transforms.rows import arithmetic, estimators, indexing, networks, shaping  # noqa: F401
 from ndserve.transforms.rows.sizes import BATCH, Sizes, has_batch, make_symbol, require
 from ndserve.transforms.rows.values import RULES, Call, Value, read_tensor
 
 _RANDOM = ("Random", "Bernoulli", "Multinomial")
+# Only these may read padded tokens, since not even their shape is the same in any batch.
+_READING_TOKENS = ("Flatten", "Identity", "Reshape", "TfIdfVectorizer")
 
 
 class _Mixing(Exception):
@@ -58,6 +61,16 @@ class _Analysis:
                 raise _Mixing(
                     f"the output {quoted(y.name)} does not have one row for each row sent"
                 )
+
+    def follow_body(self, body: GraphProto, inputs: Sequence[Value]) -> list[Value]:
+        inner, own = copy(self), {tensor.name: tensor for tensor in body.initializer}
+        given = {x.name: value for x, value in zip(body.input, inputs, strict=True)}
+        inner.stored = {x: y for x, y in self.stored.items() if x not in given} | own
+        inner._values = self._values | {x: read_tensor(y) for x, y in own.items()} | given
+        # A body may reuse a name of the graph around it, whose shape is then another's.
+        inner._types = {}
+        require(inner._follow(body.node))
+        return [inner._values[y.name] or Value(None) for y in body.output]
 
     def _follow(self, nodes: Sequence[NodeProto]) -> bool:
         """Give False if a node comes before one that feeds it, as onnxruntime allows."""
@@ -127,6 +140,7 @@ def _is_training(call: Call) -> bool:
 
 def _apply_rule(call: Call) -> dict[str, Value]:
     """Give the node's outputs, with the leaks that they inherit."""
+    require(call.operator in _READING_TOKENS or all(x.padding is None for x in call.list_inputs()))
     results = RULES[call.operator](call)
     results = [results] if isinstance(results, Value) else results
     unread = (x for i, x in enumerate(call.inputs) if x and x.leak and i not in call.understood)

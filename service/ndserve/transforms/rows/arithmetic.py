@@ -32,8 +32,10 @@ _REDUCTIONS = "L1 L2 LogSum LogSumExp Max Mean Min Prod Sum SumSquare".split()
 @rule(
     """Abs Acos Acosh Asin Asinh Atan Atanh BitwiseNot Ceil Celu Clip Cos Cosh Dropout Elu Erf Exp
     Floor Gelu HardSigmoid HardSwish IsInf IsNaN LeakyRelu Log Mish Neg Not Reciprocal Relu Round
-    Selu Shrink Sigmoid Sign Sin Sinh Softplus Softsign Sqrt Swish Tan Tanh ThresholdedRelu""",
-    contrib="Gelu QuickGelu",
+    RegexFullMatch Selu Shrink Sigmoid Sign Sin Sinh Softplus Softsign Sqrt Swish Tan Tanh
+    ThresholdedRelu""",
+    contrib="Gelu MurmurHash3 QuickGelu",
+    ml="Binarizer CategoryMapper LabelEncoder",
 )
 def map_items(call: Call) -> Value:
     call.require_shared()
@@ -43,7 +45,7 @@ def map_items(call: Call) -> Value:
 @rule("Identity")
 def identity(call: Call) -> Value:
     x = call[0]
-    return Value(x.sizes, x.items, x.index)
+    return Value(x.sizes, x.items, x.index, padding=x.padding)
 
 
 @rule("Cast")
@@ -72,7 +74,7 @@ def quantize(call: Call) -> Value:
 
 @rule(
     """Add And BitShift BitwiseAnd BitwiseOr BitwiseXor Div Equal Greater GreaterOrEqual Less
-    LessOrEqual Max Mean Min Mod Mul Or PRelu Pow Sub Sum Where Xor"""
+    LessOrEqual Max Mean Min Mod Mul Or PRelu Pow StringConcat Sub Sum Where Xor"""
 )
 def combine(call: Call) -> Value:
     inputs = call.list_inputs()

@@ -103,11 +103,17 @@ def flatten(call: Call) -> Value:
 
 def _regroup(x: Value, shape: Sizes) -> Value:
     """Rows stay whole if as many items lie in front of their axis as did before."""
-    y = Value(shape, x.items, x.index)
+    y = Value(shape, x.items, x.index, padding=x.padding)
+    # Tokens may only lose axes of size 1, so that their padding stays at the end of each row.
+    require(x.padding is None or shape == (BATCH, x.shape[-1]) == _drop_ones(x.shape))
     require((x.row_axis is None) == (y.row_axis is None))
     if x.row_axis or y.row_axis:
         require(multiply(x.shape[: x.row_axis]) == multiply(shape[: y.row_axis]))
     return y
+
+
+def _drop_ones(shape: Sizes) -> Sizes:
+    return tuple(size for size in shape if size != 1)
 
 
 @rule("Squeeze")

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
-from onnx import NodeProto, TensorProto, helper, numpy_helper
+from onnx import GraphProto, NodeProto, TensorProto, helper, numpy_helper
 
 from ndserve.core.errors import quoted
 from ndserve.transforms.graphs import is_small
@@ -47,6 +47,8 @@ class Value:
     starts_with_row: bool = False
     # Says how the batch size or a row's number got into the content.
     leak: str | None = None
+    # Rows of tokens are filled up with this, to the length of the batch's longest.
+    padding: bytes | None = None
     row_axis: int | None = field(init=False, default=None)
 
     def __post_init__(self) -> None:
@@ -109,6 +111,8 @@ class Context(Protocol):
     stored: dict[str, TensorProto]
 
     def infer_shape(self, name: str) -> Sizes | None: ...
+
+    def follow_body(self, body: GraphProto, inputs: Sequence[Value]) -> list[Value]: ...
 
 
 class Call:
@@ -184,11 +188,12 @@ Rule: TypeAlias = Callable[[Call], Value | Sequence[Value | None]]
 RULES: dict[str, Rule] = {}
 
 
-def rule(operators: str, contrib: str = "") -> Callable[[Rule], Rule]:
-    """Register a rule for standard operators, and for those of onnxruntime's own domain."""
+def rule(operators: str, contrib: str = "", ml: str = "") -> Callable[[Rule], Rule]:
+    """Register a rule for standard operators, for onnxruntime's own, and for ai.onnx.ml's."""
 
     def register(function: Rule) -> Rule:
         names = operators.split() + [f"com.microsoft.{name}" for name in contrib.split()]
+        names += [f"ai.onnx.ml.{name}" for name in ml.split()]
         RULES.update(dict.fromkeys(names, function))
         return function
 
