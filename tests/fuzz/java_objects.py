@@ -48,9 +48,9 @@ def run(data, scratch):
         with open_zip(written(scratch / "objects.zip", zipped(entries))) as archive:
             kinds = {name: classify_stream(name, archive.open(name)) for name in entries}
             saved = open_entries(archive, kinds, None)
-        library, notes = read_companions(ModelFiles(), Settings(), SIGNATURE, None, saved)
+        library, files = read_companions(ModelFiles(), Settings(), SIGNATURE, entries=saved)
         card = make_card(SIGNATURE, Settings(), Scalings(), None, "dl4j", library)
     except ModelError as error:
         raise AssertionError(error) from error
     assert not card.transform or card.process or "rows" in card.refusals
-    msgspec.json.encode([library, notes])
+    msgspec.json.encode([library, files.ignored])

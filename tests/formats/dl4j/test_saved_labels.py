@@ -36,7 +36,7 @@ def test_every_list_and_map_of_a_jvm_gives_labels(card_of, name):
     [
         {"myLabels": {"c": 2, "a": 1, "b": 0}},
         {"labelVocabulary": LIST},
-        {"classes": json.dumps(LIST)},
+        {"classList": json.dumps(LIST)},
         {"id2label": json.dumps({"2": "c", "0": "b", "1": "a"})},
         {"about": {"author": "me", "classNames": LIST}},
         {"about": json.dumps({"labels": LIST})},
@@ -45,7 +45,7 @@ def test_every_list_and_map_of_a_jvm_gives_labels(card_of, name):
         {"labels": LIST, "width": 3},
         {"labels": LIST, "function": "Identity"},
     ],
-    ids=str,
+    ids=lambda value: str(value)[:40],
 )
 def test_other_forms_and_those_that_agree(card_of, objects):
     card = card_of(**objects)
@@ -65,7 +65,7 @@ def test_a_key_that_says_so_wins_and_may_hold_numbers(card_of):
         ({"mine": LIST, "function": "Identity"}, "need not be one of classes"),
         ({"labels": LIST, "classNames": ["a", "b", "c"]}, "other labels than 'objects/classNames'"),
         ({"one": LIST, "two": ["a", "b", "c"]}, "other labels than 'objects/two'"),
-        ({"mine": ["\x1b[0m", "a", "c"], "width": 3}, "labels = <the names, in order>"),
+        ({"mine": ["\u202e", "a", "c"], "width": 3}, "labels = <the names, in order>"),
         ({"labels": ["a", "b"]}, "has 2 labels, for 3 classes"),
         ({"labels": STREAMS["set.TreeSet"]}, "'java.util.TreeSet', which gives no order"),
         ({"labels": {1: "a", 2: "b", 3: "c"}}, "the numbers from 0"),
@@ -102,7 +102,8 @@ def test_a_wrong_checksum_or_a_huge_object_stops_nothing(tmp_path):
 
 
 def test_a_detectors_labels_fit_its_classes_and_not_its_channels(tmp_path):
-    yolo = layer("objdetect.Yolo2OutputLayer", boundingBoxes=[1.0, 1.0])
+    priors = {"data": [1, 1], "shape": [1, 2]}
+    yolo = layer("objdetect.Yolo2OutputLayer", boundingBoxes=priors)
     window = {"kernelSize": [1, 1], "stride": [1, 1], "padding": [0, 0], "hasBias": True}
     network = stack(layer("ConvolutionLayer", nin=3, nout=8, **window), yolo)
     for names, expected in (LIST, NAMES), (list("abcdefgh"), None):

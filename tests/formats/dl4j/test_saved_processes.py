@@ -2,6 +2,7 @@
 
 import json
 import zipfile
+from pathlib import Path
 
 import pytest
 
@@ -165,12 +166,14 @@ def test_json_of_any_depth_leaves_the_model_loading(write):
 
 
 def test_a_schema_names_the_columns_and_the_classes(write):
+    # schema.ser is the same Schema, as a Java object of DataVec 1.0.0-M2.1.
     old = {"columns": [{"Double": {"name": "age"}}, {"Integer": {"name": "size"}}]}
     old["columns"].append({"Categorical": {"name": "outcome", "stateNames": STATES}})
     for objects in (
         {"schema": FINAL},
         {"schema": json.dumps({"Schema": old})},
         {"beside": {"schema.json": FINAL}},
+        {"schema": Path(__file__).with_name("schema.ser").read_bytes()},
     ):
         path = write(**objects)
         for card in read(path), read(export(path)):
@@ -224,7 +227,7 @@ def test_a_list_of_labels_beside_a_schema(write):
     numbered = json.dumps(schema(a="Double", b="Double", y=["0", "1", "2"]))
     assert read(write(schema=numbered, mine=STATES)).labels == tuple(STATES)
     card = read(write(schema=FINAL, labels=sorted(STATES)))
-    assert card.labels is None and "other labels than 'objects/schema'" in card.ignored[0]
+    assert card.labels is None and "other labels than 'objects/schema'" in card.ignored[1]
 
 
 def test_a_real_schema_applies_once_the_analysis_is_settled():

@@ -4,7 +4,6 @@ import json
 import math
 import zipfile
 from collections.abc import Mapping
-from dataclasses import replace
 from pathlib import Path
 
 from ndserve.core.errors import ModelError, listed
@@ -69,8 +68,8 @@ def read_zip(path: Path, files: ModelFiles, table: Table, limits: Limits) -> Blu
             for name in stored
         }
     source, grid = LayerSource(topology, weights), find_yolo(topology)
-    library, unused = read_companions(files, settings, source.signature, None, entries, grid)
-    files = replace(files, processes=()).ignore(*notes, *unused, *reader.ignored)
+    files = files.ignore(*notes, *reader.ignored)
+    library, files = read_companions(files, settings, source.signature, entries=entries, grid=grid)
     inside = StoredScaling(normalizers, others)
     choice = choose_normalizer(files, inside, settings, source.signature)
     dtype = _DTYPE_NAMES.get(header.dtype, header.dtype.lower()) if header else None

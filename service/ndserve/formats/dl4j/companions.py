@@ -1,10 +1,10 @@
 """Makes settings of what an owner kept with a network: labels, a DataVec process or a schema."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from ndserve.core.card import Signature, YoloSpec
-from ndserve.core.settings import Settings
+from ndserve.core.settings import Settings, Table, parse_settings
 from ndserve.formats.dl4j.labels import Candidate, choose_labels, find_label_lists
 from ndserve.formats.dl4j.processes import add_process
 from ndserve.formats.dl4j.saved_objects import Saved, open_files
@@ -25,35 +25,60 @@ def read_companions(
     settings: Settings,
     signature: Signature,
     library: LibrarySettings | None = None,
+    exported: Table | None = None,
+    *,
     entries: Sequence[Saved] = (),
     grid: YoloSpec | None = None,
-) -> tuple[LibrarySettings | None, list[str]]:
-    """Give `library` with what `entries` and the files beside say, and notes on the rest."""
+) -> tuple[LibrarySettings | None, ModelFiles]:
+    """Add to `library` what a zip's `entries` and the files beside say, and note the rest.
+
+    `exported` are the settings that an export holds.
+    """
     objects = [*entries, *open_files(files, settings.dl4j_encoding)]
+    if not objects:
+        return library, files
     found, name = library or LibrarySettings(), settings.table.transform
-    # An export keeps its own process, unless its owner names another.
-    is_settled = found.process is not None and name in (None, found.process.name)
-    if not (isinstance(name, bool) or is_settled):
+    if not (isinstance(name, bool) or _is_settled(name, found, exported or {}, objects)):
         found = add_process(found, objects, name, signature, is_shared=files.shares_folder)
-
     classes = find_class_counts(settings, signature, grid)
-    columns: list[Candidate] = []
-    states: list[Candidate] = []
-    # Beside a process, a schema may be that of any of its stages. Steps may take any columns.
-    has_process = found.process or any(saved.kind == "process" for saved in objects)
-    if not (has_process or any(section.steps for section in settings.inputs.values())):
-        schemas = find_schemas(objects)
-        check_label(schemas, settings.table.label)
-        columns, states = read_schemas(schemas, settings.table.label, classes, signature)
-    is_open = settings.table.columns is None and "columns" not in found.table
-    if is_open and (names := choose_columns(columns)):
-        found = replace(found, table=found.table | {"columns": names})
-
+    found, states = _add_columns(found, objects, settings, signature, classes)
     if settings.labels is None and found.labels is None:
         has_scores = bool(grid) or any(spec.made_by for spec in signature.outputs)
         named, unnamed = find_label_lists(objects, classes, signature, has_scores=has_scores)
         # States such as "0" and "1" say less than any list does.
         words = [x for x in states if not are_numbers(x.labels)]
         found = replace(found, labels=choose_labels([*named, *words], unnamed, states))
-    notes = [saved.describe() for saved in objects if not saved.is_used]
-    return found if found != LibrarySettings() else None, notes
+    notes = (saved.describe() for saved in objects if saved.problem or not saved.is_used)
+    files = replace(files, processes=(), schemas=()).ignore(*notes)
+    return found if found != LibrarySettings() else None, files
+
+
+def _is_settled(
+    name: str | None, library: LibrarySettings, exported: Table, objects: Sequence[Saved]
+) -> bool:
+    """An export keeps its own process, or the name of one that is lost, whatever lies beside it."""
+    if library.process:
+        return name in (None, library.process.name)
+    is_exported = name is not None and name == parse_settings(exported).table.transform
+    return is_exported and all(saved.name != name for saved in objects)
+
+
+def _add_columns(
+    library: LibrarySettings,
+    objects: Sequence[Saved],
+    settings: Settings,
+    signature: Signature,
+    classes: Collection[int],
+) -> tuple[LibrarySettings, list[Candidate]]:
+    """Also give the states of each schema's label."""
+    # Beside a process, a schema may be that of any of its stages. Steps may take any columns.
+    has_process = library.process or any(saved.kind == "process" for saved in objects)
+    if has_process or any(section.steps for section in settings.inputs.values()):
+        return library, []
+    schemas = find_schemas(objects)
+    check_label(schemas, settings.table.label)
+    columns, states = read_schemas(schemas, settings.table.label, classes, signature)
+    is_open = settings.table.columns is None and "columns" not in library.table
+    if is_open and (names := choose_columns(columns)):
+        library = replace(library, table=library.table | {"columns": names})
+    return library, states

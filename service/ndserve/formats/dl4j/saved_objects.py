@@ -50,6 +50,7 @@ class Saved:
 
     def describe(self) -> str:
         what = "the zip entry" if self.is_entry else f"the DataVec {self.kind}"
+        what = f"part of {what}" if self.is_used else what
         return f"{what} {quoted(self.name)}" + (self.problem and f", since it {self.problem}")
 
 

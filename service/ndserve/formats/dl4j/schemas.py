@@ -1,10 +1,11 @@
 """Reads the input's columns and the label's states from a DataVec schema that has no process."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from ndserve.core.card import FREE, Signature, Sourced
 from ndserve.core.errors import ModelError, quoted, unknown
+from ndserve.formats.dl4j.java_containers import JavaObject
 from ndserve.formats.dl4j.java_streams import join_surrogates
 from ndserve.formats.dl4j.labels import Candidate
 from ndserve.formats.dl4j.saved_objects import Part, Saved
@@ -30,7 +31,7 @@ class Schema(NamedTuple):
 
 def find_schemas(objects: Sequence[Saved]) -> list[Schema]:
     parts = (part for saved in objects if saved.kind == "schema" for part in saved.parts)
-    found = (Schema(part, _read_columns(part.value)) for part in parts if part.text)
+    found = (Schema(part, _read_columns(part.value)) for part in parts)
     return [schema for schema in found if schema.columns]
 
 
@@ -109,7 +110,7 @@ def _is_in_order(states: tuple[str, ...]) -> bool:
 def _read_columns(value: object) -> list[_Column]:
     """Give none unless it is a schema, and each of its columns has a name of its own."""
     kind, fields = _split_class(value)
-    entries, columns = fields.get("columns"), {}
+    entries, columns = fields.get("columns", fields.get("columnMetaData")), {}
     if kind not in _SCHEMAS or not isinstance(entries, list):
         return []
     for kind, fields in map(_split_class, entries):
@@ -121,11 +122,13 @@ def _read_columns(value: object) -> list[_Column]:
     return list(columns.values()) if len(columns) == len(entries) else []
 
 
-def _split_class(value: object) -> tuple[str, dict[str, object]]:
-    """An object names its class in `@class`, or up to 1.0.0-alpha as the one key around it."""
+def _split_class(value: object) -> tuple[str, Mapping[str, object]]:
+    """JSON names a class in `@class`, or up to 1.0.0-alpha as the one key around the object."""
+    if isinstance(value, JavaObject):
+        return value.name.rpartition(".")[2], value.fields
     if not isinstance(value, dict):
         return "", {}
     if isinstance(name := value.get("@class"), str):
         return name.rpartition(".")[2], value
     name, fields = next(iter(value.items()), ("", None))
-    return (name, fields) if len(value) == 1 and isinstance(fields, dict) else ("", {})
+    return (str(name), fields) if len(value) == 1 and isinstance(fields, dict) else ("", {})
