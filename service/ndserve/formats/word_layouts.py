@@ -34,9 +34,11 @@ def find_fits(source: GraphSource, size: int) -> dict[str, Fit]:
     return found
 
 
-def choose_layout(source: GraphSource, layouts: list[str], size: int) -> str | None:
+def choose_layout(source: GraphSource, found: Mapping[str, Fit], size: int) -> str | None:
     """Of two that fit, take the one that the network's first layers were made for."""
     [spec] = source.signature.required_inputs
+    # Where one axis is free and the other has the vectors' size, the free one has the words.
+    layouts = [layout for layout, fit in found.items() if not fit.fixed_length] or list(found)
     if len(layouts) > 1 and len(spec.shape) == 3 and source.signature.layers:
         layouts = [x for x in layouts if AXES[x].index("T") + 1 == spec.time_axis]
     elif len(layouts) > 1 and (kernels := _list_kernels(source, spec.name)):

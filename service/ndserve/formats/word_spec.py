@@ -91,7 +91,7 @@ def _choose_layout(
             f"{network} takes {' or '.join(map(_describe, found))}"
         )
     # A row of the vectors' size may as well be their sum.
-    return stated or (None if "mean" in found else choose_layout(source, list(found), size))
+    return stated or (None if "mean" in found else choose_layout(source, found, size))
 
 
 def _describe(layout: str) -> str:
@@ -117,13 +117,10 @@ def _list_missing_lines(
 
 
 def _find_unknown_row(text: TextSettings, table: WordVectors) -> int | None:
-    if text.unknown_words in ("remove", "zeros"):
-        return None if text.unknown_words == "remove" else NO_WORD
+    if text.unknown_words != "unk":
+        return NO_WORD if text.unknown_words == "zeros" else None
     own, usual = table.index.find(x.encode() for x in (table.training.unk or _UNK, _UNK)).tolist()
-    if text.unknown_words == "unk":
-        return int(usual if own == NO_WORD else own)
-    # getWordVectorsMean asks the vectors' own settings, where an iterator has its own.
-    return own if text.pooling and table.training.use_unknown and own != NO_WORD else None
+    return int(usual if own == NO_WORD else own)
 
 
 def _scale_to_unit(vectors: Array) -> None:

@@ -44,7 +44,6 @@ class Training(msgspec.Struct, rename="camel", frozen=True):
 
     tokenizer_factory: str | None = None
     token_pre_processor: str | None = None
-    use_unknown: bool = False
     unk: str | None = None
 
 

@@ -1,6 +1,5 @@
 """Finds the file that `text.vectors` names, and makes a network a model of text with it."""
 
-import json
 import os
 from dataclasses import replace
 from functools import lru_cache
@@ -16,7 +15,8 @@ from ndserve.formats.model_files import ModelFiles, Stamp, read_stamp
 from ndserve.loading.graph_choice import ONNX_FOLDER, check_file_key
 from ndserve.processing.words import WordTokenizer, choose_examples
 
-_DEFAULT_TOKENIZER = ".DefaultTokenizerFactory"
+_DEFAULT_TOKENIZER = "DefaultTokenizerFactory"
+_PADDED = ("longest", "max_tokens")
 _REFUSALS = {
     "pictures": "this network takes sentences, through word vectors",
     "embed": "this network takes word vectors and gives none, so use classify or predict",
@@ -49,11 +49,13 @@ def add_word_vectors(
 
     table = read_word_vectors(path, limits)
     ignored = (*card.ignored, *table.ignored)
-    if not (factory := table.training.tokenizer_factory or "").endswith(_DEFAULT_TOKENIZER):
-        note = f"the tokenizer {json.dumps(factory[-80:])} of {path.name}, and splits at spaces"
-        ignored += (note,) if factory else ()
+    factory = (table.training.tokenizer_factory or _DEFAULT_TOKENIZER).rpartition(".")[2]
+    if factory != _DEFAULT_TOKENIZER:
+        ignored += (f"the tokenizer {quoted(factory)} of {path.name}, and splits at spaces",)
     card = replace(card, image=None, refusals=card.refusals | _REFUSALS, ignored=ignored)
     text = make_word_spec(settings, blueprint.source, table, limits)
+    if card.precision == "int8" and card.signature.layers and settings.text.padding in _PADDED:
+        text = "texts are refused, since text.padding needs a mask, and an int8 export takes none"
     if isinstance(text, str):
         card = replace(card, refusals=card.refusals | {"texts": text})
     else:

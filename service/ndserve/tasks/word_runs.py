@@ -62,4 +62,4 @@ class WordRuns:
         if output.shape[axis] != self._padded_length:
             raise InputError(f"{quoted(name)} does not have one step for each word, so use predict")
         ends = [len(self._texts.tokens[row].ids) - 1 for row in rows]
-        return np.moveaxis(output, axis, 1)[range(len(rows)), ends]
+        return np.asarray(np.moveaxis(output, axis, 1)[range(len(rows)), ends])
