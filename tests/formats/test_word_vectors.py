@@ -72,6 +72,12 @@ def test_odd_words_and_values_survive_any_cut_into_chunks(read, monkeypatch, see
         assert_holds(read(data), table)
 
 
+def test_numbers_may_be_spelt_in_any_usual_way(read):
+    expected = {"a": np.array([0.5, 1, -0.001, 2], "f4")}
+    assert_holds(read(b"a 0.5 1 -1.0E-3 2e0\n"), expected)
+    assert_holds(read(b"a .5  +1 -00.001 2.\n"), expected)
+
+
 def test_words_that_python_hashes_alike_are_told_apart(read):
     assert read(b"ab 0.5\n").index.find(["\u6261".encode()]).tolist() == [-1]
 
@@ -93,6 +99,7 @@ def test_the_first_lines_of_a_larger_file_are_read_with_a_note(read):
         (b"a 0.1\nb\n", "line 2 is 'b'"),
         (b"a\t0.1\t0.2\n", "line 1 .*parted by spaces"),
         (b"a 0,1 0,2\n", "line 1"),
+        (b"a 0.1] [0.2\n", "line 1"),
         (b"a 0.1\nb NaN\n", "the vector of 'b' holds NaN"),
         (b"a 0.1\nb 1e99\n", "the vector of 'b' holds NaN or infinity"),
         (b"a 0.1\nb 0.2\nB64:YQ== 0.3\nb 0.4\n", "the same word for its vectors 1 and 3"),

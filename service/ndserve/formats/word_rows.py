@@ -3,8 +3,10 @@
 import binascii
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import chain
 
+import msgspec
 import numpy as np
 
 from ndserve.core.errors import ModelError, quoted
@@ -21,6 +23,7 @@ _BOM, _BASE64 = b"\xef\xbb\xbf", b"B64:"
 _HEADER = re.compile(rb"[^ \t]*+|[-+]?\d++(?: [-+]?\d++)*+ *+")
 _COUNTS = re.compile(rb"(\d{1,12}) (\d{1,12})\b")
 _CONTROL = re.compile(rb"[\0-\x08\x0e-\x1f]")
+_ROWS = msgspec.json.Decoder(list[list[float]])
 
 
 def parse_rows(chunks: Iterator[bytes], name: str) -> tuple[int | None, Iterator[Block]]:
@@ -58,7 +61,7 @@ def _parse_binary(chunks: Iterator[bytes], name: str, count: int, size: int) -> 
             values.append(data[space + 1 : start])
         data, left = data[start:], left - len(words)
         if b"\n" in b"".join(words) or len(data) > _LONGEST_ROW:
-            raise ModelError(f"{name} is damaged: its vectors do not have the {size} values each")
+            raise ModelError(f"{name} is damaged: its vectors do not have {size} values each")
         if words:
             yield words, np.frombuffer(b"".join(values), "<f4").reshape(-1, size)
         if not left and data.strip():
@@ -87,8 +90,14 @@ def _parse_text(
 
 
 def _parse_numbers(lines: list[bytes]) -> Array | None:
+    # NumPy would skip a line that has no number, and with only a warning.
     if not all(line.isascii() and line.strip(b" \t\r\v\f\x1c\x1d\x1e\x1f") for line in lines):
         return None
+    # As JSON, the numbers of most files are read over twice as quickly.
+    if b"," not in (joined := b"\n".join(map(bytes.strip, lines))):
+        rows = joined.replace(b" ", b",").replace(b"\n", b"],[")
+        with suppress(ValueError), np.errstate(over="ignore"):
+            return np.array(_ROWS.decode(b"[[" + rows + b"]]"), np.float32)
     try:
         return np.loadtxt(lines, np.float32, comments=None, ndmin=2)
     except ValueError:
