@@ -22,11 +22,12 @@ def main(options: Namespace) -> int:
     # Looking at a model needs no GPU, whatever its model.toml asks for.
     name, files, blueprint = open_with_changes(options, {"device": "cpu"})
     metadata = describe_model(start(blueprint, name, files.version, "cpu"))
-    print(json.dumps(metadata, indent=2) if options.json else "\n".join(_describe(metadata)))
+    lines = _describe(metadata, getattr(blueprint.source, "extra_outputs", ()))
+    print(json.dumps(metadata, indent=2) if options.json else "\n".join(lines))
     return 0
 
 
-def _describe(model: dict[str, Any]) -> Iterator[str]:
+def _describe(model: dict[str, Any], extras: Sequence[dict[str, Any]]) -> Iterator[str]:
     yield f"{escape(model['name'])}, version {model['version']}: {model['format']}"
     if model["parameters"] is not None:
         stored = f", stored as {model['weights_dtype']}" if model["weights_dtype"] else ""
@@ -36,15 +37,16 @@ def _describe(model: dict[str, Any]) -> Iterator[str]:
     for side in ("inputs", "outputs"):
         yield f"\n{side}"
         scaling = model["scaling"][side]
-        yield from _format_table(_describe_tensor(x, scaling.get(x["name"])) for x in model[side])
+        yield from format_table(_describe_tensor(x, scaling.get(x["name"])) for x in model[side])
+    if extras:
+        yield "\nextra outputs, given when they are named in `outputs` or with --layer"
+        yield from format_table((x["name"], "float32", x["shape"], x["meaning"]) for x in extras)
     if model["layers"]:
         yield "\nlayers"
-        yield from _format_table(map(_describe_layer, model["layers"]))
+        yield from format_table(map(_describe_layer, model["layers"]))
     if model["settings"]:
         yield "\nsettings"
-        yield from _format_table(
-            _describe_setting(key, **x) for key, x in model["settings"].items()
-        )
+        yield from format_table(_describe_setting(key, **x) for key, x in model["settings"].items())
     yield ""
     yield from _list_facts(model)
 
@@ -112,7 +114,7 @@ def _list_facts(model: dict[str, Any]) -> Iterator[str]:
     yield from (f"ignored: {escape(note)}" for note in model["ignored"])
 
 
-def _format_table(rows: Iterable[Sequence[Any]]) -> Iterator[str]:
+def format_table(rows: Iterable[Sequence[Any]]) -> Iterator[str]:
     cells = [[escape(str(cell)) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     for row in cells:

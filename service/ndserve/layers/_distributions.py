@@ -17,7 +17,7 @@ from ndserve.layers.tracing.component import as_activation, class_and_fields
 
 # Each has this activation by default.
 DISTRIBUTIONS = {"gaussian": "identity", "bernoulli": "sigmoid", "exponential": "identity"}
-DRAWS = 512
+DRAWS = 1024
 
 # This gives the activation that an object of DL4J's JSON holds.
 ReadActivation = Callable[[Mapping[str, Any]], Activation | str]

@@ -4,6 +4,7 @@ from argparse import Namespace
 from pathlib import Path
 
 from ndserve.cli.destination import refuse_other_kinds, refuse_overwriting
+from ndserve.cli.export.usage import describe_use
 from ndserve.cli.flags import READING_FLAGS
 from ndserve.cli.options import open_as_asked
 from ndserve.core.errors import NdserveError
@@ -31,12 +32,16 @@ def main(options: Namespace) -> int:
 
         export_int8(options, name, blueprint)
     else:
-        blueprint.export(output)
+        blueprint.export(output, masks=options.masks, state=options.state)
     print(f"wrote {options.output} ({options.output.stat().st_size:,} bytes)")
+    print("\n".join(describe_use(blueprint, options)))
     return 0
 
 
 def _check_flags(options: Namespace) -> None:
+    for flag in "masks", "state":
+        if options.precision == "int8" and getattr(options, flag):
+            raise NdserveError(f"--{flag} is for float32, since an int8 export takes no {flag}")
     if options.precision == "int8" and not options.inputs:
         raise NdserveError("--precision int8 needs --calibrate DATA, with inputs like real ones")
     if options.precision != "int8" and options.inputs:

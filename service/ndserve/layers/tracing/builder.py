@@ -33,6 +33,12 @@ class Operator:
     outputs: list[str]
     attributes: dict[str, Any]
 
+    def list_reads(self) -> list[str]:
+        """A Scan also reads the values that its body takes from outside."""
+        body = self.attributes.get("body")
+        inner = (x for item in body.operators for x in item.list_reads()) if body else ()
+        return [*self.inputs, *inner]
+
 
 @dataclass(frozen=True)
 class Body:

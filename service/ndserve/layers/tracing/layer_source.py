@@ -17,7 +17,7 @@ from ndserve.layers.tracing.folding import fold_scaling
 from ndserve.layers.tracing.protobuf import to_model
 from ndserve.layers.tracing.shapes import resolve_inputs
 from ndserve.layers.tracing.signature import find_sequence_axes, find_step_axes, read_signature
-from ndserve.layers.tracing.sizes import Dims, Size, axes_of, evaluate, evaluate_shape
+from ndserve.layers.tracing.sizes import Dims, Size, axes_of, evaluate, evaluate_shape, pattern
 from ndserve.layers.tracing.tensor import Tensor
 from ndserve.layers.tracing.topology import Topology, Trace, apply_scaling, trace
 
@@ -69,13 +69,13 @@ class LayerSource:
         offered = ((name, x) for name, x in self._extras.items() if x.meaning)
         return [{"name": name, "shape": list(x.shape), "meaning": x.meaning} for name, x in offered]
 
-    @property
-    def has_state(self) -> bool:
-        """Whether it can be fed in pieces."""
+    def find_states(self) -> dict[str, Shape]:
+        """Give each state's shape. A network that cannot be fed in pieces has none."""
         try:
-            return bool(self._trace(Variant(stateful=True)).builder.states)
+            states = self._trace(Variant(stateful=True)).builder.states
         except ModelError:
-            return False
+            return {}
+        return {name: pattern(dims) for name, dims in states.items()}
 
     def offer(self, extras: Mapping[str, ExtraOutput]) -> None:
         self._extras = extras

@@ -112,13 +112,21 @@ def _masks(
     together = (
         _effective_masks(topology, inputs, candidates, sizes) if len(candidates) > 1 else set()
     )
-    for name, axes in candidates.items():
-        if name in together or _effective_masks(topology, inputs, {name: axes}, sizes):
-            shape, example = (
-                tuple(1 if axis is None else full[axis] for axis in axes)
-                for full in (inputs[name].shape, inputs[name].example_shape or ())
-            )
-            yield TensorSpec(name + MASK_SUFFIX, "float32", shape, example, optional=True)
+    effective = {
+        name: axes
+        for name, axes in candidates.items()
+        if name in together or _effective_masks(topology, inputs, {name: axes}, sizes)
+    }
+    if together and effective != candidates:
+        # Those that matter may not run without the others.
+        needs_all = not _effective_masks(topology, inputs, effective, sizes)
+        effective = candidates if needs_all else effective
+    for name, axes in effective.items():
+        shape, example = (
+            tuple(1 if axis is None else full[axis] for axis in axes)
+            for full in (inputs[name].shape, inputs[name].example_shape or ())
+        )
+        yield TensorSpec(name + MASK_SUFFIX, "float32", shape, example, optional=True)
 
 
 def _effective_masks(
@@ -134,7 +142,7 @@ def _effective_masks(
         return set()
     if not all(evaluate(condition, sizes) for condition in masked.builder.rules):
         return set()
-    reads = {y: item.inputs for item in masked.builder.operators for y in item.outputs}
+    reads = {y: item.list_reads() for item in masked.builder.operators for y in item.outputs}
     needed = find_reachable((y.value for y in masked.outputs.values()), lambda x: reads.get(x, ()))
     return {name for name in masks if name + MASK_SUFFIX in needed}
 
