@@ -124,7 +124,9 @@ def run_batches(
 
 def _run(engine: Engine, batch: Batch, wanted: RunOptions) -> Result:
     if isinstance(inputs := batch.inputs, Texts):
-        outputs = run_texts(inputs, wanted.outputs, wanted.dimensions)
+        outputs = run_texts(
+            inputs, wanted.outputs, wanted.dimensions, names_classes=bool(wanted.top)
+        )
         result = Result(len(inputs.rows), outputs, batch.keys)
         result.mark(TRUNCATED, outputs.truncated)
         return result

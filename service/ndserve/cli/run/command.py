@@ -1,7 +1,9 @@
 """`ndserve run`."""
 
+import gc
 from argparse import Namespace
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -144,7 +146,8 @@ def _choose_findings(wanted: RunOptions, options: Namespace, card: Card) -> RunO
 
 def _stream(options: Namespace, engine: Engine, source: Source, wanted: RunOptions) -> None:
     if isinstance(source, TextSource):
-        size = options.batch_size or count_rows_at_once(engine.card, wanted.outputs)
+        usual = count_rows_at_once(engine.card, wanted.outputs, names_classes=bool(wanted.top))
+        size = options.batch_size or usual
     else:
         size = options.batch_size or choose_batch_size(engine, source, wanted)
     if size is None and isinstance(source, FileSource | SequenceSource):
@@ -153,12 +156,24 @@ def _stream(options: Namespace, engine: Engine, source: Source, wanted: RunOptio
     # With None, tqdm shows the bar only on a terminal. It would garble printed rows.
     make_bar = partial(tqdm, delay=0.5, disable=None if options.output else True)
     with (
+        _collect_seldom(),
         open_writer(options, engine) as write,
         make_bar(total=source.total, unit=source.unit, unit_scale=source.unit == "B") as bar,
     ):
         for batch, result in run_batches(engine, source, wanted, size):
             write(_arrange(options, engine.card, wanted, batch, result))
             bar.update(batch.progress - bar.n)
+
+
+@contextmanager
+def _collect_seldom() -> Iterator[None]:
+    """A batch has a list for each row, and the collector would search them often for cycles."""
+    usual = gc.get_threshold()
+    gc.set_threshold(50_000)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*usual)
 
 
 def _read_state(path: Path | None) -> dict[str, Any] | None:

@@ -69,6 +69,11 @@ def open_tables(options: Namespace, engine: Engine) -> Source | None:
     has_steps = find_time_axis(card) is not None
     if has_steps and any(path.is_dir() for path in paths):
         return SequenceSource(paths, table, engine)
+    if not card.main_input.file_step and paths[0].is_dir() and any(paths[0].glob("*.[ct]sv")):
+        raise InputError(
+            f"{paths[0]} is a folder of tables, which only a model of sequences takes; "
+            "run each file by itself"
+        )
     if card.main_input.kind == "file" or not any(is_text_file(x, _TEXT_SUFFIXES) for x in paths):
         return None
     if "texts" in card.refusals and not card.table and is_text_file(paths[0], JSON_SUFFIXES):

@@ -29,7 +29,10 @@ CURES = Cures(
     state_decimal="pass --decimal {mark!r} for decimals, or save it without thousands separators",
     state_delimiter="check --delimiter",
     leave_out="leave it out with --keep or --skip, or choose the others with --columns",
-    state_shape="pass --shape with the sizes after the first, such as 3,96,96",
+    state_shape=(
+        "pass --shape with the sizes after the first, such as 3,96,96, or --sequence if each line "
+        "is a step"
+    ),
     confirm_shape=(
         "pass --sequence if each line is a step, or --shape {sizes} to run each value as a "
         "sequence of one step"

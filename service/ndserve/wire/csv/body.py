@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import islice
 from pathlib import Path
 
 from ndserve.core.card import FREE, Card
@@ -15,7 +16,7 @@ from ndserve.core.source import Array
 from ndserve.core.table import Rows
 from ndserve.wire.csv.options import Cures, TableOptions
 from ndserve.wire.csv.table import open_table, open_text, read_chunks
-from ndserve.wire.csv.text import CsvText
+from ndserve.wire.csv.text import HEAD_ROWS, CsvText
 
 _TSV = "text/tab-separated-values"
 MEDIA_TYPES = ("text/csv", _TSV)
@@ -31,7 +32,7 @@ _TO_UTF8 = "send UTF-8, or add a charset such as windows-1252 or utf-16 to the C
 _CURES = Cures(
     state_header="add header=present or header=absent to the Content-Type",
     confirm_header="add header=present to the Content-Type if it is a header",
-    skip_title="remove the line if it is a title",
+    skip_title="remove any title above the table",
     state_decimal="send decimal points, commas between the cells and no thousands separators",
     state_delimiter="name the delimiter in a first line such as sep=;",
     leave_out="remove it",
@@ -58,10 +59,18 @@ def read_sample(path: Path, card: Card) -> Rows | Array:
 
 def _read_whole(body: bytes, text: CsvText, card: Card, limits: Limits) -> Rows | Array:
     _check_size(body, text, card, limits)
+    # With names, the rows for a model of sequences are the steps of one.
+    limit = "max_steps" if card.table and card.main_spec.time_axis else "max_rows"
+    most = getattr(limits, limit)
+    too_many = limits.refuse(limit, f"the CSV has over {most} rows")
+    # The search for a decimal mark may read every row, so a long table is refused before it.
+    filled = (line for line, cells in text.read_rows() if any(map(str.strip, cells)))
+    if _count_line_ends(body) > most and next(islice(filled, most + HEAD_ROWS, None), None):
+        raise too_many
     table = open_table(text, card)
-    for chunk in read_chunks(table, limits.max_rows + 1):
-        if len(chunk.rows) > limits.max_rows:
-            raise limits.refuse("max_rows", f"the CSV has over {limits.max_rows} rows")
+    for chunk in read_chunks(table, most + 1):
+        if len(chunk.rows) > most:
+            raise too_many
     return table.convert(chunk)
 
 
@@ -107,12 +116,16 @@ def _check_charset(name: str) -> str:
     raise UnsupportedMedia(f"the charset {quoted(name)} is unknown; {_TO_UTF8}")
 
 
+def _count_line_ends(body: bytes) -> int:
+    return max(body.count(b"\n"), body.count(b"\r"))
+
+
 def _check_size(body: bytes, text: CsvText, card: Card, limits: Limits) -> None:
     """Count before any cell becomes an object. A delimiter inside quotes counts too."""
     delimiter = text.delimiter.encode(text.options.encoding or "utf-8", "replace")
     # In UTF-16 and UTF-32, one of its bytes is enough to count it by.
     mark = delimiter.strip(b"\0\xff\xfe")[-1:] or b"\0"
-    cells = body.count(mark) + max(body.count(b"\n"), body.count(b"\r"))
+    cells = body.count(mark) + _count_line_ends(body)
     if cells > limits.max_list_values:
         raise limits.refuse("max_list_values", f"the CSV has {cells} delimiters and line ends")
     rows = [form[1:] for spec in card.signature.inputs for form in spec.forms]

@@ -34,24 +34,27 @@ class Headings:
 
     def drop_titles(self, head: Sequence[Row]) -> Sequence[Row]:
         """Lines above a row of the model's names are titles, if they have fewer cells."""
-        counts = [self.count(row.cells) for row in head]
-        start = counts.index(max(counts))
+        # One name alone may as well be a value.
+        least = max(2, len(self.table.columns) // 2 + 1)
+        start = next((n for n, row in enumerate(head) if self.count(row.cells) >= least), 0)
         filled = [sum(bool(cell.strip()) for cell in row.cells) for row in head[: start + 1]]
-        is_header = 2 * counts[start] > len(self.table.columns)
-        return head[start:] if is_header and max(filled[:-1], default=0) < filled[-1] else head
+        return head[start:] if max(filled[:-1], default=0) < filled[-1] else head
 
 
 class NamedColumns(Columns):
     def __init__(self, text: CsvText, headings: Headings) -> None:
         self.headings, head = headings, text.read_head()
         super().__init__(text, head if text.options.header is False else headings.drop_titles(head))
+        if self.starts_with_index:
+            self.features = self.features[1:]
 
     @property
     def is_renamed(self) -> bool:
         """A graph's only input seldom has the name of the column that fills it."""
         table = self.headings.table
         is_lone = table.named_by_graph and len(table.columns) == len(self.features) == 1
-        return is_lone and table.columns[0].name not in self.names
+        names = (name for n, name in enumerate(self.names) if n not in self.skipped)
+        return is_lone and table.columns[0].name not in names
 
     def find_order(self) -> Sequence[Column] | None:
         """Give the model's column for each of `features`, where they go by position."""
@@ -64,14 +67,21 @@ class NamedColumns(Columns):
         return orders.get(len(self.features))
 
     def _has_header(self) -> bool:
-        names, count = [name for name in self.names if is_name(name)], self.headings.count
-        if self.by_name or count(names) or count(self.names) == len(self.headings.table.columns):
+        cells, wanted = list(filter(None, self.names)), len(self.headings.table.columns)
+        names = list(filter(is_name, cells))
+        # One value of a row may happen to be a column's name, and a name may be a number.
+        least = 1 if names == cells else wanted // 2 + 1
+        if (
+            self.by_name
+            or self.headings.count(names) >= least
+            or self.headings.count(cells) == wanted
+        ):
             return True
         features = self.features
         order = self.find_order()
         pairs = list(zip(self.features, order or (), strict=False))
         if order is None:
-            is_header = len(names) == len(list(filter(None, self.names)))
+            is_header = names == cells
         elif numeric := [index for index, column in pairs if column.dtype != STRING]:
             is_header = has_header(self.text, self.head, numeric)
         else:

@@ -13,10 +13,9 @@ from ndserve.core.source import Array
 from ndserve.core.table import STRING, ColumnUse
 from ndserve.wire.csv.chunks import Chunk, DataRows, Warn
 from ndserve.wire.csv.columns import Columns
-from ndserve.wire.csv.headers import has_text_header
+from ndserve.wire.csv.headers import has_text_header, is_name
 
 _TRUTHS = {"true": "1", "false": "0"}
-_INDEX_HEADINGS = ("", "Unnamed: 0")
 
 
 class StringColumns(Columns):
@@ -71,7 +70,10 @@ class ByPosition:
             start, stop = (middle, stop) if is_good else (start, middle)
         row, place = divmod(start, len(self.columns.features))
         column = self.columns.describe(self.columns.features[place])
-        problem = self._describe_bad_number(cells[start])
+        problem, head = self._describe_bad_number(cells[start]), self.columns.head
+        is_all_names = all(is_name(chunk.rows[row][index]) for index in self.columns.features)
+        if is_all_names and chunk.lines[row] in (x.line for x in head[1:3]):
+            problem += f"; or {self._cures.skip_title}"
         return self.columns.text.refuse(chunk.lines[row], f"{column} {problem}")
 
     def _describe_bad_number(self, cell: str) -> str:
@@ -86,12 +88,8 @@ class ByPosition:
         return f"is {quoted(cell[:200])}; {expected}. {leave_out}"
 
     def _drop_index(self) -> None:
-        """pandas and R write the rows' numbers first, under no heading."""
         columns, count = self.columns, len(self.columns.features)
-        if columns.text.options.columns or not (columns.header and count > 1):
-            return
-        first, second = (columns.names[n] for n in columns.features[:2])
-        if columns.features[0] or first not in _INDEX_HEADINGS or not second:
+        if not columns.starts_with_index:
             return
         sizes = [math.prod(form) for form in self._list_forms(count)]
         if count not in sizes:

@@ -44,37 +44,50 @@ class DataRows:
     def read_rows(self, warn: Warn | None = None) -> Iterator[tuple[int, list[str]]]:
         """Where a gap is valid, a row of empty cells is a row, so that later ones do not shift."""
         columns, width, start = self._columns, self._columns.width, self._columns.header_line
-        # These lines are rows if another row follows them, and may else be padding.
+        # These lines are rows of gaps if another row follows them, and may else be padding.
         waiting, empty = array("q"), [""] * width
-        has_begun, first_empty, first_dropped = False, 0, 0
+        last = first_gaps = first_blank = 0
         for line, cells in self._text.read_rows():
             if line <= start:
                 continue
             if cells and (cells[0].strip() or any(map(str.strip, cells))):
                 if len(cells) != width:
                     columns.check_width(line, cells)
-            elif len(cells) >= width and self._all_gaps:
-                cells, first_empty = empty, first_empty or line
-            else:
+            # pandas writes "" for a gap in a table of one column.
+            elif not (self._all_gaps and len(cells) == width == 1):
                 if width == 1 or (self._any_gaps and len(cells) >= width):
                     waiting.append(line)
                 else:
-                    first_dropped = first_dropped or line
+                    first_blank = first_blank or line
                 continue
             if waiting:
                 if self._any_gaps:
-                    first_empty = min(first_empty or line, waiting[0])
+                    first_gaps = first_gaps or waiting[0]
                     yield from ((blank, empty) for blank in waiting)
-                elif has_begun:
+                elif last:
                     problem = "the value is missing; write nan or remove it"
                     raise self._text.refuse(waiting[0], problem)
                 del waiting[:]
-            has_begun = True
+            last = line
             yield line, cells
-        if warn and first_empty:
-            warn(f"rows of only empty cells were run as gaps; the first is line {first_empty}")
-        if warn and self._any_gaps and (dropped := first_dropped or min(waiting, default=0)):
-            warn(f"blank lines have no row in the output; the first is line {dropped}")
+        if waiting and self._all_gaps and last:
+            self._settle_last_blanks(waiting[0], len(waiting), warn)
+        elif self._all_gaps:
+            yield from ((blank, empty) for blank in waiting)
+        if warn and first_gaps:
+            warn(f"rows of only empty cells were run as gaps; the first is line {first_gaps}")
+        if warn and self._any_gaps and 0 < first_blank < last:
+            warn(f"blank lines have no row in the output; the first is line {first_blank}")
+
+    def _settle_last_blanks(self, line: int, count: int, warn: Warn | None) -> None:
+        """A spreadsheet leaves empty rows under a table, and a row of gaps looks the same."""
+        cure = "for a row of gaps, write NA in a cell"
+        if warn:
+            warn(f"the empty rows from line {line} on have no row in the output; {cure}")
+        # Many a program ends a body with one more line end.
+        elif not self._warn and (self._columns.width > 1 or count > 1):
+            problem = f"it and the rest of the table are empty; remove them, or {cure}"
+            raise self._text.refuse(line, problem)
 
     def check_for_totals(self, last: Chunk, texts: Mapping[int, Collection[str]]) -> None:
         """`texts` has the known categories of each column that the model reads as text."""

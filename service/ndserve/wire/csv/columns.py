@@ -37,6 +37,14 @@ class Columns:
             name = (self.header and self.names[index]) or f"column_{index + 1}"
             self.kept[f"{name}_{index + 1}" if name in self.kept else name] = index
 
+    @property
+    def starts_with_index(self) -> bool:
+        """pandas and R write the rows' numbers first, under no heading."""
+        if self.text.options.columns or not self.header or len(self.features) < 2:
+            return False
+        first, second = self.features[:2]
+        return not first and self.names[0] in ("", "Unnamed: 0") and bool(self.names[second])
+
     def describe(self, index: int) -> str:
         named = self.header and self.names[index]
         return f"column {index + 1}" + (f" ({quoted(named)})" if named else "")

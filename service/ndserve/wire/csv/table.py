@@ -34,7 +34,7 @@ def open_table(
         if text.options.shape:
             raise InputError("--shape is for rows that go by position, and these go by name")
         named = NamedColumns(text, Headings(card.table))
-        if named.is_renamed and spec.dtype != STRING:
+        if named.is_renamed and card.table.columns[0].dtype != STRING:
             return ByPosition(named, spec, warn)
         return ByName(named, warn)
     if card.main_input.steps:

@@ -115,6 +115,9 @@ def _find_delimiter(head: Sequence[str], count_headings: Callable[[Sequence[str]
     first = re.sub(r'"[^"]*"', "", "".join(head)).strip(" \n").partition("\n")[0]
     likely = next((delimiter for delimiter in DELIMITERS if delimiter in first), ",")
 
+    if count_headings(first.split(likely)) > 1:
+        return likely
+
     # The model's own names show the delimiter even under a title.
     def count_most(delimiter: str) -> int:
         return max((count_headings(line.split(delimiter)) for line in head), default=0)

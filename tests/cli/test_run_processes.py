@@ -1,0 +1,86 @@
+"""Raw rows through a DataVec process. The network computes 2 * x + [10, 20]."""
+
+import csv
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from tests.support.paths import shared
+from tests.support.zips import write_affine
+
+
+def make(kind, **fields):
+    return {"@class": f"org.datavec.api.transform.{kind}", **fields}
+
+
+IS_NEGATIVE = make("condition.column.DoubleColumnCondition", columnName="x", op="LessThan", value=0)
+PROCESS = {
+    "actionList": [
+        {"filter": make("filter.ConditionFilter", condition=IS_NEGATIVE)},
+        {"transform": make("transform.column.RemoveColumnsTransform", columnsToRemove=["id"])},
+    ],
+    "initialSchema": make(
+        "schema.Schema",
+        columns=[
+            make("metadata.StringMetaData", name="id"),
+            *(make("metadata.DoubleMetaData", name=name) for name in "xy"),
+        ],
+    ),
+}
+
+
+@pytest.fixture(autouse=True)
+def model(ndserve):
+    write_affine(Path("m/model.zip"))
+    Path("m/transform.json").write_text(json.dumps(PROCESS))
+    Path("m/labels.txt").write_text("low\nhigh")
+    Path("in.csv").write_text("y,x,id\n1,-1,a\n2,9,b\n3,-2,c\n")
+
+
+@pytest.mark.parametrize("flags", ["", "--batch-size 1"])
+def test_a_filtered_row_has_its_line_in_each_format(ndserve, flags):
+    for kind in "csv", "csv", "jsonl", "npz":
+        assert ndserve(f"run m in.csv --keep id {flags} -o out.{kind}")[0] == 0
+    assert Path("out.csv").read_text().splitlines() == [
+        "id,top1_label,top1_class,top1_score,output_low,output_high,filtered",
+        "a,,,,,,1",
+        "b,low,0,28.0,28.0,24.0,0",
+        "c,,,,,,1",
+    ]
+    first, second, _ = map(json.loads, Path("out.jsonl").read_text().splitlines())
+    empty = {"outputs": {"output": None}, "top": {"output": []}}
+    assert first == {"id": "a", **empty, "filtered": True}
+    assert (second["outputs"], second["filtered"]) == ({"output": [28, 24]}, False)
+    saved = np.load("out.npz")
+    np.testing.assert_array_equal(saved["output"], [[np.nan] * 2, [28, 24], [np.nan] * 2])
+    assert saved["filtered"].tolist() == [True, False, True]
+    assert ndserve("run m in.csv --expect out.npz")[0] == 0
+
+
+def test_the_column_is_there_when_no_row_is_filtered(ndserve):
+    Path("in.jsonl").write_text('{"id": "b", "x": 9, "y": 2}')
+    for _ in range(2):
+        assert ndserve("run m in.jsonl --top 0 -o out.csv")[0] == 0
+    assert Path("out.csv").read_text() == "output_0,output_1,filtered\n28.0,24.0,0\n"
+
+
+def test_a_filtered_row_cannot_be_explained(ndserve):
+    assert "filters out in.csv, line 2" in ndserve("explain m in.csv -o why.npz")[1]
+
+
+def test_int8_calibrates_on_the_rows_that_pass(ndserve):
+    Path("in.csv").write_text("id,y,x\n" + "".join(f"a,{n},{n - 5}\n" for n in range(9)))
+    code, text = ndserve("export m -o q.onnx --precision int8 --calibrate in.csv --batch-size 2")
+    assert code == 0 and "the 4 calibration row(s)" in text
+
+
+def test_raw_rows_give_dl4js_labels(ndserve):
+    case = shared("dl4j-pipelines/churn_objects_in_zip")
+    want = json.loads((case / "case.json").read_text())
+    text = ndserve("run", case / "model.zip", case / "raw.csv")[1]
+    rows = list(csv.reader(text.splitlines()))[1:]
+    assert [row[0] for row in rows] == want["labels"]
+    got = np.float32([row[3:-1] for row in rows])
+    np.testing.assert_allclose(got, want["outputs"]["output"], atol=1e-6)
