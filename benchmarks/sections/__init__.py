@@ -17,6 +17,7 @@ from benchmarks.sections import (
     overhead,
     release,
     servers,
+    tables,
     text,
     ultralytics,
 )
@@ -39,6 +40,7 @@ SECTIONS: dict[str, Section] = {
     "jpeg": jpeg,
     "ultralytics": ultralytics,
     "text": text,
+    "tables": tables,
     "dl4j": dl4j,
     "footprint": footprint,
     "isolation": isolation,

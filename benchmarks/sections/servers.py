@@ -13,6 +13,7 @@ from benchmarks.servers.ours import Ndserve, NdserveV2
 
 Cell = dict[str, Any]
 OURS, ASGI, V2 = "ndserve", "ndserve, no fast path", "ndserve, V2 binary"
+_ROWS = (OURS, ASGI, V2, *PEERS)
 _CHECKS = ("answers", "wrong", "non_2xx", "socket_errors")
 
 
@@ -34,7 +35,7 @@ def values(cell: Cell) -> list[float]:
     return [run[cell["figure"]] for run in cell["runs"]]
 
 
-def best(cells: Sequence[Cell], figure: str) -> dict[str, Cell]:
+def best(cells: Sequence[Cell], figure: str, rows: Sequence[str] = _ROWS) -> dict[str, Cell]:
     """Each row's best finalist, ours first. A row has no figure if any of its finalists failed."""
     failed = {cell["row"] for cell in cells if cell["failed"]}
     ranked = sorted(
@@ -43,30 +44,35 @@ def best(cells: Sequence[Cell], figure: str) -> dict[str, Cell]:
         reverse=figure == LATENCY,
     )
     winners = {cell["row"]: cell for cell in ranked}
-    return {row: winners[row] for row in (OURS, ASGI, V2, *PEERS) if row in winners}
+    return {row: winners[row] for row in rows if row in winners}
 
 
 def lead(workload: str, figure: str, row: str, other: str, cases: Cases) -> float:
     """How many times better `row` is than `other`."""
-    winners = best(cases[workload], figure)
+    winners = best(cases[workload], figure, (row, other))
     ratio = median(values(winners[row])) / median(values(winners[other]))
     return 1 / ratio if figure == LATENCY else ratio
 
 
 def tables(cases: Cases) -> Iterator[str]:
-    for workload, cells in cases.items():
+    for workload in cases:
         yield f"### {workload}"
-        for figure, unit in (LATENCY, "Median ms, alone"), (THROUGHPUT, "Requests a second"):
-            winners = best(cells, figure)
-            others = winners.keys() - {OURS} if OURS in winners else ()
-            leads = {row: times(lead(workload, figure, OURS, row, cases)) for row in others}
-            rows = [
-                [cell["server"], cell["setting"], spread(values(cell)), leads.get(row, "")]
-                for row, cell in winners.items()
-            ]
-            yield table(["Server", "Setting", unit, "Lead of the defaults"], rows, words=2)
+        yield from compare_rows(workload, cases)
     yield "### Checks"
     yield table(["Server", "Answers checked", "Wrong", "Not 2xx", "Socket errors"], _checks(cases))
+
+
+def compare_rows(workload: str, cases: Cases, rows: Sequence[str] = _ROWS) -> Iterator[str]:
+    """A table of latency, and one of throughput."""
+    for figure, unit in (LATENCY, "Median ms, alone"), (THROUGHPUT, "Requests a second"):
+        winners = best(cases.get(workload, ()), figure, rows)
+        others = winners.keys() - {OURS} if OURS in winners else ()
+        leads = {row: times(lead(workload, figure, OURS, row, cases)) for row in others}
+        lines = [
+            [cell["server"], cell["setting"], spread(values(cell)), leads.get(row, "")]
+            for row, cell in winners.items()
+        ]
+        yield table(["Server", "Setting", unit, "Lead of the defaults"], lines, words=2)
 
 
 def _checks(cases: Cases) -> Iterator[list[str]]:

@@ -15,6 +15,9 @@ class MLServer(Peer):
     name, version, manner = "MLServer", "1.7.1", "base64 in JSON, no workers"
     # With uvloop 0.24 it finds no event loop, and dies at start.
     extras = ("httptools==0.9.0", "uvloop==0.21.0")
+    # Left to itself, pip finds no releases of these that go together.
+    extras += ("opentelemetry-sdk==1.39.1", "opentelemetry-exporter-otlp-proto-grpc==1.39.1")
+    extras += tuple(f"opentelemetry-instrumentation-{x}==0.60b1" for x in ("fastapi", "grpc"))
 
     def command(self, workload: Workload, folder: Path, port: int) -> list[str]:
         server = {
@@ -28,16 +31,21 @@ class MLServer(Peer):
             "metrics_endpoint": None,
             "tracing_server": None,
         }
+        implementation, file = self.choose_runtime(workload)
         model = {
             "name": workload.name,
-            "implementation": "on_mlserver.OnnxModel",
-            "parameters": {"uri": str(workload.file)},
+            "implementation": implementation,
+            "parameters": {"uri": str(file)},
             "max_batch_size": self.batch if self.batch > 1 else 0,
             "max_batch_time": self.wait_ms / 1000,
         }
         (folder / "settings.json").write_bytes(orjson.dumps(server))
         (folder / "model-settings.json").write_bytes(orjson.dumps(model))
         return ["mlserver", "start", str(folder)]
+
+    def choose_runtime(self, workload: Workload) -> tuple[str, Path]:
+        """Give the model's class, and the file that it loads."""
+        return "on_mlserver.OnnxModel", workload.file
 
     def request(self, workload: Workload) -> Post:
         data = [base64.b64encode(workload.sample.data).decode()]

@@ -22,6 +22,8 @@ class Peer(Setup):
 
     name: ClassVar[str]
     version: ClassVar[str]
+    # By default this is its name.
+    package: ClassVar[str] = ""
     extras: ClassVar[tuple[str, ...]] = QUICK_UVICORN
     # With more, a slow peer would end a run with many requests half done, and none of them counted.
     large_requests_at_once: ClassVar[int] = 4
@@ -47,13 +49,19 @@ class Peer(Setup):
     def command(self, workload: Workload, folder: Path, port: int) -> list[str]:
         """It starts with the name of a program in the peer's environment."""
 
+    @classmethod
+    def install(cls) -> Path:
+        """Give the folder of its environment's programs."""
+        package = cls.package or cls.name.lower()
+        return install(
+            package, [f"{package}=={cls.version}", same_version("onnxruntime"), *cls.extras]
+        )
+
     def prepare(self, workload: Workload, folder: Path, port: int) -> list[str]:
-        package = self.name.lower()
-        pins = [f"{package}=={self.version}", same_version("onnxruntime"), *self.extras]
         program, *arguments = self.command(workload, folder, port)
         told = {"model": workload.file, "host": HOST, "port": port, **vars(self)}
         variables = [f"BENCH_{key.upper()}={value}" for key, value in told.items()]
-        path = str(install(package, pins) / program)
+        path = str(self.install() / program)
         return ["env", f"PYTHONPATH={PROGRAMS}", *variables, path, *arguments]
 
     def connections(self, workload: Workload) -> int:

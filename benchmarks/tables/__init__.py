@@ -1,0 +1,1 @@
+"""The forest, its servers and its files, for the section on tables."""
