@@ -1,4 +1,4 @@
-"""The oracle's commands: record, compare, gradients, fixtures and table."""
+"""The oracle's commands: record, compare, gradients, datavec, fixtures and table."""
 
 from __future__ import annotations
 
@@ -85,6 +85,20 @@ def _fixtures(arguments: argparse.Namespace) -> None:
         print(f"{release}: {count} cases, {fixtures.archive_of(release).stat().st_size} bytes")
 
 
+def _datavec(arguments: argparse.Namespace) -> None:
+    from .datavec import comparison, recording
+
+    _require_java()
+    with Jvm(LATEST) as jvm:
+        if arguments.seeds is None:
+            recording.regenerate(jvm)
+            return
+        cases = (recording.record_seed(jvm, seed) for seed in arguments.seeds)
+        counts, failures = comparison.judge(cases)
+    print(*failures, dict(counts), sep="\n")
+    sys.exit(bool(failures))
+
+
 def _table(_: argparse.Namespace) -> None:
     from . import supported
 
@@ -115,6 +129,10 @@ def main() -> None:
     packer = commands.add_parser("fixtures", help="regenerate the committed cases")
     packer.add_argument("--release", choices=RELEASES, action="append", help="by default, all")
     packer.set_defaults(run=_fixtures)
+
+    datavec = commands.add_parser("datavec", help="check random processes against DataVec")
+    datavec.add_argument("--seeds", type=seed_range, metavar="A:B", help="or record the committed")
+    datavec.set_defaults(run=_datavec)
 
     commands.add_parser("table", help="write docs/supported.md").set_defaults(run=_table)
 

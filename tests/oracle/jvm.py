@@ -50,6 +50,7 @@ _PACKAGES = (
     "org.nd4j.linalg.factory",
     "org.nd4j.linalg.lossfunctions.impl",
     "org.nd4j.nativeblas",
+    "org.datavec.api",
 )
 
 
@@ -168,8 +169,12 @@ class Jvm:
                     self.make(static("Nd4j", "getMemoryManager")).setCurrentWorkspace(None)
                     workspaces = self.make(static("Nd4j", "getWorkspaceManager"))
                     workspaces.destroyAllWorkspacesForCurrentThread()
-                    self._ask({"forget": True})
+                    self.forget()
             watchdog.cancel()
+
+    def forget(self) -> None:
+        """Free every object that a `JavaObject` refers to."""
+        self._ask({"forget": True})
 
     def _kill(self) -> None:
         if process := self._process:

@@ -50,6 +50,26 @@
     </dependency>
   </dependencies>
 
+  <profiles>
+    <profile>
+      <!-- DataVec is compared in this release only. -->
+      <id>datavec</id>
+      <activation>
+        <property>
+          <name>dl4j.version</name>
+          <value>1.0.0-M2.1</value>
+        </property>
+      </activation>
+      <dependencies>
+        <dependency>
+          <groupId>org.datavec</groupId>
+          <artifactId>datavec-api</artifactId>
+          <version>${dl4j.version}</version>
+        </dependency>
+      </dependencies>
+    </profile>
+  </profiles>
+
   <build>
     <directory>${build.folder}</directory>
     <plugins>

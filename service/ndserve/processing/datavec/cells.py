@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ndserve.core.errors import quoted
-from ndserve.core.table import Cells, Rows
+from ndserve.core.table import Cells, Rows, to_plain_cell
 from ndserve.processing.datavec.arithmetic import NUMBER_TYPES
 from ndserve.processing.datavec.joda import EPOCH, MILLISECOND, TimeFormat
 from ndserve.processing.datavec.schema import ColumnType
@@ -61,13 +61,13 @@ class RawColumn:
             cell = cell.astype("datetime64[ms]").item()
             if isinstance(cell, int):
                 raise OverflowError
-        if cell is None:
-            return ""
-        if isinstance(cell, str | int | np.integer) and not isinstance(cell, np.timedelta64):
-            return str(cell)
         if isinstance(cell, date):
             # Only pandas' NaT differs from itself.
             return self._format_time(cell) if cell == cell else ""
+        if not isinstance(cell, np.timedelta64):
+            cell = to_plain_cell(cell)
+            if isinstance(cell, str | int | None):
+                return "" if cell is None else str(cell)
         raise CellError(f"has a {type(cell).__name__}, but a cell is a text, a number or null")
 
     def _format_time(self, day: date) -> str:
@@ -92,4 +92,4 @@ def _to_list(cells: Cells) -> Sequence[Any]:
         return cells
     # As Python's values, times could become integers, and short floats would gain digits.
     keeps_type = cells.dtype.kind in "mM" or cells.dtype in (np.float16, np.float32)
-    return list(cells) if keeps_type else cells.tolist()  # type: ignore[no-any-return]
+    return list(cells) if keeps_type else cells.tolist()

@@ -118,6 +118,6 @@ def _make_comparison(plan: Plan, saved: Saved, field: Field) -> Test:
     if op not in (_COMPARISONS if is_number else ("Equal", "NotEqual")):
         raise ModelError(f"a {saved.kind} has no op {quoted(op)}")
     compare = _COMPARISONS[op]
-    value = saved.get_number("value", kind) if is_number else saved.get("value", str)
+    value: Any = saved.get_number("value", kind) if is_number else saved.get("value", str)
     plan.suggest(field.value, [value, value + 1, value - 1] if is_number else [value])
     return lambda cell: compare(convert(cell), value)

@@ -117,6 +117,8 @@ class TimeFormat:
                 raise ValueError
             hour = parts[letter] % 24 if letter in "Hk" else hour + parts[letter] % 12
         year = get("y", get("Y", 2000 if "M" in parts else 1970))
+        if not 1 <= year <= 9999:
+            raise refuse_cell(year, "within the years 1 to 9999")
         clock = hour, get("m", 0), get("s", 0), get("S", 0) * 1000
         time = datetime(year, get("M", 1), get("d", 1), *clock, tzinfo=zone)
         if "E" in parts:

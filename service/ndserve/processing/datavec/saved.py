@@ -15,6 +15,11 @@ from ndserve.processing.datavec.writables import Cell
 T = TypeVar("T")
 
 _PACKAGE = "org.datavec.api."
+_OLDER_NAMES = {
+    "Boloean": "Boolean",
+    "ConvertToStringTransform": "ConvertToString",
+    "InvalidNumCols": "InvalidNumColumns",
+}
 _WRITABLES = {"IntWritable": "Integer"} | {f"{x}Writable": x for x in ("Long", "Float", "Double")}
 
 
@@ -77,7 +82,7 @@ def read_object(tree: dict[str, Any]) -> Saved:
     # Up to 1.0.0-alpha, an object was wrapped in its short name.
     match list(tree.items()):
         case [(name, dict(fields))]:
-            return Saved(name, fields)
+            return Saved(_OLDER_NAMES.get(name, name), fields)
     raise ModelError(f"an object names no class: {quoted(tree)}")
 
 

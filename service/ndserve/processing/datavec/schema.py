@@ -70,8 +70,7 @@ class ColumnType:
 
 
 def read_column(saved: Saved) -> tuple[str, ColumnType]:
-    # The older dialect misspells one name.
-    kind = saved.kind.removesuffix("MetaData").replace("Boloean", "Boolean")
+    kind = saved.kind.removesuffix("MetaData")
     name = saved.get("name", str)
     if kind not in (*DTYPES, "NDArray", "Binary"):
         raise ModelError(f"the column {quoted(name)} has the unknown class {quoted(saved.kind)}")

@@ -72,6 +72,8 @@ def round_to_single(number: float) -> Single:
 
 def parse_integer(text: str, bits: int) -> int:
     """Integer.parseInt and Long.parseLong, which know the digits of every script in one char."""
+    if len(text) < 10 and text.isascii() and text.isdigit():
+        return int(text)
     if not _INTEGER.fullmatch(check_length(text)) or max(text) > "\uffff":
         raise refuse_cell(text, "a whole number")
     return _check_range(int(text), text, bits)
@@ -83,9 +85,9 @@ def _check_range(number: int, text: str, bits: int) -> int:
     return number
 
 
-def _to_integer(cell: Cell, bits: int) -> int:
+def to_int(cell: Cell, bits: int = 32) -> int:
     if isinstance(cell, str):
-        if _HEXADECIMAL.fullmatch(check_length(cell)):
+        if "x" in cell and _HEXADECIMAL.fullmatch(check_length(cell)):
             return _check_range(int(cell, 16), cell, bits)
         return parse_integer(cell, bits)
     if cell is None:
@@ -96,14 +98,8 @@ def _to_integer(cell: Cell, bits: int) -> int:
     return 0 if math.isnan(cell) else int(max(-half, min(half - 1, cell)))
 
 
-def to_int(cell: Cell) -> int:
-    if type(cell) is str and len(cell) < 10 and cell.isascii() and cell.isdigit():
-        return int(cell)
-    return _to_integer(cell, 32)
-
-
 def to_long(cell: Cell) -> int:
-    return _to_integer(cell, 64)
+    return to_int(cell, 64)
 
 
 def to_double(cell: Cell) -> float:
@@ -150,12 +146,17 @@ def to_text(cell: Cell) -> str:
 
 
 def _format_real(number: float) -> str:
-    """Double.toString and Float.toString, with the shortest digits, as from Java 19."""
+    """Double.toString and Float.toString, as Java 8 to 18 have them."""
     if not math.isfinite(number):
         return "NaN" if math.isnan(number) else "Infinity" if number > 0 else "-Infinity"
     exact = np.float32(number) if isinstance(number, Single) else np.float64(number)
     if number == 0 or 1e-3 <= abs(number) < 1e7:
         return np.format_float_positional(exact, trim="0")
+    if number.is_integer() and abs(number) < 2**63:
+        # Java keeps more digits of a whole number than it takes to tell it from its neighbours.
+        unit = 10 ** (len(str(int(abs(np.spacing(exact))) // 4)) - 1)
+        digits = str((int(abs(number)) + unit // 2) // unit * unit)
+        return f"{'-' * (number < 0)}{digits[0]}.{digits[1:].rstrip('0') or 0}E{len(digits) - 1}"
     digits, exponent = np.format_float_scientific(exact, min_digits=1).split("e")
     return f"{digits}E{int(exponent)}"
 

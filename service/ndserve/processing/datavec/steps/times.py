@@ -46,7 +46,8 @@ _PARTS: dict[str, Callable[[datetime], int]] = {
     "yearOfEra": lambda t: t.year,
     "yearOfCentury": lambda t: t.year % 100,
     "weekyear": lambda t: t.isocalendar().year,
-    "weekyearOfCentury": lambda t: t.isocalendar().year % 100,
+    # Joda takes this one from the calendar's year, whatever its name says.
+    "weekyearOfCentury": lambda t: t.year % 100,
     "weekOfWeekyear": lambda t: t.isocalendar().week,
     "monthOfYear": lambda t: t.month,
     "dayOfYear": lambda t: t.timetuple().tm_yday,

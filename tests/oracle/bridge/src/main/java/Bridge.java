@@ -92,7 +92,8 @@ public final class Bridge {
         }
         Object result = ((Method) chosen).invoke(receiver, decoded);
         // Lists travel by value, so one that a method edits in place is sent back.
-        boolean editsList = result == null && decoded.length > 0 && decoded[0] instanceof List;
+        boolean isVoid = ((Method) chosen).getReturnType() == void.class;
+        boolean editsList = isVoid && decoded.length > 0 && decoded[0] instanceof List;
         return editsList ? decoded[0] : result;
     }
 
