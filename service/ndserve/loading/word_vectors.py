@@ -16,7 +16,6 @@ from ndserve.loading.graph_choice import ONNX_FOLDER, check_file_key
 from ndserve.processing.words import WordTokenizer, choose_examples
 
 _DEFAULT_TOKENIZER = "DefaultTokenizerFactory"
-_PADDED = ("longest", "max_tokens")
 _REFUSALS = {
     "pictures": "this network takes sentences, through word vectors",
     "embed": "this network takes word vectors and gives none, so use classify or predict",
@@ -54,7 +53,8 @@ def add_word_vectors(
         ignored += (f"the tokenizer {quoted(factory)} of {path.name}, and splits at spaces",)
     card = replace(card, image=None, refusals=card.refusals | _REFUSALS, ignored=ignored)
     text = make_word_spec(settings, blueprint.source, table, limits)
-    if card.precision == "int8" and card.signature.layers and settings.text.padding in _PADDED:
+    is_padded = settings.text.padding in ("longest", "max_tokens")
+    if is_padded and card.precision == "int8" and card.signature.layers:
         text = "texts are refused, since text.padding needs a mask, and an int8 export takes none"
     if isinstance(text, str):
         card = replace(card, refusals=card.refusals | {"texts": text})
