@@ -57,9 +57,7 @@ class WordRuns:
         """Keep each row's values at its last word, if the output has values for each step."""
         if (axis := self._words.step_axes.get(name)) is None:
             return output
-        if not self._padded_length:
-            return output[: len(rows)].take(-1, axis)
-        if output.shape[axis] != self._padded_length:
+        if self._padded_length not in (None, output.shape[axis]):
             raise InputError(f"{quoted(name)} does not have one step for each word, so use predict")
-        ends = [len(self._texts.tokens[row].ids) - 1 for row in rows]
+        ends = [len(self._texts.tokens[row].ids) - 1 if self._padded_length else -1 for row in rows]
         return np.asarray(np.moveaxis(output, axis, 1)[range(len(rows)), ends])
