@@ -40,12 +40,12 @@ def sort_inputs(
         sent = NamedColumns({name: _to_cells(name, x) for name, x in sent.items()})
     if isinstance(sent, Rows):
         if card.text and not card.table:
-            raise InputError("row 0 is a record; expected only texts, or only pairs of texts")
+            raise refuse_row("the input", 0, "a record")
         return Table(engine, sent)
     named = sent if isinstance(sent, dict) else {main: sent}
     for name, x in named.items():
         if isinstance(x, np.ndarray) and x.dtype == object and x.ndim == 1:
-            _refuse_null(name, x.tolist())
+            _refuse_null(f"input {quoted(name)}" if named is sent else "the input", x.tolist())
     strings = {name: x for name, x in named.items() if isinstance(x, list)}
     if card.text and strings:
         # The graph has no input for text, so any name will do.
@@ -139,7 +139,7 @@ def _to_tensor(spec: TensorSpec, items: list[bytes | str]) -> Array:
     return array.reshape(FREE, *[1] * len(sizes))
 
 
-def _refuse_null(name: str, cells: list[Any]) -> None:
+def _refuse_null(what: str, cells: list[Any]) -> None:
     """Only a table has gaps among its texts."""
     if gaps := [row for row, cell in enumerate(cells) if cell is None]:
-        raise refuse_row(f"input {quoted(name)}", gaps[0], "null")
+        raise refuse_row(what, gaps[0], "null")

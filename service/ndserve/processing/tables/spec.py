@@ -18,7 +18,10 @@ def add_table(card: Card, label: str | None) -> Card:
             return _add_process(card, label)
         except ModelError as error:
             # The network itself is sound, and still takes arrays.
-            refusal = f"rows are refused, because of {quoted(card.process.name)}: {error}"
+            refusal = (
+                f"rows are refused, because of {quoted(card.process.name)}: {error}\nRows that are "
+                "transformed already can go as arrays, or with --set table.transform=false"
+            )
             return replace(card, refusals=card.refusals | {"rows": refusal})
     if card.column_names:
         try:
