@@ -136,7 +136,7 @@ class Blueprint:
             return self.source.plain_model()
         if masks and not any(spec.optional for spec in self.source.signature.inputs):
             raise ModelError(
-                "--masks: this network has no mask of steps or pixels that changes its outputs"
+                "--masks: this network has no mask that fits its layers and changes its outputs"
             )
         try:
             return self.source.plain_model(masks=masks, state=state)

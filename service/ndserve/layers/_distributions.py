@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import count, islice
-from statistics import NormalDist
 from typing import Any
 
 import numpy as np
@@ -105,6 +104,9 @@ def make_draws(size: int) -> Array:
     They follow a Kronecker sequence, in opposite pairs and with the covariance made exact. So their
     mean of a quadratic is right, and what error is left comes from the higher terms alone.
     """
+    # Every other model starts sooner without this import.
+    from statistics import NormalDist
+
     half = DRAWS // 2
     primes = (n for n in count(2) if all(n % d for d in range(2, math.isqrt(n) + 1)))
     points = np.outer(np.arange(1, half + 1), np.sqrt(list(islice(primes, size)))) % 1
