@@ -208,7 +208,7 @@ def test_a_foreign_file(ndserve, opset, rows):
         ("mlp.onnx + empty.npy", "no size of zero"),
         ("mlp.onnx + empty.csv", "is empty"),
         ("mlp.onnx + zeros.npy", "only one value"),
-        ("mlp.onnx + nan.npy", "rows 65 to 70 of 70: input 'input' holds NaN"),
+        ("mlp.onnx + nan.npy --batch-size 64", "rows 65 to 70 of 70: input 'input' holds NaN"),
         ("mlp.onnx + x.npy", "has shape [1, 2]; expected [-1, 4]"),
         ("lstm.onnx + steps.npy", "recurrent layers stay float32"),
         ("lstm.onnx + masked.npz", "takes no mask"),
