@@ -23,8 +23,8 @@ clients: .ci/tools/clients/.installed
 	$(@D)/bin/python -m pip install --quiet --requirement $<
 	@touch $@
 
-# timm, transformers, sentence-transformers and the YOLO packages, for tests/libraries. torch comes
-# from conda-forge, as PyPI's brings gigabytes of CUDA. YOLOX needs it, and a C++ compiler, to build.
+# The libraries of pictures, texts and tables that tests/libraries compares with. torch comes from
+# conda-forge, as PyPI's brings gigabytes of CUDA. YOLOX needs it, and a C++ compiler, to build.
 libraries: .ci/tools/libraries/.installed
 
 .ci/tools/libraries/.installed: tests/libraries/requirements.txt

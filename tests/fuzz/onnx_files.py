@@ -16,6 +16,7 @@ from ndserve.formats.onnx.exports import compute_fingerprint
 from ndserve.loading.models import read_blueprint
 from tests.fuzz import zips
 from tests.fuzz.mutations import mutate_bytes, mutate_tree, values_by_key, written
+from tests.support import tables
 from tests.support.graphs import write_onnx
 
 GRAPHS = [
@@ -52,6 +53,14 @@ def blueprint(path, settings):
 def seeds(scratch):
     for text in GRAPHS:
         yield write_onnx(scratch / "seed", text).read_bytes()
+    for write in tables.write_pipeline, tables.write_forest, tables.write_tfidf:
+        model = onnx.load(write(scratch / "seed.onnx"))
+        yield model.SerializeToString()
+        # Some parts of a graph are mended only if this converter wrote it.
+        model.producer_name = "skl2onnx"
+        for x in model.graph.input[:1]:
+            x.type.tensor_type.elem_type = onnx.TensorProto.DOUBLE
+        yield model.SerializeToString()
     model = onnx.load(write_onnx(scratch / "seed", GRAPHS[0]), "protobuf")
     blueprint(scratch / "seed", SCALED).export(scratch / "export")
     yield (scratch / "export").read_bytes()

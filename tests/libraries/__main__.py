@@ -5,12 +5,13 @@ import sys
 from pathlib import Path
 
 import ndserve
-from tests.libraries import environment
+from tests.libraries import environment, table_comparison
 from tests.libraries.catalogue import CATALOGUE
 from tests.libraries.comparison import check_refusal, compare
 from tests.libraries.recording import record, record_text
 from tests.libraries.text_catalogue import TEXT_CATALOGUE, TINY_TEXT
 from tests.libraries.text_comparison import check_text_refusal, compare_alone, compare_among_callers
+from tests.support.server import serving
 
 GROUPS = {"pictures": CATALOGUE, "text": TEXT_CATALOGUE, "tiny": TINY_TEXT}
 
@@ -47,6 +48,28 @@ def report_text(out, name):
     return [f"{name}: {fault}" for fault in dict.fromkeys(faults)]
 
 
+def report_table(out, name, server):
+    """Prints the table model's row of the table, and gives its faults."""
+    answers, model = environment.read_answers(out, name), ndserve.load(out / name)
+    alone = table_comparison.compare_alone(model, answers)
+    gaps = table_comparison.compare_odd_cells(out / name, answers, alone)
+    served = table_comparison.compare_among_callers(name, server, answers)
+    faults = alone.faults + [f"among callers, {fault}" for fault in served.faults]
+    oracle = f"onnxruntime, as {answers['fault']}" if answers["fault"] else "library"
+    figures = f"{alone.compared + served.compared} | {alone.largest:.1e} | {served.largest:.1e}"
+    batches = "yes" if model.metadata["batching"] else "no"
+    print(f"| {name} | {oracle} | {figures} | {len(gaps)} | {batches} | {len(faults)} |")
+    return [f"{name}: {fault}" for fault in dict.fromkeys(faults)]
+
+
+def report_tables(out):
+    names = environment.save_tables(out)
+    print("\n| Model | Oracle | Rows | Alone | Among callers | Gap columns | Batches | Faults |")
+    print("|---" * 8 + "|")
+    with serving(*(out / name for name in names)) as server:
+        return [fault for name in names for fault in report_table(out, name, server)]
+
+
 def record_all(out, pictures, texts):
     for name in pictures:
         record(out, name)
@@ -57,7 +80,7 @@ def record_all(out, pictures, texts):
             record_text(out, name)
 
 
-def report_all(out, pictures, texts):
+def report_all(out, pictures, texts, has_tables):
     faults = []
     if pictures:
         print("| Model | Compared | Score | Pixels | Faults |\n|---|---|---|---|---|")
@@ -65,12 +88,14 @@ def report_all(out, pictures, texts):
     if texts:
         print("\n| Model | Compared | Alone | Among callers | Faults |\n|---|---|---|---|---|")
         faults += [fault for name in texts for fault in report_text(out, name)]
+    if has_tables:
+        faults += report_tables(out / "tables")
     return "\n".join(faults) or None
 
 
 def main():
     parser = argparse.ArgumentParser(prog="python -m tests.libraries", description=__doc__)
-    known = [*CATALOGUE, *TEXT_CATALOGUE]
+    known = [*CATALOGUE, *TEXT_CATALOGUE, "tables"]
     parser.add_argument("names", nargs="*", help=f"some of {', '.join([*GROUPS, *known])}")
     parser.add_argument("--out", type=Path, default=environment.ENVIRONMENT / "models")
     parser.add_argument("--record", action="store_true", help="rewrite recorded/ instead")
@@ -80,9 +105,11 @@ def main():
         parser.error(f"no such model: {', '.join(sorted(unknown))}")
     if not environment.is_installed():
         parser.error("run `make libraries` first")
-    environment.save_and_ask(arguments.out, names)
     pictures, texts = ([x for x in names if x in group] for group in (CATALOGUE, TEXT_CATALOGUE))
-    return (record_all if arguments.record else report_all)(arguments.out, pictures, texts)
+    environment.save_and_ask(arguments.out, pictures + texts)
+    if arguments.record:
+        return record_all(arguments.out, pictures, texts)
+    return report_all(arguments.out, pictures, texts, "tables" in names)
 
 
 if __name__ == "__main__":

@@ -30,6 +30,11 @@ def save_and_ask(out, names):
         run("tests.libraries.peers.text", out.resolve(), *texts)
 
 
+def save_tables(out):
+    """Fits and converts every table model afresh, which takes seconds. Gives their names."""
+    return run("tests.libraries.peers.tables", out.resolve()).split()
+
+
 def read_answers(out, name):
     return json.loads((out / f"{name}.json").read_text())
 

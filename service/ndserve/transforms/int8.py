@@ -1,5 +1,6 @@
 """Readies a float32 graph for the quantizer, and chooses the nodes that are to compute in int8."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -8,7 +9,7 @@ from onnx import GraphProto, ModelProto, NodeProto, TensorProto, version_convert
 from ndserve.core.errors import ModelError
 from ndserve.core.source import LOOPING_OPERATORS
 from ndserve.transforms.builder import Tape
-from ndserve.transforms.graphs import get_opset, pool_first, remove_weight_inputs
+from ndserve.transforms.graphs import get_opset, list_reads, pool_first, remove_weight_inputs
 
 # These operators multiply by weights, which is where int8 saves time.
 PRODUCTS = ("Conv", "Gemm", "MatMul")
@@ -47,9 +48,19 @@ def prepare_for_quantizing(graph: GraphProto) -> QuantizedNodes:
         node.name = f"{node.name or node.op_type}#{number}"
     # In int8, a LeakyRelu is a pass of its own over each value.
     pool_first(graph, ["LeakyRelu"])
+    _flatten_biases(graph)
     choice = _choose_nodes(graph)
     _fence_pools(graph, choice.nodes)
     return choice
+
+
+def _flatten_biases(graph: GraphProto) -> None:
+    """The quantizer fails on a bias of the shape [1, n], which skl2onnx writes."""
+    biases = Counter(name for x in graph.node if x.op_type == "Gemm" for name in x.input[2:])
+    reads = Counter(name for node in graph.node for name in list_reads(node))
+    for tensor in graph.initializer:
+        if biases[tensor.name] == reads[tensor.name] > 0 and tensor.dims[:-1] == [1]:
+            del tensor.dims[0]
 
 
 def _choose_nodes(graph: GraphProto) -> QuantizedNodes:

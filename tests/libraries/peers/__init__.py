@@ -2,8 +2,8 @@
 
 Each picture library has a module with `save(name, folder)`, and a class `Oracle(folder)` whose
 `prepare(photo)` gives the graph's input and whose `answer(photo, threshold)` gives the library's
-classes or boxes. A threshold of None leaves the library its own default. `text.py` does the same
-for the text libraries.
+classes or boxes. A threshold of None leaves the library its own default. `text.py` and
+`tables.py` do the same for the libraries of texts and of tables.
 """
 
 import os

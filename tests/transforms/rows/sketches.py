@@ -14,6 +14,7 @@ FLOAT, INT32, INT64, BOOL = (
     TensorProto.BOOL,
 )
 END = 2**63 - 1
+_TEXTS = ["good", "", "the", "bad bad film", "Good film", "good"]
 _FAILURES = (errors.Fail, errors.InvalidArgument, errors.RuntimeException)
 
 
@@ -60,7 +61,8 @@ class Sketch:
     def finish(self, *outputs):
         ends = [helper.make_empty_tensor_value_info(name) for name in outputs]
         graph = helper.make_graph(self.nodes, "g", self.inputs, ends, self.constants)
-        opsets = [helper.make_opsetid("", self.opset), helper.make_opsetid("com.microsoft", 1)]
+        versions = {"": self.opset, "com.microsoft": 1, "ai.onnx.ml": 3}
+        opsets = [helper.make_opsetid(*item) for item in versions.items()]
         return helper.make_model(graph, opset_imports=opsets, ir_version=10)
 
 
@@ -83,6 +85,8 @@ def observe(model, length=3):
         values = (
             random.normal(size=shape) if kind.elem_type == FLOAT else random.integers(0, 2, shape)
         )
+        if kind.elem_type == TensorProto.STRING:
+            values = np.resize(_TEXTS, shape)
         feeds[x.name] = values.astype(helper.tensor_dtype_to_np_dtype(kind.elem_type))
 
     def run(start, stop):
@@ -100,6 +104,12 @@ def observe(model, length=3):
             parts = [outputs[position] for outputs in alone[:rows]]
             if y.shape[:1] != (rows,) or any(x.shape != (1, *y.shape[1:]) for x in parts):
                 return "mixed"
-            if not np.allclose(y, np.concatenate(parts), rtol=1e-4, atol=1e-4, equal_nan=True):
+            if not _are_alike(y, np.concatenate(parts)):
                 return "mixed"
     return "broken" if None in alone else "apart"
+
+
+def _are_alike(a, b):
+    if a.dtype == object:
+        return np.array_equal(a, b)
+    return np.allclose(a, b, rtol=1e-4, atol=1e-4, equal_nan=True)

@@ -17,7 +17,8 @@ def add_classes(library: LibrarySettings | None, found: Sequence[Scores]) -> Lib
     first, names = found[0], listed(scores.output for scores in found)
     if any(scores.classes != first.classes for scores in found):
         problem = f"the outputs {names} have different classes, and a model has one list of labels"
-        library.refusals.setdefault("classify", f"{problem}; use predict")
+        refusals = dict.fromkeys(["classify", "top"], f"{problem}; use predict")
+        library.refusals = refusals | library.refusals
         return library
     if any(scores.are_ranked for scores in found):
         library.labels = library.labels or Sourced(first.classes, first.source)

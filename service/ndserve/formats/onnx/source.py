@@ -29,6 +29,7 @@ from ndserve.transforms.dataflow import (
     has_loops,
     is_steady,
 )
+from ndserve.transforms.estimators.classes import Scores
 from ndserve.transforms.estimators.nodes import is_estimator, is_from_sklearn
 from ndserve.transforms.estimators.texts import restore_word_pattern
 from ndserve.transforms.graphs import read_shape, walk_nodes
@@ -70,9 +71,9 @@ class OnnxSource:
         self._embedding: EmbeddingSpec | None = None
         estimator = Estimator(model) if is_estimator(model) else None
         self.signature, self.ignored = _read_signature(model, input_shapes)
-        self.scores = estimator.list_scores(self.signature) if estimator else []
+        self.scores: list[Scores] = []
         if estimator:
-            self.signature = estimator.add_uses(self.signature)
+            self.signature, self.scores = estimator.describe(self.signature)
             self.ignored += estimator.ignored
         graph = model.graph
         self.activations: Collection[str] = dict.fromkeys(

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from onnx import NodeProto, numpy_helper
 
+from ndserve.core.source import Array
 from ndserve.core.walks import MOVES
 from ndserve.transforms.estimators.nodes import COPIES, RESHAPES, Nodes, find_attribute
 from ndserve.transforms.graphs import find_ancestors
@@ -117,9 +118,8 @@ def _bound_scores(node: NodeProto) -> Bounds:
     if node.op_type == "TreeEnsemble":
         weights = _read_numbers(node, "leaf_weights")
         # Its aggregate function 1, the default, is the sum.
-        is_sum = find_attribute(node, "aggregate_function").i == 1 or not any(
-            item.name == "aggregate_function" for item in node.attribute
-        )
+        aggregate = find_attribute(node, "aggregate_function")
+        is_sum = aggregate.i == 1 or not aggregate.name
         count = len(find_attribute(node, "tree_roots").ints) if is_sum else 1
         return Bounds(min(0, weights.min()) * count, weights.max() * count)
     if node.op_type != "TreeEnsembleClassifier":
@@ -131,6 +131,6 @@ def _bound_scores(node: NodeProto) -> Bounds:
     return Bounds(0, greatest.sum()) if weights.min() >= 0 else _ANY
 
 
-def _read_numbers(node: NodeProto, name: str) -> np.ndarray:
+def _read_numbers(node: NodeProto, name: str) -> Array:
     item = find_attribute(node, name, f"{name}_as_tensor")
     return numpy_helper.to_array(item.t) if item.HasField("t") else np.array(item.floats)

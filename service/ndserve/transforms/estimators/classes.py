@@ -50,7 +50,8 @@ def find_scores(
     for y in outputs:
         if "float" not in y.dtype or len(y.shape) != 2:
             continue
-        needed = {name for x in find_ancestors([y.name], nodes.graph.node) for name in x.output}
+        ancestors = find_ancestors([y.name], nodes.graph.node)
+        needed = {y.name, *(name for x in ancestors for name in x.input)}
         own = _read_classifier(nodes.find_maker(y.name, (*COPIES, f"{ML}.Normalizer")))
         decision = next((x for x in [*labelling, own] if x and x.scores in needed), None)
         if y.name in zipped:

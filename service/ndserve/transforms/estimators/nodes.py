@@ -8,7 +8,7 @@ import numpy as np
 from onnx import AttributeProto, ModelProto, NodeProto, helper, numpy_helper
 
 from ndserve.core.source import Array
-from ndserve.transforms.graphs import find_origin, get_operator, walk_nodes
+from ndserve.transforms.graphs import OPSET, find_origin, get_operator, walk_nodes
 
 ML = "ai.onnx.ml"
 CLASSIFIERS = tuple(f"{ML}.{name}Classifier" for name in ("Linear", "SVM", "TreeEnsemble"))
@@ -28,6 +28,15 @@ def is_estimator(model: ModelProto) -> bool:
 
 def is_from_sklearn(model: ModelProto) -> bool:
     return model.producer_name == "skl2onnx"
+
+
+def import_standard(model: ModelProto, least: int = 1) -> None:
+    """A converter imports the oldest opset that its nodes need, or none if all are ai.onnx.ml's."""
+    imported = [item for item in model.opset_import if item.domain in ("", "ai.onnx")]
+    for item in imported:
+        item.version = max(item.version, least)
+    if not imported:
+        model.opset_import.append(helper.make_opsetid("", OPSET))
 
 
 def find_attribute(node: NodeProto, *names: str) -> AttributeProto:

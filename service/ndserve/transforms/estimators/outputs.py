@@ -3,10 +3,17 @@
 from onnx import GraphProto, ModelProto, TensorProto, helper
 
 from ndserve.core.card import FREE
-from ndserve.transforms.estimators.nodes import CLASSIFIERS, ML, Nodes, list_classes
-from ndserve.transforms.graphs import OPSET, get_operator, list_reads, read_shape
+from ndserve.transforms.estimators.nodes import (
+    CLASSIFIERS,
+    ML,
+    Nodes,
+    import_standard,
+    list_classes,
+)
+from ndserve.transforms.graphs import get_operator, list_reads, read_shape
 
 _ZIP_MAP = f"{ML}.ZipMap"
+_HAS_CAST = 6
 
 
 def remove_zip_maps(model: ModelProto) -> dict[str, tuple[str, ...]]:
@@ -35,10 +42,27 @@ def remove_zip_maps(model: ModelProto) -> dict[str, tuple[str, ...]]:
         if not classes[y.name]:
             graph.output.remove(y)
     for name, node in maps.items():
-        node.CopyFrom(helper.make_node("Identity", node.input, [name]))
-    if maps and all(item.domain not in ("", "ai.onnx") for item in model.opset_import):
-        model.opset_import.append(helper.make_opsetid("", OPSET))
+        # skl2onnx gives it float64 too, though its dictionaries hold float32.
+        node.CopyFrom(helper.make_node("Cast", node.input, [name], to=TensorProto.FLOAT))
+        import_standard(model, _HAS_CAST)
     return classes
+
+
+def split_sequences(model: ModelProto) -> None:
+    """A classifier of several targets gives a list, which becomes NAME_0, NAME_1 and so on."""
+    graph, nodes = model.graph, Nodes(model)
+    read = {name for node in graph.node for name in list_reads(node)}
+    for y in list(graph.output):
+        node, kind = nodes.find_maker(y.name, ()), y.type.sequence_type.elem_type.tensor_type
+        names = [f"{y.name}_{index}" for index in range(len(node.input))]
+        is_free = y.name not in read and nodes.makers.keys().isdisjoint(names)
+        if not (nodes.is_from_sklearn and node.op_type == "SequenceConstruct" and is_free):
+            continue
+        for part, name in zip(node.input, names, strict=True):
+            graph.node.append(helper.make_node("Identity", [part], [name]))
+            graph.output.append(helper.make_tensor_value_info(name, kind.elem_type, [None, None]))
+        graph.node.remove(node)
+        graph.output.remove(y)
 
 
 def declare_shapes(model: ModelProto) -> None:

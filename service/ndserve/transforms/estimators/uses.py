@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
 from onnx import NodeProto, TensorProto
 
 from ndserve.core.card import TensorSpec
@@ -78,6 +79,13 @@ def find_uses(inputs: Sequence[TensorSpec], nodes: Nodes) -> dict[str, tuple[Col
 class _Walk:
     def __init__(self, nodes: Nodes, values: dict[str, _Value]) -> None:
         self._nodes, self._values = nodes, values
+        # KNNImputer reads its input in many nodes, and ends in this function for each column.
+        self._imputed = {
+            name
+            for node in nodes.graph.node
+            if node.op_type == "knn_imputer_column"
+            for name in node.input[1:2]
+        }
 
     def run(self) -> None:
         outputs = [y.name for y in self._nodes.graph.output]
@@ -95,7 +103,8 @@ class _Walk:
         self._refuse_gaps(outputs)
 
     def _get(self, name: str) -> _Value:
-        return self._values.get(name, _Value())
+        value = self._values.get(name, _Value())
+        return value.fill() if name in self._imputed else value
 
     def _refuse_gaps(self, names: Iterable[str]) -> None:
         for name in names:
@@ -108,7 +117,7 @@ class _Walk:
         if operator == "Concat":
             return _join(list(map(self._get, node.input)), find_attribute(node, "axis").i)
         if operator == "Where" and (test := self._find_gap_test(node)):
-            return self._fill_texts(node, test)
+            return self._fill(node, test)
         if len(followed) != 1:
             return None
         x = self._get(followed[0])
@@ -121,8 +130,7 @@ class _Walk:
         if operator in ("ArrayFeatureExtractor", "Gather", "Slice"):
             return self._select(node, x)
         if operator == "Imputer":
-            replaced = find_attribute(node, "replaced_value_float").f
-            return x.fill() if replaced != replaced else x
+            return x.fill() if np.isnan(find_attribute(node, "replaced_value_float").f) else x
         if operator in _CATEGORIES:
             return self._encode(node, x)
         takes_gaps = operator == "IsNaN" or (operator in _TREES and self._routes_gaps(node))
@@ -134,7 +142,7 @@ class _Walk:
         ]
         widths = {0 if other is None else other.size for other in others}
         # An integer that has been changed is no longer a category.
-        traces = [x if x and "float" in x.column.dtype else None for x in x.traces]
+        traces = [item if item and "float" in item.column.dtype else None for item in x.traces]
         return _Value(traces, x.is_placed and widths <= {1, len(traces)})
 
     def _reshape(self, node: NodeProto, x: _Value) -> _Value:
@@ -150,14 +158,13 @@ class _Walk:
         return x
 
     def _select(self, node: NodeProto, x: _Value) -> _Value:
-        found = [self._nodes.read_constant(name) for name in node.input[1:]]
-        given = [array.ravel().tolist() for array in found if array is not None]
-        if x.is_placed and len(given) == len(found):
-            match node.op_type, given:
+        found = [y for y in map(self._nodes.read_constant, node.input[1:]) if y is not None]
+        if x.is_placed and len(found) == len(node.input) - 1:
+            match node.op_type, [array.ravel().tolist() for array in found]:
                 case "Slice", [[start], [end], [1 | -1], *steps]:
                     return _Value(x.traces[start : end : steps[0][0] if steps else 1], True)
                 case "Gather", [places] if find_attribute(node, "axis").i in (1, -1):
-                    return _Value([x.traces[n] for n in places], found[0].ndim == 1)  # type: ignore[union-attr]
+                    return _Value([x.traces[n] for n in places], found[0].ndim == 1)
                 case "ArrayFeatureExtractor", [places]:
                     return _Value([x.traces[n] for n in places], True)
         return _Value(x.traces)
@@ -173,7 +180,7 @@ class _Walk:
         return not is_sklearn or any(find_attribute(node, "nodes_missing_value_tracks_true").ints)
 
     def _find_gap_test(self, node: NodeProto) -> NodeProto | None:
-        """An imputer of texts is a Where, after a test for the one text that marks a gap."""
+        """An imputer may be a Where, after a test for NaN or for the text that marks a gap."""
         test = self._nodes.find_maker(node.input[0])
         is_test = test.input[:1] == node.input[2:] and self._read_gap_text(test) is not None
         return test if is_test else None
@@ -186,7 +193,7 @@ class _Walk:
         is_flag = values == ("1",) and default.name and default.i == 0
         return keys[0] if test.op_type == "LabelEncoder" and len(keys) == 1 and is_flag else None
 
-    def _fill_texts(self, node: NodeProto, test: NodeProto) -> _Value:
+    def _fill(self, node: NodeProto, test: NodeProto) -> _Value:
         self._refuse_gaps(node.input[1:2])
         x = self._get(node.input[2])
         for column in x.list_open():

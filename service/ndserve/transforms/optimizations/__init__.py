@@ -1,4 +1,4 @@
-"""Rewrites that make a graph quicker on a CPU, and keep its answers."""
+"""Rewrites that make a graph quicker or more exact on a CPU."""
 
 from collections.abc import Callable, Collection
 from typing import NamedTuple
@@ -6,7 +6,7 @@ from typing import NamedTuple
 from onnx import ModelProto
 
 from ndserve.transforms.graphs import set_nodes
-from ndserve.transforms.optimizations import channel_softmax, split_convolution
+from ndserve.transforms.optimizations import channel_softmax, split_convolution, whole_votes
 
 
 class Optimization(NamedTuple):
@@ -23,4 +23,5 @@ class Optimization(NamedTuple):
 OPTIMIZATIONS = {
     "channel-softmax": Optimization(channel_softmax.find, channel_softmax.rewrite),
     "split-convolution": Optimization(split_convolution.find, split_convolution.rewrite),
+    "whole-votes": Optimization(whole_votes.find, whole_votes.rewrite),
 }
