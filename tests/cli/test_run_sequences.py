@@ -26,7 +26,9 @@ def test_each_file_has_its_own_answer_in_natural_order(ndserve):
     want = "file,column_3,output_0,output_1\nin/2.csv,c,1.0,4.0\nin/10.csv,b,5.0,-6.0\n"
     assert ndserve("run mean.onnx in --keep 3") == (0, want)
     assert ndserve("run mean.onnx in/2.csv in/10.csv --keep 3") == (0, want)
-    assert ndserve("run mean.onnx in/2.csv --sequence --columns 2,1")[1].endswith(",4.0,1.0\n")
+    assert ndserve("run mean.onnx in/2.csv --sequence --columns 2,1 --no-header")[1].endswith(
+        ",4.0,1.0\n"
+    )
     Path("in/README.txt").write_text("a note")
     assert "not sequences, or links to folders: 'in/README.txt'" in ndserve("run mean.onnx in")[1]
 

@@ -200,3 +200,10 @@ def test_too_many_cells_are_refused_before_they_are_made(unit):
 def test_a_table_far_wider_than_the_model_is_refused():
     with pytest.raises(InputError, match="20002 columns, and the model takes 2"):
         decode("x,y" + ",z" * 20_000, FOREST)
+    with pytest.raises(InputError, match="300001 columns, and a CSV may have"):
+        decode("1," * 300_000, make_card(-1))
+
+
+def test_blank_lines_have_a_limit_too():
+    with pytest.raises(TooLarge, match="over 10 empty rows"):
+        decode("x,y\n1,2" + "\n" * 2000, FOREST, max_rows=10)

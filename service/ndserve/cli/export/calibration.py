@@ -65,7 +65,8 @@ class CalibrationData:
         # If the first batch is bad, reading it again says so with its place.
         with suppress(InputError):
             if size := choose_batch_size(self._engine, source, RunOptions(list(card.outputs))):
-                return size
+                # The quantizer holds every inner value of a batch.
+                return min(size, card.max_batch_size)
         [fixed] = card.signature.inputs[0].shape[:1] or [FREE]
         return _ROWS_TOGETHER if fixed == FREE else fixed
 

@@ -11,7 +11,7 @@ from ndserve.cli.run.batches import Batch
 from ndserve.cli.run.folders import format_path, walk
 from ndserve.cli.run.results import FILE, STEP, rename_key
 from ndserve.cli.run.tables import RowSource, open_rows
-from ndserve.core.card import FREE, Card
+from ndserve.core.card import FREE, Card, TensorSpec
 from ndserve.core.errors import InputError, listed
 from ndserve.runtime.engine import Engine
 from ndserve.tasks.inputs import Inputs
@@ -19,12 +19,15 @@ from ndserve.wire.csv.options import TableOptions
 
 
 def find_time_axis(card: Card) -> int | None:
-    """An ONNX file does not say which axis is time, so there it is the only free one."""
     spec = card.main_spec
     if card.main_input.kind != "array" or card.main_input.steps:
         return None
-    if spec.time_axis or card.table or card.signature.layers:
-        return spec.time_axis
+    is_stated = spec.time_axis or card.table or card.signature.layers
+    return spec.time_axis if is_stated else find_free_axis(spec)
+
+
+def find_free_axis(spec: TensorSpec) -> int | None:
+    """Neither an output nor an ONNX file says which axis is time, so it is the only free one."""
     is_clear = len(spec.shape) == 3 and spec.shape[1:].count(FREE) == 1
     return spec.shape.index(FREE, 1) if is_clear else None
 

@@ -6,7 +6,6 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import islice
 from pathlib import Path
 
 from ndserve.core.card import FREE, Card
@@ -23,6 +22,10 @@ MEDIA_TYPES = ("text/csv", _TSV)
 
 # A spreadsheet has at most these many columns, so no more are passed over.
 _MOST_EXTRA_COLUMNS = 16_384
+# An input of a free width takes up to these many, since each column is judged by itself.
+_MOST_COLUMNS = 1 << 18
+# There may be a blank line for each row that is allowed, and these many more.
+_MOST_EXTRA_BLANKS = 1024
 # Python has other codecs too, which are no character sets and can take quadratic time.
 _CHARSETS = re.compile(
     r"utf-?(8|16|32)(-?[lb]e|-sig)?|(us-)?ascii|latin-?\d|iso-?8859-\d\d?|(windows-|cp|ibm)\d{3,4}"
@@ -58,19 +61,16 @@ def read_sample(path: Path, card: Card) -> Rows | Array:
 
 
 def _read_whole(body: bytes, text: CsvText, card: Card, limits: Limits) -> Rows | Array:
-    _check_size(body, text, card, limits)
     # With names, the rows for a model of sequences are the steps of one.
     limit = "max_steps" if card.table and card.main_spec.time_axis else "max_rows"
     most = getattr(limits, limit)
-    too_many = limits.refuse(limit, f"the CSV has over {most} rows")
-    # The search for a decimal mark may read every row, so a long table is refused before it.
-    filled = (line for line, cells in text.read_rows() if any(map(str.strip, cells)))
-    if _count_line_ends(body) > most and next(islice(filled, most + HEAD_ROWS, None), None):
-        raise too_many
+    if _count_lines(body, text, limits) > most:
+        _check_length(text, limits, limit)
+    _check_width(text, card)
     table = open_table(text, card)
     for chunk in read_chunks(table, most + 1):
         if len(chunk.rows) > most:
-            raise too_many
+            raise limits.refuse(limit, f"the CSV has over {most} rows")
     return table.convert(chunk)
 
 
@@ -116,22 +116,37 @@ def _check_charset(name: str) -> str:
     raise UnsupportedMedia(f"the charset {quoted(name)} is unknown; {_TO_UTF8}")
 
 
-def _count_line_ends(body: bytes) -> int:
-    return max(body.count(b"\n"), body.count(b"\r"))
-
-
-def _check_size(body: bytes, text: CsvText, card: Card, limits: Limits) -> None:
-    """Count before any cell becomes an object. A delimiter inside quotes counts too."""
+def _count_lines(body: bytes, text: CsvText, limits: Limits) -> int:
+    """Refuse too many cells before any becomes an object. A delimiter inside quotes counts too."""
     delimiter = text.delimiter.encode(text.options.encoding or "utf-8", "replace")
     # In UTF-16 and UTF-32, one of its bytes is enough to count it by.
     mark = delimiter.strip(b"\0\xff\xfe")[-1:] or b"\0"
-    cells = body.count(mark) + _count_line_ends(body)
-    if cells > limits.max_list_values:
+    lines = max(body.count(b"\n"), body.count(b"\r"))
+    if (cells := body.count(mark) + lines) > limits.max_list_values:
         raise limits.refuse("max_list_values", f"the CSV has {cells} delimiters and line ends")
+    return lines
+
+
+def _check_length(text: CsvText, limits: Limits, limit: str) -> None:
+    """The search for a decimal mark may read every row, so a long table is refused before it."""
+    most, filled = getattr(limits, limit), 0
+    for count, (_, cells) in enumerate(text.read_rows(), 1):
+        filled += any(map(str.strip, cells))
+        if filled > most + HEAD_ROWS:
+            raise limits.refuse(limit, f"the CSV has over {most} rows")
+        if count - filled > most + _MOST_EXTRA_BLANKS:
+            raise limits.refuse(limit, f"the CSV has over {most} empty rows")
+
+
+def _check_width(text: CsvText, card: Card) -> None:
     rows = [form[1:] for spec in card.signature.inputs for form in spec.forms]
-    if card.table or not (card.main_input.steps or any(FREE in row for row in rows)):
-        most = len(card.table.columns) if card.table else max(map(math.prod, rows))
-        for line, cells_of_row in text.read_head():
-            if len(cells_of_row) > most + _MOST_EXTRA_COLUMNS:
-                problem = f"it has {len(cells_of_row)} columns, and the model takes {most}"
-                raise text.refuse(line, f"{problem}; remove the others")
+    most = len(card.table.columns) if card.table else max(map(math.prod, rows))
+    problem, allowed = f"the model takes {most}; remove the others", most + _MOST_EXTRA_COLUMNS
+    if not card.table and (card.main_input.steps or any(FREE in row for row in rows)):
+        problem, allowed = (
+            f"a CSV may have {_MOST_COLUMNS}; {text.cures.state_shape}",
+            _MOST_COLUMNS,
+        )
+    for line, cells in text.read_head():
+        if len(cells) > allowed:
+            raise text.refuse(line, f"it has {len(cells)} columns, and {problem}")

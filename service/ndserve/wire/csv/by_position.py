@@ -85,7 +85,7 @@ class ByPosition:
             cure = self._cures.state_decimal.format(mark=other)
             return f"is {quoted(cell)}, but the decimal mark is {self._mark!r}; {cure}"
         expected = "expected a plain number, with no unit or thousands separator"
-        return f"is {quoted(cell[:200])}; {expected}. {leave_out}"
+        return f"is {quoted(cell.strip()[:200])}; {expected}. {leave_out}"
 
     def _drop_index(self) -> None:
         columns, count = self.columns, len(self.columns.features)

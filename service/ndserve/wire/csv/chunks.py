@@ -10,7 +10,7 @@ from typing import NamedTuple
 from ndserve.core.errors import quoted
 from ndserve.wire.csv.columns import Columns
 
-_TOTAL = re.compile(r"\s*(?:((grand )?totals?|sum)|average|mean):?\s*", re.IGNORECASE)
+_TOTAL = re.compile(r"(?:((grand )?totals?|sum)|average|mean):?", re.IGNORECASE)
 
 Warn = Callable[[str], None]
 
@@ -92,7 +92,7 @@ class DataRows:
     def check_for_totals(self, last: Chunk, texts: Mapping[int, Collection[str]]) -> None:
         """`texts` has the known categories of each column that the model reads as text."""
         for index, cell in enumerate(last.rows[-1]):
-            if not (total := _TOTAL.fullmatch(cell)):
+            if not (total := _TOTAL.fullmatch(cell.strip())):
                 continue
             is_value = index in texts and (not texts[index] or cell.strip() in texts[index])
             if is_value or last.get_column(index).count(cell) > 1:
