@@ -146,7 +146,7 @@ def to_text(cell: Cell) -> str:
 
 
 def _format_real(number: float) -> str:
-    """Double.toString and Float.toString, as in Java 8 to 18 but for a rare, needless last digit."""
+    """Double.toString and Float.toString, as in Java 8 to 18 but for a rare extra digit."""
     if not math.isfinite(number):
         return "NaN" if math.isnan(number) else "Infinity" if number > 0 else "-Infinity"
     exact = np.float32(number) if isinstance(number, Single) else np.float64(number)
