@@ -10,11 +10,14 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
+from ndserve.cli.run.tables import CURES
 from ndserve.core.card import Card, Processing, Signature, TensorSpec
 from ndserve.core.errors import InputError, TooLarge, UnsupportedMedia
 from ndserve.core.limits import Limits
 from ndserve.core.table import Column, ColumnUse, TableSpec
 from ndserve.wire.csv import decode_csv
+from ndserve.wire.csv.options import TableOptions
+from ndserve.wire.csv.table import open_table, open_text
 
 GAPS = ColumnUse(takes_gaps=True)
 NAN = float("nan")
@@ -30,6 +33,8 @@ def name(*columns, **more):
 
 
 MIXED = name(Column("age", "float32"), Column("plan", "str", ColumnUse(categories=("a", "b"))))
+PROCESS = SimpleNamespace(features=(), label="left", schema=("name", "age", "left", "plan"))
+PROCESSED = name(*MIXED.table.columns, process=PROCESS)
 FOREST = name(Column("x", "float32", GAPS), Column("y", "float32", GAPS))
 
 
@@ -173,9 +178,19 @@ def test_a_graphs_only_input_takes_a_column_of_any_name():
 
 @pytest.mark.parametrize("body", ["Ann,5,yes,a\n", "Ann,5,a\n", "5,a\n"])
 def test_with_no_header_a_process_reads_its_schema(body):
-    process = SimpleNamespace(features=(), label="left", schema=("name", "age", "left", "plan"))
-    cells = by_name(decode(body, name(*MIXED.table.columns, process=process)))
+    cells = by_name(decode(body, PROCESSED))
     assert (cells["age"], cells["plan"]) == (["5"], ["a"])
+
+
+def test_kept_and_skipped_columns_do_not_shift_a_schema():
+    def find_age(**flags):
+        text = open_text("", ["7,5,1,a\n"], TableOptions(**flags), CURES, PROCESSED)
+        table = open_table(text, PROCESSED)
+        return table.places[table.names.index("age")]
+
+    assert find_age(keep=["1"]) == find_age(skip=["3"]) == find_age(columns=["2,4"]) == 1
+    with pytest.raises(InputError, match="both with and without the skipped columns"):
+        find_age(skip=["1"])
 
 
 @pytest.mark.parametrize("card", [FOREST, make_card()], ids=["by name", "by position"])

@@ -59,12 +59,24 @@ class NamedColumns(Columns):
     def find_order(self) -> Sequence[Column] | None:
         """Give the model's column for each of `features`, where they go by position."""
         orders = self.headings.orders
-        if len(self.features) not in orders and not self.text.options.columns:
+        if not self.text.options.columns:
             # The model may read a column that is also kept.
             every = [n for n in range(self.width) if n not in self.skipped]
             self.features = every if len(every) in orders else self.features
         self.take_empty_edges(orders)
-        return orders.get(len(self.features))
+        order = orders.get(len(self.features))
+        if order and self.skipped and not self.text.options.columns:
+            self._check_skipped(order)
+        return order
+
+    def _check_skipped(self, order: Sequence[Column]) -> None:
+        """A process has several orders, so a line may fit one whole and another without some."""
+        needed, whole = self.headings.table.columns, self.headings.orders.get(self.width)
+        if whole and any(self.features[order.index(x)] != whole.index(x) for x in needed):
+            raise self.refuse(
+                "it fits the DataVec schema both with and without the skipped columns; drop "
+                f"--skip, or give --columns the numbers of {listed(x.name for x in needed)}"
+            )
 
     def _has_header(self) -> bool:
         cells, wanted = list(filter(None, self.names)), len(self.headings.table.columns)
