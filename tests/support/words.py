@@ -58,6 +58,8 @@ def write_folder(folder, stack, shape, labels=(), **text):
     folder.mkdir(parents=True, exist_ok=True)
     network.export(folder / "model.onnx")
     (folder / "vectors.txt").write_bytes(as_text())
+    # Unless a test says otherwise, each sentence has its answer alone.
+    text = text if text.get("pooling") else {"padding": "none"} | text
     keys = (f"{key} = {json.dumps(x)}" for key, x in (STATED | text).items() if x is not None)
     top = [f"labels = {json.dumps(list(labels))}"] if labels else []
     (folder / "model.toml").write_text("\n".join([*top, "[text]", *keys]))

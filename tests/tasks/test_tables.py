@@ -131,6 +131,15 @@ def test_a_missing_column_is_named_with_the_nearest_that_was_sent(pipeline):
         pipeline.predict([RECORDS[0], record])
 
 
+def test_capitals_and_spaces_in_a_name_count_only_where_they_tell_columns_apart(folder, pipeline):
+    shouted = [{f" {key.upper()} ": x for key, x in record.items()} for record in RECORDS]
+    check(pipeline.predict(shouted), predict_pipeline(RECORDS))
+    model = ndserve.load(folder / "forest.onnx", settings={"table": {"columns": [*"xXyz"]}})
+    check(model.predict([{"X": 1, "x": -2, "Y": 3, "z": 4}]), predict_forest([[-2, 1, 3, 4]]))
+    with pytest.raises(ndserve.InputError, match="'x' is missing"):
+        model.predict([{"X": 1, "y": 3, "z": 4}])
+
+
 def test_two_names_that_a_converter_would_make_one_are_refused(pipeline):
     with pytest.raises(ndserve.InputError, match="more than once"):
         pipeline.predict([RECORDS[0] | {"monthly fee ($)": 1}])

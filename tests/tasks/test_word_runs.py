@@ -84,7 +84,7 @@ def test_no_sentence_changes_the_answer_of_another(tmp_path, seed):
     assert_close(predict(tmp_path, texts), [run_cnn(weights, look_up(text)) for text in texts])
 
 
-@pytest.mark.parametrize(("padding", "length"), [("longest", 5), ("max_tokens", 9)])
+@pytest.mark.parametrize(("padding", "length"), [(None, 5), ("longest", 5), ("max_tokens", 9)])
 def test_padding_reaches_a_convolution_as_in_dl4js_batches(tmp_path, padding, length):
     weights = write_folder(tmp_path, make_cnn(), IMAGE, padding=padding, max_tokens=9)
     # DL4J pools every window that holds a word.
@@ -202,7 +202,7 @@ def test_what_no_file_says_is_asked_for_and_arrays_still_run(tmp_path, shape, mi
     ],
 )
 def test_wrong_settings_fail_the_load(tmp_path, text, message):
-    write_folder(tmp_path, [layers.Dropout()], (6, SIZE))
+    write_folder(tmp_path, [layers.Dropout()], (6, SIZE), padding=None)
     (tmp_path / "short.txt").write_text("a 0.1 0.2\n")
     with pytest.raises(ModelError, match=message):
         load(tmp_path, settings={"text": text})
@@ -279,9 +279,7 @@ def test_run_and_every_body_give_the_same(ndserve, tmp_path):
 
 @pytest.mark.skipif(not CASE.exists(), reason="needs the shared folder")
 @pytest.mark.parametrize("vectors", ["text/vectors.txt", "text/word2vec.zip"])
-@pytest.mark.parametrize(
-    "padding", [{"padding": "longest"}, {"padding": "max_tokens", "max_tokens": 5}]
-)
+@pytest.mark.parametrize("padding", [{}, {"padding": "max_tokens", "max_tokens": 5}])
 def test_the_recorded_batch_matches_dl4j(vectors, padding):
     case = json.loads((CASE / "case.json").read_text())
     text = STATED | {"vectors": vectors, "unit_vectors": True} | padding

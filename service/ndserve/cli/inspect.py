@@ -89,7 +89,9 @@ def _list_facts(model: dict[str, Any]) -> Iterator[str]:
         yield f"pictures: {how} to {size}, with pixels from {', '.join(ranges)}"
     elif text := model["text"]:
         yield f"texts: cut to {text['max_tokens']} tokens"
-        if vectors := text["embedding"]:
+        if words := text.get("words"):
+            yield f"words: {words['count']:,} of {words['size']} values, as {words['layout']}"
+        elif vectors := text["embedding"]:
             steps = [*vectors["pooling"], *["scaled to length 1"] * vectors["normalize"]]
             yield f"vectors: {', '.join([escape(vectors['output']), *steps])}"
         elif model["tasks"][1:2] not in (["classify"], ["rerank"]):

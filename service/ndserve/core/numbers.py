@@ -9,6 +9,7 @@ from ndserve.core.source import Array
 
 # pandas, R, databases and spreadsheets write a gap in these ways, which are given in lower case.
 GAP_WORDS = frozenset(["", "na", "n/a", "#n/a", "#na", "<na>", "nan", "null", "none"])
+LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
 
 
 def parse_numbers(cells: Sequence[str], mark: str, *, whole: bool = False) -> Array | None:

@@ -1,5 +1,6 @@
 """The rows that a caller sends by column name, and what the card says of a model's columns."""
 
+import unicodedata
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -39,7 +40,7 @@ class ColumnUse:
         """Each category goes by its own name, and by a looser one if no other has that."""
         looser: dict[str, list[str]] = {}
         for name in self.categories:
-            word = name.strip()
+            word = unicodedata.normalize("NFC", name.strip())
             is_bool = word.lower() in ("true", "false")
             looser.setdefault(word.lower() if is_bool else word, []).append(name)
         unique = {key: names[0] for key, names in looser.items() if len(names) == 1}
@@ -175,6 +176,8 @@ class Process(Protocol):
 
     # The features or a filter depend on these raw columns, which a caller must therefore send.
     columns: tuple[Column, ...]
+    # These name all the raw columns, in order.
+    schema: tuple[str, ...]
     # These name the columns that it gives, without the label.
     features: tuple[str, ...]
     label: str | None

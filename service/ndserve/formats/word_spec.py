@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from ndserve.core.card import Signature
 from ndserve.core.errors import ModelError, listed, quoted
 from ndserve.core.limits import DEFAULT_LIMITS, Limits
 from ndserve.core.settings import Settings, TextSettings
@@ -15,8 +16,6 @@ from ndserve.formats.word_layouts import Fit, choose_layout, find_fits, find_ste
 from ndserve.formats.word_vectors import WordVectors
 
 _UNK = "UNK"
-# With this, no sentence's answer depends on another.
-_DEFAULT_PADDING = "none"
 _BLOCK_VALUES = 1 << 18
 _CONVENTIONS = """\
 # CnnSentenceDataSetIterator has unit_vectors = true, and preprocessor = "none" unless its
@@ -44,7 +43,7 @@ def make_word_spec(
     if not least <= most <= (fixed or most):
         takes = f"only {fixed}" if fixed else f"at least {least}"
         raise ModelError(f"model.toml: text.max_tokens is {most}, but the network takes {takes}")
-    padding = "none" if text.pooling else text.padding or _DEFAULT_PADDING
+    padding = "none" if text.pooling else text.padding or _choose_padding(source.signature)
     if text.unit_vectors:
         _scale_to_unit(table.vectors)
     words = WordSpec(
@@ -60,6 +59,12 @@ def make_word_spec(
         limits.max_queue_bytes,
     )
     return TextSpec(SavedTokenizer(""), most, words=words)
+
+
+def _choose_padding(signature: Signature) -> str:
+    """DL4J's iterator pads a batch, which only a convolution can tell. int8 takes no mask."""
+    convolves = any("Conv" in layer.type for layer in signature.layers)
+    return "longest" if convolves and not signature.finite_only else "none"
 
 
 def _check_network(settings: Settings, source: GraphSource) -> None:

@@ -47,6 +47,8 @@ class RunRequest:
     # This is false for values that ndserve made up, which the graph's checks might refuse.
     is_callers: bool = True
     tokens: TokenRows | None = None
+    # It has some of a request's sentences, and other runs have the rest.
+    is_part: bool = False
 
     @property
     def rows(self) -> int:

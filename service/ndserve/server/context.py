@@ -139,7 +139,7 @@ class AsyncContext(RequestContext):
         self.queue.submit(self)
         prediction: Prediction = await (self._wait(done) if is_watched else done)
         rows, *times = self._first_run or (0, self.submitted, self.started)
-        if request.tokens or not rows:
+        if request.tokens or request.is_part or not rows:
             self._first_run = rows + self.info.counted_rows, times[0], times[1]
         self._output_bytes = sum([array.nbytes for array in prediction.values()])
         return prediction

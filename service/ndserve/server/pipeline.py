@@ -30,6 +30,8 @@ from ndserve.tasks.texts import Texts
 from ndserve.wire.compression import decompress
 
 Reserve = Callable[[int], object]
+# The word vectors of these many tokens are gathered in about a millisecond.
+_FEW_TOKENS = 4096
 
 
 class Transport(ABC):
@@ -111,7 +113,7 @@ class Pipeline:
                     task, data = await context.before_run(task.take_rows, data, inline=inline)
                 elif isinstance(data, Texts):
                     await _tokenize(context, data)
-                    inline = len(data.rows) <= FEW_TEXTS
+                    inline = len(data.rows) <= FEW_TEXTS and data.count_tokens() <= _FEW_TOKENS
                     task, data = await context.before_run(task.take_texts, data, inline=inline)
                 elif isinstance(data, Table):
                     context.reserve(context.reserved_bytes + data.nbytes)

@@ -8,6 +8,7 @@ from ndserve.core.card import Card
 from ndserve.core.errors import InputError, format_toml_key, listed, quoted, unknown
 from ndserve.core.results import Classification, Prediction, Results
 from ndserve.processing.classes import check_class_count, has_classes, name_rows
+from ndserve.processing.words import has_step_classes
 from ndserve.runtime.requests import RunRequest
 from ndserve.tasks.inputs import Inputs
 from ndserve.tasks.predict import Predict
@@ -20,6 +21,7 @@ Classes = Results[list[Classification]]
 @dataclass
 class Classify(Task[Classes]):
     finishes_quickly = False
+    reads_last_step = True
 
     top: int = 5
     # By default it is the only output that has classes.
@@ -67,7 +69,11 @@ class Classify(Task[Classes]):
 def list_classifiers(card: Card) -> list[str]:
     """List the outputs that give probabilities of classes. A step's shape is not known yet."""
     known = (name for name in card.outputs if name in card.activations)
-    return [x for x in known if card.outputs[x].kind == "classes" or card.outputs[x].steps]
+    return [x for x in known if scores_classes(x, card) or card.outputs[x].steps]
+
+
+def scores_classes(name: str, card: Card) -> bool:
+    return card.outputs[name].kind == "classes" or has_step_classes(name, card)
 
 
 def _choose_output(card: Card, asked: str | None) -> str:

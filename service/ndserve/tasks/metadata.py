@@ -9,6 +9,7 @@ import msgspec
 from ndserve.core.card import Card, Processing, TensorSpec
 from ndserve.core.table import STRING, TableSpec
 from ndserve.core.text import TextSpec
+from ndserve.core.words import WordSpec
 from ndserve.runtime.engine import Engine
 from ndserve.runtime.token_batches import TokenBudget
 from ndserve.tasks.classify import list_classifiers
@@ -31,6 +32,7 @@ def describe_model(engine: Engine) -> dict[str, Any]:
             _describe_tensor(spec, card.outputs) | {"activation": card.activations.get(spec.name)}
             for spec in signature.outputs
         ],
+        "extra_outputs": getattr(engine.source, "extra_outputs", ()),
         "format": card.format,
         "weights_dtype": card.weights_dtype,
         "compute_dtype": None if unknown else card.precision,
@@ -79,7 +81,17 @@ def _describe_text(text: TextSpec, budget: TokenBudget) -> dict[str, Any]:
         "prompts": text.prompts,
         "default_prompt": text.default_prompt,
         "embedding": text.embedding,
-        "batch_tokens": budget.tokens if budget.rows > 1 else None,
+        "batch_tokens": budget.tokens if budget.rows > 1 and not text.words else None,
+    } | ({"words": _describe_words(text.words)} if text.words else {})
+
+
+def _describe_words(words: WordSpec) -> dict[str, Any]:
+    return {
+        "count": len(words.index),
+        "size": words.size,
+        "layout": words.layout,
+        "least_tokens": words.least_tokens,
+        "examples": words.examples,
     }
 
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from ndserve.core.card import Card, TensorSpec
 from ndserve.core.errors import InputError, quoted
+from ndserve.core.numbers import LARGEST_FLOAT32
 from ndserve.core.source import Array
 from ndserve.core.table import Records, Rows, TableSpec
 from ndserve.processing.tables.cells import convert_cells
@@ -18,7 +19,6 @@ from ndserve.tasks.inputs import Inputs
 
 # These many cells are converted in well under a millisecond.
 _FEW_CELLS = 256
-_LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
 
 
 @dataclass(slots=True)
@@ -60,7 +60,7 @@ class Table:
         if (block := _pick_numbers(spec, rows)) is not None:
             return Inputs(_fill_inputs(card, block), False)
         by_position = card.table is None
-        places = range(len(rows.names)) if by_position else match_names(spec.columns, rows.names)
+        places = range(len(rows.names)) if by_position else match_names(spec.names, rows.names)
         cells = [rows.get_cells(place) for place in places]
         if not spec.process:
             found = zip(places, cells, spec.columns, strict=True)
@@ -122,7 +122,7 @@ def _pick_numbers(spec: TableSpec, rows: Rows) -> Array | None:
         if {type(x) for row in values for x in row} <= {int, float}:
             with suppress(OverflowError):
                 block = np.array(values, np.float64)
-                return block if np.abs(block).max() <= _LARGEST_FLOAT32 else None
+                return block if np.abs(block).max() <= LARGEST_FLOAT32 else None
     return None
 
 

@@ -41,6 +41,8 @@ class Task(ABC, Generic[R]):
     is_slow: ClassVar[bool] = False
     # Whether `finish` takes only microseconds, and so may stay on an event loop.
     finishes_quickly = True
+    # Whether it reads an output that has values for each word only at a sentence's last.
+    reads_last_step: ClassVar[bool] = False
 
     engine: Engine
 
@@ -90,7 +92,8 @@ class Task(ABC, Generic[R]):
     def take_texts(self, texts: Texts) -> "tuple[Task[R], Inputs]":
         """Do as `take_rows` does, for texts that have been tokenized."""
         if outputs := self.list_text_outputs():
-            return _ByLength(self.engine, self, TextRuns(texts, outputs)), Inputs({})
+            runs = TextRuns(texts, outputs, self.reads_last_step)
+            return _ByLength(self.engine, self, runs), Inputs({})
         is_ragged = len({len(row.ids) for row in texts.tokens}) > 1
         if is_ragged and not self.engine.token_budget.paddable:
             raise InputError(

@@ -51,7 +51,9 @@ class WordRuns:
         copies = 1 if (batch := engine.card.main_spec.shape[0]) == FREE else batch
         tokens = [self._texts.tokens[row] for row in rows] * copies
         feeds = make_word_feeds(engine.card, self._words, tokens, self._padded_length)
-        return engine.make_request(feeds, self._outputs)
+        request = engine.make_request(feeds, self._outputs)
+        request.is_part = True
+        return request
 
     def take_last_steps(self, name: str, output: Array, rows: list[int]) -> Array:
         """Keep each row's values at its last word, if the output has values for each step."""

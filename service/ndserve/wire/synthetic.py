@@ -40,11 +40,12 @@ def synthesize_inputs(specs: Sequence[TensorSpec]) -> dict[str, Array]:
     return {spec.name: _synthesize_array(spec, random) for spec in specs}
 
 
-def synthesize_texts(count: int = SAMPLE_TEXTS) -> list[str]:
-    """Give the same English texts of mixed lengths every time."""
-    starts = np.random.default_rng(0).integers(len(_WORDS), size=count).tolist()
+def synthesize_texts(count: int = SAMPLE_TEXTS, known: Sequence[str] = ()) -> list[str]:
+    """Give the same texts of mixed lengths every time, in English or of the `known` words."""
+    known = known or _WORDS
+    starts = np.random.default_rng(0).integers(len(known), size=count).tolist()
     return [
-        " ".join(islice(cycle(_WORDS), start, start + words))
+        " ".join(islice(cycle(known), start, start + words))
         for start, words in zip(starts, cycle(_WORD_COUNTS))
     ]
 

@@ -103,7 +103,10 @@ def test_the_churn_case_gives_dl4js_answer_from_raw_or_transformed_rows():
     rows = list(csv.DictReader(io.StringIO(raw)))
     records = [{key: json.loads(x[key]) for key in ("products", "balance", "age")} for x in rows]
     lines = ["balance,age,products", *(str(row)[1:-1] for row in case["inputs"]["input"])]
-    bodies = {"json": records}, *({"content": x, "headers": CSV} for x in (raw, "\n".join(lines)))
+    # pandas adds its index, and DataVec itself reads a file by position.
+    indexed = [f"{row - 1 if row else ''},{line.upper()}" for row, line in enumerate(lines)]
+    texts = raw, raw.partition("\n")[2], "\n".join(lines), "\n".join(indexed)
+    bodies = {"json": records}, *({"content": text, "headers": CSV} for text in texts)
     with serving(churn / "model.zip", "--name", "churn") as server:
         for body in bodies:
             outputs = read_outputs(server.post("/models/churn/predict", **body))

@@ -29,6 +29,8 @@ class TextOptions(NamedTuple):
     task: str | None
     texts: int | None
     query: str | None
+    # A model with word vectors knows these words.
+    words: Sequence[str] = ()
 
 
 def make_text_payload(asked: TextOptions, files: Sequence[str], codec: Codec) -> Payload | None:
@@ -37,7 +39,8 @@ def make_text_payload(asked: TextOptions, files: Sequence[str], codec: Codec) ->
         raise InputError(f"--texts is {asked.texts}; no server takes more than {MOST_STRINGS}")
     query, origin = asked.query, ""
     if not files:
-        rows: list[TextRow] = [(x,) for x in synthesize_texts(asked.texts or SAMPLE_TEXTS)]
+        texts = synthesize_texts(asked.texts or SAMPLE_TEXTS, asked.words)
+        rows: list[TextRow] = [(x,) for x in texts]
         query = SAMPLE_QUERY if query is None and "rerank" in asked.tasks else query
     elif len(files) == 1 and _holds_rows(path := Path(files[0])):
         # One more than any server takes gets that server's own refusal.

@@ -75,11 +75,19 @@ class Target:
         return self.url.raw_host.decode(), self.url.port or (443 if self.tls else 80)
 
 
+class _Words(msgspec.Struct, frozen=True):
+    examples: tuple[str, ...] = ()
+
+
+class _Text(msgspec.Struct):
+    words: _Words = _Words()
+
+
 class _Metadata(msgspec.Struct):
     version: str
     inputs: list[TensorSpec]
     tasks: list[str] = []
-    text: dict[str, object] | None = None
+    text: _Text | None = None
     table: dict[str, Any] | None = None
 
 
@@ -180,7 +188,8 @@ def _make_error(response: httpx.Response, what: str) -> NdserveError:
 
 def _make_payload(metadata: _Metadata, options: TargetOptions, codec: Codec) -> Payload:
     if metadata.text and not options.shape:
-        asked = TextOptions(metadata.tasks, options.task, options.texts, options.query)
+        words = metadata.text.words.examples
+        asked = TextOptions(metadata.tasks, options.task, options.texts, options.query, words)
         if payload := make_text_payload(asked, options.input or (), codec):
             return payload
     if options.texts or options.query is not None:

@@ -28,6 +28,7 @@ from ndserve.core.errors import InputError, NdserveError
 from ndserve.core.table import STRING
 from ndserve.formats.array_files import read_arrays, write_arrays
 from ndserve.loading.models import start
+from ndserve.processing.words import has_step_classes
 from ndserve.runtime.engine import Engine
 
 _SOME_SKIPPED = 3
@@ -46,7 +47,9 @@ def main(options: Namespace) -> int:
         names = choose_outputs(options, engine.card, has_pairs=source.has_pairs)
     expected = read_expected(options, names)
     wanted = RunOptions([*names, *expected], _read_state(options.state), expected)
-    wanted = _choose_findings(replace(wanted, dimensions=options.dimensions), options, engine.card)
+    wanted = _choose_findings(
+        replace(wanted, dimensions=options.dimensions), options, engine.card, source
+    )
 
     is_single = isinstance(source, Arrays) or (isinstance(source, FileSource) and source.total == 1)
     writes_rows = bool(options.output) or not (is_single or expected)
@@ -118,7 +121,9 @@ def _protect_inputs(options: Namespace, model_files: list[Path], source: Source)
         raise InputError("-o and --state name the same file")
 
 
-def _choose_findings(wanted: RunOptions, options: Namespace, card: Card) -> RunOptions:
+def _choose_findings(
+    wanted: RunOptions, options: Namespace, card: Card, source: Source
+) -> RunOptions:
     """Text has boxes or class names, where a .npz and a comparison have only the arrays."""
     is_text = get_output_format(options.output) != ".npz" if options.output else not wanted.expected
     kinds = {output.kind for output in card.outputs.values()}
@@ -140,6 +145,8 @@ def _choose_findings(wanted: RunOptions, options: Namespace, card: Card) -> RunO
         if options.top:
             raise InputError(f"--top is for a classifier, and this gives {wanted.outputs[0]}")
         return wanted
+    if isinstance(source, TextSource) and any(has_step_classes(x, card) for x in card.outputs):
+        kinds.add("classes")
     names_classes = is_text and bool(card.labels) and "classes" in kinds and not options.layer
     return replace(wanted, top=int(names_classes) if options.top is None else options.top)
 

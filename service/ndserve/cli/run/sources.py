@@ -76,8 +76,11 @@ def open_tables(options: Namespace, engine: Engine) -> Source | None:
         )
     if card.main_input.kind == "file" or not any(is_text_file(x, _TEXT_SUFFIXES) for x in paths):
         return None
-    if "texts" in card.refusals and not card.table and is_text_file(paths[0], JSON_SUFFIXES):
-        raise InputError(card.refusals["texts"])
+    if "texts" in card.refusals and not card.table:
+        is_plain = paths[0].suffix.lower() == ".txt" and table == TableOptions()
+        has_lines = is_plain and not holds_tokens(paths[0], table, card)
+        if has_lines or is_text_file(paths[0], JSON_SUFFIXES):
+            raise InputError(card.refusals["texts"])
     # A model's names are those of one step's columns.
     if options.sequence or (has_steps and (card.table or len(paths) > 1)):
         return SequenceSource(paths, table, engine)

@@ -73,10 +73,9 @@ def _find_purpose(card: Card, has_pairs: bool) -> list[str]:
         warn("each text is scored alone; a reranker needs --query, or pairs")
     if classifiers := list_classifiers(card):
         return classifiers
-    # A head that scores each token refuses classify too. A bare encoder lacks only its pooling.
+    # Token heads and word vectors rule out rerank too. A bare encoder lacks only its pooling.
     is_bare = all(len(spec.shape) > 2 for spec in card.signature.outputs)
-    is_encoder = not (card.text and card.text.words) and "classify" not in card.refusals
-    if is_bare and is_encoder and "embed" in card.refusals:
+    if is_bare and "embed" in card.refusals and "rerank" not in card.refusals:
         hint = f"# For the graph's own output, pass --layer {next(iter(card.outputs))}"
         raise InputError(f"{card.refusals['embed']}\n{hint}")
     return list(card.outputs)

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ndserve.core.errors import InputError, ModelError, quoted
+from ndserve.core.numbers import LARGEST_FLOAT32
 from ndserve.core.table import Cells, Column, ColumnUse, Features, Records, Rows
 from ndserve.processing.datavec.cells import RawColumn
 from ndserve.processing.datavec.examples import Trials
@@ -22,6 +23,7 @@ class DataVecProcess:
     def __init__(self, plan: Plan, label: Label) -> None:
         fields = [field for field in plan.fields if field.origin not in label.origins]
         self.features = tuple(field.name for field in fields)
+        self.schema = tuple(name for name, _ in plan.raw)
         self.label, self.labels = label.name, label.classes
         self._values = [
             plan.convert(x.value, to_double) if x.value.position is None else x.value
@@ -86,8 +88,8 @@ class DataVecProcess:
             for slot in finished:
                 del slots[slot]
         values = self._layout.fill(slots)
-        if not np.isfinite(values).all():
-            row, index = np.argwhere(~np.isfinite(values))[0]
+        if not (fits := np.abs(values) <= LARGEST_FLOAT32).all():
+            row, index = np.argwhere(~fits)[0]
             problem = (
                 f"makes the feature {quoted(self.features[index])} {values[row, index]}, "
                 "for which the network has no valid answer"

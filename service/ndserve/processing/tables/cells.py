@@ -1,6 +1,7 @@
 """Converts the cells of one column to the type that the model takes."""
 
 import math
+import unicodedata
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
@@ -8,13 +9,11 @@ from typing import Any
 import numpy as np
 
 from ndserve.core.errors import InputError, listed, quoted
-from ndserve.core.numbers import parse_numbers
+from ndserve.core.numbers import GAP_WORDS, parse_numbers
 from ndserve.core.source import Array
 from ndserve.core.table import NO_GAP, STRING, Cells, Column, ColumnUse, Rows, to_plain_cell
 from ndserve.core.text import check_text
 
-# pandas, R and spreadsheets write these for a gap.
-_GAPS = frozenset(["", *"na n/a #n/a <na> nan -nan null none".split()])
 _BOOLS = {"true": 1, "false": 0}
 _PLAIN_NUMBERS = frozenset([int, float, bool, type(None)])
 
@@ -89,7 +88,7 @@ def _read_number(cell: Any, column: Column, decimal: str | None) -> Any:
 
 
 def _parse_number(text: str, decimal: str, is_whole: bool) -> float | None:
-    if (word := text.strip().lower()) in _GAPS or word in _BOOLS:
+    if (word := text.strip().lower()) in GAP_WORDS or word in _BOOLS:
         return _BOOLS.get(word)
     if (numbers := parse_numbers([text], decimal, whole=is_whole)) is None:
         raise InputError(
@@ -106,12 +105,12 @@ def _read_text(cell: Any, column: Column, decimal: str | None) -> str:
     if type(cell) is str:
         if known.get(cell) == cell and (cell or not decimal):
             return cell
-        # Spaces after a CSV's commas, and a spreadsheet's TRUE, make no other category.
-        trimmed = cell.strip() if decimal else cell
+        # Spaces after commas, a spreadsheet's TRUE and a Mac's accents make no other category.
+        trimmed = unicodedata.normalize("NFC", cell.strip()) if decimal else cell
         word = trimmed.lower()
         if decimal and trimmed and (found := known.get(word if word in _BOOLS else trimmed)):
             return found
-        is_gap = bool(decimal) and (word in _GAPS if known else not cell and use.takes_gaps)
+        is_gap = bool(decimal) and (word in GAP_WORDS if known else not cell and use.takes_gaps)
     elif not is_gap:
         if found := next(filter(None, map(known.get, _spell(cell))), None):
             return found

@@ -2,41 +2,61 @@
 
 import difflib
 import re
-from collections.abc import Sequence
+import unicodedata
+from collections import Counter
+from collections.abc import Collection, Sequence
 
 from ndserve.core.errors import InputError, listed, quoted
-from ndserve.core.table import Column
 
 # Looking for a similar name takes time, so only so many of so many characters are compared.
 _MOST_COMPARED, _LONGEST = 2000, 200
 
 
-def match_names(columns: Sequence[Column], sent: Sequence[str]) -> list[int]:
-    """Give each column's place in `sent`. A name that was sent as it is always comes first."""
-    wanted = {column.name for column in columns}
-    places: dict[str, list[int]] = {}
-    for index, name in enumerate(sent):
-        if name in wanted:
-            places.setdefault(name, []).append(index)
-    if lacking := wanted - places.keys():
-        for index, name in enumerate(sent):
-            for spelling in () if name in wanted else lacking & _list_spellings(name):
-                places.setdefault(spelling, []).append(index)
-    if missing := [column.name for column in columns if column.name not in places]:
+def match_names(names: Sequence[str], sent: Sequence[str]) -> list[int]:
+    """Give the place in `sent` of each of a model's names."""
+    if tuple(sent) == names:
+        return list(range(len(names)))
+    places = find_places(names, sent)
+    if missing := [name for name in names if name not in places]:
         used = {index for found in places.values() for index in found}
         raise _refuse_missing(missing, [x for n, x in enumerate(sent) if n not in used], sent)
     for name, found in places.items():
         if len(found) > 1:
             both = listed((sent[index] for index in found), 3)
             raise InputError(f"the column {quoted(name)} was sent more than once, as {both}")
-    return [places[column.name][0] for column in columns]
+    return [places[name][0] for name in names]
 
 
-def _list_spellings(name: str) -> set[str]:
+def find_places(names: Collection[str], sent: Sequence[str]) -> dict[str, list[int]]:
+    """Find all that was sent for each name, in the first of its spellings that was."""
+    places, spare = dict[str, list[int]](), dict(enumerate(sent))
+    for spell in (_as_written, _as_converted, _without_case):
+        if not (lacking := [name for name in names if name not in places]):
+            break
+        keys = [_without_case(name)[0] if spell is _without_case else name for name in lacking]
+        # Of two names that differ only in their capitals, neither goes by the other's.
+        counts = Counter(keys)
+        wanted = {key: name for key, name in zip(keys, lacking, strict=True) if counts[key] == 1}
+        for index, heading in list(spare.items()):
+            if (key := next((x for x in spell(heading) if x in wanted), None)) is not None:
+                places.setdefault(wanted[key], []).append(index)
+                del spare[index]
+    return places
+
+
+def _as_written(name: str) -> list[str]:
+    return [name]
+
+
+def _as_converted(name: str) -> list[str]:
     """LightGBM replaces a name's spaces, and skl2onnx all that an identifier cannot have."""
-    names = {name, name.strip()}
-    rewritten = {re.sub(r"^(?=\d)|[^\w+]", "_", x) for x in names}
-    return names | rewritten | {x.replace(" ", "_") for x in names}
+    names = [name, name.strip(), unicodedata.normalize("NFC", name.strip())]
+    rewritten = [re.sub(r"^(?=\d)|[^\w+]", "_", x) for x in names]
+    return [*names, *rewritten, *(x.replace(" ", "_") for x in names)]
+
+
+def _without_case(name: str) -> list[str]:
+    return [spelling.lower() for spelling in _as_converted(name)]
 
 
 def _refuse_missing(missing: list[str], spare: list[str], sent: Sequence[str]) -> InputError:

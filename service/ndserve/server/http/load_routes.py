@@ -105,7 +105,8 @@ def make_load_routes(host: ModelHost, access: Access, generator: LoadGenerator |
         card = find_engine(name, request).card
         codec = choose_codec(request.headers.get("accept", ""), JSON)
         if card.main_input.kind == "text":
-            texts = synthesize_texts(min(SAMPLE_TEXTS, limits.max_texts, limits.max_rows))
+            known = card.text.words.examples if card.text and card.text.words else ()
+            texts = synthesize_texts(min(SAMPLE_TEXTS, limits.max_texts, limits.max_rows), known)
             rows = [(SAMPLE_QUERY, x) for x in texts] if find_relevance(card) else texts
             return Response(codec.dumps({"inputs": rows}), media_type=codec.media_type)
         if (table := card.table) and table.example and not table.named_by_graph:

@@ -11,6 +11,7 @@ from ndserve.formats.onnx.external import find_external_files
 from ndserve.loading.folders import describe_skipped, find_models
 from ndserve.loading.model_folder import Entry
 from ndserve.loading.model_search import list_external_data
+from ndserve.loading.word_vectors import list_watched_files
 
 Snapshot = tuple[ModelFiles, tuple[Stamp, ...]]
 
@@ -87,7 +88,7 @@ def _make_printable(name: str) -> str:
 
 def take_snapshot(files: ModelFiles) -> Snapshot:
     """Equal for as long as none of a version's files is touched."""
-    paths = list(files.companions)
+    paths = [*files.companions, *list_watched_files(files)]
     if files.model is not None:
         external = find_external_files(list_external_data(files.model), files.model)
         paths += [files.model, *external.values()]

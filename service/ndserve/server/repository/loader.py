@@ -3,11 +3,15 @@
 import logging
 import time
 from dataclasses import dataclass, field
+from pathlib import Path
 from weakref import WeakValueDictionary
 
+from ndserve.core.card import Card
 from ndserve.core.errors import ModelError, NdserveError
 from ndserve.core.limits import Limits
 from ndserve.core.settings import Device, Table
+from ndserve.core.source import Array
+from ndserve.core.table import Rows
 from ndserve.loading.models import read_blueprint, start
 from ndserve.loading.samples import check_sample
 from ndserve.runtime.devices import choose_device, probe_cuda
@@ -65,8 +69,15 @@ class Loader:
         parts = find_parts(files, blueprint)
         require_parts(required, parts, blueprint)
         engine = start(blueprint, name, files.version, self.device, self.limits)
-        check_sample(engine, files, blueprint.settings.sample_atol)
+        check_sample(engine, files, blueprint.settings.sample_atol, _read_csv)
         if take_snapshot(files) != seen:
             raise ModelError("its files changed while they were read")
         admission = self.admissions.setdefault(name, Admission(self.limits))
         return Version(files.version, ModelQueue(engine, self.metrics, admission), parts=parts)
+
+
+def _read_csv(path: Path, card: Card) -> Rows | Array:
+    # A server whose models have no such sample starts sooner without the reader.
+    from ndserve.wire.csv import read_sample
+
+    return read_sample(path, card)

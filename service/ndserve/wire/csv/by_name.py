@@ -154,7 +154,7 @@ class ByName:
 
 def list_orders(table: TableSpec) -> list[Sequence[Column]]:
     """DataVec reads its whole schema by position. A caller may not have the label."""
-    schema: Sequence[str] = getattr(table.process, "schema", ())
+    schema = table.process.schema if table.process else ()
     needed = {column.name: column for column in table.columns}
     whole = [needed.get(name, Column(name, STRING)) for name in schema]
     unlabelled = [x for x in whole if table.process and x.name != table.process.label]
