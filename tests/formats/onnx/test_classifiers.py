@@ -242,3 +242,36 @@ def test_a_tie_among_a_forests_trees_goes_to_the_first_class(classes, tmp_path):
     assert labels.tolist() == [classes[last if n > 50 else 0] for n in votes]
     assert shares[:, last].tolist() == np.float32(votes / count).tolist()
     assert model.metadata["optimizations"] == ["whole-votes"]
+
+
+@pytest.mark.parametrize(
+    ("body", "corrected", "saved"),
+    [
+        (
+            """whole = Cast <to = 7> (x)
+            n = TfIdfVectorizer <mode = "TF", min_gram_length = 1, max_gram_length = 1,
+                max_skip_count = 0, pool_int64s = [2, 3], ngram_counts = [0],
+                ngram_indexes = [0, 1]> (whole)
+            plus1 = Add(n, ones)  plus1logged = Log(plus1)  y = Identity(plus1logged)""",
+            [1 + np.log(2), 0],
+            [np.log(3), 0],
+        ),
+        (
+            """near, places = TopK <largest = 0> (x, two)  negated = Mul(near, minus)
+            floored = Max(negated, tiny)  y = Reciprocal(floored)""",
+            [0.5, 0.5],
+            [1e6, 1e6],
+        ),
+    ],
+    ids=["sublinear_tf", "weights by distance"],
+)
+def test_a_known_fault_of_skl2onnx_is_corrected_with_a_note(body, corrected, saved, tmp_path):
+    text = f"""g (float[N,3] x) => (float[N,2] y)
+        <float[2] ones = {{1, 1}}, int64[1] two = {{2}}, float[1] minus = {{-1}},
+         float[1] tiny = {{0.000001}}> {{ {body} }}"""
+    for producer, optimize in ("skl2onnx", True), ("skl2onnx", False), ("another", True):
+        model = ndserve.load(write(tmp_path, text, producer), settings={"optimize": optimize})
+        is_corrected = producer == "skl2onnx" and optimize
+        want = corrected if is_corrected else saved
+        np.testing.assert_allclose(model.predict([[2, 2, 5]])["y"], [want], rtol=1e-6)
+        assert len(model.metadata["ignored"]) == is_corrected

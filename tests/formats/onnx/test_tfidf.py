@@ -40,7 +40,7 @@ def test_each_text_gets_its_answer_alone_and_among_others(options, tmp_path):
 def test_skl2onnx_gets_scikit_learns_words_back(tmp_path):
     path = write_as_skl2onnx(tmp_path / "model.onnx", locale="C")
     check(model := ndserve.load(path), TEXTS)
-    assert "the token pattern" in model.metadata["ignored"][0]
+    assert "token pattern" in model.metadata["ignored"][0]
     ascii_only = [re.sub(r"[^ -~]", " ", text) for text in TEXTS]
     check(ndserve.load(path, settings={"optimize": False}), TEXTS, ascii_only)
 

@@ -39,13 +39,10 @@ FAULTS = {
     "discriminant-binary": "the margin is doubled",
     "histogram-rounded": "a threshold is rounded onto a value",
     "indicator": "the indicator columns are left out",
-    "knn-distance": "the weights are lost",
-    "knn-distance-binary": "the weights are lost",
     "lightgbm-rounded-floats": "a threshold is rounded onto a value",
     "mixed-rounded": "scaling in float32 moves a value across a threshold",
     "one-vs-rest-svc-binary": "the margin is taken for a probability",
     "tfidf-pairs-stop-words": "stop words stay, and part the pairs",
-    "tfidf-sublinear": "the logarithm is of another count",
 }
 
 
@@ -151,12 +148,14 @@ def list_models():
     }
     ordinal = preprocessing.OrdinalEncoder()
     steps = SimpleImputer(), preprocessing.RobustScaler(), SelectKBest(k=4), PCA(3)
+    with_text = make_column_transformer((TfidfVectorizer(), TEXTS[1]), ("passthrough", NUMBERS[:4]))
     reviews = TfidfVectorizer(ngram_range=(1, 2))
     return models | {
         "mixed-logistic": Model(_mix(logistic()), "names", "frame", True),
         "mixed-forest": Model(_mix(forest), "two names", "frame", True),
         "mixed-closed": Model(_mix(logistic(), preprocessing.OneHotEncoder(), False), data="frame"),
         "mixed-ordinal": Model(_mix(forest, ordinal, False), "numbers", "frame"),
+        "mixed-text": Model(make_pipeline(with_text, logistic()), data="frame"),
         "mixed-regressor": Model(_mix(linear_model.Ridge()), "value", "frame", True),
         "mixed-doubles": Model(_mix(logistic()), "names", "frame", True, "float64"),
         "mixed-forest-doubles": Model(_mix(forest), "names", "frame", True, "float64"),
@@ -193,6 +192,7 @@ def list_models():
         "boosting-regressor": Model(ensemble.GradientBoostingRegressor(**few), "value"),
         "svr": Model(svm.SVR(), "value"),
         "mlp-regressor": Model(MLPRegressor(max_iter=50, random_state=0), "value"),
+        "knn-distance-regressor": Model(KNeighborsRegressor(weights="distance"), "value"),
         "knn-regressor": Model(KNeighborsRegressor(), "value"),
         "tfidf": Model(make_pipeline(TfidfVectorizer(), logistic()), data="texts"),
         "tfidf-pairs": Model(make_pipeline(reviews, logistic()), "two names", "texts"),

@@ -30,8 +30,8 @@ from ndserve.transforms.dataflow import (
     is_steady,
 )
 from ndserve.transforms.estimators.classes import Scores
+from ndserve.transforms.estimators.corrections import correct_conversion
 from ndserve.transforms.estimators.nodes import is_estimator, is_from_sklearn
-from ndserve.transforms.estimators.texts import restore_word_pattern
 from ndserve.transforms.graphs import read_shape, walk_nodes
 from ndserve.transforms.guards import guard_against_empty
 from ndserve.transforms.optimizations import OPTIMIZATIONS
@@ -91,8 +91,8 @@ class OnnxSource:
         self.signature = scalings.apply_to(self.signature)
 
     def optimize(self) -> None:
-        """Mend a tokenizer, and choose the rewrites that only the optimized variant has."""
-        self.ignored += restore_word_pattern(self._model)
+        """Correct a converter's faults, and choose the rewrites of the optimized variant."""
+        self.ignored += correct_conversion(self._model)
         # In float16, other steps would round to answers that differ noticeably.
         if any(x.data_type == TensorProto.FLOAT16 for x in self._model.graph.initializer):
             return
