@@ -208,3 +208,8 @@ def test_the_rows_of_a_table_are_the_steps_of_one_sequence():
     model = ndserve.load(network, settings={"table": {"columns": ["x", "y"]}})
     steps = [{"y": 1, "x": 2}, {"y": 3, "x": 4}, {"y": 5, "x": 6}]
     assert model.predict(steps)["output"].tolist() == [[[12, 34, 56]]]
+
+
+def test_strings_have_no_gradient(pipeline):
+    with pytest.raises(ndserve.InputError, match="'plan' holds strings"):
+        pipeline.explain(RECORDS)

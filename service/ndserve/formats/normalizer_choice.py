@@ -51,8 +51,6 @@ def choose_normalizer(
     files: ModelFiles, inside: StoredScaling, settings: Settings, signature: Signature
 ) -> NormalizerChoice:
     assert files.model is not None
-    settings = _name_process(files, settings)
-    processes = [f"the DataVec process {quoted(path.name)}" for path in files.processes]
     within = {f"{name} in {files.model.name}": data for name, data in inside.normalizers.items()}
     has_own = bool(within or inside.exported or files.normalizers)
     settings = _apply_stray_settings(files, settings, signature, has_own)
@@ -63,7 +61,7 @@ def choose_normalizer(
         names = ["the normalizer in the export"] if inside.exported else []
         names += [*within, *(path.name for path in (*files.normalizers, *doubtful)), *unreadable]
         notes = [f"{name}, since normalize = false" for name in names]
-        ignored = (*files.ignored, *notes, *processes)
+        ignored = (*files.ignored, *notes)
         return NormalizerChoice(inside.exported, settings, (files.model,), ignored)
 
     exported, chosen = inside.exported, list(files.normalizers)
@@ -96,16 +94,8 @@ def choose_normalizer(
         )
     unused = [*(path.name for path in known if path not in chosen), *unreadable]
     notes = [f"{listed(unused)}, which this model is not scaled by"] if unused else []
-    ignored = (*files.ignored, *notes, *processes)
+    ignored = (*files.ignored, *notes)
     return NormalizerChoice(first, settings, (files.model, *chosen), ignored)
-
-
-def _name_process(files: ModelFiles, settings: Settings) -> Settings:
-    """Settings that name any DataVec process, so that an export does too."""
-    names = [path.name for path in files.processes]
-    if names and settings.table.transform is None:
-        return replace(settings, table=replace(settings.table, transform=names[0]))
-    return settings
 
 
 def _parse(name: str, data: bytes, settings: Settings, signature: Signature) -> Scalings:

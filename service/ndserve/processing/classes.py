@@ -80,10 +80,17 @@ def is_classifier(spec: TensorSpec, card: Card) -> bool:
     return is_vouched_for and has_classes(spec.name, spec.shape, card)
 
 
+def require_ranking(card: Card) -> None:
+    """An SVM's highest margin, for one, need not be that of its class."""
+    if not card.activations and (refusal := card.refusals.get("top")):
+        raise InputError(refusal)
+
+
 def name_best_classes(
     outputs: Mapping[str, Array], count: int, card: Card
 ) -> dict[str, list[list[dict[str, Any]]]]:
     """Name the best classes in each row of each output that has classes."""
+    require_ranking(card)
     found = {
         name: [list(map(describe_class, row)) for row in name_rows(name, array, count, card)]
         for name, array in outputs.items()

@@ -8,6 +8,7 @@ from typing import Any, TypeVar, cast
 from ndserve.core.card import Shape, Signature, TensorSpec, fits
 from ndserve.core.errors import InputError, listed
 from ndserve.core.source import Array
+from ndserve.core.table import STRING
 from ndserve.processing.pictures.geometry import Frame
 from ndserve.processing.pictures.preparation import refuse_raw_pixels
 from ndserve.processing.steps import apply_steps
@@ -65,6 +66,8 @@ def make_gradient_request(
     if steps := engine.card.array_steps:
         names = listed(step.name for step in steps)
         raise InputError(f"this model has the steps {names}, and a step has no gradient")
+    if strings := [x.name for x in engine.card.signature.required_inputs if x.dtype == STRING]:
+        raise InputError(f"the input {listed(strings)} holds strings, which have no gradient")
     request = make_request(engine, inputs, outputs)
     if request.optional_feeds:
         names = listed(request.optional_feeds)

@@ -10,7 +10,7 @@ from ndserve import ModelError, layers
 from ndserve.core.table import SavedProcess
 from ndserve.loading.models import open_model
 from ndserve.server.repository.catalog import take_snapshot
-from tests.support.graphs import random_stack
+from tests.support.graphs import random_stack, write_onnx
 from tests.support.paths import shared
 from tests.support.zips import (
     DATAVEC,
@@ -157,6 +157,25 @@ def test_a_name_alone_refuses_rows(write, tmp_path):
     assert "'objects/steps' made this model's inputs" in read(old).refusals["rows"]
     assert "'lost.json'" in read(write(), transform="lost.json").refusals["rows"]
     assert "'lost.json'" in read(export(write(a=OURS)), transform="lost.json").refusals["rows"]
+
+
+def test_a_process_beside_an_onnx_file_or_an_export(tmp_path):
+    graph = "g (float[N, 2] x) => (float[N, 2] y) { y = Neg(x) }"
+    (tmp_path / "m").mkdir()
+    foreign = write_onnx(tmp_path / "m/model.onnx", graph)
+    foreign.with_name("steps.json").write_text(OURS)
+    for card in read(foreign), read(export(foreign)):
+        assert (card.process, card.ignored) == (SavedProcess("steps.json", OURS), ())
+    # An export keeps its own process, unless another is named.
+    (tmp_path / "other.json").write_text(OTHER)
+    assert read(tmp_path / "out.onnx").process.json == OURS
+    assert read(tmp_path / "out.onnx", transform="other.json").process.json == OTHER
+    network = random_stack([layers.Dense(1)], (2,))
+    network.export(foreign)
+    assert read(foreign).process.json == OURS
+    network.export(foreign, {"table": {"transform": "objects/lost"}})
+    assert "'objects/lost'" in read(foreign).refusals["rows"]
+    assert read(foreign, transform="steps.json").process.json == OURS
 
 
 def test_json_of_any_depth_leaves_the_model_loading(write):

@@ -49,8 +49,7 @@ def read_companions(
         words = [x for x in states if not are_numbers(x.labels)]
         found = replace(found, labels=choose_labels([*named, *words], unnamed, states))
     notes = (saved.describe() for saved in objects if saved.problem or not saved.is_used)
-    files = replace(files, processes=(), schemas=()).ignore(*notes)
-    return found if found != LibrarySettings() else None, files
+    return found if found != LibrarySettings() else None, files.ignore(*notes)
 
 
 def _is_settled(

@@ -6,15 +6,16 @@ from pathlib import Path
 
 from onnx import ModelProto
 
-from ndserve.core.card import Shape
+from ndserve.core.card import Shape, Signature
 from ndserve.core.errors import InputError, ModelError, listed
 from ndserve.core.limits import Limits
 from ndserve.core.scaling import Scalings
-from ndserve.core.settings import Table, parse_settings
+from ndserve.core.settings import Settings, Table, parse_settings
 from ndserve.core.source import Array, Graph, GraphSource, Variant
 from ndserve.formats.blueprint import Blueprint
 from ndserve.formats.libraries import read_library
 from ndserve.formats.libraries.classifiers import add_classes
+from ndserve.formats.library_settings import LibrarySettings
 from ndserve.formats.make_card import make_card, scalings_in_force
 from ndserve.formats.model_files import ModelFiles
 from ndserve.formats.normalizer_choice import StoredScaling, choose_normalizer
@@ -49,10 +50,11 @@ def read_onnx_file(path: Path, files: ModelFiles, table: Table, limits: Limits) 
         put_inside(model, weights)
         read_weights(model, layers)
         inside = StoredScaling(exported=record.normalizer.recover_dtypes())
+        library, notes = _add_datavec(record.library, files, settings, layers.signature, exported)
+        files = files.ignore(*notes)
         choice = choose_normalizer(files, inside, settings, layers.signature)
         choice = replace(choice, files=(*choice.files, *external))
-        saved = record.weights_dtype, record.library
-        blueprint = Blueprint.of_layers(layers, choice, "export", *saved)
+        blueprint = Blueprint.of_layers(layers, choice, "export", record.weights_dtype, library)
         return blueprint.credit_settings([(path.name, exported)])
 
     # An export's own nodes do this scaling already.
@@ -78,6 +80,7 @@ def read_onnx_file(path: Path, files: ModelFiles, table: Table, limits: Limits) 
         metadata = {entry.key: entry.value for entry in model.metadata_props}
         library = read_library(path.name, metadata, files.library_files, source.signature)
     library = add_classes(library, source.scores)
+    library, notes = _add_datavec(library, files, settings, source.signature, exported)
     format = "export" if layers else "onnx"
     card = make_card(source.signature, settings, scalings, None, format, library)
     if card.text and card.text.embedding and (opset := get_opset(model)) < LEAST_OPSET:
@@ -86,11 +89,29 @@ def read_onnx_file(path: Path, files: ModelFiles, table: Table, limits: Limits) 
         card = replace(card, text=text, refusals=card.refusals | {"embed": refusal})
     if card.text and card.text.embedding:
         source.pool(card.text.embedding)
-    ignored = (*choice.ignored, *source.ignored, *card.ignored)
+    ignored = (*choice.ignored, *notes, *source.ignored, *card.ignored)
     card = replace(card, precision=precision, ignored=ignored, optimizations=source.optimizations)
     sources = (*choice.files, *external)
     blueprint = Blueprint(source, settings, normalizer, scalings, card, sources, library)
     return blueprint.credit_settings([(path.name, exported)])
+
+
+def _add_datavec(
+    library: LibrarySettings | None,
+    files: ModelFiles,
+    settings: Settings,
+    signature: Signature,
+    exported: Table,
+) -> tuple[LibrarySettings | None, tuple[str, ...]]:
+    """Add a process or a schema that lies beside the file, and give notes on those left unused."""
+    if not (files.processes or files.schemas):
+        return library, ()
+    # Few ONNX files have either, and the others start sooner without the readers.
+    from ndserve.formats.dl4j.companions import read_companions
+
+    files = replace(files, ignored=())
+    library, files = read_companions(files, settings, signature, library, exported)
+    return library, files.ignored
 
 
 class Int8Source(OnnxSource):

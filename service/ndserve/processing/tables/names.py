@@ -10,6 +10,8 @@ from ndserve.core.errors import InputError, listed, quoted
 
 # Looking for a similar name takes time, so only so many of so many characters are compared.
 _MOST_COMPARED, _LONGEST = 2000, 200
+# These are skl2onnx's and onnxmltools'.
+_REWRITES = re.compile(r"^(?=[0-9])|[^\w+]"), re.compile("^(?=[0-9])|[^0-9a-zA-Z]")
 
 
 def match_names(names: Sequence[str], sent: Sequence[str]) -> list[int]:
@@ -49,9 +51,9 @@ def _as_written(name: str) -> list[str]:
 
 
 def _as_converted(name: str) -> list[str]:
-    """LightGBM replaces a name's spaces, and skl2onnx all that an identifier cannot have."""
+    """LightGBM replaces a name's spaces, and a converter all that an identifier cannot have."""
     names = [name, name.strip(), unicodedata.normalize("NFC", name.strip())]
-    rewritten = [re.sub(r"^(?=\d)|[^\w+]", "_", x) for x in names]
+    rewritten = [rule.sub("_", x) for rule in _REWRITES for x in names]
     return [*names, *rewritten, *(x.replace(" ", "_") for x in names)]
 
 

@@ -11,7 +11,7 @@ from ndserve.core.card import FREE, Card
 from ndserve.core.errors import InputError, quoted
 from ndserve.core.results import Prediction
 from ndserve.core.source import Array
-from ndserve.processing.classes import rank_classes
+from ndserve.processing.classes import rank_classes, require_ranking
 from ndserve.server.endpoints.endpoint import (
     INLINE_BINARY,
     INLINE_TEXT,
@@ -108,6 +108,7 @@ def _classify(name: str, array: Array, count: int, card: Card) -> Output:
 
     With no batch axis, which is a first axis of free size, the whole tensor is one row.
     """
+    require_ranking(card)
     if array.dtype == object:
         raise InputError(f"the output {quoted(name)} holds strings, which cannot be ranked")
     signature = card.signature

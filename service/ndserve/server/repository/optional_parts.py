@@ -11,6 +11,7 @@ OptionalParts = tuple[str, ...]
 
 _NORMALIZER, _OWN_NORMALIZER = "the normalizer", "the version's own normalizer"
 _SCALED_INPUTS, _SCALED_OUTPUTS = "the scaling of the inputs", "the scaling of the outputs"
+_PROCESS = "the DataVec process"
 # What the owner has switched off by `normalize` is not missing.
 _WAIVED: dict[object, OptionalParts] = {
     False: (_NORMALIZER, _OWN_NORMALIZER, _SCALED_INPUTS, _SCALED_OUTPUTS),
@@ -27,6 +28,7 @@ def find_parts(files: ModelFiles, blueprint: Blueprint) -> OptionalParts:
         _SCALED_INPUTS: blueprint.scalings.inputs,
         _SCALED_OUTPUTS: blueprint.scalings.outputs,
         "the list of labels": blueprint.card.labels,
+        _PROCESS: blueprint.card.process,
         f"the version's own {LABELS}": files.overrides_labels,
         SETTINGS: tables,
         f"the version's own or the folder's {SETTINGS}": tables > 1,
@@ -37,6 +39,7 @@ def find_parts(files: ModelFiles, blueprint: Blueprint) -> OptionalParts:
 
 def require_parts(served: Collection[str], parts: OptionalParts, blueprint: Blueprint) -> None:
     waived = _WAIVED.get(blueprint.settings.normalize, ())
+    waived += (_PROCESS,) if blueprint.settings.table.transform is False else ()
     if missing := [name for name in served if name not in (*parts, *waived)]:
         raise ModelError(
             f"it is held back, since {missing[0]} is gone or empty, and the files that serve "
