@@ -10,7 +10,15 @@ from kserve import InferenceRESTClient, InferInput, InferRequest, RESTConfig
 from kserve.protocol.infer_type import RequestedOutput
 from kserve.utils.numpy_codec import from_np_dtype
 
-from tests.stock_clients.common import DTYPES, KEY, extremes
+from tests.stock_clients.common import (
+    DTYPES,
+    KEY,
+    assert_classified,
+    each_table,
+    either_shape,
+    extremes,
+    shape_columns,
+)
 
 either_form = pytest.mark.parametrize("binary", [False, True])
 
@@ -58,6 +66,14 @@ def test_the_numbers_are_those_of_our_own_routes(binary):
     saved = np.load(os.environ["DIGITS"])
     got = infer("digits", {"input": saved["x"]}, binary)["output"]
     np.testing.assert_array_equal(got, saved["want"])
+
+
+@each_table
+@either_shape
+@either_form
+def test_a_tensor_for_each_column_gives_labels_as_strings(model, shape, binary):
+    got = infer(model, shape_columns(model, shape), binary)
+    assert_classified(model, got["output_label"], got["output_probability"])
 
 
 @either_form

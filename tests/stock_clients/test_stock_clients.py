@@ -10,7 +10,18 @@ import pytest
 
 from ndserve import Network, layers
 from tests.deploy.support import output
-from tests.stock_clients.common import DTYPES, KEY, QUERY, SHORT_CUT, TEXTS
+from tests.stock_clients.common import (
+    CLASSES,
+    COLUMNS,
+    DTYPES,
+    KEY,
+    MEASURES,
+    QUERY,
+    REVIEWS,
+    SHORT_CUT,
+    TEXTS,
+)
+from tests.support import tables
 from tests.support.encoders import write_encoder
 from tests.support.graphs import write_onnx
 from tests.support.paths import MODELS, ROOT
@@ -52,6 +63,10 @@ def server(folder, encoders):
     summing = Network.stack([layers.SimpleRnn(1, activation="identity", name="sum")], (1, None))
     summing.set_weights({"sum/W": [[1]], "sum/RW": [[1]], "sum/b": [0]})
     summing.export(folder / "summing.onnx")
+    tables.write_pipeline(folder / "pipeline.onnx", CLASSES)
+    tables.write_tfidf(folder / "reviews.onnx", CLASSES)
+    tables.write_forest(folder / "forest/model.onnx", CLASSES)
+    (folder / "forest/model.toml").write_text(f"[table]\ncolumns = {json.dumps([*MEASURES])}")
     # The examples in /openapi.json name these, and schemathesis sends those as they are.
     write_encoder(folder / "all-MiniLM-L6-v2")
     write_encoder(folder / "ms-marco-MiniLM-L6-v2", "rerank")
@@ -60,6 +75,19 @@ def server(folder, encoders):
     with serving(folder, *examples, *flags, headers={"x-api-key": KEY}) as server:
         yield server
         assert "Traceback" not in server.logged
+
+
+def predict_tables():
+    rows = zip(*COLUMNS.values(), strict=True)
+    records = [dict(zip(tables.COLUMNS, row, strict=True)) for row in rows]
+    answers = {
+        "pipeline": tables.predict_pipeline(records, CLASSES),
+        "forest": tables.predict_forest(np.stack([*MEASURES.values()], 1), CLASSES),
+        "reviews": tables.predict_tfidf(REVIEWS, CLASSES),
+    }
+    for model, (labels, probabilities) in answers.items():
+        yield f"{model}_labels", labels
+        yield f"{model}_probabilities", probabilities
 
 
 def save_expected(file, embedder, reranker):
@@ -76,6 +104,7 @@ def save_expected(file, embedder, reranker):
         tokens=[len(embedder.tokenize(text)) for text in TEXTS],
         logits=logits(TEXTS),
         cut_logits=logits(map(cut, TEXTS)),
+        **dict(predict_tables()),
     )
 
 
@@ -100,23 +129,36 @@ def test_a_stock_client_passes(server, encoders, checks, tmp_path):
     assert " passed" in printed and "skipped" not in printed
 
 
-def test_schemathesis_finds_no_500_and_no_answer_that_breaks_the_schema(server, tmp_path, request):
+@pytest.mark.parametrize(
+    ("model", "paths", "examples", "answered"),
+    [
+        ("digits", ".", 15, ["predict", "detect", "infer", "embed", "rerank"]),
+        ("reviews", "/(predict|sample)$", 300, ["predict"]),
+        # No drawn record has this model's columns, so every body is refused.
+        ("pipeline", "/(predict|sample)$|}/infer$", 100, []),
+    ],
+    ids=["every route", "strings", "columns"],
+)
+def test_schemathesis_finds_no_500_and_no_answer_that_breaks_the_schema(
+    server, tmp_path, request, model, paths, examples, answered
+):
     def count_answers():
-        routes = "predict", "detect", "infer", "embed", "rerank"
-        return {x: server.metric("requests_total", route=x, code="200") for x in routes}
+        return {x: server.metric("requests_total", route=x, code="200") for x in answered}
 
-    before = count_answers()
-    examples = 500 if request.config.getoption("--long") else 15
+    before, asked = count_answers(), server.metric("requests_total", model=model, code="400")
+    examples = 500 if request.config.getoption("--long") else examples
     printed = output(
         *(PROGRAMS / "schemathesis", "--config-file", HERE / "schemathesis.toml", "run"),
         server.base_url.join("/openapi.json"),
         *("--header", f"X-API-Key: {KEY}", "--seed=1", f"--max-examples={examples}"),
-        env=VARIABLES,
+        f"--include-path-regex={paths}",
+        env=VARIABLES | {"MODEL": model},
         cwd=tmp_path,
     )
     print(printed)
     for route, count in count_answers().items():
         assert count > before[route], route
+    assert server.metric("requests_total", model=model, code="400") > asked
     assert server.metric("requests_total", code="500") == 0
 
 

@@ -15,9 +15,13 @@ from tests.stock_clients.common import (
     KEY,
     QUERY,
     TEXTS,
+    assert_classified,
     assert_close,
+    each_table,
+    either_shape,
     extremes,
     load_expected,
+    shape_columns,
 )
 from tests.support.paths import MODELS
 
@@ -88,7 +92,7 @@ def test_bfloat16_and_pictures_as_bytes(way):
     assert result.as_numpy("output").argmax(axis=1).tolist() == [3, 3]
 
 
-@pytest.mark.parametrize("shape", [(-1,), (-1, 1)])
+@either_shape
 def test_texts_as_bytes(caller, shape):
     texts = np.array([text.encode() for text in TEXTS], object).reshape(shape)
     result = caller.ask("embedder", {"text": texts}, ["embeddings"])
@@ -105,6 +109,38 @@ def test_pairs_as_bytes(caller):
 def test_bytes_that_are_no_text_are_refused_by_row(way):
     with pytest.raises(InferenceServerException, match=r"\b1\b.*UTF-8"):
         Caller(way).ask("embedder", {"text": np.array([b"hello", b"caf\xe9"], object)})
+
+
+@each_table
+@either_shape
+def test_a_tensor_for_each_column_gives_labels_as_strings(caller, model, shape):
+    names = "output_label", "output_probability"
+    for outputs in (), names:
+        result = caller.ask(model, shape_columns(model, shape), outputs)
+        assert_classified(model, *map(result.as_numpy, names))
+
+
+def test_strings_are_described_as_bytes(caller):
+    metadata = caller.get_model_metadata("pipeline")
+    assert [x["datatype"] for x in metadata["inputs"]] == ["FP32", "BYTES", "FP32", "INT64"]
+    assert [x["datatype"] for x in metadata["outputs"]] == ["BYTES", "FP32"]
+
+
+def test_classification_gives_a_table_models_own_labels(caller):
+    name = "output_probability"
+    best = caller.ask("pipeline", shape_columns("pipeline", -1), [name], 1).as_numpy(name)
+    texts = [x.decode() if isinstance(x, bytes) else x for x in best.ravel()]
+    assert [x.split(":")[2] for x in texts] == load_expected()["pipeline_labels"].tolist()
+
+
+@either_shape
+def test_a_column_that_is_missing_or_short_is_refused_by_name(caller, shape):
+    columns = shape_columns("pipeline", shape)
+    with pytest.raises(InferenceServerException, match="plan"):
+        caller.ask("pipeline", columns | {"plan": columns["plan"][:2]})
+    columns["vists"] = columns.pop("visits")
+    with pytest.raises(InferenceServerException, match=r"visits.*vists"):
+        caller.ask("pipeline", columns)
 
 
 def test_the_numbers_are_those_of_our_own_routes(caller):
