@@ -23,8 +23,8 @@ export function arraySource(model, submit) {
     "div",
     { class: "row" },
     run,
-    // The sample of a model of text is texts.
-    !model.text && button("Run a sample", () => submit(sampled)),
+    // The sample of a model of text is texts, and that of a table is a record.
+    !model.text && !model.table && button("Run a sample", () => submit(sampled)),
   );
   return h(
     "div",
@@ -95,13 +95,20 @@ function inputField(model, spec, index) {
 }
 
 function pastedArray(text, model, spec) {
-  if (model.transform && isTable(text)) {
+  if ((model.transform || model.table?.features) && isTable(text)) {
     throw new Error(
       "This model takes rows that DataVec has transformed, and pasted cells are taken for raw " +
         "ones. Give the transformed rows in brackets, as [[1, 2]], or as a .npy.",
     );
   }
+  if (model.refusals.rows && isTable(text)) throw new Error(model.refusals.rows);
   const array = parseNumbers(text);
+  if (model.table && array.note) {
+    throw new Error(
+      "This model's columns have names, and cells here go by position whatever their headings " +
+        "say. Give records as JSON, or cells in the model's order with no headings.",
+    );
+  }
   if (
     spec.dtype.includes("int") &&
     array.values.some((value) => Math.abs(value) > Number.MAX_SAFE_INTEGER)

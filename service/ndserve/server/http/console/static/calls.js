@@ -2,7 +2,8 @@
 //
 // An input is {name, picture} or {name, npy}, each with a File, or {name, array}. `unsaved` marks
 // a file that the page has made, and so is not on the user's disk. Texts come alone, as
-// {texts, first, prompt}, where `first` is a query or the first text of every pair.
+// {texts, first, prompt}, where `first` is a query or the first text of every pair. So does
+// JSON, as {written}.
 
 import { nested } from "./arrays.js";
 import { readNpy } from "./npy.js";
@@ -18,6 +19,7 @@ export async function makeCall(model, inputs) {
     action: kinds.has("boxes") ? "detect" : "predict",
     query: kinds.has("classes") && !kinds.has("boxes") ? { top: TOP } : {},
   };
+  if (inputs[0].written) return { ...call, body: `{"inputs": ${inputs[0].written}}` };
   const file = inputs[0].picture ?? inputs[0].npy;
   const isOnlyInput =
     inputs.length === 1 && model.inputs.filter((spec) => !spec.optional).length === 1;

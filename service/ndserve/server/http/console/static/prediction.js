@@ -32,7 +32,16 @@ export function prediction(model, answer, picture) {
     ),
   ]);
   return {
-    content: [picture && h("div", { class: "thumbnail" }, framed(picture)), content],
+    content: [
+      picture && h("div", { class: "thumbnail" }, framed(picture)),
+      answer.filtered &&
+        h(
+          "p",
+          { class: "warning" },
+          `Filtered out, so its values mean nothing: row ${answer.filtered.join(", ")}`,
+        ),
+      content,
+    ],
     targets: outputs.flatMap((output) => targetsIn(output, outputs.length > 1)),
   };
 }

@@ -27,7 +27,11 @@ function curl(model, { inputs, action, query, body }) {
 function python(model, call) {
   const { inputs, action, query } = call;
   if (inputs[0].texts) return pythonForTexts(model, call);
-  const [{ picture }] = inputs;
+  const [{ picture, written }] = inputs;
+  if (written) {
+    const given = { inputs: `json.loads(${pythonText(written)})` };
+    return { text: program(model, "import json", given, action, []), unsaved: [] };
+  }
   const entries = inputs.map(
     (input) => `    ${pythonText(input.name)}: ${picture ? "" : pythonArray(input)},\n`,
   );

@@ -1,4 +1,4 @@
-// Runs the model on a picture, a drawing, texts or numbers, and shows what came of it.
+// Runs the model on a picture, a drawing, texts, records or numbers, and shows what came of it.
 
 import { json, modelUrl } from "./api.js";
 import { arraySource } from "./array-source.js";
@@ -8,6 +8,7 @@ import { detections, LOWEST_THRESHOLD } from "./detections.js";
 import { card, choice, h, hint } from "./dom.js";
 import { drawingSource } from "./drawing-source.js";
 import { explanationCard } from "./explanation.js";
+import { jsonSource } from "./json-source.js";
 import { pictureSource } from "./picture-source.js";
 import { shownPicture } from "./pictures.js";
 import { prediction } from "./prediction.js";
@@ -25,7 +26,7 @@ export function tryView(model) {
 
   function offer(call, targets) {
     offerCopy(call);
-    offerExplanation(call, targets);
+    offerExplanation(call, model.tasks.includes("explain") ? targets : []);
   }
   async function run(readInputs, signal) {
     const call = await makeCall(model, await readInputs());
@@ -65,11 +66,13 @@ export function tryView(model) {
 }
 
 function sources(model, submit) {
+  const takesStrings = model.inputs.some((spec) => spec.dtype === "str");
   const panels = [
     model.image?.channels === "gray" && ["Draw", drawingSource(model, submit)],
     model.image && ["Picture", pictureSource(model, submit)],
     model.text && ["Text", textSource(model, submit)],
-    ["Numbers", arraySource(model, submit)],
+    (model.table || takesStrings) && ["JSON", jsonSource(model, submit)],
+    !takesStrings && ["Numbers", arraySource(model, submit)],
   ].filter(Boolean);
   const choose = (chosen) => panels.forEach(([name, panel]) => (panel.hidden = name !== chosen));
   choose(panels[0][0]);
