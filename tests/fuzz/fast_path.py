@@ -57,7 +57,7 @@ def run(data, scratch):
     for _ in range(8 if template else 0):
         twin = bytearray(body)
         twin[random.randrange(len(twin))] = random.randrange(256)
-        if template.fits(bytes(twin)):
+        if template.read(bytes(twin)):
             try:
                 afresh, endpoint = prepare(head, bytes(twin))
             except Exception as error:

@@ -6,17 +6,22 @@ from decimal import Decimal
 
 import numpy as np
 import pytest
+from onnx import helper
 
 import ndserve
 from ndserve import layers
+from ndserve.core.table import ColumnUse
 from tests.support.tables import (
     CLASSES,
     COLUMNS,
+    INT64,
     PLANS,
     RECORDS,
+    declare,
     predict_forest,
     predict_pipeline,
     predict_tfidf,
+    save_graph,
     write_forest,
     write_pipeline,
     write_tfidf,
@@ -213,3 +218,39 @@ def test_the_rows_of_a_table_are_the_steps_of_one_sequence():
 def test_strings_have_no_gradient(pipeline):
     with pytest.raises(ndserve.InputError, match="'plan' holds strings"):
         pipeline.explain(RECORDS)
+
+
+@pytest.mark.parametrize(
+    ("cell", "category"),
+    [("10.0", "10"), ("1234", "01234"), (" TRUE", "True"), ("e\u0301", "é"), ("07", "07")]
+    + [("7.0", None), ("1e1", None), ("100", None), ("a" + "\u0301\u0316" * 10**6, None)],
+    ids=lambda value: ascii(value)[:9],
+)
+def test_a_category_is_found_in_the_forms_that_spreadsheets_give_it(cell, category):
+    use = ColumnUse(categories=("10", "01234", "True", "é", "7", "07"))
+    assert use.find_category(cell) == category
+
+
+def test_a_name_that_is_too_long_to_be_a_column_is_not_respelt(pipeline):
+    """Normalizing this one would take hours."""
+    record = RECORDS[0] | {"a" + "\u0301" * 10**6 + "\u0316" * 10**6: 1}
+    check(pipeline.predict([record]), predict_pipeline(RECORDS[:1]))
+
+
+def test_a_large_integer_is_never_rounded(tmp_path):
+    inputs = [declare(name, INT64, 1) for name in "ab"]
+    nodes = [helper.make_node("Add", ["a", "b"], ["sum"])]
+    model = ndserve.load(
+        save_graph(tmp_path / "sum.onnx", nodes, inputs, [declare("sum", INT64, 1)])
+    )
+    large = 2**53 + 1
+    assert model.predict({"a": [large, 1.0], "b": [0, 0]})["sum"].tolist() == [[large], [1]]
+    with pytest.raises(ndserve.InputError, match="expected a whole number"):
+        model.predict([{"a": f"{large}.0", "b": 0}])
+
+
+def test_a_dataframe_for_a_model_with_no_names_is_an_array_with_its_nan():
+    pandas = pytest.importorskip("pandas")
+    model = ndserve.load(ndserve.Network.stack([layers.Dropout()], (2,)))
+    frame = pandas.DataFrame({"b": [1, 2], "a": [math.nan, math.inf]})
+    np.testing.assert_array_equal(model.predict(frame)["output"], frame.to_numpy())

@@ -41,6 +41,12 @@ def _describe(model: dict[str, Any], extras: Sequence[dict[str, Any]]) -> Iterat
     if extras:
         yield "\nextra outputs, given when they are named in `outputs` or with --layer"
         yield from format_table((x["name"], "float32", x["shape"], x["meaning"]) for x in extras)
+    if table := model["table"]:
+        yield "\ncolumns"
+        yield from format_table(_describe_column(**column) for column in table["columns"])
+    elif "rows" in model["refusals"]:
+        yield ""
+        yield from map(escape, model["refusals"]["rows"].splitlines())
     if model["layers"]:
         yield "\nlayers"
         yield from format_table(map(_describe_layer, model["layers"]))
@@ -114,6 +120,12 @@ def _list_facts(model: dict[str, Any]) -> Iterator[str]:
     else:
         yield f"batching: no; each request runs alone, since {escape(model['batching_refusal'])}"
     yield from (f"ignored: {escape(note)}" for note in model["ignored"])
+
+
+def _describe_column(
+    name: str, dtype: str, takes_gaps: bool, categories: list[str] | None
+) -> Sequence[str]:
+    return name, dtype, "takes gaps" * takes_gaps, listed(categories, 6) if categories else ""
 
 
 def format_table(rows: Iterable[Sequence[Any]]) -> Iterator[str]:

@@ -22,12 +22,11 @@ from ndserve.core.results import (
 from ndserve.core.source import (
     Array,
     StringRows,
-    find_cells,
     list_documents,
     list_strings,
     refuse_row,
 )
-from ndserve.core.table import STRING, Rows, find_rows, to_plain_cell
+from ndserve.core.table import STRING, Rows, find_rows, make_cells, to_plain_cell
 from ndserve.core.text import check_text
 
 T = TypeVar("T")
@@ -212,11 +211,14 @@ def _encode_body(
 
 
 def _encode_named(what: str, value: Any) -> Any:
-    """It may be a table's column, with None for a gap."""
-    value = value if (cells := find_cells(value)) is None else cells.tolist()
-    if isinstance(value, list | tuple) and any(x is None for x in value):
-        return list(map(_encode_cell, value))
-    return None if value is None else _encode_input(what, value)
+    """What is no array and no list of strings may be a table's column, as only the server knows."""
+    try:
+        return _encode_input(what, value)
+    except InputError:
+        cells = make_cells(value)
+        if any(isinstance(cell, list | tuple | np.ndarray) for cell in cells):
+            raise
+        return list(map(_encode_cell, cells))
 
 
 def _encode_input(what: str, value: Any) -> Any:

@@ -245,6 +245,10 @@ class Card:
         """The served graph has these too, and gives them to a caller who names them."""
         return (self.text.embedding.name,) if self.text and self.text.embedding else ()
 
+    def may_be_column(self, name: str) -> bool:
+        """Tell whether a named input may be one of a table's columns, or one to ignore."""
+        return self.table is not None and (name not in self.inputs or name in self.table.names)
+
     def get_labels(self, output: str) -> tuple[str, ...]:
         """An inner layer has no labels, however wide it is."""
         return self.labels or () if output in self.outputs else ()

@@ -125,9 +125,9 @@ def format_toml_key(name: str) -> str:
 
 
 def listed(names: Iterable[str], limit: int = 20) -> str:
-    shown = [quoted(name) for name in names]
-    more = f" and {len(shown) - limit} more" if len(shown) > limit else ""
-    return (", ".join(shown[:limit]) or "none") + more
+    names = list(names)
+    more = f" and {len(names) - limit} more" if len(names) > limit else ""
+    return (", ".join(map(quoted, names[:limit])) or "none") + more
 
 
 def unknown(kind: str, name: str, known: Iterable[str]) -> str:

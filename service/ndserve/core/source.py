@@ -5,12 +5,11 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
-import numpy as np
 from numpy.typing import NDArray
 
 from ndserve.core.card import Shape, Signature
 from ndserve.core.errors import InputError, quoted
-from ndserve.core.table import Rows, to_plain_cell
+from ndserve.core.table import Rows
 
 Array = NDArray[Any]
 # A caller sends an input as an array, or as a list of files or of strings.
@@ -63,17 +62,6 @@ def list_strings(what: str, value: Any) -> list[bytes | str]:
             raise refuse_row(what, index, quoted(value[index], 40))
     items = (x if isinstance(x, str) else bytes(x) for row in rows for x in row)
     return make_rows(items, (len(rows), len(rows[0])))
-
-
-def find_cells(value: Any) -> Array | None:
-    """Give a column of texts that has gaps as an array of objects, with None for each gap."""
-    items = value.tolist() if getattr(getattr(value, "dtype", 0), "kind", "") == "O" else value
-    if not isinstance(items, list | tuple) or not any(isinstance(x, _STRINGS) for x in items):
-        return None
-    plain = (to_plain_cell(x) for x in items)
-    cells = [None if isinstance(x, float) and math.isnan(x) else x for x in plain]
-    is_column = all(x is None or isinstance(x, _STRINGS) for x in cells) and None in cells
-    return np.array(cells, object) if is_column else None
 
 
 def list_documents(documents: Any) -> list[Any]:

@@ -1,11 +1,12 @@
 """The rows that a caller sends by column name, and what the card says of a model's columns."""
 
+import re
 import unicodedata
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import date
-from decimal import Decimal
+from decimal import Context, Decimal
 from functools import cached_property
 from itertools import chain, islice
 from operator import itemgetter
@@ -22,6 +23,9 @@ NO_GAP = "is empty or NaN, and the graph has no imputer for it, nor trees with a
 # A cell is a text, a number, a bool, or None for a gap. Every cell of a CSV is a text.
 Cells = Sequence[Any] | NDArray[Any]
 
+_LONGEST_CATEGORY = 128
+_DECIMAL, _EXACT = re.compile(r"-?[0-9]+(\.[0-9]+)?"), Context(_LONGEST_CATEGORY)
+
 
 @dataclass(frozen=True)
 class ColumnUse:
@@ -34,17 +38,24 @@ class ColumnUse:
     categories: tuple[str, ...] = ()
     # It fails on any other. The categories of a closed column of integers are written as texts.
     is_closed: bool = False
+    # The graph takes a category's place in that list, and NaN for a gap or any other.
+    is_coded: bool = False
+
+    def find_category(self, text: str) -> str | None:
+        """Find the only category that a spreadsheet or a program could have made this text of."""
+        found = self._by_loose_name.get(_loosen(text), ())
+        return text if text in found else found[0] if len(found) == 1 else None
 
     @cached_property
-    def spellings(self) -> dict[str, str]:
-        """Each category goes by its own name, and by a looser one if no other has that."""
-        looser: dict[str, list[str]] = {}
-        for name in self.categories:
-            word = unicodedata.normalize("NFC", name.strip())
-            is_bool = word.lower() in ("true", "false")
-            looser.setdefault(word.lower() if is_bool else word, []).append(name)
-        unique = {key: names[0] for key, names in looser.items() if len(names) == 1}
-        return unique | {name: name for name in self.categories}
+    def codes(self) -> dict[str, int]:
+        return {name: code for code, name in enumerate(self.categories)}
+
+    @cached_property
+    def _by_loose_name(self) -> dict[str, list[str]]:
+        names: dict[str, list[str]] = {}
+        for name in self.codes:
+            names.setdefault(_loosen(name), []).append(name)
+        return names
 
 
 @dataclass(frozen=True)
@@ -94,16 +105,17 @@ class Records(Rows):
         return list(map(itemgetter(*names), self._records))
 
 
-class NamedColumns(Rows):
+class ColumnLists(Rows):
     """A tensor or a list for each column."""
 
-    def __init__(self, columns: Mapping[str, Cells]) -> None:
-        self.names, self._columns = list(columns), list(columns.values())
-        counts = {len(cells): name for name, cells in columns.items()}
+    def __init__(self, names: Sequence[str], columns: Mapping[int, Cells]) -> None:
+        """`columns` has those that the model may read, by their places among `names`."""
+        self.names, self._columns = names, columns
+        counts = {len(cells): names[index] for index, cells in columns.items()}
         if len(counts) > 1:
             sizes = ", ".join(f"{quoted(name)} has {n}" for n, name in islice(counts.items(), 3))
             raise InputError(f"the columns differ in their numbers of rows: {sizes}")
-        self.count = next(iter(counts), 0)
+        self.count = next(iter(counts), 1)
 
     def get_cells(self, index: int) -> Cells:
         return self._columns[index]
@@ -151,6 +163,12 @@ def to_plain_cell(cell: Any) -> Any:
     if isinstance(cell, date):
         return cell.isoformat()
     return cell.item() if isinstance(cell, np.bool_ | np.number | np.character) else cell
+
+
+def make_cells(value: Any) -> NDArray[Any]:
+    """Make a column of a list of any values, or of one value."""
+    value = value.tolist() if getattr(value, "ndim", 0) else value
+    return np.fromiter(value if isinstance(value, list | tuple) else [value], object)
 
 
 def find_rows(value: Any) -> Rows | None:
@@ -225,6 +243,19 @@ class SavedProcess:
 
     name: str
     json: str = field(repr=False)
+
+
+def _loosen(text: str) -> str:
+    """Outer spaces, the form of accents, TRUE for True and 7.0 for 007 make no other category."""
+    text = text.strip()
+    if text.lower() in ("true", "false"):
+        return text.lower()
+    # Normalizing takes quadratic time.
+    if len(text) > _LONGEST_CATEGORY:
+        return text
+    if _DECIMAL.fullmatch(text):
+        return f"{Decimal(text).normalize(_EXACT):f}"
+    return unicodedata.normalize("NFC", text)
 
 
 def get_use(uses: Sequence[ColumnUse], column: int) -> ColumnUse:

@@ -1,6 +1,8 @@
 """Tells arrays, files, texts and rows apart in what was sent. The model decides what each is."""
 
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from itertools import chain
 from typing import Any, cast
 
 import numpy as np
@@ -13,11 +15,11 @@ from ndserve.core.source import (
     Array,
     Sent,
     StringRows,
-    find_cells,
     list_strings,
     refuse_row,
 )
-from ndserve.core.table import STRING, Cells, NamedColumns, Rows, find_rows
+from ndserve.core.table import STRING, Cells, ColumnLists, Rows, find_rows, make_cells
+from ndserve.processing.tables.names import find_places
 from ndserve.runtime.engine import Engine
 from ndserve.runtime.requests import to_array
 from ndserve.tasks.files import Files
@@ -37,15 +39,14 @@ def sort_inputs(
     """`prompt` names one of a text model's."""
     card, main = engine.card, engine.card.main_spec.name
     if card.table and isinstance(sent, dict) and _are_columns(card, sent):
-        sent = NamedColumns({name: _to_cells(name, x) for name, x in sent.items()})
+        sent = _gather_columns(card, sent)
+    if isinstance(sent, Rows) and (array := _take_by_position(card, sent)) is not None:
+        sent = array
     if isinstance(sent, Rows):
         if card.text and not card.table:
             raise refuse_row("the input", 0, "a record")
         return Table(engine, sent)
     named = sent if isinstance(sent, dict) else {main: sent}
-    for name, x in named.items():
-        if isinstance(x, np.ndarray) and x.dtype == object and x.ndim == 1:
-            _refuse_null(f"input {quoted(name)}" if named is sent else "the input", x.tolist())
     strings = {name: x for name, x in named.items() if isinstance(x, list)}
     if card.text and strings:
         # The graph has no input for text, so any name will do.
@@ -61,6 +62,8 @@ def sort_inputs(
         }
         sent = named
     if not strings:
+        if card.table and isinstance(sent, np.ndarray) and sent.shape == (0,):
+            raise InputError("got no rows; expected at least one")
         if card.text and isinstance(sent, np.ndarray):
             _check_unnamed(engine, sent)
         return Inputs(cast(Array | dict[str, Array], sent), may_lack_batch_axis)
@@ -83,13 +86,26 @@ def read_inputs(engine: Engine, value: Any, prompt: str | None = None) -> Sorted
     if rows := find_rows(value):
         return sort_inputs(engine, rows)
     if isinstance(value, Mapping):
-        named = {name: _read_named(f"input {name!r}", x) for name, x in value.items()}
+        named = {name: _read_named(engine.card, name, x) for name, x in value.items()}
         return sort_inputs(engine, named, prompt=prompt)
     return sort_inputs(engine, _read("the input", value), prompt=prompt)
 
 
-def _read_named(what: str, value: Any) -> Sent:
-    return _read(what, value) if (cells := find_cells(value)) is None else cells
+def _read_named(card: Card, name: Any, value: Any) -> Sent:
+    if not card.may_be_column(name):
+        return _read(f"input {name!r}", value)
+    with suppress(InputError):
+        sent = _read(f"input {name!r}", value)
+        if isinstance(sent, list) or sent.ndim > 1 or _holds_exact_numbers(sent):
+            return sent
+    return make_cells(value)
+
+
+def _holds_exact_numbers(array: Array) -> bool:
+    """Beside a float, NumPy rounds a large integer."""
+    if array.dtype != np.float64:
+        return array.dtype.kind in "biuf"
+    return not ((np.abs(array) >= 2**53) & (np.abs(array) <= 2**64)).any()
 
 
 def _read(what: str, value: Any) -> Sent:
@@ -110,17 +126,41 @@ def _check_unnamed(engine: Engine, array: Array) -> None:
 
 def _are_columns(card: Card, named: Mapping[str, Sent]) -> bool:
     """Arrays under the inputs' own names and in their shapes need no more work."""
-    assert card.table
-    if any(name in card.inputs and name not in card.table.names for name in named):
+    if not all(map(card.may_be_column, named)):
         return False
     ranks = {spec.name: len(spec.shape) for spec in card.signature.inputs}
-    if all(isinstance(x, np.ndarray) and x.ndim == ranks.get(name) for name, x in named.items()):
+    if all(_is_array(x) and np.ndim(x) == ranks.get(name) for name, x in named.items()):
         return named.keys() != ranks.keys() and bool(named)
     return any(map(_is_column, named.values()))
 
 
+def _is_array(sent: object) -> bool:
+    return isinstance(sent, np.ndarray) and sent.dtype != object
+
+
+def _take_by_position(card: Card, rows: Rows) -> Array | None:
+    """For a model with no names, a DataFrame of numbers is an array like any other."""
+    if card.table or "rows" in card.refusals or not rows.is_ordered:
+        return None
+    if len(card.signature.required_inputs) > 1:
+        return None
+    columns = [rows.get_cells(index) for index in range(len(rows.names))]
+    if not all(_is_array(x) or set(map(type, x)) <= {int, float, bool} for x in columns):
+        return None
+    return np.array(columns).T
+
+
 def _is_column(sent: Sent) -> bool:
     return sent.shape[1:] in ((), (1,)) if isinstance(sent, np.ndarray) else type(sent) is list
+
+
+def _gather_columns(card: Card, named: Mapping[str, Sent]) -> Rows:
+    """What the model does not read need not be a column at all."""
+    assert card.table
+    known, names = card.table.names, [str(name) for name in named]
+    known += card.table.process.features if card.table.process else ()
+    values, read = list(named.values()), sorted(chain(*find_places(known, names).values()))
+    return ColumnLists(names, {n: _to_cells(names[n], values[n]) for n in read})
 
 
 def _to_cells(name: str, sent: Sent) -> Cells:
@@ -137,9 +177,3 @@ def _to_tensor(spec: TensorSpec, items: list[bytes | str]) -> Array:
     if sizes == (len(items),) or (not spec.shape and len(items) == 1):
         return array.reshape((1, *sizes) if sizes else ())
     return array.reshape(FREE, *[1] * len(sizes))
-
-
-def _refuse_null(what: str, cells: list[Any]) -> None:
-    """Only a table has gaps among its texts."""
-    if gaps := [row for row, cell in enumerate(cells) if cell is None]:
-        raise refuse_row(what, gaps[0], "null")

@@ -74,7 +74,7 @@ class Table:
         return Inputs(_fill_inputs(card, values), False, filtered=self.filtered)
 
     def list_kept(self) -> list[int]:
-        return np.setdiff1d(np.arange(self.rows.count), self.filtered).tolist()  # type: ignore[no-any-return]
+        return sorted(set(range(self.rows.count)).difference(self.filtered))
 
     def spread(self, name: str, output: Array) -> Array:
         """Give an output a row of NaN, or else of zeros or empty texts, for each filtered row."""

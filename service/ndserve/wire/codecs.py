@@ -14,10 +14,11 @@ import numpy as np
 import orjson
 from msgspec import Meta, Raw, Struct
 
+from ndserve.core.card import Card
 from ndserve.core.errors import InputError, TooLarge, quoted
 from ndserve.core.limits import DEFAULT_LIMITS, Limits
 from ndserve.core.source import AllSent, Array, Sent, make_rows, refuse_row
-from ndserve.core.table import Grid, Records
+from ndserve.core.table import Grid, Records, make_cells
 from ndserve.wire import ndarray
 from ndserve.wire.ndarray import MOST_AXES, MSGPACK_NUMPY, NAMES, Lists, Name, NDArray, to_array
 from ndserve.wire.scans import scan_json, scan_msgpack
@@ -26,7 +27,7 @@ from ndserve.wire.texts import refuse_lone_surrogate
 _T = TypeVar("_T")
 
 # The model's own limits on files and texts are lower. This one bounds the parser's work.
-MOST_STRINGS = 1 << 14
+MOST_STRINGS = 1 << 16
 
 _NDARRAY = '{"dtype": ..., "shape": [...], "data": ...}'
 _NDARRAY_KEYS = frozenset(NDArray.__struct_fields__)
@@ -43,7 +44,6 @@ _JSON_STRING = re.compile(rb'("(?:[^"\\]++|\\.)*+"?)', re.DOTALL)
 _ABSENT = Raw()
 # A column that the model does not read may hold anything, so each cell is checked only later.
 _RECORDS, _GRID = list[dict[str, Any]], list[list[Any]]
-_GAPPED = Annotated[list[str | None], Meta(max_length=MOST_STRINGS)]
 _MOST_NAMES = 100_000
 _NAMED = Annotated[dict[Name, Raw], Meta(max_length=_MOST_NAMES)]
 # This is in the parser's words for a string, bytes or a map where it wanted a number.
@@ -116,10 +116,14 @@ class Codec:
         )
 
     def decode(
-        self, data: bytes, limits: Limits = DEFAULT_LIMITS, kind: type[TaskBody] = TaskBody
+        self,
+        data: bytes,
+        limits: Limits = DEFAULT_LIMITS,
+        kind: type[TaskBody] = TaskBody,
+        card: Card | None = None,
     ) -> Arguments:
         """Arrays that came as msgpack bytes are views of `data`."""
-        return self.parse_within_limits(partial(self._read_body, kind), data, limits)
+        return self.parse_within_limits(partial(self._read_body, kind, card), data, limits)
 
     def decode_as(self, kind: type[_T], data: bytes, limits: Limits, expected: str) -> _T:
         """Read a body that holds no arrays."""
@@ -173,7 +177,7 @@ class Codec:
             return base64.b64encode(contiguous.data).decode()
         return contiguous if array.ndim else array.item()
 
-    def _read_body(self, kind: type[TaskBody], data: bytes) -> Arguments:
+    def _read_body(self, kind: type[TaskBody], card: Card | None, data: bytes) -> Arguments:
         if self._records_start.match(data):
             return Arguments(self._read_records("the body", data))
         if self._list_start.match(data) or self._is_numpy_map(data):
@@ -187,7 +191,7 @@ class Codec:
         bare = (body.dtype, body.shape, body.data)
         state = body.state and {key: self._read_state(key, x) for key, x in body.state.items()}
         if body.inputs and bare == (None, None, None):
-            inputs = self._read_inputs(body.inputs, body.columns)
+            inputs = self._read_inputs(body.inputs, body.columns, card)
         elif body.inputs or body.columns or None in bare:
             keys = TaskBody.__struct_fields__
             given = [key for key in keys if getattr(body, key) not in (None, _ABSENT)]
@@ -196,11 +200,11 @@ class Codec:
             inputs = to_array("the input", NDArray(*cast(Any, bare)))
         return Arguments(inputs, body.outputs, state, body.read_options(self))
 
-    def _read_inputs(self, raw: Raw, columns: list[str] | None) -> AllSent:
+    def _read_inputs(self, raw: Raw, columns: list[str] | None, card: Card | None) -> AllSent:
         if columns is None:
             if self._records_start.match(raw):
                 return self._read_records("`inputs`", raw)
-            return self._read_named("inputs", "input", raw, self._read_input)
+            return cast(AllSent, self._read_named("inputs", "input", raw, self._read_input, card))
         if self._list_start.match(raw):
             return Grid(columns, self.parse_as(_GRID, raw, "`inputs`", "a list for each row"))
         if (array := self._read_array("`inputs`", raw)).ndim != 2:
@@ -215,17 +219,23 @@ class Codec:
         return cast(float | None, self._get_decoder(float | None).decode(raw))
 
     def read_arrays(self, key: str, kind: str, raw: Raw) -> Array | dict[str, Array]:
-        return self._read_named(key, kind, raw, self._read_array)
+        return cast(Array, self._read_named(key, kind, raw, self._read_array, None))
 
     def _read_named(
-        self, key: str, kind: str, raw: Raw, read: Callable[[str, Raw], _T]
-    ) -> _T | dict[str, _T]:
+        self, key: str, kind: str, raw: Raw, read: Callable[[str, Raw], Any], card: Card | None
+    ) -> Any:
         if self._list_start.match(raw) or self._is_numpy_map(raw) or self._string_start.match(raw):
             return read(f"`{key}`", raw)
         named = self.parse(self._names, raw, f"`{key}`", "arrays by name, or a list")
         if named.keys() == _NDARRAY_KEYS:
             return read(f"`{key}`", raw)
-        return {name: read(f"{kind} {quoted(name)}", x) for name, x in named.items()}
+        read_column = partial(self.read_column, read=read)
+        return {
+            name: (read_column if card and card.may_be_column(name) else read)(
+                f"{kind} {quoted(name)}", value
+            )
+            for name, value in named.items()
+        }
 
     def read_strings(self, what: str, raw: bytes | Raw) -> list[bytes | str]:
         """Read one string, a list of them, or a list of rows such as pairs."""
@@ -249,15 +259,15 @@ class Codec:
             items += [self._read_string(f"row {index} of {what}", cell) for cell in cells]
         return make_rows(items, (len(rows), width or 1))
 
-    def read_column(self, what: str, raw: bytes | Raw) -> Sent:
-        """Read strings as `read_strings` does, or else a column of them that has gaps."""
+    def read_column(self, what: str, raw: Raw, read: Callable[[str, Raw], Sent]) -> Sent:
+        """What `read` refuses may still be a table's cells, with gaps or of several types."""
         try:
-            return self.read_strings(what, raw)
-        except InputError as error:
-            with suppress(InputError):
-                cells = self.parse_as(_GAPPED, raw, what, "")
-                return np.array(cells, object)
-            raise error from None
+            return read(what, raw)
+        except InputError:
+            value = self.parse_as(Any, raw, what, "a column")
+            if isinstance(value, dict) and value.keys() >= _NDARRAY_KEYS:
+                raise
+            return make_cells(value)
 
     def check_string_count(self, what: str, count: int) -> None:
         if count > MOST_STRINGS:
@@ -281,7 +291,7 @@ class Codec:
             return self._read_array(what, raw)
         except InputError as error:
             if self._list_start.match(raw) and _FOUND_STRING.search(str(error)):
-                return self.read_column(what, raw)
+                return self.read_strings(what, raw)
             if (strings := self._read_string_array(what, raw)) is None:
                 raise
             return strings

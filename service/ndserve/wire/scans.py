@@ -146,4 +146,7 @@ def _check(limits: Limits, depth: int, values: int, lists: int, strings: int, mo
         found = f"the body has too many lists, at {_COST_OF_A_LIST} values each, so send flat ones"
         raise limits.refuse("max_list_values", found)
     if strings > most:
-        raise InputError(f"the body has over {most} strings; expected a few names, or fewer texts")
+        raise InputError(
+            f"the body has over {most} strings; expected a few names, or fewer texts. A large "
+            "table can go as a CSV"
+        )

@@ -73,7 +73,7 @@ def decode(body: bytes, json_length: int, card: Card, limits: Limits) -> RestReq
     def parse(text: bytes) -> RestRequest:
         parsed: _Body = JSON.parse(_BODY, text, "the body", _EXPECTED)
         parameters = parsed.parameters or {}
-        inputs = _read_inputs(parsed.inputs, memoryview(body)[json_length:])
+        inputs = _read_inputs(parsed.inputs, memoryview(body)[json_length:], card)
         outputs = [(item.name, item.parameters or {}) for item in parsed.outputs or ()]
         request = v2.read_request(card, inputs, outputs, parameters)
         return RestRequest(request, parsed.id, v2.read_flag(parameters, "binary_data_output"))
@@ -111,7 +111,9 @@ def encode(
     return (b"".join([text, *buffers]), len(text)) if buffers else (text, None)
 
 
-def _read_inputs(inputs: Sequence[_Input], rest: memoryview) -> Iterator[tuple[str, Sent]]:
+def _read_inputs(
+    inputs: Sequence[_Input], rest: memoryview, card: Card
+) -> Iterator[tuple[str, Sent]]:
     for tensor in inputs:
         parameters = tensor.parameters or {}
         v2.refuse_shared_memory(parameters)
@@ -119,7 +121,7 @@ def _read_inputs(inputs: Sequence[_Input], rest: memoryview) -> Iterator[tuple[s
         if (size is None) != bool(tensor.data):
             raise InputError(f"input {quoted(tensor.name)} needs either data or binary_data_size")
         if size is None:
-            data = _read_list(tensor)
+            data = _read_list(tensor, card)
         elif type(size) is int and 0 <= size <= len(rest):
             data, rest = rest[:size], rest[size:]
         else:
@@ -132,11 +134,13 @@ def _read_inputs(inputs: Sequence[_Input], rest: memoryview) -> Iterator[tuple[s
         raise InputError(f"{len(rest)} bytes follow the last input's binary data")
 
 
-def _read_list(tensor: _Input) -> Any:
+def _read_list(tensor: _Input, card: Card) -> Any:
     what = f"the data of input {quoted(tensor.name)}"
     if tensor.datatype != "BYTES":
         return JSON.parse(_NUMBERS, tensor.data, what, "a list of numbers")
-    return JSON.read_column(what, tensor.data)
+    if card.may_be_column(tensor.name):
+        return JSON.read_column(what, tensor.data, JSON.read_strings)
+    return JSON.read_strings(what, tensor.data)
 
 
 def _read_only_input(body: bytes, card: Card) -> tuple[str, Sent]:

@@ -179,3 +179,38 @@ def test_the_sample_runs_and_load_needs_no_input(server, name):
     assert len(read_outputs(server.post(f"/models/{name}/predict", json=sample))["output_label"])
     flags = "--duration=0.1", "--warm-up=0", "--concurrency=1", "--max-failed=0"
     run_command("load", server.base_url, "--model", name, *flags)
+
+
+def draw_record_body(draw):
+    """Most are one record of plain numbers, and the others have a wrong key or an odd value."""
+    odd = ["null", "true", '"1"', "1e39", "1e999", "NaN", "[1]", "-0", "1e-60", str(10**30)]
+    keys = draw.sample(NAMES, 4)
+    if draw.random() < 0.1:
+        keys[draw.randrange(4)] = draw.choice(["a", "x", "A"])
+    plain = draw.randint(-3, 3), draw.uniform(-3, 3)
+    cells = (f'"{key}": {draw.choice(odd if draw.random() < 0.05 else plain)}' for key in keys)
+    return '{"inputs": [{' + ", ".join(cells) + "}]}"
+
+
+def test_the_fast_path_answers_a_record_as_the_ordinary_path_does(server):
+    draw, counted = random.Random(0), server.metric("fast_path_requests_total")
+    calls = [(draw.choice(["", "?top=2"]), draw_record_body(draw)) for _ in range(400)]
+
+    def compare(call):
+        path, body = f"/models/forest/predict{call[0]}", call[1].encode()
+        # A body in chunks always takes the ordinary path.
+        fast, plain = (server.post(path, content=x) for x in (body, iter([body])))
+        assert (fast.status_code, fast.text) == (plain.status_code, plain.text), body
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(compare, calls))
+    assert server.metric("fast_path_requests_total") > counted
+
+
+def test_named_columns_may_mix_types_and_come_with_anything_else(server):
+    columns = {name: [record[name] for record in RECORDS] for name in COLUMNS}
+    columns |= {"visits": [3, "12", 0.0], "meta": {"a": 1}, "tags": ["a", "b"]}
+    check(read_outputs(server.post(PREDICT, json={"inputs": columns})), predict_pipeline(RECORDS))
+    with ndserve.Client(str(server.base_url)) as client:
+        sent = columns | {"day": np.array(["2026-01-01"], "datetime64[D]")}
+        check(client.predict("pipeline", sent), predict_pipeline(RECORDS))

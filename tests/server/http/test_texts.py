@@ -150,7 +150,7 @@ def test_openais_errors_have_its_form(server, changes, status, message):
         (["a", "b", "c\ud800"], 400, "row 2 of 'inputs' has a lone surrogate"),
         ([["a", "b"], ["c", "\udfff"]], 400, "row 1 of 'inputs' has a lone surrogate"),
         (["a", 5], 400, "row 1 of `inputs` is 5"),
-        ([None, "a"], 400, "row 0 of the input is null"),
+        ([None, "a"], 400, "row 0 of `inputs` is null"),
         (["a", {"text": "b"}], 400, "row 1 of `inputs`"),
         ({"dtype": "str", "shape": [3], "data": ["a"]}, 400, r"shape \[3\] and 1 strings"),
         ([{"text": "a"}], 400, "row 0 of the input is a record"),

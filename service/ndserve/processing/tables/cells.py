@@ -1,9 +1,8 @@
 """Converts the cells of one column to the type that the model takes."""
 
 import math
-import unicodedata
-from collections.abc import Iterator
 from contextlib import suppress
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -34,7 +33,9 @@ def convert_cells(rows: Rows, name: str, cells: Cells, column: Column) -> Array:
                 values.append(known.setdefault(cell, read(_to_plain(cell), column, rows.decimal)))
         except InputError as error:
             raise rows.refuse(row, name, str(error).lstrip()) from None
-    return np.array(values, object if column.dtype == STRING else column.dtype)
+    if column.dtype == STRING:
+        return np.array(values, np.float64 if column.use.is_coded else object)
+    return np.array(values, column.dtype)
 
 
 def _convert_at_once(cells: Cells, column: Column, rows: Rows) -> Array | None:
@@ -75,16 +76,25 @@ def _read_number(cell: Any, column: Column, decimal: str | None) -> Any:
             whole = f"is empty or NaN, which the model's {dtype} column cannot hold"
             raise InputError(NO_GAP if dtype.kind == "f" else whole)
         return math.nan
-    limits = (
-        np.finfo(dtype) if dtype.kind == "f" else None if dtype.kind == "b" else np.iinfo(dtype)
-    )
-    least, most = (np.array([limits.min, limits.max], dtype).tolist()) if limits else (0, 1)
-    if not least <= value <= most or (dtype.kind != "f" and value != int(value)):
+    least, most = _find_range(column.dtype)
+    if not least <= value <= most or (dtype.kind != "f" and not _is_whole(value)):
         kind = "finite" if dtype.kind == "f" else "whole"
         raise InputError(f"is {quoted(cell, 40)}; expected a {kind} number that fits {dtype}")
-    if column.use.is_closed and not column.use.spellings.keys() & {*_spell(value)}:
+    if column.use.is_closed and column.use.find_category(str(value + 0)) is None:
         raise _refuse_category(cell, column.use)
     return value
+
+
+@cache
+def _find_range(dtype: str) -> tuple[float, float]:
+    if dtype.startswith("float"):
+        return float(np.finfo(dtype).min), float(np.finfo(dtype).max)
+    return (0, 1) if dtype == "bool" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+
+
+def _is_whole(value: float) -> bool:
+    """A large float may have been rounded to a whole number."""
+    return isinstance(value, int) or (value.is_integer() and abs(value) < 2**53)
 
 
 def _parse_number(text: str, decimal: str, is_whole: bool) -> float | None:
@@ -95,40 +105,40 @@ def _parse_number(text: str, decimal: str, is_whole: bool) -> float | None:
             f"is {quoted(text, 40)}; expected a plain number such as 1234{decimal}5, with no unit "
             "or thousands separator"
         )
-    return numbers.tolist()[0]  # type: ignore[no-any-return]
+    return float(numbers[0]) if numbers.dtype.kind == "f" else int(numbers[0])
 
 
-def _read_text(cell: Any, column: Column, decimal: str | None) -> str:
-    """A spreadsheet or a program may have made a number or a bool of a category's name."""
-    use, known = column.use, column.use.spellings
-    is_gap = cell is None
-    if type(cell) is str:
-        if known.get(cell) == cell and (cell or not decimal):
-            return cell
-        # Spaces after commas, a spreadsheet's TRUE and a Mac's accents make no other category.
-        trimmed = unicodedata.normalize("NFC", cell.strip()) if decimal else cell
-        word = trimmed.lower()
-        if decimal and trimmed and (found := known.get(word if word in _BOOLS else trimmed)):
-            return found
-        is_gap = bool(decimal) and (word in GAP_WORDS if known else not cell and use.takes_gaps)
-    elif not is_gap:
-        if found := next(filter(None, map(known.get, _spell(cell))), None):
+def _read_text(cell: Any, column: Column, decimal: str | None) -> str | float:
+    use = column.use
+    text = _find_text(cell, use, decimal)
+    if text is None and not use.takes_gaps:
+        raise InputError(NO_GAP)
+    if (
+        use.is_closed
+        and text not in use.codes
+        and not (use.takes_gaps and text in (None, use.gap_text))
+    ):
+        raise _refuse_category(cell, use)
+    if use.is_coded:
+        return math.nan if text is None else use.codes.get(text, math.nan)
+    return use.gap_text if text is None else text
+
+
+def _find_text(cell: Any, use: ColumnUse, decimal: str | None) -> str | None:
+    """Give None for a gap. Only a text that was not in a CSV is known to be as it was meant."""
+    if cell is None or (type(cell) is str and not decimal):
+        return cell
+    if type(cell) is not str:
+        if (found := use.find_category(str(cell))) is not None:
             return found
         if isinstance(cell, bool) or not (isinstance(cell, int) or cell.is_integer()):
             raise InputError(f"is {quoted(cell, 40)}; expected a text")
-    if is_gap:
-        if not use.takes_gaps:
-            raise InputError(NO_GAP)
-        return use.gap_text
-    if use.is_closed and not (use.takes_gaps and cell == use.gap_text):
-        raise _refuse_category(cell, use)
-    return cell if type(cell) is str else str(int(cell))
-
-
-def _spell(number: float) -> Iterator[str]:
-    yield str(number).lower()
-    if math.isfinite(number) and number == int(number):
-        yield from (str(int(number)), str(float(number)))
+        return str(int(cell))
+    if not use.categories:
+        return None if use.takes_gaps and not cell else cell
+    if found := use.find_category(cell) or use.find_category(cell.replace(decimal or ".", ".")):
+        return found
+    return None if cell.strip().lower() in GAP_WORDS else cell
 
 
 def _refuse_category(cell: Any, use: ColumnUse) -> InputError:

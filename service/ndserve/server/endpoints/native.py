@@ -77,7 +77,7 @@ class NativeEndpoint(Endpoint[Q], ABC):
             call = Arguments([decode_plain_text(body, self._get_stated_type())])
         elif isinstance(found, Codec):
             text = body.removeprefix(BOM_UTF8) if found is JSON else body
-            call = found.decode(text, engine.limits, kind)
+            call = found.decode(text, engine.limits, kind, engine.card)
         elif found == "csv":
             # A server that gets no CSV starts sooner without its reader.
             from ndserve.wire.csv import decode_csv

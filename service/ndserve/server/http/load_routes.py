@@ -16,7 +16,7 @@ from ndserve.runtime.engine import Engine
 from ndserve.server.access import Access
 from ndserve.server.endpoints import schemas
 from ndserve.server.endpoints.queries import VersionQuery, parse_query
-from ndserve.server.endpoints.schemas import ERROR, INTEGER, NDARRAY, TEXT, by_name, list_of, record
+from ndserve.server.endpoints.schemas import ERROR, INTEGER, TEXT, by_name, list_of, record
 from ndserve.server.http.load_generator import LoadGenerator
 from ndserve.server.http.routes import ModelName
 from ndserve.server.http.transport import read_json
@@ -58,7 +58,8 @@ class _Plan(msgspec.Struct, forbid_unknown_fields=True):
         return (self.concurrency,) if isinstance(self.concurrency, int) else self.concurrency
 
 
-_SAMPLE = {"anyOf": [by_name(NDARRAY), list_of(TEXT), list_of(list_of(TEXT))]}
+_ROWS = TEXT, list_of(TEXT), {"type": "object"}
+_SAMPLE = {"anyOf": [by_name(schemas.OUTPUT), *map(list_of, _ROWS)]}
 _NUMBER = {"type": "number"}
 _LATENCY = record(dict.fromkeys("mean min p50 p75 p90 p95 p99 p999 max".split(), _NUMBER))
 _FIGURES = {

@@ -11,6 +11,8 @@ from ndserve.wire.csv.columns import Columns
 from ndserve.wire.csv.headers import has_header, has_text_header, is_name
 from ndserve.wire.csv.text import CsvText, Row
 
+# Normalizing takes quadratic time.
+_LONGEST_NAME = 256
 _NOT_LETTERS = re.compile(r"[\W_]+")
 
 
@@ -27,7 +29,7 @@ class Headings:
         self.orders = {len(order): order for order in list_orders(table)}
 
     def find(self, heading: str) -> Column | None:
-        return self._exact.get(heading) or self._columns.get(_simplify(heading[:1000]))
+        return self._exact.get(heading) or self._columns.get(_simplify(heading[:_LONGEST_NAME]))
 
     def count(self, cells: Sequence[str]) -> int:
         return len({column.name for cell in set(cells) if (column := self.find(cell))})

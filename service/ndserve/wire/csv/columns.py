@@ -79,7 +79,10 @@ class Columns:
 
     def _advise_on_uneven(self) -> str:
         cures = self.text.cures
-        return f"{cures.skip_title}, and {cures.state_delimiter} if decimals have commas"
+        return (
+            f"{cures.skip_title}, put a text that holds the delimiter in quotes, and "
+            f"{cures.state_delimiter} if decimals have commas"
+        )
 
     def _has_header(self) -> bool:
         return has_header(self.text, self.head, self.features, is_named=self.by_name)

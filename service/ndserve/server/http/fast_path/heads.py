@@ -36,6 +36,8 @@ class Head:
     body_bytes: int
     # Heads with equal keys make an endpoint decode and encode a body in the same way.
     template_key: bytes
+    # This is that key for bodies of any length.
+    record_key: bytes
 
 
 class _Reader:
@@ -92,6 +94,7 @@ def parse_head(text: bytes) -> Head | None:
     except InputError:
         return None
     shown = {name: value for name, value in headers.items() if name in _CODEC_HEADERS}
-    key = b"\n".join([reader.url, *(b"%b:%b" % header for header in shown.items())])
+    lines = [b"%b:%b" % header for header in shown.items() if header[0] != b"content-length"]
+    key = b"\n".join([reader.url, *lines])
     route = target.endpoint, target.model, target.version or query.version
-    return Head(text, path, *route, query, headers, shown, size, key)
+    return Head(text, path, *route, query, headers, shown, size, b"%d\n%b" % (size, key), key)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from copy import copy
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
@@ -12,6 +13,7 @@ from ndserve.runtime.session import Stop
 from ndserve.server.context import RequestContext
 from ndserve.server.endpoints.endpoint import Response
 from ndserve.server.http.fast_path.heads import Head
+from ndserve.server.http.fast_path.records import RecordTemplate
 from ndserve.server.http.fast_path.templates import Buffer, ByteTemplate
 from ndserve.server.http.transport import LARGE_RESPONSE, describe_request
 from ndserve.server.pipeline import Pipeline
@@ -22,7 +24,9 @@ from ndserve.tasks.tables import Table
 if TYPE_CHECKING:
     from ndserve.server.http.fast_path.connection import FastConnection
 
-_RESPONSE = b"HTTP/1.1 200 OK\r\n%bx-request-id: %b\r\n\r\n%b"
+_RESPONSE = (
+    b"HTTP/1.1 200 OK\r\ncontent-type: %b\r\ncontent-length: %d\r\n%bx-request-id: %b\r\n\r\n%b"
+)
 # Making a template costs several requests, and some callers' bodies never fit the last one.
 _MISSES_BETWEEN_TEMPLATES = 32
 _KEYS_REMEMBERED = 64
@@ -34,7 +38,7 @@ _DEADLINE_SHARE = 0.1
 class TemplateCacheEntry:
     """What is known of a model's requests with one `template_key`."""
 
-    template: ByteTemplate | None = None
+    template: ByteTemplate | RecordTemplate | None = None
     # It describes the requests that fit the template.
     info: BatchInfo = field(init=False)
     misses: int = 0
@@ -51,7 +55,7 @@ class FastRequest(RequestContext):
     Making one does stages 1 and 2, whose results hold for each of those requests.
     """
 
-    _template: ByteTemplate | None
+    _template: ByteTemplate | RecordTemplate | None
     _id: bytes
 
     def __init__(self, pipeline: Pipeline, caller: "FastConnection", head: Head) -> None:
@@ -62,7 +66,11 @@ class FastRequest(RequestContext):
         super().__init__(queue, head.query.timeout)
         if (cache := _CACHES.get(queue)) is None or len(cache) > _KEYS_REMEMBERED:
             cache = _CACHES[queue] = {}
-        self._entry = cache.setdefault(head.template_key, TemplateCacheEntry())
+        if (entry := cache.get(head.template_key)) is None:
+            # What was learnt of records holds for a body of any length.
+            shared = cache.get(head.record_key)
+            entry = cache[head.template_key] = copy(shared) if shared else TemplateCacheEntry()
+        self._entry, self._cache = entry, cache
         self.head, self.began, self._caller, self._log = head, self.received, caller, pipeline.log
         # A plug-in's step may take any time, so it never runs on the event loop.
         has_steps = queue.engine.card.array_steps
@@ -80,8 +88,8 @@ class FastRequest(RequestContext):
         """Do stages 3 to 6. Give False if one of them, or the run, needs a thread."""
         self.reserve(len(body))
         self.admit()
-        if (template := self._entry.template) and template.fits(body):
-            self._body, self._template, self.info = body, template, self._entry.info
+        if (template := self._entry.template) and (values := template.read(body)):
+            self._body, self._template, self.info = values, template, self._entry.info
             # The queue checks each batch again, so one check serves all that join it.
             joins = bool(self.loop_state.waiting) and self.loop_state.waiting[-1].key is template
             self.key, self.is_short = template, joins or self.queue.is_short(self.info)
@@ -129,15 +137,14 @@ class FastRequest(RequestContext):
             self._caller.hand_over()
 
     def _respond(self, response: Response, sent: list[tuple["FastRequest", bytes]]) -> None:
-        """Send bodies of one length under the headers of `response`, and do stage 10 for all."""
+        """Send bodies under the headers of `response`, and do stage 10 for all."""
         log, head, batch = self._log, self.head, []
-        media_type, size = response.media_type.encode(), len(sent[0][1])
-        lines = b"content-type: %b\r\ncontent-length: %d\r\n" % (media_type, size)
+        media_type, lines = response.media_type.encode(), b""
         for header in *self._caller.server_state.default_headers, *response.headers:
             lines += b"%b: %b\r\n" % header
         for job, body in sent:
             job.is_queued, job._body, job._id = False, b"", log.choose_id(job.head.headers)
-            job._caller.respond(_RESPONSE % (lines, job._id, body))
+            job._caller.respond(_RESPONSE % (media_type, len(body), lines, job._id, body))
             batch.append(job)
         rows, submitted = len(batch) * self.info.counted_rows, batch[-1].submitted
         now = self.count_successes(batch, rows, submitted, self.started)[-1]
@@ -155,9 +162,19 @@ class FastRequest(RequestContext):
         if response is None or len(response.body) >= LARGE_RESPONSE:
             entry.has_large_response = True
             return None
-        if endpoint.copies_outputs and not entry.misses % _MISSES_BETWEEN_TEMPLATES:
-            body = bytes(self._body)
-            if template := ByteTemplate.learn(body, self.request, prediction, endpoint.encode):
-                entry.template, entry.info = template, self.info
+        if not entry.misses % _MISSES_BETWEEN_TEMPLATES and (template := self._learn(prediction)):
+            entry.template, entry.info = template, self.info
         entry.misses += 1
         return response
+
+    def _learn(self, prediction: Prediction) -> ByteTemplate | RecordTemplate | None:
+        endpoint, _ = self._decoded
+        seen = bytes(self._body), self.request, prediction, endpoint.encode
+        if endpoint.copies_outputs:
+            return ByteTemplate.learn(*seen)
+        if not (template := RecordTemplate.learn(self.queue.engine.card, *seen)):
+            return None
+        # Only requests with the same template share a run, so the first one stays.
+        shared = self._cache.setdefault(self.head.record_key, TemplateCacheEntry(template))
+        shared.info = self.info
+        return shared.template

@@ -77,12 +77,12 @@ class ByteTemplate:
             else None
         )
 
-    def fits(self, body: Buffer) -> bool:
+    def read(self, body: Buffer) -> Buffer | None:
         """Compare all but the values. The cache key has made sure that the lengths are equal."""
-        for span, piece in self.pieces:  # noqa: SIM110 (a generator would double the time)
+        for span, piece in self.pieces:
             if body[span] != piece:
-                return False
-        return True
+                return None
+        return body
 
     def make_feeds(self, bodies: Sequence[Buffer]) -> dict[str, Array]:
         """Join the rows of all the bodies."""
