@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from tests.support.paths import shared
-from tests.support.zips import write_affine
+from tests.support.zips import normalizer, write_affine
 
 
 def make(kind, **fields):
@@ -57,6 +57,17 @@ def test_a_filtered_row_has_its_line_in_each_format(ndserve, flags):
     np.testing.assert_array_equal(saved["output"], [[np.nan] * 2, [28, 24], [np.nan] * 2])
     assert saved["filtered"].tolist() == [True, False, True]
     assert ndserve("run m in.csv --expect out.npz")[0] == 0
+
+
+def test_expected_outputs_may_have_all_rows_or_only_those_kept(ndserve):
+    Path("m/normalizer.bin").write_bytes(normalizer("STANDARDIZE", b"\0", [1, 1], [2, 2]))
+    gap = [np.nan] * 2
+    for scaled, plain in ([[18, 21]], [[28, 24]]), ([gap, [18, 21], gap], [gap, [28, 24], gap]):
+        np.save("scaled.npy", scaled)
+        np.save("plain.npy", plain)
+        assert ndserve("run m in.csv --expect scaled.npy")[0] == 0
+        code, text = ndserve("run m in.csv --expect plain.npy")
+        assert code == 1 and "They match with normalize = false" in text
 
 
 def test_the_column_is_there_when_no_row_is_filtered(ndserve):

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from ndserve import layers
+from tests.processing.datavec.support import DROP_INVALID, column, condition, drop, java, save
 from tests.support.graphs import random_stack, write_onnx
 from tests.support.paths import shared
 
@@ -55,6 +56,57 @@ def test_names_apply_to_each_step(ndserve):
     line = "run mean.onnx %s --set table.columns=['p','q']"
     assert ndserve(line % "in")[1].splitlines()[1:] == ["in/2.csv,1.0,4.0", "in/10.csv,5.0,-6.0"]
     assert ndserve(line % "in/2.csv")[1].splitlines()[1:] == ["in/2.csv,1.0,4.0"]
+
+
+LOW, HIGH = condition("Double", "p", "LessThan", 0.0), condition("Double", "p", "GreaterThan", 3.0)
+
+
+def write_filtered(action):
+    Path("m").mkdir()
+    Path("relu.onnx").rename("m/model.onnx")
+    Path("m/transform.json").write_text(save([column("p"), column("q")], action).json)
+    Path("in/2.csv").write_text("p,q,id\n4,2,a\n-2,6,c\n")
+    Path("in/10.csv").write_text("p,q,id\n5,-6,b\n")
+
+
+@pytest.mark.parametrize(
+    "where", [LOW, java("BooleanCondition", type="AND", conditions=[LOW, HIGH])], ids=["one", "and"]
+)
+def test_a_sequence_that_datavec_would_drop_is_marked(ndserve, where):
+    write_filtered(drop(where))
+    for kind in "csv", "csv", "jsonl", "npz":
+        assert ndserve(f"run m in --keep id -o out.{kind}")[0] == 0
+    assert Path("out.csv").read_text().splitlines() == [
+        "file,step,id,output_0,output_1,filtered",
+        "in/2.csv,1,a,,,1",
+        "in/2.csv,2,c,,,1",
+        "in/10.csv,1,b,5.0,0.0,0",
+    ]
+    lines = map(json.loads, Path("out.jsonl").read_text().splitlines())
+    want = [(None, True), ([[5], [0]], False)]
+    assert [(line["outputs"]["output"], line["filtered"]) for line in lines] == want
+    np.save("kept.npy", [[[5], [0]]])
+    assert ndserve("run m in --expect kept.npy")[0] == 0
+
+
+def test_a_dropped_sequence_leaves_no_state(ndserve):
+    write_filtered(drop(LOW))
+    Path("m/model.onnx").unlink()
+    random_stack([layers.LSTM(2)], (2, None)).export("m/model.onnx")
+    assert "filters out this sequence" in ndserve("run m in/2.csv --state s.npz")[1]
+    assert not Path("s.npz").exists()
+
+
+def test_one_invalid_step_drops_its_sequence(ndserve):
+    write_filtered(DROP_INVALID)
+    Path("in/2.csv").write_text("p,q\n4,2\nlost,6\n")
+    assert [line[-1] for line in ndserve("run m in")[1].splitlines()[1:]] == ["1", "1", "0"]
+
+
+def test_a_filtered_step_of_a_sequence_that_datavec_would_keep_is_refused(ndserve):
+    write_filtered(drop(java("BooleanCondition", type="NOT", conditions=[HIGH])))
+    code, text = ndserve("run m in")
+    assert code == 1 and "filters out in/2.csv, line 3" in text
 
 
 def test_an_onnx_files_only_free_axis_is_time(ndserve):

@@ -82,10 +82,10 @@ def test_words_that_python_hashes_alike_are_told_apart(read):
     assert read(b"ab 0.5\n").index.find(["\u6261".encode()]).tolist() == [-1]
 
 
-def test_the_first_lines_of_a_larger_file_are_read_with_a_note(read):
-    found = read(as_text(header="2000000 4\n"))
+def test_more_words_than_the_header_says_are_read_with_a_note(read):
+    found = read(as_text(header="9 4\n"))
     assert_holds(found, TABLE)
-    assert found.ignored == ["the 2000000 words in the header of words, which has 10"]
+    assert found.ignored == ["the 9 words in the header of words, which has 10"]
 
 
 @pytest.mark.parametrize(
@@ -97,13 +97,16 @@ def test_the_first_lines_of_a_larger_file_are_read_with_a_note(read):
         (b"2 3\na 0.1 0.2\nb 0.1 0.2\n", "line 2 .*a word and 3 numbers"),
         (b"a 0.1 0.2\n\nnew york 0.1 0.2\n", "line 3 is 'new york"),
         (b"a 0.1\nb\n", "line 2 is 'b'"),
-        (b"a\t0.1\t0.2\n", "line 1 .*parted by spaces"),
+        (b"a\t0.1\t0.2\n", "line 1 .*replace the tabs with spaces"),
+        (b"1 2\na\t0.1 0.2\n", "line 2 .*replace the tabs with spaces"),
+        (as_text(header="11 4\n"), "truncated: it has 10 of its 11 words.*first line to 10"),
+        (as_text(header="11 4 40\n"), "truncated"),
         (b"a 0,1 0,2\n", "line 1"),
         (b"a 0.1] [0.2\n", "line 1"),
         (b"a 0.1\nb NaN\n", "the vector of 'b' holds NaN"),
         (b"a 0.1\nb 1e99\n", "the vector of 'b' holds NaN or infinity"),
         (b"a 0.1\nb 0.2\nB64:YQ== 0.3\nb 0.4\n", "the same word for its vectors 1 and 3"),
-        (b"B64:Y 0.1\n", "not base64"),
+        (b"B64:Y 0.1\n", "damaged: 'B64:Y' is not base64"),
         (as_binary()[:-9], "truncated: it has 9 of its 10 words"),
         (as_binary() + b"more", "goes on after the 10 words"),
         (as_binary().replace(b"10 4", b"10 3", 1), "damaged"),

@@ -1,5 +1,6 @@
 """The files of a model: which it has, what those beside it hold, and whether one has changed."""
 
+import json
 import os
 import re
 from collections.abc import Collection
@@ -48,6 +49,9 @@ DATAVEC_KINDS: dict[Kind, re.Pattern[bytes]] = {
     "schema": re.compile(rb'Schema"\s*:\s*\{\s*"columns"' + _DATAVEC + rb"schema\.\w*Schema"),
 }
 _JSON_OR_YAML = re.compile(rb"(\xef\xbb\xbf)?\s*(\{|---|actionList|initialSchema)")
+_PROCESS_NAME = re.compile(r"(?i)(transform(?!e[dr])|process(?!ed)).{0,255}\.(json|ya?ml)\Z")
+# A text that may be a process is searched so far.
+_TEXT_BYTES = 4 << 20
 # An array as text is what Nd4j.writeTxt saves, or plain numbers.
 _TEXT_ARRAY = re.compile(rb'\{\s*"filefrom"|(\xef\xbb\xbf)?[-+.,;eE\d\s\[\]]+\Z')
 _STATISTIC = re.compile(
@@ -120,6 +124,8 @@ def classify_file(path: Path) -> tuple[Kind, bytes]:
         with path.open("rb") as file:
             kind, head = classify_stream(path.name, file), signatures.read_head(path)
     except OSError:
+        if _PROCESS_NAME.search(path.name):
+            return "process", b""
         is_named = _NORMALIZER_NAME.search(path.name) and path.suffix.lower() == ".bin"
         return "normalizer" if is_named else "other", b""
     is_npz = head.startswith(signatures.ZIP_MAGIC) and path.suffix.lower() == ".npz"
@@ -147,10 +153,41 @@ def classify_stream(name: str, file: IO[bytes]) -> Kind:
         head.startswith(signatures.LFS_MAGIC) or (not head and name.endswith(".bin"))
     ):
         return "normalizer"
-    if _JSON_OR_YAML.match(head) and (kind := _classify_datavec(head)) != "other":
+    is_named_process, data = _PROCESS_NAME.search(name) is not None, head
+    if is_named_process or _to_utf8(head[: len(head) // 2]).isspace():
+        data += file.read(_TEXT_BYTES - len(head))
+    text = _to_utf8(data)
+    may_be_datavec = is_named_process or _JSON_OR_YAML.match(text)
+    if may_be_datavec and (kind := _classify_datavec(text)) != "other":
         return kind
-    is_array = signatures.ARRAY_START.match(head) or _TEXT_ARRAY.match(head)
-    return "statistic" if _find_statistics(name) and is_array else "other"
+    if _find_statistics(name) and (signatures.ARRAY_START.match(head) or _TEXT_ARRAY.match(head)):
+        return "statistic"
+    is_whole = len(data) < _TEXT_BYTES
+    return "process" if is_named_process and _is_damaged(name, text, is_whole) else "other"
+
+
+def shows_process(data: bytes) -> bool:
+    """A damaged file may pass for a process by its name alone."""
+    return _classify_datavec(_to_utf8(data)) == "process"
+
+
+def _to_utf8(data: bytes) -> bytes:
+    """Windows PowerShell's `>` writes UTF-16."""
+    encoding = "utf-8" if data.startswith(signatures.JAVA_MAGIC) else json.detect_encoding(data)
+    return data.decode(encoding, "replace").encode()
+
+
+def _is_damaged(name: str, text: bytes, is_whole: bool) -> bool:
+    if not text.strip(b"- \t\r\n") or b"\0" in text or text.startswith(signatures.LFS_MAGIC):
+        return True
+    if not name.lower().endswith(".json"):
+        # Any YAML of settings has a key, or a list.
+        return not re.search(rb"(?m):|^\s*- ", text)
+    try:
+        json.loads(text)
+    except (ValueError, RecursionError):
+        return is_whole
+    return False
 
 
 def _classify_datavec(data: bytes) -> Kind:

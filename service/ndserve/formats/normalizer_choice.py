@@ -67,10 +67,12 @@ def choose_normalizer(
     exported, chosen = inside.exported, list(files.normalizers)
     if (name := settings.normalizer) is not None:
         exported, chosen = Scalings(), [path for path in known if path.name == name][:1]
-        if not (chosen or name in inside.normalizers):
-            names = [*(path.name for path in known), *inside.normalizers]
+        # An entry goes by its own name too, unless a file has that.
+        entry = name if name in within else f"{name} in {files.model.name}"
+        if not (chosen or entry in within):
+            names = list(dict.fromkeys([*(path.name for path in known), *within]))
             raise ModelError(f"model.toml: {unknown('normalizer', name, names)}")
-        within = {} if chosen else {f"{name} in {files.model.name}": inside.normalizers[name]}
+        within = {} if chosen else {entry: within[entry]}
     elif not has_own and not (settings.scales_inputs and settings.normalize is None):
         chosen = [path for path in doubtful if _may_fit(path, signature)]
         if chosen and settings.normalize is None:

@@ -67,7 +67,14 @@ def _parse_binary(chunks: Iterator[bytes], name: str, count: int, size: int) -> 
         if not left and data.strip():
             raise ModelError(f"{name} is damaged: it goes on after the {count} words of its header")
     if left:
-        raise ModelError(f"{name} is truncated: it has {count - left} of its {count} words")
+        raise refuse_truncated(name, count - left, count)
+
+
+def refuse_truncated(name: str, count: int, stated: int) -> ModelError:
+    return ModelError(
+        f"{name} is truncated: it has {count} of its {stated} words. Copy it again; or, if it was "
+        f"cut on purpose, correct the number of words in its first line to {count}"
+    )
 
 
 def _parse_text(
@@ -110,10 +117,13 @@ def _refuse_line(name: str, lines: list[bytes], first: int, size: int) -> ModelE
         return not line.strip() or (values is not None and values.shape == (1, size))
 
     number, line = next(x for x in enumerate(lines, first) if not is_sound(x[1]))
+    found = f"{name}, line {number} is {quoted(line[:200].decode(errors='replace'), 60)}"
+    word, _, numbers = line.partition(b"\t")
+    if b" " not in word and _parse_numbers([numbers]) is not None:
+        return ModelError(f"{found}, with a tab after its word; replace the tabs with spaces")
     return ModelError(
-        f"{name}, line {number} is {quoted(line[:200].decode(errors='replace'), 60)}, with "
-        f"{len(line.split())} field(s); expected a word and {size or 'its'} numbers, parted by "
-        "spaces"
+        f"{found}, with {len(line.split())} field(s); expected a word and {size or 'its'} numbers, "
+        "parted by spaces"
     )
 
 
@@ -124,4 +134,5 @@ def _decode_word(word: bytes, name: str) -> bytes:
         # Java's decoder does not need the padding.
         return binascii.a2b_base64(word.removeprefix(_BASE64) + b"==")
     except binascii.Error:
-        raise ModelError(f"{name} is damaged: {quoted(word, 60)} is not base64") from None
+        shown = quoted(word[:200].decode(errors="replace"), 60)
+        raise ModelError(f"{name} is damaged: {shown} is not base64") from None

@@ -19,7 +19,7 @@ from ndserve.core.source import Array
 from ndserve.core.words import WordIndex, hash_words
 from ndserve.formats.dl4j.arrays import Stream, read_float32, read_header
 from ndserve.formats.dl4j.zips import open_zip
-from ndserve.formats.word_rows import Block, parse_rows
+from ndserve.formats.word_rows import Block, parse_rows, refuse_truncated
 
 _T = TypeVar("_T")
 
@@ -95,8 +95,11 @@ def _read_stream(file: IO[bytes] | BufferedIOBase, name: str, limits: Limits) ->
 
     stated, blocks = parse_rows(read_chunks(), name)
     found = _gather(blocks, name, limits)
-    if stated not in (None, count := len(found.index)):
-        # People keep only a file's first lines, and DL4J reads that too.
+    # Each of DL4J's writers states as many words as it writes.
+    count = len(found.index)
+    if stated and count < stated:
+        raise refuse_truncated(name, count, stated)
+    if stated not in (None, count):
         found.ignored.append(f"the {stated} words in the header of {name}, which has {count}")
     return found
 

@@ -10,7 +10,16 @@ import ndserve
 from ndserve.core.card import Sourced
 from ndserve.loading.models import open_model
 from tests.support.paths import shared
-from tests.support.zips import java, layer, parse_streams, stack, write_classifier, write_zip
+from tests.support.zips import (
+    java,
+    layer,
+    parse_streams,
+    process,
+    schema,
+    stack,
+    write_classifier,
+    write_zip,
+)
 
 NAMES, STREAMS = ("b", "a", "c"), parse_streams()
 LIST = list(NAMES)
@@ -26,9 +35,9 @@ def card_of(tmp_path):
 
 @pytest.mark.parametrize("name", [x for x in STREAMS if x.startswith(("list.", "map."))])
 def test_every_list_and_map_of_a_jvm_gives_labels(card_of, name):
-    card = card_of(mine=STREAMS[name])
+    card = card_of(labels=STREAMS[name])
     assert (card.labels, card.ignored) == (NAMES, ())
-    assert card.settings["labels"] == Sourced(LIST, "objects/mine")
+    assert card.settings["labels"] == Sourced(LIST, "objects/labels")
 
 
 @pytest.mark.parametrize(
@@ -43,6 +52,11 @@ def test_every_list_and_map_of_a_jvm_gives_labels(card_of, name):
         {"own": STREAMS["own"]},
         {"labels": LIST, "copy": LIST, "classIndex": dict(enumerate(LIST))},
         {"labels": LIST, "width": 3},
+        {"Names": LIST},
+        {"categories": LIST},
+        {"OUTCOMES": LIST, "copy": LIST},
+        {"about": {"targets": LIST}},
+        {"mine": LIST, "numbers": dict(enumerate(LIST))},
         {"labels": LIST, "function": "Identity"},
     ],
     ids=lambda value: str(value)[:40],
@@ -61,11 +75,10 @@ def test_a_key_that_says_so_wins_and_may_hold_numbers(card_of):
 @pytest.mark.parametrize(
     ("objects", "note"),
     [
-        ({"mine": LIST, "width": 3}, 'add to model.toml: labels = ["b", "a", "c"]'),
-        ({"mine": LIST, "function": "Identity"}, "need not be one of classes"),
         ({"labels": LIST, "classNames": ["a", "b", "c"]}, "other labels than 'objects/classNames'"),
-        ({"one": LIST, "two": ["a", "b", "c"]}, "other labels than 'objects/two'"),
-        ({"mine": ["\u202e", "a", "c"], "width": 3}, "labels = <the names, in order>"),
+        ({"labels": LIST, "classList": ["a", "b", "c"]}, 'model.toml: labels = ["b", "a", "c"]'),
+        ({"labels": ["\u202e", "a", "c"], "classList": LIST}, "labels = <the names, in order>"),
+        ({"targetSize": [8, 4, 2]}, ""),
         ({"labels": ["a", "b"]}, "has 2 labels, for 3 classes"),
         ({"labels": STREAMS["set.TreeSet"]}, "'java.util.TreeSet', which gives no order"),
         ({"labels": {1: "a", 2: "b", 3: "c"}}, "the numbers from 0"),
@@ -88,6 +101,36 @@ def test_what_is_in_doubt_or_damaged_is_only_noted(card_of, objects, note):
     assert card.labels is None
     assert card.ignored[0].startswith(f"the zip entry 'objects/{next(iter(objects))}'")
     assert note in card.ignored[0]
+
+
+LOGIN = ["db.internal", "root", "hunter2"]
+
+
+@pytest.mark.parametrize(
+    "objects",
+    [
+        {"jdbc": LOGIN},
+        {"jdbc": LOGIN, "function": "Identity"},
+        {"jdbc": LOGIN, "width": 3},
+        {"jdbc": LOGIN, "owners": LIST},
+        {"jdbc": LOGIN, "backup": LOGIN},
+        {"jdbc": dict(enumerate(LOGIN))},
+        {"userNames": LOGIN},
+    ],
+    ids=str,
+)
+def test_a_list_that_may_be_private_is_neither_used_nor_quoted(tmp_path, objects):
+    blueprint = open_model(write_classifier(tmp_path / "model.zip", **objects), {})[2]
+    note = blueprint.card.ignored[0]
+    assert blueprint.card.labels is None and "hunter2" not in repr(blueprint.card)
+    assert f"'objects/{next(iter(objects))}'" in note and "labels.txt" in note
+    blueprint.export(tmp_path / "out.onnx")
+    assert b"hunter2" not in (tmp_path / "out.onnx").read_bytes()
+
+
+def test_a_list_under_any_key_is_used_if_it_is_a_columns_states(card_of):
+    steps = process(schema(id="String", a="Double", b="Double", y=LIST), "id")
+    assert card_of(mine=LIST, steps=steps).labels == NAMES
 
 
 def test_a_wrong_checksum_or_a_huge_object_stops_nothing(tmp_path):

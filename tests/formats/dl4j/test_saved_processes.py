@@ -135,6 +135,12 @@ def test_a_file_beside_is_watched_and_counts_in_the_revision(write, name, first,
         ({"beside": {"steps.yml": "---\nactionList: []\n"}}, "'steps.yml' is YAML"),
         ({"beside": {"s.json": OURS.replace('"c"', '"é"').encode("cp1252")}}, "dl4j_encoding"),
         ({"beside": {"s.json": f'{{"steps": {OURS}}}'}}, "not as toJson() writes it"),
+        ({"beside": {"transform.json": ""}}, "'transform.json' is empty"),
+        ({"beside": {"Process.yaml": " \n"}}, "'Process.yaml' is empty"),
+        ({"beside": {"transform.json": OURS[:9]}}, "'transform.json' cannot be read as JSON"),
+        ({"beside": {"transform.json": "Not Found"}}, "'transform.json' is not JSON"),
+        ({"beside": {"transform.json": OURS.encode("utf-16")}}, "'transform.json' is in UTF-16"),
+        ({"beside": {"steps.txt": OURS.encode("utf-16-be")}}, "'steps.txt' is in UTF-16"),
         ({"analysis": ANALYSIS}, "an analysis does not say how"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -148,6 +154,41 @@ def test_without_a_readable_process_rows_are_refused_until_it_is_saved(write, ob
         assert ("rows" in read(source, SCALING).refusals) == ("analysis" not in objects)
     path.with_name("transform.json").write_text(OURS)
     assert read(path).process == SavedProcess("transform.json", OURS)
+
+
+@pytest.mark.parametrize("name", ["transform.json", "steps.json"])
+def test_a_process_may_start_with_any_amount_of_space(write, name):
+    assert read(write({name: " " * 5000 + OURS})).process.json.strip() == OURS
+
+
+def test_a_file_of_another_kind_is_no_process_whatever_its_name(write):
+    other = '{"scale": 2}'
+    files = {"transform.json": other, "process.json": other.encode("utf-16"), "notes.json": ""}
+    card = read(write(files | {"preprocess.yaml": "scale: 2\n", "processed.json": "{}\n{}"}))
+    assert (card.transform, card.ignored) == (None, ())
+
+
+def test_an_empty_process_counts_beside_an_export_but_not_a_foreign_file(write, tmp_path):
+    exported = export(write())
+    (tmp_path / "f").mkdir()
+    graph = "g (float[N, 2] x) => (float[N, 2] y) { y = Neg(x) }"
+    foreign = write_onnx(tmp_path / "f/model.onnx", graph)
+    for path in exported, foreign:
+        path.with_name("transform.json").touch()
+    assert "'transform.json' is empty" in read(exported).refusals["rows"]
+    assert "rows" not in read(foreign).refusals
+
+
+def test_a_process_that_cannot_be_opened_refuses_rows(write, monkeypatch):
+    path, open_file = write({"transform.json": OURS}), Path.open
+
+    def deny(self, *args, **keywords):
+        if self.name == "transform.json":
+            raise PermissionError(13, "Permission denied")
+        return open_file(self, *args, **keywords)
+
+    monkeypatch.setattr(Path, "open", deny)
+    assert "'transform.json' cannot be read (Permission denied)" in read(path).refusals["rows"]
 
 
 def test_a_name_alone_refuses_rows(write, tmp_path):
@@ -244,7 +285,7 @@ def test_of_several_schemas_the_one_that_fits_counts(write):
 
 def test_a_list_of_labels_beside_a_schema(write):
     numbered = json.dumps(schema(a="Double", b="Double", y=["0", "1", "2"]))
-    assert read(write(schema=numbered, mine=STATES)).labels == tuple(STATES)
+    assert read(write(schema=numbered, names=STATES)).labels == tuple(STATES)
     card = read(write(schema=FINAL, labels=sorted(STATES)))
     assert card.labels is None and "other labels than 'objects/schema'" in card.ignored[1]
 

@@ -188,6 +188,20 @@ def test_the_setting_picks_one_of_several_and_an_export_keeps_it(tmp_path):
     assert answer(tmp_path / "out.onnx") == HALVED
 
 
+def test_the_setting_takes_the_name_that_the_refusal_prints(tmp_path):
+    model = put(write_affine(tmp_path / "m/model.zip"), {"normalizer.bin": HALVING})
+    with zipfile.ZipFile(model, "a") as archive:
+        archive.writestr("normalizer.bin", OURS)
+    inner = "normalizer.bin in model.zip"
+    with pytest.raises(ModelError, match=f"differ: '{inner}', 'normalizer.bin'"):
+        answer(model)
+    assert [answer(model, normalizer=x) for x in (inner, "normalizer.bin")] == [SCALED, HALVED]
+    with pytest.raises(ModelError, match=f"one of: 'normalizer.bin', '{inner}'$"):
+        answer(model, normalizer="other")
+    open_model(model, {"normalizer": inner})[2].export(tmp_path / "out.onnx")
+    assert answer(tmp_path / "out.onnx") == SCALED
+
+
 def test_a_versions_file_of_any_name_inherits_the_normalizer(tmp_path):
     (tmp_path / "normalizer.bin").write_bytes(OURS)
     assert answer(write_affine(tmp_path / "3/best.zip")) == SCALED

@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import tomllib
 
 import numpy as np
 import pytest
@@ -11,7 +12,8 @@ import ndserve
 from ndserve import layers
 from tests.server.http.test_tables import CSV, read_outputs
 from tests.support.checks import assert_refused
-from tests.support.paths import shared
+from tests.support.graphs import random_stack
+from tests.support.paths import ROOT, shared
 from tests.support.server import serving
 
 PACKAGE = "org.datavec.api.transform."
@@ -113,3 +115,62 @@ def test_the_churn_case_gives_dl4js_answer_from_raw_or_transformed_rows():
             np.testing.assert_allclose(outputs["output"], case["outputs"]["output"], atol=1e-5)
             classes = server.post("/models/churn/classify", **body).json()["classes"]
             assert [row[0]["label"] for row in classes] == case["labels"]
+
+
+def test_the_churn_case_tells_transformed_rows_from_raw_ones_with_a_slip():
+    churn = shared("dl4j-pipelines/churn_objects_in_zip")
+    case, url = json.loads((churn / "case.json").read_text()), "/models/churn/predict"
+    with serving(churn / "model.zip", "--name", "churn") as server:
+
+        def post(lines):
+            return server.post(url, content=f"balance,age,products\n{lines}", headers=CSV)
+
+        for row, want in zip(case["inputs"]["input"], case["outputs"]["output"], strict=True):
+            if row[1] % 1 or row[2] % 1:
+                got = read_outputs(post(str(row)[1:-1]))["output"]
+                np.testing.assert_allclose(got, [want], atol=1e-5)
+        for lines in "75933.25,59,1\n58953.25,22.5,4", "58953.25,22.5,4":
+            assert_refused(post(lines), 400, "could be raw or already transformed")
+
+
+def test_the_lines_of_a_csv_are_the_steps_of_a_model_without_names(tmp_path):
+    for name, width in ("pair", 2), ("single", 1):
+        random_stack([layers.ActivationLayer("relu")], (width, None)).export(
+            tmp_path / f"{name}.onnx"
+        )
+    with serving(tmp_path, "--max-rows", "2", "--max-steps", "3") as server:
+
+        def post(name, text):
+            return server.post(f"/models/{name}/predict", content=text, headers=CSV)
+
+        for text in "4,2\n-2,6\n9,1", "a,b\n4,2\n-2,6\n9,1", ",a,b\n0,4,2\n1,-2,6\n2,9,1":
+            got = read_outputs(post("pair", text))["output"]
+            np.testing.assert_array_equal(got, [[[4, 0, 9], [2, 6, 1]]])
+        for text in "4\n-2\n9", "4,-2,9":
+            got = read_outputs(post("single", text))["output"]
+            np.testing.assert_array_equal(got, [[[4, 0, 9]]])
+        assert_refused(post("pair", "4,2,0\n-2,6,1"), 400, "the label, remove it")
+        assert "max-steps" in post("pair", "4,2\n" * 4).text
+
+
+def test_dl4js_sequence_file_gives_its_answer_once_the_label_is_removed():
+    case = shared("dl4j-pipelines/sequence_csv_files")
+    text, url = (case / "csv/0.csv").read_text(), "/models/steps/predict"
+    features = "\n".join(line.rpartition(",")[0] for line in text.splitlines())
+    want = json.loads((case / "case.json").read_text())["outputs"]["output"][:1]
+    with serving(case / "model.zip", "--name", "steps") as server:
+        assert_refused(server.post(url, content=text, headers=CSV), 400, "[table]")
+        got = read_outputs(server.post(url, content=features, headers=CSV))["output"]
+    np.testing.assert_allclose(got, want, atol=1e-6)
+
+
+def test_the_recipe_for_vgg16s_means_gives_dl4js_answer():
+    case = shared("dl4j-pipelines/photo_vgg_means")
+    page = (ROOT / "docs/pictures.md").read_text().partition("## VGG16's means")[2]
+    image = tomllib.loads(page.split("```")[1].removeprefix("toml"))["image"]
+    model = ndserve.load(
+        case / "model.zip", settings={"image": image | {"height": 16, "width": 16}}
+    )
+    want = json.loads((case / "case.json").read_text())["pictures"]["native"]["colour.jpg"]
+    got = model.predict((case / "pictures/colour.jpg").read_bytes())["output"]
+    np.testing.assert_allclose(got, want, atol=1e-5)

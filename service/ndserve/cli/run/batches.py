@@ -113,7 +113,7 @@ def run_batches(
 ) -> Iterator[tuple[Batch, Result]]:
     for batch in source.read_batches(size):
         try:
-            result = _run(engine, batch, wanted)
+            result = run_batch(engine, batch, wanted)
         except InputError as error:
             place = f"{batch.place}: " if batch.place else ""
             raise InputError(f"{place}{error}{_suggest_batch_size(engine)}") from None
@@ -122,7 +122,7 @@ def run_batches(
         yield batch, result
 
 
-def _run(engine: Engine, batch: Batch, wanted: RunOptions) -> Result:
+def run_batch(engine: Engine, batch: Batch, wanted: RunOptions) -> Result:
     if isinstance(inputs := batch.inputs, Texts):
         outputs = run_texts(
             inputs, wanted.outputs, wanted.dimensions, names_classes=bool(wanted.top)

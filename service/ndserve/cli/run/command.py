@@ -16,7 +16,7 @@ from ndserve.cli.destination import refuse_overwriting
 from ndserve.cli.options import escape, open_as_asked, warn
 from ndserve.cli.run.batches import Batch, RunOptions, Source, choose_batch_size, run_batches
 from ndserve.cli.run.expect import check_expected, read_expected
-from ndserve.cli.run.results import Result, join_sequences, split_steps
+from ndserve.cli.run.results import Result, split_steps
 from ndserve.cli.run.sequences import SequenceSource, find_free_axis
 from ndserve.cli.run.sources import Arrays, FileSource, open_source
 from ndserve.cli.run.text_outputs import choose_outputs, count_rows_at_once
@@ -89,8 +89,7 @@ def _run_whole(
                 write(_arrange(options, engine.card, wanted, *run))
     elif not wanted.expected:
         print("\n".join(_describe(_arrange(options, engine.card, wanted, batch, result))))
-    outputs = join_sequences([x for _, x in runs]) if runs[1:] else result.outputs
-    if not check_expected(options, engine, None if runs[1:] else batch, outputs, wanted):
+    if not check_expected(options, engine, runs, wanted):
         return False
     # The state is saved last, so that a run that failed can be repeated from the same state.
     if result.outputs.state is not None:

@@ -2,12 +2,12 @@
 
 import json
 from argparse import Namespace
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from ndserve.cli.options import escape, open_with_changes
-from ndserve.cli.run.batches import Batch, RunOptions
-from ndserve.cli.run.results import FILTERED, TRUNCATED
+from ndserve.cli.run.batches import Batch, RunOptions, run_batch
+from ndserve.cli.run.results import FILTERED, TRUNCATED, Result, join_sequences
 from ndserve.core.errors import InputError, NdserveError
 from ndserve.core.source import Array
 from ndserve.formats.array_files import read_named
@@ -15,7 +15,6 @@ from ndserve.loading.models import start
 from ndserve.loading.samples import compare
 from ndserve.runtime.engine import Engine
 from ndserve.tasks.inputs import Inputs, make_request
-from ndserve.tasks.predict import Predict
 
 _NO_REVERT = "the outputs were saved without revertLabels"
 _SCALED_PADDING = "the padding was scaled too, as normalizer.transform(features) does"
@@ -48,27 +47,42 @@ def read_expected(options: Namespace, names: Sequence[str]) -> dict[str, Array]:
 
 
 def check_expected(
-    options: Namespace,
-    engine: Engine,
-    batch: Batch | None,
-    outputs: Mapping[str, Array],
-    wanted: RunOptions,
+    options: Namespace, engine: Engine, runs: Sequence[tuple[Batch, Result]], wanted: RunOptions
 ) -> bool:
-    """Print how each output compares, and tell whether all of them match. `batch` gave them all."""
-    pairs = wanted.expected.items()
-    verdicts = {name: compare(outputs[name], want, options.atol) for name, want in pairs}
+    """Print how each output compares, and tell whether all of them match."""
+    verdicts = _compare_all([result for _, result in runs], wanted, options.atol)
     for name, (_, report) in verdicts.items():
         print(f"{escape(name)}: {report}")
     all_match = all(matches for matches, _ in verdicts.values())
-    inputs = batch and batch.inputs
-    if not all_match and any(engine.card.scaling.values()) and isinstance(inputs, Inputs):
-        print(_try_scalings(options, engine, inputs, wanted))
+    (batch, _), *others = runs
+    can_try = not others and isinstance(batch.inputs, Inputs)
+    if not all_match and can_try and any(engine.card.scaling.values()):
+        print(_try_scalings(options, engine, batch, wanted))
     return all_match
 
 
-def _try_scalings(options: Namespace, engine: Engine, inputs: Inputs, wanted: RunOptions) -> str:
+def _compare_all(
+    results: Sequence[Result], wanted: RunOptions, atol: float | None
+) -> dict[str, tuple[bool, str]]:
+    """DL4J saves no row for one that a filter dropped, while an earlier run has them all."""
+    if not wanted.expected:
+        return {}
+    passed = [result.drop_filtered() for result in results]
+    whole, kept = _join(results), _join([x for x in passed if x.rows] or passed)
+    return {
+        name: compare((kept if kept[name].size == want.size else whole)[name], want, atol)
+        for name, want in wanted.expected.items()
+    }
+
+
+def _join(results: Sequence[Result]) -> dict[str, Array]:
+    return join_sequences(results) if results[1:] else results[0].outputs
+
+
+def _try_scalings(options: Namespace, engine: Engine, batch: Batch, wanted: RunOptions) -> str:
     """After a mismatch, name the settings under which the outputs do match."""
-    has_masks = bool(make_request(engine, inputs, None, wanted.state).variant.masks)
+    assert isinstance(batch.inputs, Inputs)
+    has_masks = bool(make_request(engine, batch.inputs, None, wanted.state).variant.masks)
     for changes, meaning in _ALTERNATIVES:
         if "scale_padding" in changes and not has_masks:
             continue
@@ -76,10 +90,10 @@ def _try_scalings(options: Namespace, engine: Engine, inputs: Inputs, wanted: Ru
             _, _, blueprint = open_with_changes(options, changes)
             # It keeps the first engine's revision, so that it takes the same state.
             other = start(blueprint, "", engine.version, engine.device, revision=engine.revision)
-            again = Predict(other, wanted.outputs, wanted.state).run(inputs)
+            again = run_batch(other, batch, wanted)
         except NdserveError:
             continue
-        if all(compare(again[name], y, options.atol)[0] for name, y in wanted.expected.items()):
+        if all(matches for matches, _ in _compare_all([again], wanted, options.atol).values()):
             lines = " and ".join(f"{key} = {json.dumps(value)}" for key, value in changes.items())
             return f"They match with {lines}: {meaning}"
     return "Switching the normalizer off does not help, nor does another way of applying it."

@@ -50,6 +50,14 @@ class Result:
         self.marks[name] = np.zeros(self.rows, bool)
         self.marks[name][list(rows)] = True
 
+    def drop_filtered(self) -> "Result":
+        """Give the outputs of the rows that no filter dropped."""
+        if FILTERED not in self.marks or not self.marks[FILTERED].any():
+            return self
+        kept = ~self.marks[FILTERED]
+        outputs = Prediction({name: array[kept] for name, array in self.outputs.items()})
+        return Result(int(kept.sum()), outputs)
+
     def pair_rows(self) -> None:
         """Make sure that each output has one row for each row of the input."""
         for name, array in self.outputs.items():

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from ndserve.core.card import Signature, YoloSpec
 from ndserve.core.settings import Settings, Table, parse_settings
-from ndserve.formats.dl4j.labels import Candidate, choose_labels, find_label_lists
+from ndserve.formats.dl4j.labels import Candidate, choose_labels, find_label_lists, note_unknown
 from ndserve.formats.dl4j.processes import add_process
 from ndserve.formats.dl4j.saved_objects import Saved, open_files
 from ndserve.formats.dl4j.schemas import (
@@ -13,6 +13,7 @@ from ndserve.formats.dl4j.schemas import (
     check_label,
     choose_columns,
     find_schemas,
+    list_states,
     read_schemas,
 )
 from ndserve.formats.library_settings import LibrarySettings
@@ -35,6 +36,9 @@ def read_companions(
     `exported` are the settings that an export holds.
     """
     objects = [*entries, *open_files(files, settings.dl4j_encoding)]
+    if not signature.layers:
+        # Beside an ONNX file from elsewhere, such a name says nothing of DataVec.
+        objects = [saved for saved in objects if not saved.is_only_named]
     if not objects:
         return library, files
     found, name = library or LibrarySettings(), settings.table.transform
@@ -44,10 +48,13 @@ def read_companions(
     found, states = _add_columns(found, objects, settings, signature, classes)
     if settings.labels is None and found.labels is None:
         has_scores = bool(grid) or any(spec.made_by for spec in signature.outputs)
-        named, unnamed = find_label_lists(objects, classes, signature, has_scores=has_scores)
+        known = list_states(objects)
+        lists = find_label_lists(objects, classes, signature, known, has_scores=has_scores)
         # States such as "0" and "1" say less than any list does.
         words = [x for x in states if not are_numbers(x.labels)]
-        found = replace(found, labels=choose_labels([*named, *words], unnamed, states))
+        labels = choose_labels([*lists.labels, *words], lists.outcomes, lists.confirmed, states)
+        note_unknown(lists.unknown, labels)
+        found = replace(found, labels=labels)
     notes = (saved.describe() for saved in objects if saved.problem or not saved.is_used)
     return found if found != LibrarySettings() else None, files.ignore(*notes)
 

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections import Counter
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
@@ -10,8 +11,11 @@ from ndserve.core.errors import quoted
 from ndserve.formats.dl4j.java_containers import JavaObject
 from ndserve.formats.dl4j.java_streams import join_surrogates
 from ndserve.formats.dl4j.saved_objects import OBJECTS, Part, Saved
+from ndserve.formats.model_files import LABELS
 
 _LABELS = re.compile(r"(?i)label(?!l?ed)|class(?!ifi|path)")
+# These keys count only after those, and not for numbers, since "targetSize" names no classes.
+_OUTCOMES = re.compile(r"(?i)categor|outcome|target|\Anames\Z")
 # A key such as "featureLabels" names columns all the same, while "labelVocabulary" names classes.
 _COLUMNS = re.compile(r"(?i)feature|column|cols|input|field|header|attribute|variable|predictor")
 _OTHERS = re.compile(r"(?i)vocab|word|token|dict|chars|character|alphabet|file|path|layer|author")
@@ -24,40 +28,71 @@ class Candidate(NamedTuple):
     source: str
 
 
-def find_label_lists(
-    objects: Sequence[Saved], classes: Collection[int], signature: Signature, *, has_scores: bool
-) -> tuple[list[Candidate], list[Candidate]]:
-    """Give the lists that fit the classes: those whose keys say what they are, and the others.
+class LabelLists(NamedTuple):
+    """The lists that fit the classes, by what shows that they name them."""
 
-    `has_scores` is false for a network that may be a regression, which has no classes.
-    """
-    inputs = signature.required_inputs
-    widths = {size for spec in inputs if len(spec.shape) < 4 for size in spec.shape[1:]}
-    widths |= {spec.vocabulary for spec in inputs if spec.vocabulary}
-    named, unnamed = [], []
+    labels: list[Candidate]
+    outcomes: list[Candidate]
+    # Each equals a column's states, or a map of numbers to names that was saved in a second form.
+    confirmed: list[Candidate]
+    # These may be private, such as a database's login, so they are neither used nor quoted.
+    unknown: list[Candidate]
+
+
+def find_label_lists(
+    objects: Sequence[Saved],
+    classes: Collection[int],
+    signature: Signature,
+    states: Collection[tuple[str, ...]],
+    *,
+    has_scores: bool,
+) -> LabelLists:
+    """`has_scores` is false for a network that may be a regression, which has no classes."""
+    lists, unnamed = LabelLists([], [], [], []), []
     for part in (part for saved in objects if saved.is_entry for part in saved.parts):
         key = part.owner.name.removeprefix(OBJECTS) if part.key is None else part.key
-        is_named = _LABELS.search(key) is not None
+        says_labels = _LABELS.search(key) is not None
+        is_named = says_labels or _OUTCOMES.search(key) is not None
         if _COLUMNS.search(key) or (not is_named and (part.key is not None or _OTHERS.search(key))):
             continue
-        if (labels := _list_labels(part.value, takes_numbers=is_named)) is None:
-            if is_named and part.key is None and not part.owner.problem:
+        if (labels := _list_labels(part.value, takes_numbers=says_labels)) is None:
+            if says_labels and part.key is None and not part.owner.problem:
                 part.owner.problem = _describe_other(part.value)
             continue
         found = Candidate(part, labels, part.name)
         if len(labels) not in classes:
-            if is_named:
+            if says_labels:
                 counts = " or ".join(map(str, sorted(classes))) or "no fixed number of"
                 part.owner.problem = f"has {len(labels)} labels, for {counts} classes"
         elif is_named:
-            named.append(found)
-        elif len(labels) in widths:
-            _suggest(found, "fits the input's columns as well as the classes")
-        elif not has_scores:
-            _suggest(found, "fits an output that need not be one of classes")
+            (lists.labels if says_labels else lists.outcomes).append(found)
         elif len(set(labels)) == len(labels):
             unnamed.append(found)
-    return named, unnamed
+    copies = Counter(found.labels for found in unnamed)
+    maps = {x.labels for x in unnamed if isinstance(x.part.value, dict) and copies[x.labels] > 1}
+    # A map of that many names may as well number the input's columns.
+    maps = {names for names in maps if len(names) not in _list_widths(signature)}
+    for found in unnamed:
+        is_confirmed = has_scores and (found.labels in states or found.labels in maps)
+        (lists.confirmed if is_confirmed else lists.unknown).append(found)
+    return lists
+
+
+def note_unknown(lists: Sequence[Candidate], chosen: Sourced | None) -> None:
+    for found in lists:
+        if chosen is None:
+            found.part.owner.problem = (
+                "is a list whose key does not say what it holds. If it names the classes, write "
+                f"them in {LABELS}, one on each line"
+            )
+        elif list(found.labels) == chosen.value:
+            found.part.owner.is_used = True
+
+
+def _list_widths(signature: Signature) -> set[int]:
+    inputs = signature.required_inputs
+    widths = {size for spec in inputs if len(spec.shape) < 4 for size in spec.shape[1:]}
+    return widths | {spec.vocabulary for spec in inputs if spec.vocabulary}
 
 
 def choose_labels(*ranks: Sequence[Candidate]) -> Sourced | None:

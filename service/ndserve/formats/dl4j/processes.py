@@ -91,7 +91,7 @@ def _describe_unreadable(part: Part) -> str:
     if isinstance(part.value, JavaObject):
         return "is a Java object, and not JSON"
     if isinstance(part.value, str):
-        return "is YAML, and not JSON"
+        return "is not JSON" if part.owner.is_only_named else "is YAML, and not JSON"
     return "is not as toJson() writes it"
 
 

@@ -14,7 +14,7 @@ from ndserve.core.errors import ModelError, quoted
 from ndserve.core.signatures import JAVA_MAGIC
 from ndserve.formats.dl4j.java_containers import JavaObject
 from ndserve.formats.dl4j.java_streams import MOST_ITEMS, join_surrogates, read_java
-from ndserve.formats.model_files import DATAVEC_KINDS, Kind, ModelFiles
+from ndserve.formats.model_files import DATAVEC_KINDS, Kind, ModelFiles, shows_process
 from ndserve.formats.registry import identify
 
 OBJECTS = "objects/"
@@ -45,6 +45,8 @@ class Saved:
     is_entry: bool
     parts: list[Part] = field(default_factory=list)
     is_used: bool = False
+    # It is damaged, and only its name says that it was a process.
+    is_only_named: bool = False
     # This is a sentence that follows "it".
     problem: str = ""
 
@@ -90,6 +92,7 @@ def _read_all(wanted: Mapping[Saved, Callable[[], IO[bytes]]], encoding: str | N
         try:
             with open_stream() as file:
                 data = file.read(most_bytes + 1)
+            saved.is_only_named = saved.kind == "process" and not shows_process(data)
             if len(data) > most_bytes:
                 raise ModelError(f"has over {most_bytes} bytes, which is the limit")
             if data.startswith(JAVA_MAGIC):
@@ -100,9 +103,15 @@ def _read_all(wanted: Mapping[Saved, Callable[[], IO[bytes]]], encoding: str | N
             saved.problem = str(error)
         except (zipfile.BadZipFile, zlib.error, EOFError):
             saved.problem = "is damaged"
+        except OSError as error:
+            saved.problem, saved.is_only_named = f"cannot be read ({error.strerror})", True
 
 
 def _decode(data: bytes, encoding: str | None) -> str:
+    if not data.strip():
+        raise ModelError("is empty")
+    if (found := json.detect_encoding(data)).startswith(("utf-16", "utf-32")):
+        raise ModelError(f"is in {found[:6].upper()}, and not UTF-8")
     for name in "utf-8-sig", encoding or "utf-8":
         with suppress(UnicodeError):
             return data.decode(name)

@@ -35,6 +35,12 @@ def find_schemas(objects: Sequence[Saved]) -> list[Schema]:
     return [schema for schema in found if schema.columns]
 
 
+def list_states(objects: Sequence[Saved]) -> set[tuple[str, ...]]:
+    """Give the states of each column of each schema, be it alone, a process's or an analysis's."""
+    values = [part.value for saved in objects for part in saved.parts]
+    return {column.states for value in values for column in _read_columns(value) if column.states}
+
+
 def check_label(schemas: Sequence[Schema], label: str | None) -> None:
     names = dict.fromkeys(column.name for schema in schemas for column in schema.columns)
     if names and label is not None and label not in names:

@@ -42,14 +42,19 @@ _OTHERS = ("InvalidValueColumnCondition", "StringRegexColumnCondition")
 CONDITIONS = (*_COMPARED, *_PLAIN, *_OTHERS, "TrivialColumnCondition", "BooleanCondition")
 
 
-def add_condition(plan: Plan, saved: Saved, *, is_part: bool = False) -> Value:
+def add_condition(
+    plan: Plan, saved: Saved, *, is_part: bool = False, in_filter: bool = False
+) -> Value:
     if saved.kind not in CONDITIONS:
         raise ModelError(f"the condition {quoted(saved.kind)} is not supported")
     if saved.kind == "TrivialColumnCondition":
         return plan.compute(lambda: True)
     test: Callable[..., Any]
     if saved.kind == "BooleanCondition":
-        inputs = [add_condition(plan, x, is_part=True) for x in saved.get_objects("conditions")]
+        parts = saved.get_objects("conditions")
+        inputs = [add_condition(plan, x, is_part=True, in_filter=in_filter) for x in parts]
+        if in_filter:
+            plan.filter_slots.update(value.slot for value in inputs)
         test, source = _make_combination(saved.get("type", str), len(inputs)), None
     else:
         field = plan.find(saved.get("columnName", str))

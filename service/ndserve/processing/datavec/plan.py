@@ -68,6 +68,10 @@ class Plan:
         self.hints: dict[int, list[str]] = defaultdict(list)
         self.time_formats: dict[int, list[TimeFormat]] = defaultdict(list)
         self.categories: dict[int, tuple[str, ...]] = {}
+        # By origin: a normalizer gives no value outside these bounds for any plausible raw one.
+        self.scaled_bounds: dict[int, tuple[float, float]] = {}
+        # These slots hold the conditions of filters, and their parts.
+        self.filter_slots: set[int] = set()
         self._conversions: dict[tuple[Value, Callable[..., Any]], Value] = {}
         self.set_fields([Field(*column, Value(n, (n,)), n) for n, column in enumerate(raw)])
 
@@ -129,6 +133,7 @@ class Plan:
 
     def drop_rows(self, condition: Value) -> None:
         if LABEL.slot not in condition.sources:
+            self.filter_slots.add(condition.slot)
             self._note(Operation(bool, (condition.slot,), None, condition.sources))
         elif condition.sources != LABEL.sources:
             raise ModelError(

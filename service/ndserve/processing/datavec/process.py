@@ -45,8 +45,8 @@ class DataVecProcess:
             )
             for n in self._needed
         )
-        has_filter = any(operation.output is None for operation in self._operations)
-        self._headers = Headers(plan, label, self._needed, has_filter)
+        self._filter_slots = plan.filter_slots
+        self._headers = Headers(plan, label, self._needed, self.has_filter)
 
     def is_own_output(self, rows: Rows) -> bool:
         return self._headers.is_own_output(rows)
@@ -61,7 +61,12 @@ class DataVecProcess:
             return None
         return None if filtered else record
 
-    def apply(self, rows: Rows, cells: Sequence[Cells]) -> Features:
+    @property
+    def has_filter(self) -> bool:
+        return any(operation.output is None for operation in self._operations)
+
+    def apply(self, rows: Rows, cells: Sequence[Cells], *, as_sequence: bool = False) -> Features:
+        """With `as_sequence`, a filter drops all rows or none, as in DataVec's removeSequence."""
         slots = {n: self._raw[n].read(rows, x) for n, x in zip(self._needed, cells, strict=True)}
         kept: Sequence[int] = range(rows.count)
         filtered: list[int] = []
@@ -79,6 +84,9 @@ class DataVecProcess:
                 except CellError as error:
                     sources = operation.sources if error.source is None else (error.source,)
                     raise self._refuse(rows, kept[len(results)], sources, error.problem) from None
+                if as_sequence and output in self._filter_slots:
+                    # The JSON has no sequence mode, so a condition holds if it does at any step.
+                    results = [next(filter(None, results), False)] * len(results)
                 slots[output] = results
             elif any(drops := slots[inputs[0]]):
                 filtered += compress(kept, drops)

@@ -8,17 +8,17 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from ndserve.core.card import FREE, Card
+from ndserve.core.card import FREE, Card, TensorSpec
 from ndserve.core.errors import InputError, UnsupportedMedia, quoted
 from ndserve.core.limits import DEFAULT_LIMITS, Limits
 from ndserve.core.source import Array
 from ndserve.core.table import Rows
+from ndserve.wire.csv.columns import Columns
 from ndserve.wire.csv.options import Cures, TableOptions
-from ndserve.wire.csv.table import open_table, open_text, read_chunks
+from ndserve.wire.csv.table import join_steps, make_step, open_table, open_text, read_chunks
 from ndserve.wire.csv.text import HEAD_ROWS, CsvText
 
 _TSV = "text/tab-separated-values"
-MEDIA_TYPES = ("text/csv", _TSV)
 
 # A spreadsheet has at most these many columns, so no more are passed over.
 _MOST_EXTRA_COLUMNS = 16_384
@@ -61,17 +61,40 @@ def read_sample(path: Path, card: Card) -> Rows | Array:
 
 
 def _read_whole(body: bytes, text: CsvText, card: Card, limits: Limits) -> Rows | Array:
-    # With names, the rows for a model of sequences are the steps of one.
-    limit = "max_steps" if card.table and card.main_spec.time_axis else "max_rows"
-    most = getattr(limits, limit)
-    if _count_lines(body, text, limits) > most:
-        _check_length(text, limits, limit)
+    lines = _count_lines(body, text, limits)
     _check_width(text, card)
-    table = open_table(text, card)
+    step, axis = _find_step(text, card), card.main_spec.time_axis
+    # With names, the rows for a model of sequences are always the steps of one.
+    limit = "max_steps" if axis and (card.table or step) else "max_rows"
+    most = getattr(limits, limit)
+    if lines > most:
+        _check_length(text, limits, limit)
+    table = open_table(text, card, step=step)
     for chunk in read_chunks(table, most + 1):
         if len(chunk.rows) > most:
             raise limits.refuse(limit, f"the CSV has over {most} rows")
-    return table.convert(chunk)
+    rows = table.convert(chunk)
+    return join_steps(rows, axis) if step and axis and not isinstance(rows, Rows) else rows
+
+
+def _find_step(text: CsvText, card: Card) -> TensorSpec | None:
+    """Give the spec of a line, if the model has no names and each line is a step."""
+    spec, *others = card.signature.required_inputs
+    if card.table or others or card.main_input.steps or not spec.time_axis:
+        return None
+    step, columns = make_step(spec, spec.time_axis), Columns(text, text.read_head())
+    count, width = len(columns.features) - columns.starts_with_index, math.prod(step.shape[1:])
+    whole_rows = [math.prod(form[1:]) for form in spec.forms if FREE not in form[1:]]
+    if FREE in step.shape[1:] or count in whole_rows:
+        return None
+    # A sequence of tokens lies along a line, which may well have two.
+    if count == width + 1 and len(spec.shape) > 2:
+        raise columns.refuse(
+            f"it has {count} columns, and a step of the model's sequences has {width}. If one is "
+            "the label, remove it; or give the CSV a header, and add to model.toml:\n"
+            "[table]\ncolumns = [<the features' names, in quotes, in the order of training>]"
+        )
+    return step if count == width else None
 
 
 @dataclass

@@ -1,9 +1,13 @@
 """Opens a CSV for a model, by name if its columns have names, and otherwise by position."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
+import numpy as np
 
 from ndserve.core.card import FREE, Card, TensorSpec
 from ndserve.core.errors import InputError, listed
+from ndserve.core.source import Array
 from ndserve.core.table import STRING
 from ndserve.wire.csv.by_name import ByName, Headings, NamedColumns
 from ndserve.wire.csv.by_position import ByPosition, StringColumns
@@ -50,6 +54,17 @@ def open_table(
         )
     kind = StringColumns if spec.dtype == STRING else Columns
     return ByPosition(kind(text, text.read_head()), step or spec, warn)
+
+
+def make_step(spec: TensorSpec, axis: int) -> TensorSpec:
+    """Make an input that has a row for each step along `axis`."""
+    sizes = spec.shape[1:axis] + spec.shape[axis + 1 :]
+    return replace(spec, shape=(FREE, *sizes), also_accepts=(), time_axis=None)
+
+
+def join_steps(steps: Array, axis: int) -> Array:
+    """Make a batch of one sequence."""
+    return np.moveaxis(steps[None], 1, axis)
 
 
 def read_chunks(table: CsvTable, size: int | None) -> Iterator[Chunk]:

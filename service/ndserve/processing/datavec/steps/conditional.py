@@ -41,7 +41,7 @@ def _drop_where(plan: Plan, condition: Saved) -> None:
         for part in condition.get_objects("conditions"):
             _drop_where(plan, part)
     else:
-        plan.drop_rows(add_condition(plan, condition))
+        plan.drop_rows(add_condition(plan, condition, in_filter=True))
 
 
 def filter_invalid(plan: Plan, step: Saved) -> None:

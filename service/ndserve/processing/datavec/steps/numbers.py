@@ -19,6 +19,11 @@ from ndserve.processing.datavec.saved import Saved
 from ndserve.processing.datavec.schema import ColumnType
 from ndserve.processing.datavec.writables import to_double
 
+# No plausible value lies so many standard deviations, or ranges, from the data of the training.
+_FAR = 100
+# Nor is any 2 to this power times as far from the minimum as the mean is.
+_FAR_DOUBLINGS = 40
+
 
 def map_numbers(
     plan: Plan,
@@ -26,17 +31,19 @@ def map_numbers(
     function: Callable[[Any], Any],
     kind: str = "Double",
     result: ColumnType | None = None,
+    bounds: tuple[float, float] = (-math.inf, math.inf),
 ) -> None:
     """Without `result`, a column that is of this kind already keeps its limits."""
     field, conversion = plan.find(step.get("columnName", str)), NUMBER_TYPES[kind].convert
     value = plan.compute(function, plan.convert(field.value, conversion))
     result = result or (field.type if field.type.kind == kind else ColumnType(kind))
     plan.change(field, value._replace(converted_by=conversion), result)
+    plan.scaled_bounds[field.origin] = min(bounds), max(bounds)
 
 
 def standardize(plan: Plan, step: Saved) -> None:
     mean, stdev = step.get_number("mean"), step.get_number("stdev")
-    map_numbers(plan, step, lambda x: divide(x - mean, stdev))
+    map_numbers(plan, step, lambda x: divide(x - mean, stdev), bounds=(-_FAR, _FAR))
 
 
 def subtract_mean(plan: Plan, step: Saved) -> None:
@@ -51,7 +58,9 @@ def scale_to_range(plan: Plan, step: Saved) -> None:
     def scale(x: float) -> Any:
         return 0.0 if math.isnan(x) else ratio * (x - low) + new_low
 
-    map_numbers(plan, step, scale, result=ColumnType("Double", new_low, new_high))
+    margin = _FAR * (new_high - new_low)
+    result, bounds = ColumnType("Double", new_low, new_high), (new_low - margin, new_high + margin)
+    map_numbers(plan, step, scale, result=result, bounds=bounds)
 
 
 def scale_by_log2(plan: Plan, step: Saved) -> None:
@@ -61,7 +70,8 @@ def scale_by_log2(plan: Plan, step: Saved) -> None:
         return 0.0 if math.isnan(x) else factor * (log(divide(x - low, mean - low) + 1) / log(2))
 
     plan.suggest(plan.find(step.get("columnName", str)).value, [mean])
-    map_numbers(plan, step, scale, result=ColumnType("Double", 0.0))
+    far = factor * _FAR_DOUBLINGS
+    map_numbers(plan, step, scale, result=ColumnType("Double", 0.0), bounds=(-far, far))
 
 
 def apply_scalar(kind: str, plan: Plan, step: Saved) -> None:
