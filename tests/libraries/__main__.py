@@ -50,7 +50,12 @@ def report_text(out, name):
 
 def report_table(out, name, server):
     """Prints the table model's row of the table, and gives its faults."""
-    answers, model = environment.read_answers(out, name), ndserve.load(out / name)
+    answers = environment.read_answers(out, name)
+    if answers["refusal"]:
+        faults = table_comparison.check_refusal(out / name, answers)
+        print(f"| {name} | refused for {answers['refusal']} | | | | | | {len(faults)} |")
+        return [f"{name}: {fault}" for fault in faults]
+    model = ndserve.load(out / name)
     alone = table_comparison.compare_alone(model, answers)
     gaps = table_comparison.compare_odd_cells(out / name, answers, alone)
     served = table_comparison.compare_among_callers(name, server, answers)
@@ -66,7 +71,8 @@ def report_tables(out):
     names = environment.save_tables(out)
     print("\n| Model | Oracle | Rows | Alone | Among callers | Gap columns | Batches | Faults |")
     print("|---" * 8 + "|")
-    with serving(*(out / name for name in names)) as server:
+    served = [name for name in names if not environment.read_answers(out, name)["refusal"]]
+    with serving(*(out / name for name in served)) as server:
         return [fault for name in names for fault in report_table(out, name, server)]
 
 

@@ -26,12 +26,12 @@ class TableDifferences:
         first, *others = map(np.asarray, outputs)
         if "labels" in want and first.tolist() != [want["labels"][row] for row in rows]:
             self.faults.append(f"{way}: other labels")
-        for key, found in ("values", [first.ravel()]), ("probabilities", others):
+        for key, found in ("values", [first]), ("probabilities", others):
             if key in want:
                 self.note_numbers(way, found[0], [want[key][row] for row in rows])
 
     def note_numbers(self, way, found, want):
-        gap = np.abs(np.subtract(found, want)).max()
+        gap = np.abs(np.subtract(np.ravel(found), np.ravel(want))).max()
         self.largest = max(self.largest, gap)
         if not gap <= LIMIT:
             self.faults.append(f"{way}: off by {gap:.1e}")
@@ -49,6 +49,15 @@ def shape_inputs(kind, records):
     if kind == "array":
         return [[np.nan if x is None else x for x in record.values()] for record in records]
     return [dict(reversed(record.items())) for record in records]
+
+
+def check_refusal(folder, answers):
+    """Give a fault unless the load, the rows or `classify` is refused with the expected words."""
+    try:
+        ndserve.load(folder).classify(shape_inputs(answers["data"], answers["whole"]["records"]))
+    except (ndserve.ModelError, ndserve.InputError) as error:
+        return [] if answers["refusal"] in str(error) else [f"another refusal: {error}"]
+    return ["not refused"]
 
 
 def compare_alone(model, answers):
@@ -83,7 +92,9 @@ def compare_odd_cells(folder, answers, found):
             outputs = model.predict(want["records"]).values()
         except ndserve.InputError as error:
             is_named = f"row 0, column {column!r}" in str(error)
-            if not is_named or (kind == "unknown" and len(want) > 1):
+            if not is_named or (
+                kind == "unknown" and len(want) > 1 and not answers["refuses_unknown"]
+            ):
                 found.faults.append(f"{kind} in {column}: {error}")
             continue
         taken += [column] * (kind == "gaps")

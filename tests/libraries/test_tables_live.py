@@ -4,7 +4,12 @@ import pytest
 
 import ndserve
 from tests.libraries import environment
-from tests.libraries.table_comparison import compare_alone, compare_among_callers, compare_odd_cells
+from tests.libraries.table_comparison import (
+    check_refusal,
+    compare_alone,
+    compare_among_callers,
+    compare_odd_cells,
+)
 from tests.support.server import serving
 
 pytestmark = [
@@ -13,6 +18,7 @@ pytestmark = [
 ]
 
 EVERY_NUMBER = ["age", "monthly fee (€)", "2nd score", "größe", "visits/week"]
+EVERY_COLUMN = ["age", "tier", "monthly fee (€)", "region", "2nd score", "grade", *EVERY_NUMBER[3:]]
 # Each of these goes to a server too, and takes gaps in just these columns.
 SERVED = {
     "mixed-logistic": ["age", "monthly fee (€)", "plan"],
@@ -24,6 +30,8 @@ SERVED = {
     "tfidf-foreign-pairs": [],
     "lightgbm-gaps": EVERY_NUMBER,
     "xgboost-gaps": EVERY_NUMBER,
+    "lightgbm-zeros-categories": EVERY_COLUMN,
+    "xgboost-categories": EVERY_COLUMN,
 }
 
 
@@ -37,6 +45,9 @@ def test_every_model_gives_its_librarys_answer_or_refuses_a_cell_by_name(convert
     (out, names), faults, gaps = converted, {}, {}
     for name in names:
         answers = environment.read_answers(out, name)
+        if answers["refusal"]:
+            assert check_refusal(out / name, answers) == [], name
+            continue
         found = compare_alone(ndserve.load(out / name), answers)
         gaps[name] = compare_odd_cells(out / name, answers, found)
         faults |= {name: found.faults} if found.faults else {}

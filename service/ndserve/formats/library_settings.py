@@ -11,7 +11,7 @@ from ndserve.core.card import Signature, Sourced
 from ndserve.core.errors import ModelError, format_toml_key, quoted
 from ndserve.core.scaling import Scalings
 from ndserve.core.settings import OutputSettings, Settings, Table, parse_settings
-from ndserve.core.table import SavedProcess
+from ndserve.core.table import ColumnUse, SavedProcess
 from ndserve.core.text import SavedTokenizer
 from ndserve.formats.detector_spec import get_preparation
 from ndserve.formats.image_spec import find_picture_inputs, is_scaled_already, make_image_spec
@@ -55,6 +55,8 @@ class LibrarySettings:
     process: SavedProcess | None = None
     # Only an analysis shows that there was a process, so the owner's scaling can take its place.
     awaits_scaling: bool = False
+    # A booster takes a category's code in the columns at these places.
+    categories: list[tuple[int, ColumnUse]] = field(default_factory=list)
 
     def add_text_key(self, key: str, found: Sourced | None) -> None:
         if found:
@@ -131,9 +133,9 @@ def _settle_process(own: Settings, library: LibrarySettings, used: LibrarySettin
     """Leave a process, or a refusal of rows, or else no name of one."""
     name, found = own.table.transform, library.table.get("transform")
     if name is False or (name is None and library.awaits_scaling and own.scales_inputs):
-        used.process = None
+        used.process, used.categories = None, []
         used.table.pop("transform", None)
-        if found:
+        if found or name is False:
             used.refusals.pop("rows", None)
     elif name is not None and not (found and found.value == name):
         problem = f"the DataVec process {quoted(name)} made this model's inputs, and is not with it"

@@ -15,6 +15,7 @@ from ndserve.core.card import (
 from ndserve.core.errors import ModelError, quoted, unknown
 from ndserve.core.scaling import Scaling, Scalings, WrongNormalizer
 from ndserve.core.settings import OutputSettings, ScalingSettings, Settings
+from ndserve.core.table import STRING, Column, TableSpec
 from ndserve.formats.detector_spec import count_classes, make_detector_spec
 from ndserve.formats.image_spec import Misfit, find_pixel_limit, make_image_spec
 from ndserve.formats.library_settings import LibrarySettings, merge_settings
@@ -63,12 +64,13 @@ def make_card(
         labels=labels,
         image=image,
         text=text,
+        table=_list_coded(settings, library),
         refusals=lacks | refusals,
         pixel_limit=find_pixel_limit(image, scalings) if image else None,
         transform=process if isinstance(process := settings.table.transform, str) else None,
         process=library.process,
         column_names=settings.table.columns,
-        activations=_find_activations(settings, signature),
+        activations=_find_activations(settings, signature, refusals),
         detector=detector,
         scaling=scalings.describe(),
         ignored=tuple(library.ignored),
@@ -78,6 +80,14 @@ def make_card(
         tf32=settings.tf32,
         trial_shapes=_list_trial_shapes(image) if image else {},
     )
+
+
+def _list_coded(settings: Settings, library: LibrarySettings) -> TableSpec | None:
+    """Give the columns that hold categories' codes. `processing.setup` adds the others."""
+    names = enumerate(settings.table.columns or ())
+    uses = dict(library.categories)
+    coded = tuple(Column(name, STRING, uses[place]) for place, name in names if place in uses)
+    return TableSpec(coded) if coded else None
 
 
 def _decode_or_refuse(
@@ -162,7 +172,9 @@ def _join_scalings(
     return scalings
 
 
-def _find_activations(settings: Settings, signature: Signature) -> dict[str, Activation]:
+def _find_activations(
+    settings: Settings, signature: Signature, refusals: Mapping[str, str]
+) -> dict[str, Activation]:
     """For each output where the graph or model.toml says: what makes probabilities of it."""
     found: dict[str, Activation] = {}
     for spec in signature.outputs:
@@ -174,7 +186,8 @@ def _find_activations(settings: Settings, signature: Signature) -> dict[str, Act
                 f"model.toml, output {quoted(spec.name)}: its activation is {quoted(stated)}, but "
                 f"the graph ends in a {made_by} already"
             )
-        if activation := "none" if made_by else stated:
+        # A graph may end in a softmax of values that are known to be wrong.
+        if (activation := "none" if made_by else stated) and (stated or "top" not in refusals):
             found[spec.name] = activation
     return found
 

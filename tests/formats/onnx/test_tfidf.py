@@ -45,6 +45,16 @@ def test_skl2onnx_gets_scikit_learns_words_back(tmp_path):
     check(ndserve.load(path, settings={"optimize": False}), TEXTS, ascii_only)
 
 
+def test_pairs_are_refused_where_the_graph_shows_that_stop_words_were_dropped(tmp_path):
+    path = write_as_skl2onnx(tmp_path / "model.onnx", stopwords=sorted("english"))
+    check(ndserve.load(path), TEXTS)
+    model = onnx.load(path)
+    next(x for node in model.graph.node for x in node.attribute if "max_gram" in x.name).i = 2
+    onnx.save(model, path)
+    with pytest.raises(ndserve.ModelError, match='drops stop_words="english"'):
+        ndserve.load(path)
+
+
 def test_a_word_of_one_letter_shows_that_the_owner_chose_the_pattern(tmp_path):
     model = ndserve.load(write_as_skl2onnx(tmp_path / "model.onnx", ["bad", "film", "good", "x"]))
     check(model, ["x goodé"], ["été good"])

@@ -3,6 +3,7 @@
 import json
 import sys
 import warnings
+from contextlib import redirect_stdout
 from copy import deepcopy
 from pathlib import Path
 
@@ -15,7 +16,7 @@ from onnxmltools.convert.common.data_types import FloatTensorType
 from skl2onnx.common.data_types import StringTensorType
 from sklearn.base import clone
 
-from tests.libraries.peers.table_models import FAULTS, NUMBERS, TEXTS, draw, list_models
+from tests.libraries.peers.table_models import FAULTS, NUMBERS, REFUSALS, TEXTS, draw, list_models
 
 ODD_TEXTS = ["", "the", "THE", "?!", "good " * 300, "unheard of", "Very\tGOOD,bad;film"]
 
@@ -33,17 +34,27 @@ def make_gaps(rows, column, where):
     return rows
 
 
+def make_unknown(rows, column):
+    """XGBoost refuses only a value that sorts last, and takes any other for the next one."""
+    rows, kind = rows.assign(**{column: 99 if column == "tier" else "zoo"}), rows[column].dtype
+    return rows.astype({column: "category"}) if kind == "category" else rows
+
+
 def fit(model):
     rows, targets = draw(model, 400, seed=1)
     if model.has_gaps:
         random = np.random.default_rng(2)
-        for column in [*NUMBERS[:2], *TEXTS[: model.data == "frame"]]:
+        words = TEXTS if model.data == "frame" else list(model.categories or ())
+        for column in [*NUMBERS[: model.gap_columns], *words[:1]]:
             rows = make_gaps(rows, column, random.random(len(rows)) < 0.15)
-    return clone(model.estimator).fit(shape_rows(model, rows), targets), rows
+    stops = model.estimator.get_params().get("early_stopping_rounds")
+    options = {"eval_set": [draw(model, 200, seed=4)]} if stops else {}
+    with redirect_stdout(None):
+        return clone(model.estimator).fit(shape_rows(model, rows), targets, **options), rows
 
 
 def convert(model, estimator, rows, folder):
-    library, types = type(estimator).__module__, [("input", FloatTensorType([None, len(NUMBERS)]))]
+    library, types = type(estimator).__module__, [("input", FloatTensorType([None, rows.shape[1]]))]
     if library.startswith("lightgbm"):
         estimator.booster_.save_model(folder / "model.txt")
         return onnxmltools.convert_lightgbm(estimator, initial_types=types)
@@ -60,10 +71,11 @@ def convert(model, estimator, rows, folder):
 
 def ask(model, estimator, rows):
     """Give the rows as records, with the library's answers unless it refuses them."""
-    cells = rows.astype(object).where(rows.notna() & rows.ne("" if "plan" in rows else None), None)
+    cells = rows.astype(object).where(rows.notna(), None)
+    cells = cells.where(cells.ne("" if "plan" in rows else None), None)
     found, x = {"records": cells.to_dict("records")}, shape_rows(model, rows)
     try:
-        found["values" if model.target == "value" else "labels"] = estimator.predict(x).tolist()
+        found["values" if model.is_regression else "labels"] = estimator.predict(x).tolist()
     except ValueError:
         return found
     if hasattr(estimator, "predict_proba") and model.target != "several":
@@ -94,7 +106,7 @@ def save_and_ask(model, folder):
         rows.loc[: len(ODD_TEXTS) - 1, "text"] = ODD_TEXTS
     few, everywhere = rows[:20], np.ones(20, bool)
     columns = [] if "text" in rows else rows
-    is_classifier = model.target not in ("value", "several")
+    is_classifier = not model.is_regression and model.target != "several"
     whole = ask(model, estimator, rows)
     return {
         "data": model.data,
@@ -102,9 +114,14 @@ def save_and_ask(model, folder):
         "whole": whole,
         "converted": fault and ask_graph(folder / "model.onnx", rows, whole),
         "fault": fault,
+        "refusal": REFUSALS.get(folder.name),
+        # The graph of such an encoder is that of one which raises an error.
+        "refuses_unknown": "infrequent_if_exist" in map(str, estimator.get_params().values()),
         "gaps": {x: ask(model, estimator, make_gaps(few, x, everywhere)) for x in columns},
         "unknown": {
-            x: ask(model, estimator, few.assign(**{x: "never seen"})) for x in TEXTS if x in rows
+            x: ask(model, estimator, make_unknown(few, x))
+            for x in [*TEXTS, *(model.categories or ())]
+            if x in rows
         },
     }
 

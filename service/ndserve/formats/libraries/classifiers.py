@@ -23,7 +23,8 @@ def add_classes(library: LibrarySettings | None, found: Sequence[Scores]) -> Lib
     if any(scores.are_ranked for scores in found):
         library.labels = library.labels or Sourced(first.classes, first.source)
     for scores in (scores for scores in found if scores.are_probabilities):
-        library.activations.setdefault(scores.output, Sourced("none", scores.source))
+        if "top" not in library.refusals:
+            library.activations.setdefault(scores.output, Sourced("none", scores.source))
     if not library.activations:
         problem = f"the output {quoted(first.output)} holds scores that are not probabilities"
         advice = "use predict, which gives the model's own label"

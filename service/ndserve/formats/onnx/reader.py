@@ -19,6 +19,7 @@ from ndserve.formats.library_settings import LibrarySettings
 from ndserve.formats.make_card import make_card, scalings_in_force
 from ndserve.formats.model_files import ModelFiles
 from ndserve.formats.normalizer_choice import StoredScaling, choose_normalizer
+from ndserve.formats.onnx.estimators import add_doubts, restore_options
 from ndserve.formats.onnx.exports import read_record, remove_softmax_scaling
 from ndserve.formats.onnx.external import put_inside, read_external_data
 from ndserve.formats.onnx.source import OnnxSource, read_onnx
@@ -61,6 +62,8 @@ def read_onnx_file(path: Path, files: ModelFiles, table: Table, limits: Limits) 
     scaled = remove_softmax_scaling(model, record) if record else Scalings()
     if layers:
         layers.scale(scaled)
+    if settings.optimize and not record:
+        files = files.ignore(*restore_options(model, files.library_files))
     graph = model, weights, settings.input_shapes
     source = Int8Source(*graph, layers) if precision == "int8" else OnnxSource(*graph)
     inside = StoredScaling(exported=record.normalizer) if record else StoredScaling(is_foreign=True)
@@ -79,6 +82,7 @@ def read_onnx_file(path: Path, files: ModelFiles, table: Table, limits: Limits) 
     else:
         metadata = {entry.key: entry.value for entry in model.metadata_props}
         library = read_library(path.name, metadata, files.library_files, source.signature)
+        library = add_doubts(library, model, files.library_files, settings)
     library = add_classes(library, source.scores)
     library, notes = _add_datavec(library, files, settings, source.signature, exported)
     format = "export" if layers else "onnx"

@@ -11,6 +11,9 @@ from ndserve.core.table import STRING, Column, TableSpec, get_use
 
 def add_table(card: Card, label: str | None) -> Card:
     """`label` names the column of a DataVec process that is not an input."""
+    # So far, the table has only the columns whose categories a booster's file lists.
+    coded = {column.name: column for column in card.table.columns} if card.table else {}
+    card = replace(card, table=None)
     if "rows" in card.refusals:
         return card
     if card.process:
@@ -25,9 +28,10 @@ def add_table(card: Card, label: str | None) -> Card:
             return replace(card, refusals=card.refusals | {"rows": refusal})
     if card.column_names:
         try:
-            return replace(card, table=TableSpec(name_columns(card, card.column_names)))
+            columns = name_columns(card, card.column_names)
         except InputError as error:
             raise ModelError(f"model.toml, table.columns: {error}") from None
+        return replace(card, table=TableSpec(tuple(coded.get(x.name, x) for x in columns)))
     specs = card.signature.inputs
     is_foreign = not (card.signature.layers or card.array_steps or card.text)
     if is_foreign and all(_is_column(spec) for spec in specs):

@@ -4,7 +4,14 @@ import sys
 
 from onnx import ModelProto, NodeProto, helper
 
-from ndserve.transforms.estimators.nodes import RESHAPES, Nodes, find_attribute, is_from_sklearn
+from ndserve.core.errors import ModelError
+from ndserve.transforms.estimators.nodes import (
+    RESHAPES,
+    Nodes,
+    find_attribute,
+    is_from_sklearn,
+    list_texts,
+)
 from ndserve.transforms.graphs import walk_nodes
 
 # glibc always has this locale. It changes the case of all of Unicode, as en_US.UTF-8 does.
@@ -32,6 +39,22 @@ def keep_every_text(model: ModelProto) -> None:
             before = nodes.find_maker(node.input[0], RESHAPES)
             if before.op_type == "StringNormalizer":
                 _remove_attribute(before, "stopwords")
+
+
+def refuse_lost_stop_words(model: ModelProto) -> None:
+    """scikit-learn pairs the words on either side of a stop word, and the graph does not.
+
+    Only a vectorizer that has `stop_words_` leaves a sign: the letters of "english" as stop words.
+    """
+    nodes = Nodes(model)
+    for node in model.graph.node if nodes.is_from_sklearn else ():
+        if node.input and find_attribute(node, "max_gram_length").i > 1:
+            before = nodes.find_maker(node.input[0], (*RESHAPES, "com.microsoft.Tokenizer"))
+            if set("english") <= set(list_texts(before, "stopwords")):
+                raise ModelError(
+                    'skl2onnx drops stop_words="english", so this graph would count other pairs of '
+                    "words than scikit-learn does. Fit the model without stop words or pairs"
+                )
 
 
 def _remove_attribute(node: NodeProto, name: str) -> None:
