@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from ndserve import layers
+from ndserve import layers, load
 from tests.processing.datavec.support import DROP_INVALID, column, condition, drop, java, save
 from tests.support.graphs import random_stack, write_onnx
 from tests.support.paths import shared
@@ -103,10 +103,16 @@ def test_one_invalid_step_drops_its_sequence(ndserve):
     assert [line[-1] for line in ndserve("run m in")[1].splitlines()[1:]] == ["1", "1", "0"]
 
 
-def test_a_filtered_step_of_a_sequence_that_datavec_would_keep_is_refused(ndserve):
+def test_a_sequence_that_datavec_would_keep_keeps_every_step(ndserve):
     write_filtered(drop(java("BooleanCondition", type="NOT", conditions=[HIGH])))
-    code, text = ndserve("run m in")
-    assert code == 1 and "filters out in/2.csv, line 3" in text
+    assert [line[-1] for line in ndserve("run m in")[1].splitlines()[1:]] == ["0", "0", "0"]
+
+
+def test_a_dropped_sequence_is_one_filtered_row_in_python_too():
+    write_filtered(drop(LOW))
+    answer = load("m").predict([{"p": 4, "q": 2}, {"p": -2, "q": 6}, {"p": 1, "q": 1}])
+    assert (answer.filtered, answer["output"].shape) == ([0], (1, 2, 3))
+    assert np.isnan(answer["output"]).all()
 
 
 def test_an_onnx_files_only_free_axis_is_time(ndserve):

@@ -222,8 +222,10 @@ def test_strings_have_no_gradient(pipeline):
 
 @pytest.mark.parametrize(
     ("cell", "category"),
-    [("10.0", "10"), ("1234", "01234"), (" TRUE", "True"), ("e\u0301", "é"), ("07", "07")]
-    + [("7.0", None), ("1e1", None), ("100", None), ("a" + "\u0301\u0316" * 10**6, None)],
+    [
+        *[("10.0", "10"), ("1234", "01234"), (" TRUE", "True"), ("e\u0301", "é"), ("07", "07")],
+        *[("7.0", None), ("1e1", None), ("100", None), ("a" + "\u0301\u0316" * 10**6, None)],
+    ],
     ids=lambda value: ascii(value)[:9],
 )
 def test_a_category_is_found_in_the_forms_that_spreadsheets_give_it(cell, category):

@@ -205,8 +205,8 @@ class Process(Protocol):
     def is_own_output(self, rows: Rows) -> bool:
         """Tell whether rows have been through it already, or raise InputError if that is open."""
 
-    def apply(self, rows: Rows, cells: Sequence[Cells]) -> Features:
-        """`cells` has one entry for each of `columns`. An error comes from `rows.refuse`."""
+    def apply(self, rows: Rows, cells: Sequence[Cells], *, as_sequence: bool = False) -> Features:
+        """`cells` has one entry for each of `columns`. A filter drops a sequence whole."""
 
     def make_example(self) -> dict[str, Any] | None:
         """Make a raw record that passes every step and filter, if one can be found."""

@@ -61,7 +61,7 @@ class Classify(Task[Classes]):
 
     def add_filtered(self, result: Classes, table: Table) -> Classes:
         found = dict(zip(table.list_kept(), result, strict=False))
-        whole = Results(found.get(row, []) for row in range(table.rows.count))
+        whole = Results(found.get(row, []) for row in range(table.count))
         whole.filtered = table.filtered
         return whole
 

@@ -42,6 +42,11 @@ class Table:
             raise limits.refuse("max_run_bytes", f"the table needs {self.nbytes} bytes")
 
     @property
+    def count(self) -> int:
+        """The number of rows in the answer."""
+        return 1 if _has_steps(self.engine.card) else self.rows.count
+
+    @property
     def nbytes(self) -> int:
         """A process may make many features of one cell."""
         table = self.engine.card.table
@@ -66,15 +71,15 @@ class Table:
             found = zip(places, cells, spec.columns, strict=True)
             columns = [convert_cells(rows, rows.names[n], x, column) for n, x, column in found]
             return Inputs(_fill_inputs(card, columns), False)
-        values, self.filtered = spec.process.apply(rows, cells)
-        if self.filtered and _has_steps(card):
-            raise self.refuse_filtered()
-        # If no row is left, one of zeros still shows the outputs' shapes.
-        values = values if len(values) else np.zeros((1, values.shape[1]))
+        values, dropped = spec.process.apply(rows, cells, as_sequence=_has_steps(card))
+        self.filtered = dropped[: self.count]
+        if not len(values):
+            # Zeros still show the outputs' shapes.
+            values = np.zeros((rows.count if _has_steps(card) else 1, values.shape[1]))
         return Inputs(_fill_inputs(card, values), False, filtered=self.filtered)
 
     def list_kept(self) -> list[int]:
-        return sorted(set(range(self.rows.count)).difference(self.filtered))
+        return sorted(set(range(self.count)).difference(self.filtered))
 
     def spread(self, name: str, output: Array) -> Array:
         """Give an output a row of NaN, or else of zeros or empty texts, for each filtered row."""
@@ -82,12 +87,14 @@ class Table:
         if output.shape[:1] != (len(kept) or 1,):
             raise InputError(f"{self.refuse_filtered()}, as {quoted(name)} has no row for each row")
         blank = {"f": np.nan, "O": ""}.get(output.dtype.kind, 0)
-        whole = np.full((self.rows.count, *output.shape[1:]), blank, output.dtype)
+        whole = np.full((self.count, *output.shape[1:]), blank, output.dtype)
         whole[kept] = output[: len(kept)]
         return whole
 
     def refuse_filtered(self) -> InputError:
-        row = self.rows.locate(self.filtered[0])
+        row = (
+            "this sequence" if _has_steps(self.engine.card) else self.rows.locate(self.filtered[0])
+        )
         return InputError(f"the model's DataVec process filters out {row}; leave it out")
 
 

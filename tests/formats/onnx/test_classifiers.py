@@ -8,6 +8,7 @@ import pytest
 
 import ndserve
 from ndserve import InputError
+from ndserve.processing.classes import name_best_classes
 from tests.support import tables
 from tests.support.commands import run_command
 
@@ -157,7 +158,8 @@ def test_the_margins_of_a_support_vector_machine_get_no_labels(tmp_path):
     outputs = model.predict([[3]])
     assert (outputs["y"].tolist(), outputs["p"].argmax()) == ([1], 0)
     assert "labels" not in model.metadata["settings"]
-    assert "need not be the model's class" in model.metadata["refusals"]["top"]
+    with pytest.raises(InputError, match="need not be the model's class"):
+        name_best_classes(outputs, 1, model._engine.card)
 
 
 def test_a_classifier_of_two_targets_gives_a_tensor_for_each(tmp_path):

@@ -144,7 +144,7 @@ def run_batch(engine: Engine, batch: Batch, wanted: RunOptions) -> Result:
     if (table := batch.table) and table.filtered:
         if not task.can_take_turns:
             raise table.refuse_filtered()
-        result.rows, result.outputs = table.rows.count, task.add_filtered(found, table)
+        result.rows, result.outputs = table.count, task.add_filtered(found, table)
     if table and engine.card.process:
         result.mark(FILTERED, table.filtered)
     return result

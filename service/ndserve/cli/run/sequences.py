@@ -1,7 +1,6 @@
 """Files as a source, each of which is one sequence with a line for each step."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,12 +13,8 @@ from ndserve.cli.run.results import FILE, STEP, rename_key
 from ndserve.cli.run.tables import RowSource, open_rows
 from ndserve.core.card import FREE, Card, TensorSpec
 from ndserve.core.errors import InputError, listed
-from ndserve.core.table import Cells, Grid, Rows, TableSpec
-from ndserve.processing.tables.names import match_names
-from ndserve.processing.tables.spec import name_columns
 from ndserve.runtime.engine import Engine
 from ndserve.tasks.inputs import Inputs
-from ndserve.tasks.tables import Table
 from ndserve.wire.csv.options import TableOptions
 from ndserve.wire.csv.table import join_steps, make_step
 
@@ -36,18 +31,6 @@ def find_free_axis(spec: TensorSpec) -> int | None:
     """Neither an output nor an ONNX file says which axis is time, so it is the only free one."""
     is_clear = len(spec.shape) == 3 and spec.shape[1:].count(FREE) == 1
     return spec.shape.index(FREE, 1) if is_clear else None
-
-
-class _Whole(Rows):
-    """A sequence as the one row that it has in the outputs."""
-
-    names, count = (), 1
-
-    def get_cells(self, index: int) -> Cells:
-        raise IndexError(index)
-
-    def locate(self, row: int) -> str:
-        return "this sequence"
 
 
 class SequenceSource:
@@ -68,9 +51,7 @@ class SequenceSource:
 
     def read_batches(self, size: int | None) -> Iterator[Batch]:
         for number, file in enumerate(self.files, 1):
-            source = self._open(file)
-            dropped = self._read_if_dropped(source)
-            [batch] = [dropped] if dropped else source.read_batches(None)
+            [batch] = self._open(file).read_batches(None)
             inputs = batch.inputs
             assert isinstance(inputs, Inputs)
             if isinstance(inputs.arrays, np.ndarray):
@@ -78,31 +59,7 @@ class SequenceSource:
             steps = {rename_key(key, (FILE, STEP)): cells for key, cells in batch.keys.items()}
             name = format_path(file)
             keys = {FILE: [name]} | {key: cells[-1:] for key, cells in steps.items()}
-            whole = Table(self._engine, _Whole(), filtered=[0] if dropped else [])
-            yield Batch(inputs, number, name, keys, whole, steps)
-
-    def _read_if_dropped(self, source: RowSource) -> Batch | None:
-        """If DataVec would drop the sequence, give zeros, which show the outputs' shapes."""
-        card = self._engine.card
-        if not (card.table and (process := card.table.process)):
-            return None
-        # Other models start sooner without DataVec's steps.
-        from ndserve.processing.datavec.process import DataVecProcess
-
-        if not (isinstance(process, DataVecProcess) and process.has_filter):
-            return None
-        # The usual reading meets any fault again, and says where it lies.
-        with suppress(InputError):
-            [(rows, _, keys)] = source._read_chunks(None)
-            assert isinstance(rows, Rows)
-            if process.is_own_output(rows):
-                return None
-            cells = [rows.get_cells(n) for n in match_names(card.table.names, rows.names)]
-            if process.apply(rows, cells, as_sequence=True).filtered:
-                zeros = Grid(process.features, np.zeros((rows.count, len(process.features))))
-                spec = TableSpec(name_columns(card, process.features))
-                return Batch(Table(self._engine, zeros, spec).read(), 0, keys=keys)
-        return None
+            yield Batch(inputs, number, name, keys, batch.table, steps)
 
     def _open(self, file: Path) -> RowSource:
         return open_rows(file, self._options, self._engine, self._step)

@@ -46,7 +46,8 @@ class DataVecProcess:
             for n in self._needed
         )
         self._filter_slots = plan.filter_slots
-        self._headers = Headers(plan, label, self._needed, self.has_filter)
+        has_filter = any(operation.output is None for operation in self._operations)
+        self._headers = Headers(plan, label, self._needed, has_filter)
 
     def is_own_output(self, rows: Rows) -> bool:
         return self._headers.is_own_output(rows)
@@ -60,10 +61,6 @@ class DataVecProcess:
         except InputError:
             return None
         return None if filtered else record
-
-    @property
-    def has_filter(self) -> bool:
-        return any(operation.output is None for operation in self._operations)
 
     def apply(self, rows: Rows, cells: Sequence[Cells], *, as_sequence: bool = False) -> Features:
         """With `as_sequence`, a filter drops all rows or none, as in DataVec's removeSequence."""

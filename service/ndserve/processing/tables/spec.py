@@ -34,7 +34,9 @@ def add_table(card: Card, label: str | None) -> Card:
         return replace(card, table=TableSpec(tuple(coded.get(x.name, x) for x in columns)))
     specs = card.signature.inputs
     is_foreign = not (card.signature.layers or card.array_steps or card.text)
-    if is_foreign and all(_is_column(spec) for spec in specs):
+    # A network's only input of one number is no more a table than a wider one is.
+    is_plain = len(specs) == 1 and not (specs[0].uses or specs[0].dtype == STRING)
+    if is_foreign and not is_plain and all(map(_is_column, specs)):
         columns = name_columns(card, [spec.name for spec in specs])
         return replace(card, table=TableSpec(columns, named_by_graph=True))
     return card
