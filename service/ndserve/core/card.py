@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import Any, Literal
 
 from ndserve.core.steps import Step
-from ndserve.core.table import STRING, ColumnUse, SavedProcess, TableSpec
+from ndserve.core.table import STRING, Column, ColumnUse, SavedProcess, TableSpec
 from ndserve.core.text import IDS, TextSpec, Tokenizer
 
 FREE = -1
@@ -198,6 +198,8 @@ class Card:
     # `processing.setup` makes `table` of this, or of the names of the columns.
     process: SavedProcess | None = None
     column_names: tuple[str, ...] | None = None
+    # A booster's graph takes the codes of these columns' categories.
+    coded_columns: dict[str, Column] = field(default_factory=dict)
     detector: DetectorSpec | None = None
     # For each output where it is known: what makes probabilities of it, or "none" if it has them.
     activations: dict[str, Activation] = field(default_factory=dict)

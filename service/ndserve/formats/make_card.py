@@ -15,7 +15,7 @@ from ndserve.core.card import (
 from ndserve.core.errors import ModelError, quoted, unknown
 from ndserve.core.scaling import Scaling, Scalings, WrongNormalizer
 from ndserve.core.settings import OutputSettings, ScalingSettings, Settings
-from ndserve.core.table import STRING, Column, TableSpec
+from ndserve.core.table import STRING, Column
 from ndserve.formats.detector_spec import count_classes, make_detector_spec
 from ndserve.formats.image_spec import Misfit, find_pixel_limit, make_image_spec
 from ndserve.formats.library_settings import LibrarySettings, merge_settings
@@ -64,7 +64,7 @@ def make_card(
         labels=labels,
         image=image,
         text=text,
-        table=_list_coded(settings, library),
+        coded_columns=_list_coded(settings, library),
         refusals=lacks | refusals,
         pixel_limit=find_pixel_limit(image, scalings) if image else None,
         transform=process if isinstance(process := settings.table.transform, str) else None,
@@ -82,12 +82,10 @@ def make_card(
     )
 
 
-def _list_coded(settings: Settings, library: LibrarySettings) -> TableSpec | None:
-    """Give the columns that hold categories' codes. `processing.setup` adds the others."""
+def _list_coded(settings: Settings, library: LibrarySettings) -> dict[str, Column]:
     names = enumerate(settings.table.columns or ())
     uses = dict(library.categories)
-    coded = tuple(Column(name, STRING, uses[place]) for place, name in names if place in uses)
-    return TableSpec(coded) if coded else None
+    return {name: Column(name, STRING, uses[place]) for place, name in names if place in uses}
 
 
 def _decode_or_refuse(

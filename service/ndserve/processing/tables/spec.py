@@ -11,9 +11,6 @@ from ndserve.core.table import STRING, Column, TableSpec, get_use
 
 def add_table(card: Card, label: str | None) -> Card:
     """`label` names the column of a DataVec process that is not an input."""
-    # So far, the table has only the columns whose categories a booster's file lists.
-    coded = {column.name: column for column in card.table.columns} if card.table else {}
-    card = replace(card, table=None)
     if "rows" in card.refusals:
         return card
     if card.process:
@@ -31,7 +28,8 @@ def add_table(card: Card, label: str | None) -> Card:
             columns = name_columns(card, card.column_names)
         except InputError as error:
             raise ModelError(f"model.toml, table.columns: {error}") from None
-        return replace(card, table=TableSpec(tuple(coded.get(x.name, x) for x in columns)))
+        columns = tuple(card.coded_columns.get(column.name, column) for column in columns)
+        return replace(card, table=TableSpec(columns))
     specs = card.signature.inputs
     is_foreign = not (card.signature.layers or card.array_steps or card.text)
     # A network's only input of one number is no more a table than a wider one is.
