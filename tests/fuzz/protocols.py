@@ -104,6 +104,6 @@ def decode_and_answer(kind, body, engine, limits):
         endpoint = RestInferEndpoint(engine, {}, Query())
         endpoint.make_task(question, is_binary=True)
         outputs = endpoint.list_outputs(Prediction(output=request.feeds["input"]))
-        v2_grpc.encode("model", "1", "", outputs)
+        v2_grpc.encode("model", "1", "", outputs, {})
         if asked:
-            v2_rest.encode(asked, "model", "1", outputs)
+            v2_rest.encode(asked, "model", "1", outputs, {})

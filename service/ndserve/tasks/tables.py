@@ -73,6 +73,11 @@ class Table:
             return Inputs(_fill_inputs(card, columns), False)
         values, dropped = spec.process.apply(rows, cells, as_sequence=_has_steps(card))
         self.filtered = dropped[: self.count]
+        if card.main_spec.dtype == "float32" and (large := np.abs(values) > LARGEST_FLOAT32).any():
+            row, index = np.argwhere(large)[0]
+            row = row if _has_steps(card) else self.list_kept()[row]
+            feature = quoted(spec.process.features[index])
+            raise InputError(f"{rows.locate(row)} makes {feature} too large for float32")
         if not len(values):
             # Zeros still show the outputs' shapes.
             values = np.zeros((rows.count if _has_steps(card) else 1, values.shape[1]))

@@ -174,3 +174,8 @@ def test_the_recipe_for_vgg16s_means_gives_dl4js_answer():
     want = json.loads((case / "case.json").read_text())["pictures"]["native"]["colour.jpg"]
     got = model.predict((case / "pictures/colour.jpg").read_bytes())["output"]
     np.testing.assert_allclose(got, want, atol=1e-5)
+
+
+def test_a_feature_that_float32_cannot_hold_is_named_with_its_row(server):
+    response = server.post("/models/adults/predict", json=[RECORDS[0], {"age": 20, "fee": 1e39}])
+    assert_refused(response, 400, "row 1 makes 'fee' too large")

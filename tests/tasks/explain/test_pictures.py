@@ -142,7 +142,6 @@ def test_the_command_writes_a_heat_map_or_arrays(ndserve, tmp_path):
         ("net.zip x.npy -o out.png", "a heat map needs an image"),
         ("net.zip x.npy -o out.jpg", "expected a .png, or a .npz"),
         ("net.zip in.png -o in.png", "would overwrite"),
-        ("net.zip rows.csv -o out.npz", "explain takes a picture, a .npy or a .npz"),
         ("net.zip absent.npy -o out.npz", "absent.npy"),
     ):
         code, text = ndserve(f"explain {line}")

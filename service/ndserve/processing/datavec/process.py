@@ -8,7 +8,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ndserve.core.errors import InputError, ModelError, quoted
-from ndserve.core.numbers import LARGEST_FLOAT32
 from ndserve.core.table import Cells, Column, ColumnUse, Features, Records, Rows
 from ndserve.processing.datavec.cells import RawColumn
 from ndserve.processing.datavec.examples import Trials
@@ -93,7 +92,7 @@ class DataVecProcess:
             for slot in finished:
                 del slots[slot]
         values = self._layout.fill(slots)
-        if not (fits := np.abs(values) <= LARGEST_FLOAT32).all():
+        if not (fits := np.isfinite(values)).all():
             row, index = np.argwhere(~fits)[0]
             problem = (
                 f"makes the feature {quoted(self.features[index])} {values[row, index]}, "
