@@ -13,6 +13,7 @@ import numpy as np
 from ndserve import layers
 from ndserve.core.errors import InputError
 from ndserve.core.limits import Limits
+from ndserve.core.table import Rows
 from ndserve.formats.network import make_blueprint
 from ndserve.loading.models import start
 from ndserve.tasks.inputs import add_batch_axis
@@ -115,7 +116,9 @@ def run(data, scratch):
         except InputError as error:
             check_message(error)
             call = None
-        for engine in engines() if call and limits is LIMITS[0] else ():
+        # Rows have a target of their own.
+        has_arrays = call and not isinstance(call.inputs, Rows)
+        for engine in engines() if has_arrays and limits is LIMITS[0] else ():
             try:
                 request = engine.make_request(batched(call, engine), call.outputs, call.state)
             except InputError as error:

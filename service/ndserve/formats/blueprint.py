@@ -18,10 +18,11 @@ from ndserve.formats.library_settings import LibrarySettings
 from ndserve.formats.make_card import make_card, scalings_in_force
 from ndserve.formats.normalizer_choice import NormalizerChoice
 from ndserve.formats.onnx.exports import Record, write_export
-from ndserve.formats.onnx.source import OnnxSource
 
 # Importing any part of the layers imports them all, and a foreign file does not wait for that.
+# Nor does a DL4J zip wait for the analyses of foreign graphs.
 if TYPE_CHECKING:
+    from ndserve.formats.onnx.source import OnnxSource
     from ndserve.layers.tracing.layer_source import LayerSource
 
 # These settings decide how the source's files are read, or belong to one deployment.
@@ -101,6 +102,8 @@ class Blueprint:
 
     def export(self, path: Path, *, masks: bool = False, state: bool = False) -> None:
         """With `masks` or `state` the graph takes those too. ndserve serves it as any export."""
+        from ndserve.formats.onnx.source import OnnxSource
+
         model, network = self._make_model(masks, state), None
         if not isinstance(self.source, OnnxSource):
             from ndserve.layers.tracing.description import describe
@@ -126,6 +129,8 @@ class Blueprint:
         write_export(model, record, path)
 
     def _make_model(self, masks: bool, state: bool) -> ModelProto:
+        from ndserve.formats.onnx.source import OnnxSource
+
         flags = " and ".join(["--masks"] * masks + ["--state"] * state)
         if isinstance(self.source, OnnxSource):
             if flags:

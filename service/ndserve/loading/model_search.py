@@ -9,7 +9,6 @@ from pathlib import Path
 from ndserve.core.errors import ModelError
 from ndserve.formats.model_files import LIBRARY_FILES, Kind, Stamp, read_stamp
 from ndserve.formats.onnx.external import find_locations
-from ndserve.formats.onnx.source import read_onnx
 from ndserve.formats.registry import ONNX, SERVED, Format, identify
 
 # Bare weights may start with any bytes, and a Git LFS pointer to them looks like one to a model.
@@ -52,7 +51,11 @@ def list_external_data(model: Path) -> tuple[str, ...]:
 def _find_locations(model: Path, stamp: Stamp) -> tuple[str, ...]:
     try:
         is_split = identify(model) is ONNX and _holds(model, b"\x08location")
-        return find_locations(read_onnx(model)) if is_split else ()
+        if not is_split:
+            return ()
+        from ndserve.formats.onnx.source import read_onnx
+
+        return find_locations(read_onnx(model))
     except (OSError, ModelError):
         return ()
 

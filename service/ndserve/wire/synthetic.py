@@ -54,7 +54,7 @@ def encode_inputs(arrays: Mapping[str, Array], codec: Codec, *, as_base64: bool 
     return codec.dumps({"inputs": codec.pack_arrays(arrays, as_base64=as_base64)})
 
 
-def _synthesize_array(spec: TensorSpec, random: np.random.Generator) -> Array:
+def _synthesize_array(spec: TensorSpec, random: "np.random.Generator") -> Array:
     shape, dtype = spec.example_shape or (), np.dtype(spec.dtype)
     if spec.dtype == STRING or any(use.categories for use in spec.uses):
         return make_example_array(spec.dtype, shape, spec.uses)

@@ -14,9 +14,7 @@ from ndserve.core.source import Array
 from ndserve.formats.blueprint import Blueprint
 from ndserve.formats.dl4j import releases
 from ndserve.formats.dl4j.arrays import Header, Stream, read_float32, read_header
-from ndserve.formats.dl4j.companions import read_companions
 from ndserve.formats.dl4j.networks import NetworkReader
-from ndserve.formats.dl4j.saved_objects import open_entries
 from ndserve.formats.dl4j.zips import COEFFICIENTS, CONFIGURATION, REQUIRED_ENTRIES, open_zip
 from ndserve.formats.layered import find_yolo
 from ndserve.formats.model_files import Kind, ModelFiles, classify_stream
@@ -61,7 +59,12 @@ def read_zip(path: Path, files: ModelFiles, table: Table, limits: Limits) -> Blu
         others = _classify_entries(archive, [name for name in names if name not in _EXPECTED])
         stored = [name for name, kind in others.items() if kind == "normalizer"]
         kept = {name: kind for name, kind in others.items() if kind != "normalizer"}
-        entries = open_entries(archive, kept, settings.dl4j_encoding)
+        if has_companions := bool(kept or files.processes or files.schemas):
+            # Few zips have any, and the others start sooner without the readers.
+            from ndserve.formats.dl4j.companions import read_companions
+            from ndserve.formats.dl4j.saved_objects import open_entries
+
+            entries = open_entries(archive, kept, settings.dl4j_encoding)
         # Normalizers stay bytes, because a damaged one must not matter under `normalize = false`.
         normalizers = {
             name: _read_entry(archive, name, limits, _LARGEST_NORMALIZERS // len(stored))
@@ -69,7 +72,9 @@ def read_zip(path: Path, files: ModelFiles, table: Table, limits: Limits) -> Blu
         }
     source, grid = LayerSource(topology, weights), find_yolo(topology)
     files = files.ignore(*notes, *reader.ignored)
-    library, files = read_companions(files, settings, source.signature, entries=entries, grid=grid)
+    library, signature = None, source.signature
+    if has_companions:
+        library, files = read_companions(files, settings, signature, entries=entries, grid=grid)
     inside = StoredScaling(normalizers, others)
     choice = choose_normalizer(files, inside, settings, source.signature)
     dtype = _DTYPE_NAMES.get(header.dtype, header.dtype.lower()) if header else None

@@ -105,6 +105,13 @@ def describe_path(name: str, example: str) -> Schema:
     return {"name": name, "in": "path", "required": True, "schema": TEXT, "example": example}
 
 
+def name_model(described: Schema, example: str = "digits", *others: Schema) -> Schema:
+    """Add the path's `name`. As a route's argument, it would cost each start 30 ms in pydantic."""
+    extra = described["openapi_extra"]
+    parameters = [describe_path("name", example), *others, *extra["parameters"]]
+    return described | {"openapi_extra": extra | {"parameters": parameters}}
+
+
 def operation(
     answers: Schema,
     query: type[VersionQuery] | None = None,

@@ -10,7 +10,7 @@ from fastapi import APIRouter, Depends, Request, Response
 from ndserve.core.errors import InputError, ModelError, listed, quoted
 from ndserve.server.access import Access
 from ndserve.server.endpoints import schemas
-from ndserve.server.http.routes import ModelName, respond_json
+from ndserve.server.http.routes import respond_json
 from ndserve.server.http.transport import read_json
 from ndserve.server.repository.host import ModelHost
 from ndserve.server.repository.lifecycle import Action
@@ -79,15 +79,17 @@ def make_admin_routes(host: ModelHost, access: Access) -> APIRouter:
         kept = [row for row in rows.values() if row["state"] == "READY" or not only_ready]
         return respond_json(kept)
 
-    @router.post("/models/{name}/load", name="repository", summary="Load", **schemas.admin())
-    async def load(name: ModelName, request: Request) -> Response:
-        """Load what is new or changed on disk. If that fails, what served before still does."""
-        return await apply(request, name, "load")
+    described = schemas.name_model(schemas.admin())
 
-    @router.post("/models/{name}/unload", name="repository", summary="Unload", **schemas.admin())
-    async def unload(name: str, request: Request) -> Response:
+    @router.post("/models/{name}/load", name="repository", summary="Load", **described)
+    async def load(request: Request) -> Response:
+        """Load what is new or changed on disk. If that fails, what served before still does."""
+        return await apply(request, request.path_params["name"], "load")
+
+    @router.post("/models/{name}/unload", name="repository", summary="Unload", **described)
+    async def unload(request: Request) -> Response:
         """Unload every version until the next load. Requests that were let in still finish."""
-        return await apply(request, name, "unload")
+        return await apply(request, request.path_params["name"], "unload")
 
     return router
 

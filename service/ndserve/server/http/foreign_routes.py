@@ -3,13 +3,13 @@
 import inspect
 from typing import Any
 
-from fastapi import APIRouter, Response
+from fastapi import APIRouter, Request, Response
 
 from ndserve.server.endpoints import schemas as s
 from ndserve.server.endpoints.foreign import FOREIGN
 from ndserve.server.endpoints.openai import OpenAiEndpoint
 from ndserve.server.endpoints.queries import Query
-from ndserve.server.http.routes import ModelName, PipelineResponse, respond_json
+from ndserve.server.http.routes import PipelineResponse, respond_json
 from ndserve.server.pipeline import Pipeline
 
 _MODEL = s.record({"id": s.TEXT, "object": s.TEXT, "created": s.INTEGER, "owned_by": s.TEXT})
@@ -41,10 +41,12 @@ def make_foreign_routes(pipeline: Pipeline) -> APIRouter:
         names = [name for name in sorted(models) if any(x.queue for x in models[name])]
         return respond_json({"object": "list", "data": list(map(_describe_model, names))})
 
-    @router.get("/v1/models/{name}", name="metadata", summary="Model", **describe(_MODEL))
-    async def show_model(name: ModelName) -> Response:
+    @router.get(
+        "/v1/models/{name}", name="metadata", summary="Model", **s.name_model(describe(_MODEL))
+    )
+    async def show_model(request: Request) -> Response:
         """One model, if it is ready."""
-        repository.find_queue(name)
+        repository.find_queue(name := request.path_params["name"])
         return respond_json(_describe_model(name))
 
     return router

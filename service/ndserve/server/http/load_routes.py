@@ -18,7 +18,6 @@ from ndserve.server.endpoints import schemas
 from ndserve.server.endpoints.queries import VersionQuery, parse_query
 from ndserve.server.endpoints.schemas import ERROR, INTEGER, TEXT, by_name, list_of, record
 from ndserve.server.http.load_generator import LoadGenerator
-from ndserve.server.http.routes import ModelName
 from ndserve.server.http.transport import read_json
 from ndserve.server.repository.host import ModelHost
 from ndserve.tasks.rerank import find_relevance
@@ -89,9 +88,12 @@ def make_load_routes(host: ModelHost, access: Access, generator: LoadGenerator |
     limits = replace(host.limits, max_body_bytes=_LARGEST_BODY)
     [plan_schema] = msgspec.json.schema_components([_Plan])[1].values()
 
-    def find_engine(name: str, request: Request) -> Engine:
+    def find_engine(request: Request) -> Engine:
+        name = request.path_params["name"]
         query = parse_query(request.scope["query_string"], VersionQuery)
         return host.repository.find_queue(name, query.version).engine
+
+    sample_types = schemas.as_both_codecs(record({"inputs": _SAMPLE}))
 
     @router.get(
         "/{name}/sample",
@@ -99,11 +101,11 @@ def make_load_routes(host: ModelHost, access: Access, generator: LoadGenerator |
         summary="Sample",
         operation_id="sample",
         tags=["models"],
-        **schemas.operation(schemas.as_both_codecs(record({"inputs": _SAMPLE})), VersionQuery),
+        **schemas.name_model(schemas.operation(sample_types, VersionQuery)),
     )
-    async def sample(name: ModelName, request: Request) -> Response:
+    async def sample(request: Request) -> Response:
         """A valid body for predict: made-up texts, a record, or arrays in the example shapes."""
-        card = find_engine(name, request).card
+        card = find_engine(request).card
         codec = choose_codec(request.headers.get("accept", ""), JSON)
         if card.main_input.kind == "text":
             known = card.text.words.examples if card.text and card.text.words else ()
@@ -121,8 +123,8 @@ def make_load_routes(host: ModelHost, access: Access, generator: LoadGenerator |
     described = schemas.admin(_RESULT, plan_schema["properties"], VersionQuery)
     described["responses"] |= _NO_RESULT
 
-    @router.post("/{name}/load-test", tags=["admin"], **described)
-    async def load_test(name: ModelName, request: Request) -> Response:
+    @router.post("/{name}/load-test", tags=["admin"], **schemas.name_model(described))
+    async def load_test(request: Request) -> Response:
         """Send the sample to this server from each number of connections. Needs --load-test."""
         access.check("admin", dict(request.scope["headers"]))
         if generator is None:
@@ -130,12 +132,12 @@ def make_load_routes(host: ModelHost, access: Access, generator: LoadGenerator |
         plan = await read_json(request, _Plan, limits, _EXPECTED)
         if (seconds := plan.duration * len(plan.levels)) > _LONGEST_SECONDS:
             raise InputError(f"{len(plan.levels)} levels would take {seconds:g} s; {_EXPECTED}")
-        engine = find_engine(name, request)
+        engine = find_engine(request)
         if engine.card.main_input.kind != "text":
             check_examples(engine.card.signature.required_inputs)
         # Once the body has been read, the only message left is the one that ends the connection.
         answer = await generator.run(
-            name, engine.version, plan.duration, plan.levels, request.receive
+            engine.name, engine.version, plan.duration, plan.levels, request.receive
         )
         return Response(answer, media_type=JSON.media_type)
 

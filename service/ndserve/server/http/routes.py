@@ -2,10 +2,10 @@
 
 import asyncio
 import inspect
-from typing import Annotated, Any
+from typing import Any
 
 import msgspec
-from fastapi import APIRouter, Path, Request, Response
+from fastapi import APIRouter, Request, Response
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 from starlette._utils import get_route_path
 from starlette.types import Receive, Scope, Send
@@ -21,8 +21,6 @@ from ndserve.server.repository.host import ModelHost
 from ndserve.server.repository.reports import merge_reports
 from ndserve.tasks.metadata import describe_model
 from ndserve.wire.codecs import JSON, choose_codec
-
-ModelName = Annotated[str, Path(openapi_examples={"digits": {"value": "digits"}})]
 
 _STATUS = {"state": {"enum": ["loading", "ready", "failed"]}, "error": s.MAYBE_TEXT}
 _VERSION = s.record({"version": s.TEXT, **_STATUS, "revision": s.MAYBE_TEXT})
@@ -41,6 +39,9 @@ _FIELDS = {
 }
 _METADATA = s.as_both_codecs(s.record(_FIELDS))
 _NOT_READY = s.record({"ready": {"const": False}, "error": s.TEXT})
+_LIVENESS: dict[int | str, s.Schema] = {
+    200: {"content": s.as_json(s.record({"live": {"const": True}}))}
+}
 _READINESS: dict[int | str, s.Schema] = {
     200: {"content": s.as_json(s.record({"ready": {"const": True}}))},
     503: {"description": "Not ready", "content": s.as_json(_NOT_READY)},
@@ -79,10 +80,11 @@ def make_model_routes(pipeline: Pipeline) -> APIRouter:
         ]
         return respond_json({"models": models}, request.headers.get("accept", ""))
 
-    @router.get("/{name}", tags=["models"], **s.operation(_METADATA, VersionQuery))
-    async def metadata(name: ModelName, request: Request) -> Response:
+    @router.get("/{name}", tags=["models"], **s.name_model(s.operation(_METADATA, VersionQuery)))
+    async def metadata(request: Request) -> Response:
         """Inputs, outputs, layers, device and scaling. A free size is -1."""
-        queue = host.repository.find_queue(name, request.query_params.get("version"))
+        name, version = request.path_params["name"], request.query_params.get("version")
+        queue = host.repository.find_queue(name, version)
         return respond_json(describe_model(queue.engine), request.headers.get("accept", ""))
 
     async def run_task() -> Response:
@@ -92,7 +94,6 @@ def make_model_routes(pipeline: Pipeline) -> APIRouter:
     for route in sorted(NATIVE, key=lambda route: (route != "predict", route == "backward", route)):
         endpoint, example = NATIVE[route], NATIVE[route].example_model
         described = s.operation(endpoint.answers, endpoint.query_type, endpoint.bodies)
-        described["openapi_extra"]["parameters"].insert(0, s.describe_path("name", example))
         router.post(
             f"/{{name}}/{route}",
             name=route,
@@ -100,7 +101,7 @@ def make_model_routes(pipeline: Pipeline) -> APIRouter:
             tags=["admin" if endpoint.task_type.permission == "admin" else "models"],
             include_in_schema=pipeline.access.explains
             or endpoint.task_type.permission != "explain",
-            **described,
+            **s.name_model(described, example),
         )(run_task)
     return router
 
@@ -108,7 +109,9 @@ def make_model_routes(pipeline: Pipeline) -> APIRouter:
 def make_monitoring_routes(host: ModelHost) -> APIRouter:
     router = APIRouter(tags=["monitoring"])
 
-    @router.get("/v2/health/live", name="health", summary="Live")
+    @router.get(
+        "/v2/health/live", name="health", summary="Live", responses=_LIVENESS, response_model=None
+    )
     async def live() -> dict[str, bool]:
         """Answers as long as the process does, while models load too, unless its GPU is lost."""
         if not host.is_live():

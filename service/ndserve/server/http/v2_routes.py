@@ -7,7 +7,7 @@ from fastapi import APIRouter, Request, Response
 
 from ndserve.server.endpoints import schemas as s
 from ndserve.server.endpoints import v2_descriptions
-from ndserve.server.http.routes import ModelName, PipelineResponse, respond_json
+from ndserve.server.http.routes import PipelineResponse, respond_json
 from ndserve.server.pipeline import Pipeline
 from ndserve.wire.v2 import DATATYPES
 
@@ -102,8 +102,8 @@ def make_v2_routes(pipeline: Pipeline) -> APIRouter:
         """Add a model's route twice: for its default version, and for one that is named."""
 
         def add(handler: Callable[[str, str | None], Response]) -> None:
-            async def endpoint(name: ModelName, request: Request) -> Response:
-                return handler(name, request.path_params.get("version"))
+            async def endpoint(request: Request) -> Response:
+                return handler(request.path_params["name"], request.path_params.get("version"))
 
             for infix, parameters in ("", []), ("/versions/{version}", [_VERSION]):
                 router.add_api_route(
@@ -113,8 +113,7 @@ def make_v2_routes(pipeline: Pipeline) -> APIRouter:
                     name=label,
                     summary=handler.__name__.capitalize(),
                     description=handler.__doc__,
-                    responses=described["responses"],
-                    openapi_extra=described["openapi_extra"] | {"parameters": parameters},
+                    **s.name_model(described, "digits", *parameters),
                 )
 
         return add

@@ -5,7 +5,7 @@ Their addresses are all relative, so they work under any prefix without being to
 
 from pathlib import Path
 
-from fastapi import APIRouter, HTTPException
+from fastapi import APIRouter, HTTPException, Request
 from fastapi.responses import FileResponse
 
 _FOLDER = Path(__file__).with_name("static")
@@ -35,8 +35,8 @@ def make_console_routes() -> APIRouter:
         return _serve_file(_FOLDER / "docs.html", "text/html", _DOCS_POLICY)
 
     @router.get("/console/{file}")
-    async def asset(file: str) -> FileResponse:
-        if file not in assets:
+    async def asset(request: Request) -> FileResponse:
+        if (file := request.path_params["file"]) not in assets:
             raise HTTPException(404)
         return _serve_file(assets[file], _MEDIA_TYPES[assets[file].suffix], _POLICY)
 
