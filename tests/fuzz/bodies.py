@@ -13,10 +13,10 @@ import numpy as np
 from ndserve import layers
 from ndserve.core.errors import InputError
 from ndserve.core.limits import Limits
-from ndserve.core.table import Rows
 from ndserve.formats.network import make_blueprint
 from ndserve.loading.models import start
-from ndserve.tasks.inputs import add_batch_axis
+from ndserve.tasks.inputs import Inputs, make_request
+from ndserve.tasks.sent import sort_inputs
 from ndserve.wire.codecs import JSON, choose_codec, find_codec
 from ndserve.wire.compression import decompress
 from tests.fuzz.mutations import mutate_bytes, mutate_tree, values_by_key
@@ -116,19 +116,16 @@ def run(data, scratch):
         except InputError as error:
             check_message(error)
             call = None
-        # Rows have a target of their own.
-        has_arrays = call and not isinstance(call.inputs, Rows)
-        for engine in engines() if has_arrays and limits is LIMITS[0] else ():
+        for engine in engines() if call and limits is LIMITS[0] else ():
             try:
-                request = engine.make_request(batched(call, engine), call.outputs, call.state)
+                # Files, texts and rows have targets of their own.
+                if not isinstance(inputs := sort_inputs(engine, call.inputs), Inputs):
+                    continue
+                request = make_request(engine, inputs, call.outputs, call.state)
             except InputError as error:
                 check_message(error)
             else:
                 answer.dumps(answer.pack_arrays(request.feeds, as_base64=False))
-
-
-def batched(call, engine):
-    return add_batch_axis(call.inputs, engine.card.signature, stateful=call.state is not None)
 
 
 def check_message(error):

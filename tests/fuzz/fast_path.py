@@ -9,6 +9,7 @@ import numpy as np
 
 from ndserve.server.http.fast_path.heads import parse_head
 from ndserve.server.http.fast_path.templates import ByteTemplate
+from ndserve.tasks.inputs import Inputs
 from tests.fuzz.bodies import engines
 from tests.fuzz.mutations import mutate_bytes
 from tests.support import raw
@@ -22,7 +23,7 @@ def prepare(head, body):
     """The request, and what encodes its outputs. It is None for a body of pictures."""
     endpoint = head.endpoint(engines()[2], head.codec_headers, head.query)
     task, inputs = endpoint.decode(body)
-    return None if isinstance(inputs, list) else task.prepare(inputs), endpoint
+    return task.prepare(inputs) if isinstance(inputs, Inputs) else None, endpoint
 
 
 def seeds(scratch):

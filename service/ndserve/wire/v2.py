@@ -67,9 +67,11 @@ def read_values(name: str, datatype: str, shape: Shape, data: Any) -> Sent:
                 f"{what} has the shape {quoted(list(shape[:16]))} and {len(elements)} elements; "
                 f"expected as many as the shape says, from 1 to {MOST_STRINGS}"
             )
-        if isinstance(elements, np.ndarray):
-            return elements.reshape(-1 if shape[:1] == elements.shape else shape[:16])
-        return make_rows(elements, shape)
+        if not isinstance(elements, np.ndarray):
+            return make_rows(elements, shape)
+        if shape[:1] != elements.shape:
+            raise InputError(f"{what} holds other values than strings, and is not one column")
+        return elements
     if datatype == "BF16" and isinstance(data, memoryview):
         halves = from_buffer(what, np.dtype("<u2"), shape, data)
         return np.asarray(halves.astype(np.uint32) << 16).view(np.float32)

@@ -99,6 +99,10 @@ def test_v2_takes_a_tensor_for_each_column(server, sizes):
     response = server.post("/v2/models/pipeline/infer", json=body)
     check(read_outputs(response), predict_pipeline(RECORDS))
     assert response.json()["outputs"][0]["datatype"] == "BYTES"
+    gapped = {
+        "inputs": [tensor | {"shape": [-1, -3]} for tensor in tensors if "B" in tensor["datatype"]]
+    }
+    assert_refused(server.post("/v2/models/pipeline/infer", json=gapped), 400, "not one column")
     tensors[0] |= {"shape": [2, *sizes], "data": [1, 2]}
     assert_refused(server.post("/v2/models/pipeline/infer", json=body), 400, "numbers of rows")
 
