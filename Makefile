@@ -51,7 +51,7 @@ lint: $(VENV)/.lint
 # Fails without a working GPU. Pass flags for the benchmark as ARGS.
 gpu-check: $(VENV)/.test,cuda
 	$(VENV)/bin/python -c 'import sys; from ndserve.runtime.devices import probe_cuda; sys.exit(probe_cuda())'
-	NDSERVE_DEVICE=cuda $(VENV)/bin/python -m pytest --all tests/conformance tests/oracle/test_fixtures.py tests/layers tests/transforms/gradients tests/tasks/test_texts.py
+	NDSERVE_DEVICE=cuda $(VENV)/bin/python -m pytest --all tests/conformance tests/oracle/test_fixtures.py tests/layers tests/transforms/gradients tests/tasks/test_texts.py tests/tasks/test_tables.py
 	$(VENV)/bin/python -m benchmarks --device cuda --peers $(ARGS)
 
 $(VENV)/bin/python:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from itertools import chain
 from typing import Any, cast
 
 import numpy as np
@@ -18,10 +17,10 @@ from ndserve.core.source import (
     list_strings,
     refuse_row,
 )
-from ndserve.core.table import STRING, Cells, ColumnLists, Rows, find_rows, make_cells
-from ndserve.processing.tables.names import find_places
+from ndserve.core.table import STRING, Rows, find_rows, make_cells
 from ndserve.runtime.engine import Engine
 from ndserve.runtime.requests import to_array
+from ndserve.tasks.columns import sort_columns
 from ndserve.tasks.files import Files
 from ndserve.tasks.inputs import Inputs
 from ndserve.tasks.tables import Table
@@ -38,11 +37,7 @@ def sort_inputs(
 ) -> Sorted:
     """`prompt` names one of a text model's."""
     card, main = engine.card, engine.card.main_spec.name
-    if card.table and isinstance(sent, dict) and _are_columns(card, sent):
-        sent = _gather_columns(card, sent)
-    if isinstance(sent, Rows) and (array := _take_by_position(card, sent)) is not None:
-        sent = array
-    if isinstance(sent, Rows):
+    if isinstance(sent := sort_columns(card, sent), Rows):
         if card.text and not card.table:
             raise refuse_row("the input", 0, "a record")
         return Table(engine, sent)
@@ -122,51 +117,6 @@ def _check_unnamed(engine: Engine, array: Array) -> None:
             "row 0 is no text; expected texts, or else arrays of this model's own tokens by name: "
             + listed(spec.name for spec in specs)
         )
-
-
-def _are_columns(card: Card, named: Mapping[str, Sent]) -> bool:
-    """Arrays under the inputs' own names and in their shapes need no more work."""
-    if not all(map(card.may_be_column, named)):
-        return False
-    ranks = {spec.name: len(spec.shape) for spec in card.signature.inputs}
-    if all(_is_array(x) and np.ndim(x) == ranks.get(name) for name, x in named.items()):
-        return named.keys() != ranks.keys() and bool(named)
-    return any(map(_is_column, named.values()))
-
-
-def _is_array(sent: object) -> bool:
-    return isinstance(sent, np.ndarray) and sent.dtype != object
-
-
-def _take_by_position(card: Card, rows: Rows) -> Array | None:
-    """For a model with no names, a DataFrame of numbers is an array like any other."""
-    if card.table or "rows" in card.refusals or not rows.is_ordered:
-        return None
-    if len(card.signature.required_inputs) > 1:
-        return None
-    columns = [rows.get_cells(index) for index in range(len(rows.names))]
-    if not all(_is_array(x) or set(map(type, x)) <= {int, float, bool} for x in columns):
-        return None
-    return np.array(columns).T
-
-
-def _is_column(sent: Sent) -> bool:
-    return sent.shape[1:] in ((), (1,)) if isinstance(sent, np.ndarray) else type(sent) is list
-
-
-def _gather_columns(card: Card, named: Mapping[str, Sent]) -> Rows:
-    """What the model does not read need not be a column at all."""
-    assert card.table
-    known, names = card.table.names, [str(name) for name in named]
-    known += card.table.process.features if card.table.process else ()
-    values, read = list(named.values()), sorted(chain(*find_places(known, names).values()))
-    return ColumnLists(names, {n: _to_cells(names[n], values[n]) for n in read})
-
-
-def _to_cells(name: str, sent: Sent) -> Cells:
-    if not _is_column(sent):
-        raise InputError(f"the column {quoted(name)} has several values in a row; expected one")
-    return sent.ravel() if isinstance(sent, np.ndarray) else sent
 
 
 def _to_tensor(spec: TensorSpec, items: list[bytes | str]) -> Array:
