@@ -83,7 +83,7 @@ def _describe_setting(key: str, value: Any, source: str) -> tuple[str, ...]:
 
 
 def _list_facts(model: dict[str, Any]) -> Iterator[str]:
-    if not (any(model["scaling"].values()) or model["text"]):
+    if not (any(model["scaling"].values()) or model["text"] or model["transform"]):
         yield "scaling: none; send values as the network saw them in training"
     if image := model["image"]:
         pairs = zip(image["offset"], image["scale"], strict=True)
