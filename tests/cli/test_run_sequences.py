@@ -97,6 +97,14 @@ def test_a_dropped_sequence_leaves_no_state(ndserve):
     assert not Path("s.npz").exists()
 
 
+def test_int8_calibrates_on_the_sequences_that_pass(ndserve):
+    write_filtered(drop(LOW))
+    Path("m/model.onnx").unlink()
+    random_stack([layers.RnnOutput(2)], (2, None)).export("m/model.onnx")
+    code, text = ndserve("export m -o q.onnx --precision int8 --calibrate in")
+    assert code == 0 and "the 1 calibration row(s)" in text
+
+
 def test_one_invalid_step_drops_its_sequence(ndserve):
     write_filtered(DROP_INVALID)
     Path("in/2.csv").write_text("p,q\n4,2\nlost,6\n")

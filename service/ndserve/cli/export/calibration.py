@@ -73,7 +73,7 @@ class CalibrationData:
     def _read_batches(self) -> Iterator[Feeds]:
         for batch in self._source.read_batches(self._size):
             # Where a filter has dropped every row, the inputs hold only a row of zeros.
-            if batch.table and len(batch.table.filtered) == batch.table.rows.count:
+            if batch.table and len(batch.table.filtered) == batch.table.count:
                 continue
             try:
                 feeds = self._check(batch)
