@@ -1,14 +1,14 @@
 """The best classes of a classifier's rows."""
 
 import math
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ndserve.core.card import FREE, Card, Shape, TensorSpec
 from ndserve.core.errors import InputError, TooLarge, format_toml_key, quoted
-from ndserve.core.results import Classification, describe_class
+from ndserve.core.results import Classification
 from ndserve.core.source import Array
 from ndserve.core.steps import STEPS, Step
 from ndserve.core.table import STRING
@@ -17,6 +17,25 @@ from ndserve.core.table import STRING
 _MOST_CLASSES = 500_000
 # A quantized or approximate sigmoid can pass its bounds by this much.
 _ROUNDING = 0.01
+
+
+class Ranking(NamedTuple):
+    """Each has the shape [rows, best classes]. Arrays spare a long table an object for each."""
+
+    labels: Array
+    classes: Array
+    scores: Array
+
+    def name_rows(self) -> list[list[Classification]]:
+        return [list(map(Classification, *row)) for row in self._split_rows()]
+
+    def describe_rows(self) -> Iterator[list[dict[str, Any]]]:
+        """Give the form that they have in a server's answer."""
+        for row in self._split_rows():
+            yield [{"label": a, "class": b, "score": c} for a, b, c in zip(*row, strict=True)]
+
+    def _split_rows(self) -> Iterator[tuple[list[Any], ...]]:
+        return zip(*(part.tolist() for part in self), strict=True)
 
 
 class Sigmoid(Step, name="sigmoid"):
@@ -68,7 +87,7 @@ def has_classes(name: str, shape: Shape, card: Card) -> bool:
 
 def is_classifier(spec: TensorSpec, card: Card) -> bool:
     """A regression has the same shape, so labels or an activation have to say that it is one."""
-    if spec.dtype == STRING:
+    if spec.dtype == STRING or _get_ranking_refusal(card):
         return False
     width = math.prod(spec.shape[1:])
     # A graph's own last sigmoid may only bound a regression's values.
@@ -81,24 +100,35 @@ def is_classifier(spec: TensorSpec, card: Card) -> bool:
 
 
 def require_ranking(card: Card) -> None:
-    """An SVM's highest margin, for one, need not be that of its class."""
-    if not card.activations and (refusal := card.refusals.get("top")):
+    if refusal := _get_ranking_refusal(card):
         raise InputError(refusal)
+
+
+def _get_ranking_refusal(card: Card) -> str | None:
+    """An SVM's highest margin, for one, need not be that of its class."""
+    return None if card.activations else card.refusals.get("top")
 
 
 def name_best_classes(
     outputs: Mapping[str, Array], count: int, card: Card
 ) -> dict[str, list[list[dict[str, Any]]]]:
-    """Name the best classes in each row of each output that has classes."""
-    require_ranking(card)
-    found = {
-        name: [list(map(describe_class, row)) for row in name_rows(name, array, count, card)]
-        for name, array in outputs.items()
-        if has_classes(name, array.shape, card) and array.dtype != object
-    }
+    """Name the best classes as a server's answer does. A filtered row has none."""
+    rankings = rank_outputs(outputs, count, card)
+    found = {name: list(ranking.describe_rows()) for name, ranking in rankings.items()}
     for rows in found.values():
         for row in getattr(outputs, "filtered", ()):
             rows[row] = []
+    return found
+
+
+def rank_outputs(outputs: Mapping[str, Array], count: int, card: Card) -> dict[str, Ranking]:
+    """Find the best classes in each row of each output that has classes."""
+    require_ranking(card)
+    found = {
+        name: rank_rows(name, array, count, card)
+        for name, array in outputs.items()
+        if has_classes(name, array.shape, card) and array.dtype != object
+    }
     if found:
         return found
     for name, array in outputs.items():
@@ -139,21 +169,13 @@ def ask_for_activation(name: str) -> InputError:
     )
 
 
-def name_rows(name: str, output: Array, count: int, card: Card) -> list[list[Classification]]:
-    """Name the best classes in each row of an output that `has_classes`."""
-    rows, labels = (
-        compute_scores(name, output.reshape(len(output), -1), card),
-        card.get_labels(name),
-    )
-    labels = labels if len(labels) == rows.shape[1] else ()
-    indices = rank_classes(rows, count)
-    scores = np.take_along_axis(rows, indices, 1).astype(np.float64)
-    return [
-        [
-            Classification("", -1, score)
-            if math.isnan(score)
-            else Classification(labels[index] if labels else str(index), index, score)
-            for index, score in zip(*row, strict=True)
-        ]
-        for row in zip(indices.tolist(), scores.tolist(), strict=True)
-    ]
+def rank_rows(name: str, output: Array, count: int, card: Card) -> Ranking:
+    """Find the best classes in each row of an output that `has_classes`."""
+    rows = compute_scores(name, output.reshape(len(output), -1), card)
+    classes, labels = rank_classes(rows, count), card.get_labels(name)
+    scores = np.take_along_axis(rows, classes, 1).astype(np.float64)
+    get_name = labels.__getitem__ if len(labels) == rows.shape[1] else str
+    names = np.array(list(map(get_name, classes.ravel().tolist())), object).reshape(classes.shape)
+    is_nan = np.isnan(scores)
+    names[is_nan], classes[is_nan] = "", -1
+    return Ranking(names, classes, scores)

@@ -7,7 +7,7 @@ from itertools import chain
 from ndserve.core.card import Card
 from ndserve.core.errors import InputError, format_toml_key, listed, quoted, unknown
 from ndserve.core.results import Classification, Prediction, Results
-from ndserve.processing.classes import check_class_count, has_classes, name_rows
+from ndserve.processing.classes import check_class_count, has_classes, rank_rows
 from ndserve.processing.words import has_step_classes
 from ndserve.runtime.requests import RunRequest
 from ndserve.tasks.inputs import Inputs
@@ -50,7 +50,7 @@ class Classify(Task[Classes]):
                 f"classify needs an output of shape [rows, classes], and {quoted(name)} has "
                 f"{list(scores.shape)}"
             )
-        return Results(name_rows(name, scores, int(self.top), card))
+        return Results(rank_rows(name, scores, int(self.top), card).name_rows())
 
     def keep(self, result: Classes, turns: int) -> Classes:
         check_class_count(turns * sum(map(len, result)))

@@ -8,6 +8,7 @@ import pytest
 
 import ndserve
 from ndserve import InputError
+from ndserve.cli.main import main
 from ndserve.processing.classes import name_best_classes
 from tests.support import tables
 from tests.support.commands import run_command
@@ -160,6 +161,12 @@ def test_the_margins_of_a_support_vector_machine_get_no_labels(tmp_path):
     assert "labels" not in model.metadata["settings"]
     with pytest.raises(InputError, match="need not be the model's class"):
         name_best_classes(outputs, 1, model._engine.card)
+    np.save(rows := tmp_path / "rows.npy", np.float32([[3]]))
+    with pytest.raises(SystemExit, match="need not be the model's class"):
+        main(["run", str(tmp_path / "model.onnx"), str(rows), "--top", "1"])
+    (tmp_path / "model.toml").write_text('labels = ["no", "yes"]')
+    run_command("run", tmp_path, rows, "-o", out := tmp_path / "out.csv")
+    assert out.read_text().split() == ["y,p_0,p_1", "1,6.0,-6.0"]
 
 
 def test_a_classifier_of_two_targets_gives_a_tensor_for_each(tmp_path):

@@ -1,8 +1,7 @@
 """A batch's outputs, in the rows that are written."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,26 +9,13 @@ from ndserve.core.card import Card
 from ndserve.core.errors import InputError
 from ndserve.core.results import Prediction
 from ndserve.core.source import Array
-from ndserve.processing.classes import compute_scores, has_classes, name_best_classes, rank_classes
+from ndserve.processing.classes import Ranking, rank_outputs
 from ndserve.tasks.detect import Detections
 
 # The output tells under these names which texts were cut, and which rows a filter dropped.
 TRUNCATED, FILTERED = "truncated", "filtered"
 # These name the file that a row came from, and its step there.
 FILE, STEP = "file", "step"
-
-
-class Ranking(NamedTuple):
-    """Each has the shape [rows, best classes]. Arrays spare a long table an object for each."""
-
-    labels: Array
-    classes: Array
-    scores: Array
-
-    def describe_rows(self) -> Iterator[list[dict[str, Any]]]:
-        """Give the form that they have in a server's answer."""
-        for row in zip(*(part.tolist() for part in self), strict=True):
-            yield [{"label": a, "class": b, "score": c} for a, b, c in zip(*row, strict=True)]
 
 
 @dataclass
@@ -76,13 +62,7 @@ class Result:
                 )
 
     def rank(self, count: int, card: Card) -> None:
-        """Find the best classes in each row of each output that has classes."""
-        for name, array in self.outputs.items():
-            if array.dtype != object and has_classes(name, array.shape, card):
-                self.top[name] = _rank_rows(name, array, count, card)
-        if not self.top:
-            # This raises the server's own refusal.
-            name_best_classes(self.outputs, count, card)
+        self.top = rank_outputs(self.outputs, count, card)
 
 
 def split_steps(
@@ -121,18 +101,3 @@ def join_sequences(results: Collection[Result]) -> Prediction:
 def rename_key(key: str, taken: Collection[str]) -> str:
     """A kept column gives way to a result of the same name."""
     return f"input_{key}" if key in taken else key
-
-
-def _rank_rows(name: str, output: Array, count: int, card: Card) -> Ranking:
-    rows, labels = (
-        compute_scores(name, output.reshape(len(output), -1), card),
-        card.get_labels(name),
-    )
-    classes = rank_classes(rows, count)
-    scores = np.take_along_axis(rows, classes, 1).astype(np.float64)
-    if len(labels) == rows.shape[1]:
-        names = np.array(labels, object)[classes]
-    else:
-        names = classes.astype(str).astype(object)
-    is_nan = np.isnan(scores)
-    return Ranking(np.where(is_nan, "", names), np.where(is_nan, -1, classes), scores)
