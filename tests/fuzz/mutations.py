@@ -2,8 +2,10 @@
 
 import copy
 import io
+import json
 import math
 import zipfile
+from contextlib import suppress
 
 import atheris
 
@@ -70,6 +72,15 @@ def places(tree, skip=()):
             yield parent, key
             if isinstance(parent[key], dict | list):
                 pending.append(parent[key])
+
+
+def mutate_json_body(data, random, known):
+    """The first line is not a part of the body."""
+    head, _, body = data.partition(b"\n")
+    if random.random() < 0.6:
+        with suppress(ValueError, TypeError, RecursionError):
+            return head + b"\n" + json.dumps(mutate_tree(json.loads(body), random, known)).encode()
+    return mutate_bytes(data, random)
 
 
 def mutate_tree(tree, random, known, skip=()):

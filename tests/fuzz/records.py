@@ -1,7 +1,6 @@
 """A body of rows, in each form that a server takes, on to its encoded answer."""
 
 import json
-from contextlib import suppress
 from functools import cache
 
 import msgpack
@@ -11,7 +10,7 @@ from ndserve.core.limits import Limits
 from ndserve.loading.models import open_model, start
 from ndserve.server.endpoints.registry import describe_error, find_target
 from ndserve.wire.codecs import JSON
-from tests.fuzz.mutations import mutate_bytes, mutate_tree, values_by_key
+from tests.fuzz.mutations import mutate_json_body, values_by_key
 from tests.support.tables import COLUMNS, RECORDS, write_forest, write_pipeline
 
 LIMITS = Limits(max_rows=8, max_characters=2000)
@@ -52,11 +51,7 @@ def seeds(scratch):
 
 
 def mutate(data, random, scratch):
-    head, _, body = data.partition(b"\n")
-    if random.random() < 0.6:
-        with suppress(ValueError, TypeError, RecursionError):
-            return head + b"\n" + json.dumps(mutate_tree(json.loads(body), random, KNOWN)).encode()
-    return mutate_bytes(data, random)
+    return mutate_json_body(data, random, KNOWN)
 
 
 def run(data, scratch):

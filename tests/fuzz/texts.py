@@ -1,7 +1,6 @@
 """A body of texts, in each API that takes one, on to its encoded answer."""
 
 import json
-from contextlib import suppress
 from functools import cache
 
 import msgpack
@@ -12,7 +11,7 @@ from ndserve.loading.models import open_model, start
 from ndserve.server.endpoints.foreign import read_model_name
 from ndserve.server.endpoints.registry import describe_error, find_target
 from ndserve.wire.codecs import JSON
-from tests.fuzz.mutations import mutate_bytes, mutate_tree, values_by_key
+from tests.fuzz.mutations import mutate_json_body, values_by_key
 from tests.support.encoders import write_encoder
 
 LIMITS = Limits(max_texts=8, max_characters=2000)
@@ -53,11 +52,7 @@ def seeds(scratch):
 
 
 def mutate(data, random, scratch):
-    head, _, body = data.partition(b"\n")
-    if random.random() < 0.6:
-        with suppress(ValueError, TypeError, RecursionError):
-            return head + b"\n" + json.dumps(mutate_tree(json.loads(body), random, KNOWN)).encode()
-    return mutate_bytes(data, random)
+    return mutate_json_body(data, random, KNOWN)
 
 
 def run(data, scratch):

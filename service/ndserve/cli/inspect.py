@@ -22,12 +22,11 @@ def main(options: Namespace) -> int:
     # Looking at a model needs no GPU, whatever its model.toml asks for.
     name, files, blueprint = open_with_changes(options, {"device": "cpu"})
     metadata = describe_model(start(blueprint, name, files.version, "cpu"))
-    lines = _describe(metadata, getattr(blueprint.source, "extra_outputs", ()))
-    print(json.dumps(metadata, indent=2) if options.json else "\n".join(lines))
+    print(json.dumps(metadata, indent=2) if options.json else "\n".join(_describe(metadata)))
     return 0
 
 
-def _describe(model: dict[str, Any], extras: Sequence[dict[str, Any]]) -> Iterator[str]:
+def _describe(model: dict[str, Any]) -> Iterator[str]:
     yield f"{escape(model['name'])}, version {model['version']}: {model['format']}"
     if model["parameters"] is not None:
         stored = f", stored as {model['weights_dtype']}" if model["weights_dtype"] else ""
@@ -38,7 +37,7 @@ def _describe(model: dict[str, Any], extras: Sequence[dict[str, Any]]) -> Iterat
         yield f"\n{side}"
         scaling = model["scaling"][side]
         yield from format_table(_describe_tensor(x, scaling.get(x["name"])) for x in model[side])
-    if extras:
+    if extras := model["extra_outputs"]:
         yield "\nextra outputs, given when they are named in `outputs` or with --layer"
         yield from format_table((x["name"], "float32", x["shape"], x["meaning"]) for x in extras)
     if table := model["table"]:

@@ -56,6 +56,11 @@ class TensorSpec:
     def forms(self) -> tuple[Shape, ...]:
         return (self.shape, *self.also_accepts)
 
+    @property
+    def step_shape(self) -> Shape:
+        """The shape of one step of a sequence, or of a whole row where there is no time axis."""
+        return tuple(n for axis, n in enumerate(self.shape) if axis not in (0, self.time_axis))
+
 
 @dataclass(frozen=True)
 class LayerSpec:

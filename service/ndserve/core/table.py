@@ -20,6 +20,8 @@ from ndserve.core.errors import InputError, quoted
 # This is the dtype of a tensor of texts, which NumPy holds as objects.
 STRING = "str"
 NO_GAP = "is empty or NaN, and the graph has no imputer for it, nor trees with a branch for gaps"
+# pandas writes its index under the first of these headings, and reads it back under the second.
+INDEX_HEADINGS = ("", "Unnamed: 0")
 # A cell is a text, a number, a bool, or None for a gap. Every cell of a CSV is a text.
 Cells = Sequence[Any] | NDArray[Any]
 

@@ -27,8 +27,6 @@ class Inputs:
     # The files that the rows were made from, and where each picture lies in its row.
     files: Sequence[bytes] = ()
     frames: Sequence[Frame] = ()
-    # A DataVec filter dropped these rows of a table, so the arrays lack them.
-    filtered: Sequence[int] = ()
 
     def list_arrays(self) -> list[Array]:
         return list(self.arrays.values()) if isinstance(self.arrays, dict) else [self.arrays]

@@ -29,7 +29,7 @@ class Table:
     rows: Rows
     # A stream of batches states this, so that all are read in one way.
     spec: TableSpec | None = None
-    # `read` sets this.
+    # `read` finds the rows that a DataVec filter drops, and leaves them out of the inputs.
     filtered: Sequence[int] = ()
 
     def __post_init__(self) -> None:
@@ -81,7 +81,7 @@ class Table:
         if not len(values):
             # Zeros still show the outputs' shapes.
             values = np.zeros((rows.count if _has_steps(card) else 1, values.shape[1]))
-        return Inputs(_fill_inputs(card, values), False, filtered=self.filtered)
+        return Inputs(_fill_inputs(card, values), False)
 
     def list_kept(self) -> list[int]:
         return sorted(set(range(self.count)).difference(self.filtered))
@@ -150,6 +150,5 @@ def _fill_inputs(card: Card, columns: Array | list[Array]) -> dict[str, Array]:
 
 
 def _shape_block(spec: TensorSpec, block: Array) -> Array:
-    sizes = [n for axis, n in enumerate(spec.shape) if axis and axis != spec.time_axis]
-    block = block.reshape(len(block), *sizes)
+    block = block.reshape(len(block), *spec.step_shape)
     return np.moveaxis(block[None], 1, spec.time_axis) if spec.time_axis else block

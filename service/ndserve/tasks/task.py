@@ -104,9 +104,9 @@ class Task(ABC, Generic[R]):
     def take_table(self, table: Table) -> "tuple[Task[R], Inputs]":
         """Do as `take_rows` does, for rows that come by column name."""
         inputs = table.read()
-        if inputs.filtered and not self.can_take_turns:
+        if table.filtered and not self.can_take_turns:
             raise table.refuse_filtered()
-        return _Filtered(self.engine, self, table) if inputs.filtered else self, inputs
+        return _Filtered(self.engine, self, table) if table.filtered else self, inputs
 
     def add_filtered(self, result: R, table: Table) -> R:
         """Give each row that a filter dropped its place in the result."""

@@ -84,7 +84,7 @@ def choose_columns(names: Sequence[Candidate]) -> Sourced | None:
 def _find_width(signature: Signature) -> int | None:
     """In a sequence, each step has the columns."""
     spec, *others = signature.required_inputs
-    sizes = [size for axis, size in enumerate(spec.shape) if axis not in (0, spec.time_axis)]
+    sizes = spec.step_shape
     return sizes[0] if len(sizes) == 1 and sizes[0] != FREE and not others else None
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from ndserve.core.errors import InputError, listed, quoted
-from ndserve.core.table import Rows
+from ndserve.core.table import INDEX_HEADINGS, Rows
 from ndserve.processing.datavec.label import Label
 from ndserve.processing.datavec.plan import Plan
 from ndserve.processing.datavec.schema import DTYPES, ColumnType
@@ -11,8 +11,6 @@ from ndserve.processing.datavec.writables import is_number, to_double
 from ndserve.processing.tables.names import find_places
 
 _SAMPLE_ROWS = 100
-# pandas writes its index under the first of these headings, and reads it back under the second.
-_INDEX_HEADINGS = ("", "Unnamed: 0")
 
 
 class Headers:
@@ -88,7 +86,7 @@ class Headers:
 
 
 def _has_unknown_column(rows: Rows, header: dict[int, str]) -> bool:
-    start = int(rows.names[0] in _INDEX_HEADINGS)
+    start = int(rows.names[0] in INDEX_HEADINGS)
     return any(index not in header for index in range(start, len(rows.names)))
 
 

@@ -66,8 +66,7 @@ def list_widths(card: Card, total: int) -> list[int]:
 
 
 def _find_width(spec: TensorSpec) -> int | None:
-    """A row of a table is one step of a sequence, and otherwise a whole row of the input."""
-    sizes = [size for axis, size in enumerate(spec.shape) if axis and axis != spec.time_axis]
+    sizes = spec.step_shape
     if FREE in sizes and len(sizes) > 1:
         raise InputError(
             f"the input {quoted(spec.name)} has the shape {list(spec.shape)}, which no row of a "

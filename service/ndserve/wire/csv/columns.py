@@ -4,6 +4,7 @@ import re
 from collections.abc import Container, Sequence
 
 from ndserve.core.errors import InputError, listed, quoted, unknown
+from ndserve.core.table import INDEX_HEADINGS
 from ndserve.wire.csv.headers import has_header, has_text_header
 from ndserve.wire.csv.text import CsvText, Row
 
@@ -43,7 +44,7 @@ class Columns:
         if self.text.options.columns or not self.header or len(self.features) < 2:
             return False
         first, second = self.features[:2]
-        return not first and self.names[0] in ("", "Unnamed: 0") and bool(self.names[second])
+        return not first and self.names[0] in INDEX_HEADINGS and bool(self.names[second])
 
     def describe(self, index: int) -> str:
         named = self.header and self.names[index]
