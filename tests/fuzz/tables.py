@@ -3,7 +3,7 @@
 from contextlib import suppress
 from dataclasses import replace
 
-from ndserve.cli.run.tables import CURES, open_lines
+from ndserve.cli.run.tables import HINTS, open_lines
 from ndserve.core.card import Card, Processing, Signature, TensorSpec
 from ndserve.core.errors import InputError
 from ndserve.core.limits import Limits
@@ -82,6 +82,6 @@ def run(data, scratch):
     with suppress(InputError):
         check(decode_csv(data[1:], f"text/csv{PARAMETERS[options >> 2 & 3]}", card, Limits()))
     lines = open_lines(written(scratch / "rows.csv", data[1:]), flags)
-    table = open_table(open_text("rows.csv", lines, flags, CURES, card), card, [].append)
+    table = open_table(open_text("rows.csv", lines, flags, HINTS, card), card, [].append)
     for chunk in read_chunks(table, 2):
         check(table.convert(chunk))

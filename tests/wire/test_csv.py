@@ -10,7 +10,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from ndserve.cli.run.tables import CURES
+from ndserve.cli.run.tables import HINTS
 from ndserve.core.card import Card, Processing, Signature, TensorSpec
 from ndserve.core.errors import InputError, TooLarge, UnsupportedMedia
 from ndserve.core.limits import Limits
@@ -184,7 +184,7 @@ def test_with_no_header_a_process_reads_its_schema(body):
 
 def test_kept_and_skipped_columns_do_not_shift_a_schema():
     def find_age(**flags):
-        text = open_text("", ["7,5,1,a\n"], TableOptions(**flags), CURES, PROCESSED)
+        text = open_text("", ["7,5,1,a\n"], TableOptions(**flags), HINTS, PROCESSED)
         table = open_table(text, PROCESSED)
         return table.places[table.names.index("age")]
 

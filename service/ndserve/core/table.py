@@ -123,7 +123,7 @@ class ColumnLists(Rows):
         return self._columns[index]
 
 
-class Frame(Rows):
+class DataFrameRows(Rows):
     """A DataFrame, or anything else with its `columns` and `iloc`."""
 
     is_ordered = True
@@ -140,7 +140,7 @@ class Frame(Rows):
         return [None if is_gap else x for x, is_gap in zip(column.tolist(), gaps, strict=True)]
 
 
-class Grid(Rows):
+class RowLists(Rows):
     """Rows of cells under a list of names, which is how a client sends a DataFrame."""
 
     is_ordered = True
@@ -176,7 +176,7 @@ def make_cells(value: Any) -> NDArray[Any]:
 def find_rows(value: Any) -> Rows | None:
     """Tell a DataFrame or a list of records in what a Python program passes."""
     if hasattr(value, "iloc") and hasattr(value, "columns"):
-        return Frame(value)
+        return DataFrameRows(value)
     if not (isinstance(value, list | tuple) and value and isinstance(value[0], Mapping)):
         return value if isinstance(value, Rows) else None
     for row, record in enumerate(value):

@@ -5,12 +5,12 @@ from typing import Any
 
 from ndserve.layers._dense import affine, require_rows
 from ndserve.layers._distributions import DISTRIBUTIONS, list_leaves
-from ndserve.layers._losses import Trained
+from ndserve.layers._losses import LayerWithLoss
 from ndserve.layers.tracing import Activation, Builder, Count, Tensor, activate
 from ndserve.layers.tracing.builder import Decoder
 
 
-class AutoEncoder(Trained, dl4j="AutoEncoder"):
+class AutoEncoder(LayerWithLoss, dl4j="AutoEncoder"):
     """An autoencoder with tied weights, which gives the code y = activation(x W + b).
 
     Args:
@@ -66,7 +66,7 @@ class AutoEncoder(Trained, dl4j="AutoEncoder"):
         return decode(code) if self.reconstruct else code
 
 
-class VariationalAutoencoder(Trained, dl4j="VariationalAutoencoder"):
+class VariationalAutoencoder(LayerWithLoss, dl4j="VariationalAutoencoder"):
     """The encoder of a variational autoencoder, which gives the latent distribution's mean.
 
     Args:
@@ -108,7 +108,7 @@ class VariationalAutoencoder(Trained, dl4j="VariationalAutoencoder"):
     decoder_sizes: tuple[Count, ...] = ()
     n_in: Count | None = None
 
-    loss_names = (*DISTRIBUTIONS, *Trained.loss_names)
+    loss_names = (*DISTRIBUTIONS, *LayerWithLoss.loss_names)
 
     @classmethod
     def from_dl4j(cls, config: Mapping[str, Any]) -> dict[str, Any]:

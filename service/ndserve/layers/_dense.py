@@ -1,7 +1,7 @@
 """Layers that work on one row of features at a time."""
 
 from ndserve.layers._layout import from_time_major, mask_rows, to_time_major
-from ndserve.layers._losses import Trained
+from ndserve.layers._losses import LayerWithLoss
 from ndserve.layers.tracing import Activation, Builder, Count, Layer, Tensor, activate
 
 
@@ -32,7 +32,7 @@ def require_rows(g: Builder, x: Tensor) -> None:
     g.require(x.rank == 2, "needs rank 2, got shape {}; flatten it first", x.shape)
 
 
-class Dense(Trained, dl4j=["DenseLayer", "OutputLayer"]):
+class Dense(LayerWithLoss, dl4j=["DenseLayer", "OutputLayer"]):
     """A fully connected layer: activation(x W + b).
 
     Args:
@@ -122,7 +122,7 @@ class CenterLossOutput(Dense, dl4j="CenterLossOutputLayer"):
         return result
 
 
-class RnnOutput(Trained, dl4j="RnnOutputLayer"):
+class RnnOutput(LayerWithLoss, dl4j="RnnOutputLayer"):
     """A dense layer at every step. It computes masked steps too, and passes no mask on.
 
     Args:

@@ -103,7 +103,7 @@ class LossFunction:
         return shares / g.integers([width]).as_floats() if self.name in _MEANS else shares
 
 
-class Trained(Layer):
+class LayerWithLoss(Layer):
     """A layer that knows its loss. That changes none of its outputs."""
 
     # This is a name, or the object that a DL4J file holds, which is read only if it is needed.

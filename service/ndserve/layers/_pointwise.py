@@ -3,7 +3,7 @@
 from typing import ClassVar
 
 from ndserve.layers._layout import image_mask, mask_rows, mask_steps
-from ndserve.layers._losses import Trained
+from ndserve.layers._losses import LayerWithLoss
 from ndserve.layers.tracing import Activation, Builder, Layer, Tensor, activate
 from ndserve.layers.tracing.component import as_activation
 
@@ -58,7 +58,7 @@ class Dropout(Layer, dl4j="DropoutLayer"):
         return mask_rows(g, x)
 
 
-class Loss(Trained, dl4j="LossLayer"):
+class Loss(LayerWithLoss, dl4j="LossLayer"):
     """The end of a network that has no weights there: the activation alone.
 
     No loss is computed. A masked row of an [N, C] input becomes zero.
@@ -86,7 +86,7 @@ class Loss(Trained, dl4j="LossLayer"):
         return mask_rows(g, activate(self.activation, x))
 
 
-class _PositionLoss(Trained):
+class _PositionLoss(LayerWithLoss):
     activation: Activation | str = "identity"
     channels_last: bool = False
 

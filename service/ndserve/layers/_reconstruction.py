@@ -12,7 +12,7 @@ from ndserve.core.scaling import Scalings
 from ndserve.layers._autoencoders import RBM, AutoEncoder, VariationalAutoencoder
 from ndserve.layers._distributions import DRAWS, Part, ReadActivation, make_draws, read_parts, split
 from ndserve.layers._layout import image_mask, step_mask
-from ndserve.layers._losses import LossFunction, Trained
+from ndserve.layers._losses import LayerWithLoss, LossFunction
 from ndserve.layers.tracing import Layer, Tensor
 from ndserve.layers.tracing.builder import Decoder, LayerError
 from ndserve.layers.tracing.layer_source import ExtraOutput
@@ -86,7 +86,9 @@ def _refuse(reason: str) -> _Offers:
 # Layers that hold their own decoder
 
 
-def _offer_layer(name: str, layer: Trained, decoder: Decoder, read: ReadActivation) -> _Offers:
+def _offer_layer(
+    name: str, layer: LayerWithLoss, decoder: Decoder, read: ReadActivation
+) -> _Offers:
     def bind(emit: Callable[[Decoder, Sequence[Part]], Tensor]) -> Callable[[Trace], Tensor]:
         return lambda traced: emit(traced.builder.decoders[name], parts).with_mask(None)
 
@@ -182,7 +184,7 @@ class _Whole:
     scalings: Scalings
 
     def offer(self) -> _Offers:
-        loss = LossFunction.read(self.last.loss if isinstance(self.last, Trained) else None)
+        loss = LossFunction.read(self.last.loss if isinstance(self.last, LayerWithLoss) else None)
         meaning = "the output, before any scaling of it is undone"
         return {
             RECONSTRUCTION: ExtraOutput(self._get_output, self.output.shape, meaning),

@@ -18,7 +18,7 @@ from ndserve.core.card import Card
 from ndserve.core.errors import InputError, TooLarge, quoted
 from ndserve.core.limits import DEFAULT_LIMITS, Limits
 from ndserve.core.source import AllSent, Array, Sent, make_rows, refuse_row
-from ndserve.core.table import Grid, Records, make_cells
+from ndserve.core.table import Records, RowLists, make_cells
 from ndserve.wire import ndarray
 from ndserve.wire.ndarray import MOST_AXES, MSGPACK_NUMPY, NAMES, Lists, Name, NDArray, to_array
 from ndserve.wire.scans import scan_json, scan_msgpack
@@ -206,10 +206,10 @@ class Codec:
                 return self._read_records("`inputs`", raw)
             return cast(AllSent, self._read_named("inputs", "input", raw, self._read_input, card))
         if self._list_start.match(raw):
-            return Grid(columns, self.parse_as(_GRID, raw, "`inputs`", "a list for each row"))
+            return RowLists(columns, self.parse_as(_GRID, raw, "`inputs`", "a list for each row"))
         if (array := self._read_array("`inputs`", raw)).ndim != 2:
             raise InputError(f"`inputs` has shape {list(array.shape)}; expected [rows, columns]")
-        return Grid(columns, array)
+        return RowLists(columns, array)
 
     def _read_records(self, what: str, raw: bytes | Raw) -> Records:
         return Records(self.parse_as(_RECORDS, raw, what, "only records, as {column: value}"))

@@ -18,11 +18,11 @@ from ndserve.formats.text_files import JSON_SUFFIXES, Lines, format_kept
 from ndserve.runtime.engine import Engine
 from ndserve.tasks.inputs import Inputs
 from ndserve.tasks.tables import Table, choose_table
-from ndserve.wire.csv.options import Cures, TableOptions
+from ndserve.wire.csv.options import Hints, TableOptions
 from ndserve.wire.csv.table import open_table, open_text, read_chunks
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
-CURES = Cures(
+HINTS = Hints(
     state_header="pass --header or --no-header",
     confirm_header="pass --header if it is a header",
     skip_title="pass --skip-lines if there is a title",
@@ -97,7 +97,7 @@ class CsvSource(RowSource):
         self, path: Path, options: TableOptions, engine: Engine, step: TensorSpec | None = None
     ) -> None:
         super().__init__(path, options, engine)
-        text = open_text(str(path), self._lines, options, CURES, engine.card)
+        text = open_text(str(path), self._lines, options, HINTS, engine.card)
         # The file may be read more than once, and each warning is given only the first time.
         warn_once = cache(lambda message: warn(f"{path}: {message}"))
         self._table = open_table(text, engine.card, warn_once, step)

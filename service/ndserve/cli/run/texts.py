@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ndserve.cli.options import warn
 from ndserve.cli.run.batches import Batch, gather_keys
-from ndserve.cli.run.tables import CURES, TABLE_SUFFIXES, list_keys, open_lines
+from ndserve.cli.run.tables import HINTS, TABLE_SUFFIXES, list_keys, open_lines
 from ndserve.core.card import Card
 from ndserve.core.errors import InputError
 from ndserve.core.numbers import parse_numbers
@@ -114,7 +114,7 @@ class _TextTable:
 
     def __init__(self, path: Path, options: TableOptions) -> None:
         self.lines = open_lines(path, options)
-        self._text = CsvText(str(path), self.lines, options, CURES)
+        self._text = CsvText(str(path), self.lines, options, HINTS)
         self._columns = TextColumns(self._text, self._text.read_head())
 
     def __iter__(self) -> Iterator[Entry]:
@@ -140,7 +140,7 @@ def holds_tokens(path: Path, options: TableOptions, card: Card) -> bool:
     try:
         # Only the later rows count, so it does not matter whether the first is a header.
         options = replace(options, header=options.header is not False)
-        text = CsvText(str(path), open_lines(path, options), options, CURES)
+        text = CsvText(str(path), open_lines(path, options), options, HINTS)
         features = Columns(text, head := text.read_head()).features
     except InputError:
         return False

@@ -7,7 +7,7 @@ from ndserve.core.card import Signature, YoloSpec
 from ndserve.core.settings import Settings, Table, parse_settings
 from ndserve.formats.dl4j.labels import Candidate, choose_labels, find_label_lists, note_unknown
 from ndserve.formats.dl4j.processes import add_process
-from ndserve.formats.dl4j.saved_objects import Saved, open_files
+from ndserve.formats.dl4j.saved_objects import SavedEntry, open_files
 from ndserve.formats.dl4j.schemas import (
     are_numbers,
     check_label,
@@ -28,7 +28,7 @@ def read_companions(
     library: LibrarySettings | None = None,
     exported: Table | None = None,
     *,
-    entries: Sequence[Saved] = (),
+    entries: Sequence[SavedEntry] = (),
     grid: YoloSpec | None = None,
 ) -> tuple[LibrarySettings | None, ModelFiles]:
     """Add to `library` what a zip's `entries` and the files beside say, and note the rest.
@@ -60,7 +60,7 @@ def read_companions(
 
 
 def _is_settled(
-    name: str | None, library: LibrarySettings, exported: Table, objects: Sequence[Saved]
+    name: str | None, library: LibrarySettings, exported: Table, objects: Sequence[SavedEntry]
 ) -> bool:
     """An export keeps its own process, or the name of one that is lost, whatever lies beside it."""
     if library.process:
@@ -71,7 +71,7 @@ def _is_settled(
 
 def _add_columns(
     library: LibrarySettings,
-    objects: Sequence[Saved],
+    objects: Sequence[SavedEntry],
     settings: Settings,
     signature: Signature,
     classes: Collection[int],

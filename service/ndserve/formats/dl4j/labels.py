@@ -10,7 +10,7 @@ from ndserve.core.card import Signature, Sourced
 from ndserve.core.errors import quoted
 from ndserve.formats.dl4j.java_containers import JavaObject
 from ndserve.formats.dl4j.java_streams import join_surrogates
-from ndserve.formats.dl4j.saved_objects import OBJECTS, Part, Saved
+from ndserve.formats.dl4j.saved_objects import OBJECTS, Part, SavedEntry
 from ndserve.formats.model_files import LABELS
 
 _LABELS = re.compile(r"(?i)label(?!l?ed)|class(?!ifi|path)")
@@ -40,7 +40,7 @@ class LabelLists(NamedTuple):
 
 
 def find_label_lists(
-    objects: Sequence[Saved],
+    objects: Sequence[SavedEntry],
     classes: Collection[int],
     signature: Signature,
     states: Collection[tuple[str, ...]],

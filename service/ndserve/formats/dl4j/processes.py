@@ -8,14 +8,14 @@ from ndserve.core.card import Signature, Sourced
 from ndserve.core.errors import ModelError, format_toml_key, listed, quoted, unknown
 from ndserve.core.table import SavedProcess
 from ndserve.formats.dl4j.java_containers import JavaObject
-from ndserve.formats.dl4j.saved_objects import OBJECTS, Part, Saved
+from ndserve.formats.dl4j.saved_objects import OBJECTS, Part, SavedEntry
 from ndserve.formats.library_settings import LibrarySettings
 from ndserve.formats.row_refusals import NAMING, SAVING, refuse_rows
 
 
 def add_process(
     library: LibrarySettings,
-    objects: Sequence[Saved],
+    objects: Sequence[SavedEntry],
     name: str | None,
     signature: Signature,
     *,
@@ -54,7 +54,7 @@ def add_process(
     return library
 
 
-def _list_processes(saved: Saved) -> list[Part]:
+def _list_processes(saved: SavedEntry) -> list[Part]:
     """Give one part with no value for a process that cannot be read."""
     found = list(filter(_is_process, saved.parts))
     if found or saved.kind != "process":

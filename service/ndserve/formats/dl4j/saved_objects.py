@@ -25,7 +25,7 @@ _MOST_BYTES = 32 << 20
 class Part(NamedTuple):
     """A saved value, or one member of a saved map or object."""
 
-    owner: "Saved"
+    owner: "SavedEntry"
     key: str | None
     value: Any
     # The value was parsed from this JSON.
@@ -37,7 +37,7 @@ class Part(NamedTuple):
 
 
 @dataclass(eq=False)
-class Saved:
+class SavedEntry:
     """An entry of a zip or a file beside it. Its readers mark it as used, or say why it is not."""
 
     name: str
@@ -58,8 +58,8 @@ class Saved:
 
 def open_entries(
     archive: zipfile.ZipFile, kinds: Mapping[str, Kind], encoding: str | None
-) -> list[Saved]:
-    entries = [Saved(name, kind, is_entry=True) for name, kind in kinds.items()]
+) -> list[SavedEntry]:
+    entries = [SavedEntry(name, kind, is_entry=True) for name, kind in kinds.items()]
     wanted = {
         entry: partial(archive.open, entry.name)
         for entry in entries
@@ -69,11 +69,11 @@ def open_entries(
     return entries
 
 
-def open_files(files: ModelFiles, encoding: str | None) -> list[Saved]:
+def open_files(files: ModelFiles, encoding: str | None) -> list[SavedEntry]:
     """Of two files with one name, the version's own counts."""
     paths = {path.name: path for path in reversed((*files.processes, *files.schemas))}
     wanted = {
-        Saved(name, kind, is_entry=False): partial(_open_file, path)
+        SavedEntry(name, kind, is_entry=False): partial(_open_file, path)
         for name, path in sorted(paths.items())
         for kind in DATAVEC_KINDS
         if identify(path) == kind
@@ -86,7 +86,7 @@ def _open_file(path: Path) -> IO[bytes]:
     return path.open("rb")
 
 
-def _read_all(wanted: Mapping[Saved, Callable[[], IO[bytes]]], encoding: str | None) -> None:
+def _read_all(wanted: Mapping[SavedEntry, Callable[[], IO[bytes]]], encoding: str | None) -> None:
     for saved, open_stream in wanted.items():
         most_bytes, most_items = _MOST_BYTES // len(wanted), MOST_ITEMS // len(wanted)
         try:
@@ -118,7 +118,7 @@ def _decode(data: bytes, encoding: str | None) -> str:
     raise ModelError("is not in UTF-8 or the model's dl4j_encoding")
 
 
-def _list_parts(saved: Saved, value: object, most_items: int) -> Iterator[Part]:
+def _list_parts(saved: SavedEntry, value: object, most_items: int) -> Iterator[Part]:
     yield (whole := _parse(Part(saved, None, value), most_items))
     members = value.fields if isinstance(value, JavaObject) else whole.value
     if isinstance(members, dict):

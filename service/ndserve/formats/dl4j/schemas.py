@@ -8,7 +8,7 @@ from ndserve.core.errors import ModelError, quoted, unknown
 from ndserve.formats.dl4j.java_containers import JavaObject
 from ndserve.formats.dl4j.java_streams import join_surrogates
 from ndserve.formats.dl4j.labels import Candidate
-from ndserve.formats.dl4j.saved_objects import Part, Saved
+from ndserve.formats.dl4j.saved_objects import Part, SavedEntry
 
 _SCHEMAS = ("Schema", "SequenceSchema")
 _NUMBERS = ("Double", "Float", "Integer", "Long", "Boolean", "Time")
@@ -29,13 +29,13 @@ class Schema(NamedTuple):
     columns: list[_Column]
 
 
-def find_schemas(objects: Sequence[Saved]) -> list[Schema]:
+def find_schemas(objects: Sequence[SavedEntry]) -> list[Schema]:
     parts = (part for saved in objects if saved.kind == "schema" for part in saved.parts)
     found = (Schema(part, _read_columns(part.value)) for part in parts)
     return [schema for schema in found if schema.columns]
 
 
-def list_states(objects: Sequence[Saved]) -> set[tuple[str, ...]]:
+def list_states(objects: Sequence[SavedEntry]) -> set[tuple[str, ...]]:
     """Give the states of each column of each schema, be it alone, a process's or an analysis's."""
     values = [part.value for saved in objects for part in saved.parts]
     return {column.states for value in values for column in _read_columns(value) if column.states}

@@ -11,7 +11,7 @@ from msgspec import Meta, Struct
 
 from ndserve.core.errors import ModelError
 from ndserve.core.release import Release
-from ndserve.layers._losses import Trained
+from ndserve.layers._losses import LayerWithLoss
 from ndserve.layers.tracing.component import BY_TYPE, Component, field_types
 from ndserve.layers.tracing.layer import Layer
 from ndserve.layers.tracing.topology import Node, Topology
@@ -49,7 +49,9 @@ def describe(topology: Topology) -> dict[str, Any]:
     stored = _Description(topology.inputs, nodes, topology.alternatives, topology.outputs, release)
     if topology.knows_losses:
         ends = ((node.name, node.layer.parts()[-1]) for node in topology.nodes)
-        stored.losses = {name: x.loss for name, x in ends if isinstance(x, Trained) and x.loss}
+        stored.losses = {
+            name: x.loss for name, x in ends if isinstance(x, LayerWithLoss) and x.loss
+        }
     plain: dict[str, Any] = msgspec.to_builtins(stored)
     return plain
 
@@ -62,7 +64,7 @@ def rebuild(description: dict[str, Any]) -> Topology:
         layer = _from_plain(node.layer)
         if not (isinstance(layer, Layer) and known.issuperset(node.inputs)):
             raise ValueError(f"{node.name!r} is no layer, or reads what does not come before it")
-        if isinstance(last := layer.parts()[-1], Trained):
+        if isinstance(last := layer.parts()[-1], LayerWithLoss):
             last.loss = (stored.losses or {}).get(node.name)
         nodes.append(Node(node.name, layer, node.inputs))
         known.add(node.name)
@@ -94,7 +96,7 @@ def _walk_components(value: Any) -> Iterator[Component]:
 def _to_plain(value: Any) -> Any:
     if isinstance(value, Component):
         fields = {name: _to_plain(getattr(value, name)) for name in field_types(type(value))}
-        if isinstance(value, Trained):
+        if isinstance(value, LayerWithLoss):
             del fields["loss"]
         return {_TYPE: value.type_name, **fields}
     return [_to_plain(item) for item in value] if isinstance(value, tuple) else value

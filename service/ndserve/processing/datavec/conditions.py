@@ -10,7 +10,7 @@ from ndserve.core.errors import ModelError, quoted
 from ndserve.processing.datavec.arithmetic import NUMBER_TYPES
 from ndserve.processing.datavec.plan import Field, Plan, Value
 from ndserve.processing.datavec.regexes import Regex
-from ndserve.processing.datavec.saved import Saved, read_number
+from ndserve.processing.datavec.saved import SavedObject, read_number
 from ndserve.processing.datavec.writables import Cell, CellError, refuse_cell, to_double, to_text
 
 Test = Callable[[Cell], bool]
@@ -43,7 +43,7 @@ CONDITIONS = (*_COMPARED, *_PLAIN, *_OTHERS, "TrivialColumnCondition", "BooleanC
 
 
 def add_condition(
-    plan: Plan, saved: Saved, *, is_part: bool = False, in_filter: bool = False
+    plan: Plan, saved: SavedObject, *, is_part: bool = False, in_filter: bool = False
 ) -> Value:
     if saved.kind not in CONDITIONS:
         raise ModelError(f"the condition {quoted(saved.kind)} is not supported")
@@ -92,7 +92,7 @@ def _make_combination(kind: str, count: int) -> Callable[..., bool]:
     raise ModelError(f"there is no {quoted(kind)} of {count} conditions")
 
 
-def _make_test(plan: Plan, saved: Saved, field: Field) -> Test | None:
+def _make_test(plan: Plan, saved: SavedObject, field: Field) -> Test | None:
     """Give None for a condition that never holds."""
     if saved.kind == "InvalidValueColumnCondition":
         return make_invalid_test(field)
@@ -107,7 +107,7 @@ def make_invalid_test(field: Field) -> Test | None:
     return None if is_valid is None else lambda cell: not is_valid(cell)
 
 
-def _make_comparison(plan: Plan, saved: Saved, field: Field) -> Test:
+def _make_comparison(plan: Plan, saved: SavedObject, field: Field) -> Test:
     kind, op = _COMPARED[saved.kind], saved.get("op", str)
     is_number = kind in NUMBER_TYPES
     convert = NUMBER_TYPES[kind].convert if is_number else to_text

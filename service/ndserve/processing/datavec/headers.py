@@ -13,7 +13,7 @@ from ndserve.processing.tables.names import find_places
 _SAMPLE_ROWS = 100
 
 
-class Headers:
+class RawRowsCheck:
     def __init__(self, plan: Plan, label: Label, needed: Sequence[int], has_filter: bool) -> None:
         features = [field for field in plan.fields if field.origin not in label.origins]
         self._types = dict(plan.raw)

@@ -11,7 +11,7 @@ from ndserve.core.errors import InputError, ModelError, quoted
 from ndserve.core.table import Cells, Column, ColumnUse, Features, Records, Rows
 from ndserve.processing.datavec.cells import RawColumn
 from ndserve.processing.datavec.examples import Trials
-from ndserve.processing.datavec.headers import Headers
+from ndserve.processing.datavec.headers import RawRowsCheck
 from ndserve.processing.datavec.label import Label
 from ndserve.processing.datavec.plan import Operation, Plan, Value
 from ndserve.processing.datavec.schema import DTYPES
@@ -46,10 +46,10 @@ class DataVecProcess:
         )
         self._filter_slots = plan.filter_slots
         has_filter = any(operation.output is None for operation in self._operations)
-        self._headers = Headers(plan, label, self._needed, has_filter)
+        self._raw_check = RawRowsCheck(plan, label, self._needed, has_filter)
 
     def is_own_output(self, rows: Rows) -> bool:
-        return self._headers.is_own_output(rows)
+        return self._raw_check.is_own_output(rows)
 
     def make_example(self) -> dict[str, Any] | None:
         if self._example is None:

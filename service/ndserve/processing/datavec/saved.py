@@ -24,7 +24,7 @@ _WRITABLES = {"IntWritable": "Integer"} | {f"{x}Writable": x for x in ("Long", "
 
 
 @dataclass(frozen=True)
-class Saved:
+class SavedObject:
     """One Java object."""
 
     # A class of DataVec has its short name, and any other its full one.
@@ -45,10 +45,10 @@ class Saved:
     def get_number(self, key: str, kind: str = "Double") -> Any:
         return read_number(self.fields.get(key), kind, key)
 
-    def get_object(self, key: str) -> "Saved":
+    def get_object(self, key: str) -> "SavedObject":
         return read_object(self.get(key, dict[str, Any]))
 
-    def get_objects(self, key: str) -> list["Saved"]:
+    def get_objects(self, key: str) -> list["SavedObject"]:
         return [read_object(item) for item in self.get(key, list[dict[str, Any]])]
 
     def get_cell(self, key: str) -> Cell:
@@ -76,17 +76,17 @@ def read_number(value: Any, kind: str, key: str) -> Any:
     raise ModelError(f"{quoted(key)} is {quoted(value)}, which is not of the type {kind}")
 
 
-def read_object(tree: dict[str, Any]) -> Saved:
+def read_object(tree: dict[str, Any]) -> SavedObject:
     if isinstance(name := tree.get("@class"), str):
-        return Saved(name.rpartition(".")[2] if name.startswith(_PACKAGE) else name, tree)
+        return SavedObject(name.rpartition(".")[2] if name.startswith(_PACKAGE) else name, tree)
     # Up to 1.0.0-alpha, an object was wrapped in its short name.
     match list(tree.items()):
         case [(name, dict(fields))]:
-            return Saved(_OLDER_NAMES.get(name, name), fields)
+            return SavedObject(_OLDER_NAMES.get(name, name), fields)
     raise ModelError(f"an object names no class: {quoted(tree)}")
 
 
-def parse_process(text: str) -> Saved:
+def parse_process(text: str) -> SavedObject:
     text = text.removeprefix("\ufeff")
     try:
         tree = json.loads(text)
@@ -99,4 +99,4 @@ def parse_process(text: str) -> Saved:
         raise ModelError(f"it is not JSON: {error}") from None
     if not isinstance(tree, dict) or "initialSchema" not in tree:
         raise ModelError("it has no 'initialSchema', so TransformProcess.toJson() did not write it")
-    return Saved("TransformProcess", tree)
+    return SavedObject("TransformProcess", tree)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from ndserve.core.errors import ModelError, quoted
 from ndserve.processing.datavec.arithmetic import NUMBER_TYPES
 from ndserve.processing.datavec.regexes import Regex
-from ndserve.processing.datavec.saved import Saved
+from ndserve.processing.datavec.saved import SavedObject
 from ndserve.processing.datavec.writables import Cell, CellError, parse_integer, to_text
 
 DTYPES = {
@@ -69,7 +69,7 @@ class ColumnType:
         return check
 
 
-def read_column(saved: Saved) -> tuple[str, ColumnType]:
+def read_column(saved: SavedObject) -> tuple[str, ColumnType]:
     kind = saved.kind.removesuffix("MetaData")
     name = saved.get("name", str)
     if kind not in (*DTYPES, "NDArray", "Binary"):

@@ -14,7 +14,7 @@ from ndserve.core.limits import DEFAULT_LIMITS, Limits
 from ndserve.core.source import Array
 from ndserve.core.table import Rows
 from ndserve.wire.csv.columns import Columns
-from ndserve.wire.csv.options import Cures, TableOptions
+from ndserve.wire.csv.options import Hints, TableOptions
 from ndserve.wire.csv.table import join_steps, make_step, open_table, open_text, read_chunks
 from ndserve.wire.csv.text import HEAD_ROWS, CsvText
 
@@ -32,7 +32,7 @@ _CHARSETS = re.compile(
     r"|shift[-_]jis|gbk|gb2312|gb18030|big5|euc-(jp|kr)|koi8-[ru]|macintosh"
 )
 _TO_UTF8 = "send UTF-8, or add a charset such as windows-1252 or utf-16 to the Content-Type"
-_CURES = Cures(
+_HINTS = Hints(
     state_header="add header=present or header=absent to the Content-Type",
     confirm_header="add header=present to the Content-Type if it is a header",
     skip_title="remove any title above the table",
@@ -49,14 +49,14 @@ def decode_csv(body: bytes, content_type: str, card: Card, limits: Limits) -> Ro
     """Give rows for a model whose columns have names, or else its only input's array."""
     options = _read_options(content_type)
     lines = _Lines(body, options.encoding, _TO_UTF8)
-    return _read_whole(body, open_text("", lines, options, _CURES, card), card, limits)
+    return _read_whole(body, open_text("", lines, options, _HINTS, card), card, limits)
 
 
 def read_sample(path: Path, card: Card) -> Rows | Array:
     """Read a folder's sample as a request with no Content-Type to say more of it."""
     body, add_header = path.read_bytes(), "put the columns' names in the first line"
-    cures = replace(_CURES, state_header=add_header, confirm_header=add_header)
-    text = open_text(path.name, _Lines(body, None, "save it as UTF-8"), TableOptions(), cures, card)
+    hints = replace(_HINTS, state_header=add_header, confirm_header=add_header)
+    text = open_text(path.name, _Lines(body, None, "save it as UTF-8"), TableOptions(), hints, card)
     return _read_whole(body, text, card, DEFAULT_LIMITS)
 
 
@@ -167,7 +167,7 @@ def _check_width(text: CsvText, card: Card) -> None:
     problem, allowed = f"the model takes {most}; remove the others", most + _MOST_EXTRA_COLUMNS
     if not card.table and (card.main_input.steps or any(FREE in row for row in rows)):
         problem, allowed = (
-            f"a CSV may have {_MOST_COLUMNS}; {text.cures.state_shape}",
+            f"a CSV may have {_MOST_COLUMNS}; {text.hints.state_shape}",
             _MOST_COLUMNS,
         )
     for line, cells in text.read_head():

@@ -106,7 +106,7 @@ class NamedColumns(Columns):
 
 
 class CsvRows(Rows):
-    def __init__(self, table: "ByName", chunk: Chunk) -> None:
+    def __init__(self, table: "TableByName", chunk: Chunk) -> None:
         self.names, self.decimal, self.count = table.names, table.decimal, len(chunk.rows)
         self._table, self._chunk = table, chunk
 
@@ -117,7 +117,7 @@ class CsvRows(Rows):
         return self._table.columns.text.locate(self._chunk.lines[row])
 
 
-class ByName:
+class TableByName:
     def __init__(self, columns: NamedColumns, warn: Warn | None) -> None:
         self.columns, table = columns, columns.headings.table
         if columns.header and not (columns.text.options.columns or columns.is_renamed):

@@ -23,10 +23,10 @@ class StringColumns(Columns):
         return self.by_name or has_text_header(self.text, self.head[0], self.features)
 
 
-class ByPosition:
+class TableByPosition:
     def __init__(self, columns: Columns, spec: TensorSpec, warn: Warn | None) -> None:
         self.columns, self._spec, self._warn = columns, spec, warn
-        self._cures = columns.text.cures
+        self._hints = columns.text.hints
         if not columns.header and any(use.takes_gaps for use in spec.uses):
             columns.take_empty_edges([math.prod(form[1:]) for form in spec.forms])
         self._drop_index()
@@ -73,17 +73,17 @@ class ByPosition:
         problem, head = self._describe_bad_number(cells[start]), self.columns.head
         is_all_names = all(is_name(chunk.rows[row][index]) for index in self.columns.features)
         if is_all_names and chunk.lines[row] in (x.line for x in head[1:3]):
-            problem += f"; or {self._cures.skip_title}"
+            problem += f"; or {self._hints.skip_title}"
         return self.columns.text.refuse(chunk.lines[row], f"{column} {problem}")
 
     def _describe_bad_number(self, cell: str) -> str:
-        leave_out = f"If the model does not read the column, {self._cures.leave_out}"
+        leave_out = f"If the model does not read the column, {self._hints.leave_out}"
         if not cell.strip():
             return f"is empty; fill it in, or write nan. {leave_out}"
         other = "." if self._mark == "," else ","
         if parse_numbers([cell], other) is not None:
-            cure = self._cures.state_decimal.format(mark=other)
-            return f"is {quoted(cell)}, but the decimal mark is {self._mark!r}; {cure}"
+            hint = self._hints.state_decimal.format(mark=other)
+            return f"is {quoted(cell)}, but the decimal mark is {self._mark!r}; {hint}"
         expected = "expected a plain number, with no unit or thousands separator"
         return f"is {quoted(cell.strip()[:200])}; {expected}. {leave_out}"
 
@@ -98,7 +98,7 @@ class ByPosition:
         cells = [row.cells[0].strip() for row in columns.head[1:]]
         if len(cells) > 1 and any(cells == [str(n + x) for n in range(len(cells))] for x in (0, 1)):
             problem = "column 1 has no name and counts the rows, as an index does"
-            raise columns.refuse(f"{problem}; {self._cures.leave_out}, or give it a name")
+            raise columns.refuse(f"{problem}; {self._hints.leave_out}, or give it a name")
 
     def _list_forms(self, count: int) -> Sequence[Shape]:
         """List the shapes that a flat row can have in only one way."""
@@ -116,7 +116,7 @@ class ByPosition:
         if not (forms := self._list_forms(count)):
             raise InputError(
                 f"the input has shape {list(spec.shape)}, which leaves the shape of a row open; "
-                + self._cures.state_shape
+                + self._hints.state_shape
             )
         shape = next((form for form in forms if count and math.prod(form) == count), None)
         if shape is None:
@@ -126,7 +126,7 @@ class ByPosition:
                 raise InputError(
                     "the table has one column and the model takes sequences. A sequence lies "
                     "along a row, so write its steps on one line; or "
-                    + self._cures.confirm_shape.format(sizes=",".join(map(str, shape)))
+                    + self._hints.confirm_shape.format(sizes=",".join(map(str, shape)))
                 )
             if self._warn:
                 self._warn(

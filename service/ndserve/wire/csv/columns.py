@@ -54,10 +54,10 @@ class Columns:
         return self.text.refuse(self.head[0].line, problem)
 
     def refuse_count(self, needed: int, which: str = "") -> InputError:
-        count, cures = len(self.features), self.text.cures
-        fix = f"if one is an id or a label, {cures.leave_out}"
+        count, hints = len(self.features), self.text.hints
+        fix = f"if one is an id or a label, {hints.leave_out}"
         if count < needed:
-            fix = f"{cures.state_delimiter}, and {cures.skip_title}"
+            fix = f"{hints.state_delimiter}, and {hints.skip_title}"
         return self.refuse(
             f"{count} column(s) would go to the model, which takes {needed}{which}; {fix}. "
             f"The line has {listed((name[:40] for name in self.names[:1000]), 8)}"
@@ -79,10 +79,10 @@ class Columns:
             self.features, self.width = whole, len(self.names)
 
     def _advise_on_uneven(self) -> str:
-        cures = self.text.cures
+        hints = self.text.hints
         return (
-            f"{cures.skip_title}, put a text that holds the delimiter in quotes, and "
-            f"{cures.state_delimiter} if decimals have commas"
+            f"{hints.skip_title}, put a text that holds the delimiter in quotes, and "
+            f"{hints.state_delimiter} if decimals have commas"
         )
 
     def _has_header(self) -> bool:

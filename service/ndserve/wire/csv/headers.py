@@ -17,32 +17,32 @@ def has_header(
     text: CsvText, head: Sequence[Row], numeric: Sequence[int], *, is_named: bool = False
 ) -> bool:
     """Judge by the columns that hold numbers. `is_named` tells that a flag named one of any."""
-    (line, first), below, cures = head[0], head[1:], text.cures
+    (line, first), below, hints = head[0], head[1:], text.hints
     cells = [cell for n in numeric if (cell := first[n].strip())]
     names = list(filter(is_name, cells))
     if (is_named and (names or not cells)) or (names and names == cells):
         return True
     if is_named:
-        raise text.refuse(line, f"its other cells are numbers; {cures.confirm_header}")
+        raise text.refuse(line, f"its other cells are numbers; {hints.confirm_header}")
     if numeric and not cells:
-        raise text.refuse(line, f"it has no values; {cures.skip_title}, or {cures.state_header}")
+        raise text.refuse(line, f"it has no values; {hints.skip_title}, or {hints.state_header}")
     if names:
         number = next(cell for cell in cells if not is_name(cell))
         raise text.refuse(
             line,
             f"it has both text ({quoted(names[0])}) and numbers ({quoted(number)}); if the model "
-            f"does not read that column, {cures.leave_out}; or {cures.confirm_header}",
+            f"does not read that column, {hints.leave_out}; or {hints.confirm_header}",
         )
     if _counts_up(cells, below):
-        raise text.refuse(line, f"it counts up as a header would; {cures.state_header}")
+        raise text.refuse(line, f"it counts up as a header would; {hints.state_header}")
     if _rises(cells) and not _rise_mostly(text, below, numeric):
         problem = "its whole numbers rise as a header's would, and the later lines' do not"
-        raise text.refuse(line, f"{problem}; {cures.state_header}")
+        raise text.refuse(line, f"{problem}; {hints.state_header}")
     for index in sorted(set(range(len(first))).difference(numeric)):
         if is_name(cell := first[index].strip()):
             column = [x for row in below for x in row.cells[index : index + 1]]
             if column and parse_numbers(column, ".") is not None:
-                raise text.refuse(line, f"{quoted(cell)} may be a heading; {cures.state_header}")
+                raise text.refuse(line, f"{quoted(cell)} may be a heading; {hints.state_header}")
     return False
 
 
@@ -52,7 +52,7 @@ def has_text_header(text: CsvText, first: Row, columns: Sequence[int], advice: s
     if all(map(_TEXT_HEADING.fullmatch, cells)):
         return True
     problem = f"{quoted(cells[0][:40])} may be a heading or a text"
-    raise text.refuse(first.line, f"{problem}; {text.cures.state_header}{advice}")
+    raise text.refuse(first.line, f"{problem}; {text.hints.state_header}{advice}")
 
 
 def is_name(cell: str) -> bool:

@@ -23,7 +23,7 @@ class TableOptions:
 
 
 @dataclass(frozen=True)
-class Cures:
+class Hints:
     """The advice that ends a refusal. A command has flags for what a request has to change."""
 
     state_header: str

@@ -9,24 +9,24 @@ from ndserve.core.card import FREE, Card, TensorSpec
 from ndserve.core.errors import InputError, listed
 from ndserve.core.source import Array
 from ndserve.core.table import STRING
-from ndserve.wire.csv.by_name import ByName, Headings, NamedColumns
-from ndserve.wire.csv.by_position import ByPosition, StringColumns
+from ndserve.wire.csv.by_name import Headings, NamedColumns, TableByName
+from ndserve.wire.csv.by_position import StringColumns, TableByPosition
 from ndserve.wire.csv.chunks import Chunk, Warn
 from ndserve.wire.csv.columns import Columns
-from ndserve.wire.csv.options import Cures, TableOptions
+from ndserve.wire.csv.options import Hints, TableOptions
 from ndserve.wire.csv.text import CsvText
 
-CsvTable = ByName | ByPosition
+CsvTable = TableByName | TableByPosition
 
 
 def open_text(
-    name: str, lines: Iterable[str], options: TableOptions, cures: Cures, card: Card
+    name: str, lines: Iterable[str], options: TableOptions, hints: Hints, card: Card
 ) -> CsvText:
     if refusal := card.refusals.get("rows"):
         raise InputError(refusal)
     if card.table:
-        return CsvText(name, lines, options, cures, Headings(card.table).count)
-    return CsvText(name, lines, options, cures)
+        return CsvText(name, lines, options, hints, Headings(card.table).count)
+    return CsvText(name, lines, options, hints)
 
 
 def open_table(
@@ -39,21 +39,21 @@ def open_table(
             raise InputError("--shape is for rows that go by position, and these go by name")
         named = NamedColumns(text, Headings(card.table))
         if named.is_renamed and card.table.columns[0].dtype != STRING:
-            return ByPosition(named, spec, warn)
-        return ByName(named, warn)
+            return TableByPosition(named, spec, warn)
+        return TableByName(named, warn)
     if card.main_input.steps:
         # Only the steps know what a row should be, so they get every column as it is.
         columns = Columns(text, text.read_head())
         spec = TensorSpec(spec.name, "float64", (FREE, len(columns.features)))
-        return ByPosition(columns, spec, warn)
+        return TableByPosition(columns, spec, warn)
     if others:
         texts = f". As for texts, {card.refusals['texts']}" if "texts" in card.refusals else ""
         raise InputError(
             f"a CSV fills one input, and the model has {listed(x.name for x in specs)}; "
-            f"{text.cures.send_arrays}{texts}"
+            f"{text.hints.send_arrays}{texts}"
         )
     kind = StringColumns if spec.dtype == STRING else Columns
-    return ByPosition(kind(text, text.read_head()), step or spec, warn)
+    return TableByPosition(kind(text, text.read_head()), step or spec, warn)
 
 
 def make_step(spec: TensorSpec, axis: int) -> TensorSpec:

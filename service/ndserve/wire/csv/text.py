@@ -7,7 +7,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from ndserve.core.errors import InputError, quoted
-from ndserve.wire.csv.options import Cures, TableOptions
+from ndserve.wire.csv.options import Hints, TableOptions
 
 HEAD_ROWS = 20
 # The comma is last because it may also be the decimal mark.
@@ -36,14 +36,14 @@ class CsvText:
         name: str,
         lines: Iterable[str],
         options: TableOptions,
-        cures: Cures,
+        hints: Hints,
         count_headings: Callable[[Sequence[str]], int] = lambda cells: 0,
     ) -> None:
         """Each pass over `lines` starts anew. A request's body has no `name`.
 
         `count_headings` tells how many of a line's cells name a column of the model.
         """
-        self.name, self.options, self.cures, self._lines = name, options, cures, lines
+        self.name, self.options, self.hints, self._lines = name, options, hints, lines
         self._skipped = options.skip_lines or 0
         head = [line[:_LONGEST_SAMPLE] for line in islice(self._read_lines(), HEAD_ROWS)]
         first = next((n for n, line in enumerate(head) if line.strip()), 0)
@@ -100,7 +100,7 @@ class CsvText:
                 doubt = doubt or self.refuse(
                     line,
                     f"{quoted(marked[0])} may have decimals or a thousands separator; "
-                    + self.cures.state_decimal.format(mark=marked[1]),
+                    + self.hints.state_decimal.format(mark=marked[1]),
                 )
         if doubt and not is_usual:
             raise doubt

@@ -5,12 +5,12 @@ from typing import Any
 
 from ndserve.core.errors import ModelError, quoted
 from ndserve.processing.datavec.plan import Plan
-from ndserve.processing.datavec.saved import Saved, read_object
+from ndserve.processing.datavec.saved import SavedObject, read_object
 from ndserve.processing.datavec.schema import ColumnType
 from ndserve.processing.datavec.steps import categories, columns, conditional, numbers, texts, times
 from ndserve.processing.datavec.writables import CellError
 
-STEPS: dict[str, Callable[[Plan, Saved], None]] = {
+STEPS: dict[str, Callable[[Plan, SavedObject], None]] = {
     **columns.STEPS,
     **categories.STEPS,
     **numbers.STEPS,
@@ -42,7 +42,7 @@ def plan_steps(
     return plan
 
 
-def _read_step(action: dict[str, Any], number: int) -> Saved:
+def _read_step(action: dict[str, Any], number: int) -> SavedObject:
     for key in _ROW_JOINS:
         if action.get(key) is not None:
             raise ModelError(f"step {number}, {key}, joins rows, so it cannot run on one row")

@@ -5,7 +5,7 @@ from typing import Any
 
 from ndserve.core.errors import ModelError, listed
 from ndserve.processing.datavec.plan import MAX_COLUMNS, Field, Plan, Value
-from ndserve.processing.datavec.saved import Saved
+from ndserve.processing.datavec.saved import SavedObject
 from ndserve.processing.datavec.schema import ColumnType
 from ndserve.processing.datavec.writables import refuse_cell, to_int, to_text
 
@@ -41,19 +41,19 @@ def _expand_one_hot(
     plan.expand(field, fields)
 
 
-def index_states(plan: Plan, step: Saved) -> None:
+def index_states(plan: Plan, step: SavedObject) -> None:
     field = plan.find(step.get("columnName", str), "Categorical")
     states, found = field.type.states, _find_position(plan, field)
     kind = ColumnType("Integer", 0, len(states) - 1)
     plan.expand(field, [Field(field.name, kind, found, field.origin, states)])
 
 
-def encode_states(plan: Plan, step: Saved) -> None:
+def encode_states(plan: Plan, step: SavedObject) -> None:
     field = plan.find(step.get("columnName", str), "Categorical")
     _expand_one_hot(plan, field, _find_position(plan, field), field.type.states)
 
 
-def encode_integers(plan: Plan, step: Saved) -> None:
+def encode_integers(plan: Plan, step: SavedObject) -> None:
     field = plan.find(step.get("columnName", str), "Integer")
     low, high = (step.get_number(key, "Integer") for key in ("minValue", "maxValue"))
     if high - low >= MAX_COLUMNS:
@@ -65,14 +65,14 @@ def encode_integers(plan: Plan, step: Saved) -> None:
     _expand_one_hot(plan, field, found, [str(number) for number in positions], states)
 
 
-def name_integers(plan: Plan, step: Saved) -> None:
+def name_integers(plan: Plan, step: SavedObject) -> None:
     field = plan.find(step.get("columnName", str))
     states = {to_int(key): state for key, state in step.get("map", dict[str, str]).items()}
     found = _look_up(plan, plan.convert(field.value, to_int), states)
     plan.change(field, found, ColumnType("Categorical", states=tuple(states.values())))
 
 
-def declare_states(plan: Plan, step: Saved) -> None:
+def declare_states(plan: Plan, step: SavedObject) -> None:
     field, states = plan.find(step.get("columnName", str)), step.get("stateNames", list[str])
     plan.suggest(field.value, states)
     plan.change(field, field.value, ColumnType("Categorical", states=tuple(states)))

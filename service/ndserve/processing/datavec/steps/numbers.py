@@ -15,7 +15,7 @@ from ndserve.processing.datavec.arithmetic import (
     log,
 )
 from ndserve.processing.datavec.plan import Plan
-from ndserve.processing.datavec.saved import Saved
+from ndserve.processing.datavec.saved import SavedObject
 from ndserve.processing.datavec.schema import ColumnType
 from ndserve.processing.datavec.writables import to_double
 
@@ -27,7 +27,7 @@ _FAR_DOUBLINGS = 40
 
 def map_numbers(
     plan: Plan,
-    step: Saved,
+    step: SavedObject,
     function: Callable[[Any], Any],
     kind: str = "Double",
     result: ColumnType | None = None,
@@ -41,17 +41,17 @@ def map_numbers(
     plan.scaled_bounds[field.origin] = min(bounds), max(bounds)
 
 
-def standardize(plan: Plan, step: Saved) -> None:
+def standardize(plan: Plan, step: SavedObject) -> None:
     mean, stdev = step.get_number("mean"), step.get_number("stdev")
     map_numbers(plan, step, lambda x: divide(x - mean, stdev), bounds=(-_FAR, _FAR))
 
 
-def subtract_mean(plan: Plan, step: Saved) -> None:
+def subtract_mean(plan: Plan, step: SavedObject) -> None:
     mean = step.get_number("mean")
     map_numbers(plan, step, lambda x: x - mean)
 
 
-def scale_to_range(plan: Plan, step: Saved) -> None:
+def scale_to_range(plan: Plan, step: SavedObject) -> None:
     low, high, new_low, new_high = map(step.get_number, ("min", "max", "newMin", "newMax"))
     ratio = divide(new_high - new_low, high - low)
 
@@ -63,7 +63,7 @@ def scale_to_range(plan: Plan, step: Saved) -> None:
     map_numbers(plan, step, scale, result=result, bounds=bounds)
 
 
-def scale_by_log2(plan: Plan, step: Saved) -> None:
+def scale_by_log2(plan: Plan, step: SavedObject) -> None:
     mean, low, factor = map(step.get_number, ("columnMean", "columnMin", "scalingFactor"))
 
     def scale(x: float) -> Any:
@@ -74,7 +74,7 @@ def scale_by_log2(plan: Plan, step: Saved) -> None:
     map_numbers(plan, step, scale, result=ColumnType("Double", 0.0), bounds=(-far, far))
 
 
-def apply_scalar(kind: str, plan: Plan, step: Saved) -> None:
+def apply_scalar(kind: str, plan: Plan, step: SavedObject) -> None:
     old, scalar = plan.find(step.get("columnName", str), kind).type, step.get_number("scalar", kind)
     operate = find_operator(step.get("mathOp", str), NUMBER_TYPES[kind])
     low, high = (None if x is None else operate(x, scalar) for x in (old.low, old.high))
@@ -83,11 +83,11 @@ def apply_scalar(kind: str, plan: Plan, step: Saved) -> None:
     map_numbers(plan, step, lambda x: operate(x, scalar), kind, ColumnType(kind, low, high))
 
 
-def apply_function(kind: str, plan: Plan, step: Saved) -> None:
+def apply_function(kind: str, plan: Plan, step: SavedObject) -> None:
     map_numbers(plan, step, find_function(step.get("mathFunction", str), NUMBER_TYPES[kind]), kind)
 
 
-def combine_columns(kind: str, plan: Plan, step: Saved) -> None:
+def combine_columns(kind: str, plan: Plan, step: SavedObject) -> None:
     op, names, number = step.get("mathOp", str), step.get("columns", list[str]), NUMBER_TYPES[kind]
     # A sum starts from zero, which turns -0.0 into 0.0.
     start = {"Add": [0], "Multiply": [1]}.get(op, [])
@@ -99,13 +99,13 @@ def combine_columns(kind: str, plan: Plan, step: Saved) -> None:
     plan.append(step.get("newColumnName", str), ColumnType(kind), value)
 
 
-def convert(kind: str, plan: Plan, step: Saved) -> None:
+def convert(kind: str, plan: Plan, step: SavedObject) -> None:
     field = plan.find(step.get("columnName", str))
     value = plan.convert(field.value, NUMBER_TYPES[kind].convert)
     plan.expand(field, [replace(field, type=ColumnType(kind), value=value)])
 
 
-def parse_texts(plan: Plan, step: Saved) -> None:
+def parse_texts(plan: Plan, step: SavedObject) -> None:
     fields = []
     for field in plan.fields:
         value = plan.compute(lambda x: to_double(x) if isinstance(x, str) else x, field.value)
@@ -114,18 +114,18 @@ def parse_texts(plan: Plan, step: Saved) -> None:
     plan.set_fields(fields)
 
 
-def replace_empty(plan: Plan, step: Saved) -> None:
+def replace_empty(plan: Plan, step: SavedObject) -> None:
     field, number = plan.find(step.get("columnName", str)), step.get_number("value", "Integer")
     plan.change(field, plan.compute(lambda cell: number if cell == "" else cell, field.value))
 
 
-def replace_invalid(plan: Plan, step: Saved) -> None:
+def replace_invalid(plan: Plan, step: SavedObject) -> None:
     field, number = plan.find(step.get("columnName", str)), step.get_number("value", "Integer")
     if is_valid := field.type.make_check():
         plan.change(field, plan.compute(lambda x: x if is_valid(x) else number, field.value))
 
 
-STEPS: dict[str, Callable[[Plan, Saved], None]] = {
+STEPS: dict[str, Callable[[Plan, SavedObject], None]] = {
     "StandardizeNormalizer": standardize,
     "SubtractMeanNormalizer": subtract_mean,
     "MinMaxNormalizer": scale_to_range,

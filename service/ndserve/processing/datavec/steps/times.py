@@ -10,7 +10,7 @@ from ndserve.core.errors import ModelError, quoted
 from ndserve.processing.datavec.arithmetic import NUMBER_TYPES, find_operator
 from ndserve.processing.datavec.joda import OFFSET, TimeFormat, find_zone, to_datetime
 from ndserve.processing.datavec.plan import Field, Plan
-from ndserve.processing.datavec.saved import Saved
+from ndserve.processing.datavec.saved import SavedObject
 from ndserve.processing.datavec.schema import ColumnType
 from ndserve.processing.datavec.steps.numbers import map_numbers
 from ndserve.processing.datavec.writables import (
@@ -67,7 +67,7 @@ _PARTS: dict[str, Callable[[datetime], int]] = {
 }
 
 
-def parse_times(plan: Plan, step: Saved) -> None:
+def parse_times(plan: Plan, step: SavedObject) -> None:
     field, zone = plan.find(step.get("columnName", str)), step.get("timeZone", str)
     # DataVec reads this key as a java.util.TimeZone, to which a bare offset means UTC.
     zone = "UTC" if OFFSET.fullmatch(zone) else zone
@@ -99,7 +99,7 @@ def _parse_any(formats: list[TimeFormat], text: str) -> int:
     raise refuse_cell(text, f"a time such as {quoted(formats[0].format(_EXAMPLE))}")
 
 
-def shift_times(plan: Plan, step: Saved) -> None:
+def shift_times(plan: Plan, step: SavedObject) -> None:
     zone, long = plan.find(step.get("columnName", str), "Time").type.zone, NUMBER_TYPES["Long"]
     nanoseconds = step.get_number("timeQuantity", "Long") * _NANOSECONDS[step.get("timeUnit", str)]
     millis = find_operator("Divide", long)(nanoseconds, 10**6)
@@ -107,14 +107,14 @@ def shift_times(plan: Plan, step: Saved) -> None:
     map_numbers(plan, step, lambda x: operate(x, millis), "Time", ColumnType("Time", zone=zone))
 
 
-def derive_columns(plan: Plan, step: Saved) -> None:
+def derive_columns(plan: Plan, step: SavedObject) -> None:
     source = plan.find(step.get("columnName", str), "Time")
     millis = plan.convert(source.value, to_long)
     local = plan.compute(partial(to_datetime, zone=find_zone(source.type.zone)), millis)
     before = plan.find(step.get("insertAfter", str))
     fields: list[Field] = [before]
     for tree in step.get("derivedColumns", list[dict[str, Any]]):
-        column = Saved("DerivedColumn", tree)
+        column = SavedObject("DerivedColumn", tree)
         match kind := column.get("columnType", str):
             case "Integer":
                 part = column.get("fieldType", dict[str, str])["fieldType"]
