@@ -1,4 +1,4 @@
-"""Measures ndserve beside its peers. docs/performance.md has the method."""
+"""Measures ndserve beside its peers. README.md in this folder has the method."""
 
 import os
 

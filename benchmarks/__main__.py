@@ -3,7 +3,6 @@
 import argparse
 import os
 import platform
-import re
 import shutil
 import signal
 import sys
@@ -13,15 +12,17 @@ from pathlib import Path
 
 import onnxruntime as ort
 
+from benchmarks import cpu
 from benchmarks.bench import Bench, say
+from benchmarks.page import Page
 from benchmarks.processes import CLIENT_CORE, SERVER_CORE
 from benchmarks.record import DOCS, Record
-from benchmarks.sections import SECTIONS
+from benchmarks.sections import BY_WORKLOAD, SECTIONS
 from benchmarks.servers import PEERS
-from benchmarks.workloads import RECIPES
 
 _PEERS = [
     *PEERS,
+    "openvino",
     "dl4j",
     "release",
     "ultralytics",
@@ -29,6 +30,7 @@ _PEERS = [
     "fastembed",
     "infinity",
 ]
+_WORKLOADS = list(dict.fromkeys(x for section in BY_WORKLOAD.values() for x in section.WORKLOADS))
 _ROUNDS, _SECONDS = 5, 2
 _TRIAL = Path(__file__).resolve().with_name(".trial")
 
@@ -57,8 +59,10 @@ def main() -> None:
     if bench.peers and record.cases("servers") and ("servers" in sections or not sections):
         with bench.attempt("the chart"):
             record.draw_chart()
-    record.write_page()
-    print(record.summary(sections))
+    Page(record).write()
+    if not sections:
+        print(*map(record.tables, SECTIONS), sep="\n")
+    print(record.targets(sections or list(SECTIONS)))
     say(f"wrote {record.page}")
     if bench.failures:
         sys.exit("\n".join(["these failed:", *bench.failures]))
@@ -68,13 +72,13 @@ def _run(name: str, bench: Bench, record: Record) -> None:
     say(f"== {name}")
     started = time.monotonic()
     # An old figure must not stand in for one that fails now.
-    for case in bench.workloads if name == "servers" else record.cases(name):
+    for case in bench.select(record.cases(name)) if name in BY_WORKLOAD else record.cases(name):
         record.forget(name, case)
     with bench.attempt(name):
         for case, figures in SECTIONS[name].measure(bench):
             record.keep(name, case, figures, _conditions(bench))
             say(f"{name}: {case} is saved")
-        print(f"## {name}\n\n{record.tables(name)}\n", flush=True)
+        print(record.tables(name), flush=True)
     record.save()
     say(f"{name} took {time.monotonic() - started:.0f} s")
 
@@ -85,10 +89,9 @@ def _is_by_the_method(bench: Bench) -> bool:
 
 
 def _conditions(bench: Bench) -> str:
-    model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     device = "" if bench.device == "cpu" else f", ndserve on {bench.device}"
     return (
-        f"{model[1] if model else platform.machine()}, {os.cpu_count()} CPUs{device}, "
+        f"{cpu.describe()}, {os.cpu_count()} CPUs{device}, "
         f"Python {platform.python_version()}, onnxruntime {ort.__version__}; "
         f"{bench.rounds} rounds of {bench.seconds} s."
     )
@@ -102,7 +105,7 @@ def _options() -> argparse.Namespace:
     )
     add = parser.add_argument
     add("--sections", nargs="*", choices=SECTIONS, default=list(SECTIONS), help="(all)")
-    add("--workloads", nargs="+", choices=RECIPES, default=list(RECIPES), help="of servers (all)")
+    add("--workloads", nargs="+", choices=_WORKLOADS, default=_WORKLOADS, help="(all)")
     add("--peers", nargs="*", choices=_PEERS, default=_PEERS, help="(all)")
     add("--device", default="cpu", help="ndserve's; peers stay on the CPU (cpu)")
     add("--rounds", type=_positive, default=_ROUNDS, help=f"({_ROUNDS})")

@@ -3,7 +3,7 @@
 import sys
 import time
 import traceback
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -27,6 +27,10 @@ class Bench:
     workloads: Sequence[str]
     failures: list[str] = field(default_factory=list)
     _made: dict[str, Workload] = field(default_factory=dict)
+
+    def select(self, names: Iterable[str]) -> list[str]:
+        """Those of a section's workloads that were asked for."""
+        return [name for name in names if name in self.workloads]
 
     def workload(self, name: str) -> Workload:
         if name not in self._made:

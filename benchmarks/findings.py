@@ -17,16 +17,21 @@ class Target:
     at_least: float | None = None
     at_most: float | None = None
     unit: str = "x"
+    # Where this condition fails, the figure is shown with no verdict.
+    only_if: tuple[str, Callable[[Cases], bool]] | None = None
 
     def row(self, cases: Cases) -> list[str]:
         limits = ("at least", self.at_least), ("at most", self.at_most)
         bounds = [f"{word} {limit:g}{self.unit}" for word, limit in limits if limit is not None]
+        bounds += [f"if {self.only_if[0]}"] if self.only_if else []
         head = [self.what, ", ".join(bounds)]
         try:
             value = self.measured(cases)
         except KeyError:
             return [*head, "not measured", ""]
-        return [*head, f"{number(value)}{self.unit}", "yes" if self._is_met(value) else "**no**"]
+        applies = not self.only_if or self.only_if[1](cases)
+        verdict = "yes" if self._is_met(value) else "**no**"
+        return [*head, f"{number(value)}{self.unit}", verdict if applies else ""]
 
     def _is_met(self, value: float) -> bool:
         enough = self.at_least is None or value >= self.at_least
@@ -40,6 +45,14 @@ def number(value: float) -> str:
 
 def times(ratio: float) -> str:
     return f"{number(ratio)}x"
+
+
+def show(ratio: Callable[..., float], *arguments: object) -> str:
+    """A ratio's cell, which is empty if a figure that it needs is missing."""
+    try:
+        return times(ratio(*arguments))
+    except KeyError:
+        return ""
 
 
 def spread(values: Sequence[float]) -> str:

@@ -7,13 +7,15 @@ from itertools import chain
 from statistics import median, quantiles
 
 Series = dict[str, list[float]]
+# A side takes one turn, checks its answers, and gives its figure.
+Side = Callable[[], float]
 
 
-def interleave(sides: Mapping[str, Callable[[], float]], times: int) -> Series:
-    """What each side returned in each turn. The first turn is a warm-up, and is dropped."""
+def interleave(sides: Mapping[str, Side], times: int, seconds: float = 0) -> Series:
+    """What each side returned in at least so many turns and seconds, after a turn to warm up."""
     series: Series = {name: [] for name in sides}
-    order = list(sides)
-    for _ in range(times + 1):
+    order, deadline = list(sides), time.perf_counter() + seconds
+    while len(series[order[0]]) <= times or time.perf_counter() < deadline:
         for name in order:
             series[name].append(round(sides[name](), 4))
         order.append(order.pop(0))

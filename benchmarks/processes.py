@@ -34,10 +34,10 @@ def pinned(core: int, command: list[str]) -> list[str]:
 
 
 @contextmanager
-def on_core(core: int) -> Iterator[None]:
-    """Pin this thread, and the threads that it starts meanwhile."""
+def on_cores(count: int) -> Iterator[None]:
+    """Pin this thread, and those that it starts meanwhile, to the server's core or to both."""
     before = os.sched_getaffinity(0)
-    os.sched_setaffinity(0, {core})
+    os.sched_setaffinity(0, (SERVER_CORE, CLIENT_CORE)[:count])
     try:
         yield
     finally:

@@ -1,8 +1,6 @@
-"""The raw figures as JSON, and the page that is written from them."""
+"""The raw figures as JSON, and the tables and the chart that show them all."""
 
 import json
-import re
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +8,6 @@ from benchmarks.findings import Cases, table
 from benchmarks.sections import SECTIONS
 
 DOCS = Path(__file__).resolve().parents[1] / "docs"
-_BLOCK = re.compile(r"(<!-- figures: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
 
 
 class Record:
@@ -26,6 +23,9 @@ class Record:
     def cases(self, section: str) -> Cases:
         return {case: entry["figures"] for case, entry in self._sections[section].items() if entry}
 
+    def conditions(self, section: str, case: str) -> str:
+        return self._sections[section][case]["conditions"]
+
     def forget(self, section: str, case: str) -> None:
         # It keeps its place in the order.
         self._sections[section][case] = None
@@ -37,7 +37,7 @@ class Record:
     def save(self) -> None:
         self._raw.write_text(json.dumps(self._sections, separators=(",", ":")) + "\n")
 
-    def summary(self, sections: list[str]) -> str:
+    def targets(self, sections: list[str]) -> str:
         rows = [
             target.row(self.cases(name)) for name in sections for target in SECTIONS[name].TARGETS
         ]
@@ -45,25 +45,12 @@ class Record:
 
     def tables(self, section: str) -> str:
         cases = self.cases(section)
-        return "\n\n".join(filter(None, SECTIONS[section].tables(cases))) if cases else ""
+        machines = dict.fromkeys(self.conditions(section, case) for case in cases)
+        tables = SECTIONS[section].tables(cases) if cases else ["Not measured."]
+        return "\n\n".join(filter(None, [f"## {section}", *machines, *tables])) + "\n"
 
     def draw_chart(self) -> None:
         # Imported here, so that a run with no peers needs no matplotlib.
         from benchmarks.chart import draw
 
         draw(self.cases("servers"), self._chart)
-
-    def write_page(self) -> None:
-        def fill(block: re.Match[str]) -> str:
-            start, name, end = block.groups()
-            text = "\n\n".join(self._overview()) if name == "summary" else self.tables(name)
-            return f"{start}\n{text or 'Not measured.'}\n\n{end}"
-
-        self.page.write_text(_BLOCK.sub(fill, (DOCS / self.page.name).read_text()))
-
-    def _overview(self) -> Iterator[str]:
-        entries = [entry for cases in self._sections.values() for entry in cases.values()]
-        yield from dict.fromkeys(entry["conditions"] for entry in entries if entry)
-        if self._chart.exists():
-            yield f"![The latency and throughput of each server]({self._chart.name})"
-        yield self.summary(list(SECTIONS))

@@ -9,12 +9,11 @@ from benchmarks import wrk
 from benchmarks.bench import Bench, say
 from benchmarks.findings import number
 from benchmarks.processes import Server, serving
+from benchmarks.servers import CLOSEST
 from benchmarks.setups import Setup
 from benchmarks.workloads import Workload
 
 LATENCY, THROUGHPUT = "median_ms", "per_second"
-# Most targets are ratios to it, and a short sweep is noisy, so its runner-up goes on too.
-_MAIN_PEER = "mosec"
 _SWEEP_SECONDS = 1
 
 
@@ -89,7 +88,8 @@ def _finalists(bench: Bench, workload: Workload, cells: list[_Cell]) -> list[_Ce
     for figure in LATENCY, THROUGHPUT:
         for row in dict.fromkeys(cell.row for cell in cells):
             rivals = [cell for cell in cells if (cell.row, cell.figure) == (row, figure)]
-            places = 2 if row == _MAIN_PEER and not workload.is_large else 1
+            # A short sweep is noisy, so a close peer's runner-up goes on too.
+            places = 2 if row in CLOSEST and not workload.is_large else 1
             if len(rivals) > places:
                 rivals = _visit(bench, workload, rivals, _SWEEP_SECONDS)
                 # Noise only slows a run, so the better of two is the surer guide.

@@ -1,5 +1,6 @@
 """The models, each exported once so that every server runs the same file."""
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -8,11 +9,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from benchmarks.programs.model import one_thread_session
+from benchmarks.programs.model import open_session
 from ndserve import Network, layers
 from ndserve.layers import activations
 
 Array = NDArray[np.float32]
+Feeds = dict[str, NDArray[Any]]
+# ndserve states this bound for its rewrites, and the rounding of a batch stays well within it.
+TOLERANCE = 1e-5
 
 
 @dataclass(frozen=True)
@@ -32,8 +36,14 @@ class Workload:
 
 
 def agrees(answer: Array, expected: Array) -> bool:
-    # Not exact, since the size of a batch changes the order of sums.
-    return answer.shape == expected.shape and np.allclose(answer, expected, rtol=1e-4, atol=1e-6)
+    return measure_error(answer, expected) <= TOLERANCE
+
+
+def measure_error(answer: Array, expected: Array) -> float:
+    """The largest difference, as a share of the largest expected value."""
+    if answer.shape != expected.shape or not np.isfinite(answer).all():
+        return math.inf
+    return float(np.abs(answer - expected).max() / np.abs(expected).max())
 
 
 @dataclass(frozen=True)
@@ -111,5 +121,5 @@ def make(name: str, folder: Path) -> Workload:
 
 def with_random_sample(file: Path, shape: tuple[int, ...], connections: int = 1) -> Workload:
     sample = np.random.default_rng(0).random(shape, np.float32)
-    [expected] = one_thread_session(file).run(None, {"input": sample})
+    [expected] = open_session(file).run(None, {"input": sample})
     return Workload(file.stem, file, connections, sample, expected)

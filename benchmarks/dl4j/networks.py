@@ -11,7 +11,7 @@ from benchmarks.workloads import Array
 from tests.oracle import parameters
 from tests.oracle.jvm import LATEST, Jvm
 from tests.oracle.recipe import Recipe, built, new
-from tests.oracle.zoo import zoo_specs
+from tests.oracle.zoo import ARCHITECTURES, zoo_specs
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class Dl4jNetwork:
 
     def _build(self, file: Path) -> None:
         random = np.random.default_rng(0)
-        with Jvm(LATEST, heap="2g") as jvm:
+        with Jvm(LATEST, heap="6g") as jvm:
             java = jvm.make(self.recipe or next(zoo_specs([self.name]))[1].network)
             # With DL4J's initial weights a deep network saturates, and any answer would agree.
             parameters.fill(java, random)
@@ -69,11 +69,15 @@ def _graves_lstm() -> Recipe:
     return new("MultiLayerNetwork", stack.then("build")).then("init")
 
 
+ZOO = {
+    name: Dl4jNetwork(name, (1, *ARCHITECTURES[name][1:]), "graph")
+    for name in ("TinyYOLO", "YOLO2", "VGG16", "ResNet50")
+}
 # The recurrent ones come first, since their many small operations warm the JVM soonest.
 NETWORKS = [
     Dl4jNetwork("BidirectionalGraph", (1, 10, 10), "graph", _bidirectional_graph()),
     Dl4jNetwork("GravesLSTM", (1, 77, 50), "stack", _graves_lstm()),
     Dl4jNetwork("LeNet", (1, 784), "stack"),
-    Dl4jNetwork("TinyYOLO", (1, 3, 416, 416), "graph"),
-    Dl4jNetwork("ResNet50", (1, 3, 224, 224), "graph"),
+    ZOO["TinyYOLO"],
+    ZOO["ResNet50"],
 ]

@@ -7,17 +7,16 @@ import numpy as np
 import onnxruntime as ort
 
 
-def one_thread_session(
-    file: Path | str, providers: Sequence[object] = ("CPUExecutionProvider",)
-) -> ort.InferenceSession:
+def open_session(file: Path | str, threads: int = 1) -> ort.InferenceSession:
+    """But for its threads, it has onnxruntime's defaults."""
     options = ort.SessionOptions()
-    options.intra_op_num_threads = options.inter_op_num_threads = 1
-    return ort.InferenceSession(file, options, providers)
+    options.intra_op_num_threads, options.inter_op_num_threads = threads, 1
+    return ort.InferenceSession(file, options, ["CPUExecutionProvider"])
 
 
 class Model:
     def __init__(self, file: str) -> None:
-        self._session = one_thread_session(file)
+        self._session = open_session(file)
         self._shape = (-1, *self._session.get_inputs()[0].shape[1:])
 
     def run(self, rows: Sequence[bytes]) -> list[bytes]:

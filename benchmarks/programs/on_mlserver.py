@@ -5,7 +5,7 @@ import base64
 import numpy as np
 from mlserver import MLModel
 from mlserver.types import InferenceRequest, InferenceResponse, ResponseOutput
-from model import Model, one_thread_session
+from model import Model, open_session
 
 
 class OnnxModel(MLModel):
@@ -23,7 +23,7 @@ class OnnxModel(MLModel):
 
 class OnnxForest(MLModel):
     async def load(self) -> bool:
-        self._session = one_thread_session(self.settings.parameters.uri)
+        self._session = open_session(self.settings.parameters.uri)
         return True
 
     async def predict(self, payload: InferenceRequest) -> InferenceResponse:

@@ -1,4 +1,4 @@
-"""One module for each section of docs/performance.md, where the methods are."""
+"""One module for each section. benchmarks/README.md has their methods."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any, Protocol
@@ -14,8 +14,8 @@ from benchmarks.sections import (
     isolation,
     jpeg,
     load,
-    overhead,
     release,
+    rewrites,
     servers,
     tables,
     text,
@@ -34,9 +34,10 @@ class Section(Protocol):
 
 
 SECTIONS: dict[str, Section] = {
+    "rewrites": rewrites,
+    "int8": int8,
     "servers": servers,
     "release": release,
-    "overhead": overhead,
     "jpeg": jpeg,
     "ultralytics": ultralytics,
     "text": text,
@@ -46,6 +47,7 @@ SECTIONS: dict[str, Section] = {
     "isolation": isolation,
     "growth": growth,
     "load": load,
-    "int8": int8,
     "gradients": gradients,
 }
+# These have a case for each of their `WORKLOADS`, which `summarize` makes a row under `HEAD`.
+BY_WORKLOAD = {"rewrites": rewrites, "int8": int8, "servers": servers}

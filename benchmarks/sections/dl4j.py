@@ -41,7 +41,7 @@ def _compare(bench: Bench, jvm: Stopwatch, network: Dl4jNetwork) -> dict[str, An
     return {"shape": network.shape, **interleave(sides, bench.rounds)}
 
 
-def _lead(name: str, cases: Cases) -> float:
+def lead(name: str, cases: Cases) -> float:
     return paired_ratio(cases[name]["dl4j"], cases[name]["ndserve"])
 
 
@@ -49,7 +49,7 @@ def tables(cases: Cases) -> Iterator[str]:
     rows = [
         [
             *(name, "x".join(map(str, item["shape"]))),
-            *(spread(item["dl4j"]), spread(item["ndserve"]), times(_lead(name, cases))),
+            *(spread(item["dl4j"]), spread(item["ndserve"]), times(lead(name, cases))),
         ]
         for name, item in cases.items()
     ]
@@ -57,10 +57,10 @@ def tables(cases: Cases) -> Iterator[str]:
 
 
 TARGETS = [
-    *(Target(f"{n.name}: lead over DL4J", partial(_lead, n.name), at_least=1) for n in NETWORKS),
+    *(Target(f"{n.name}: lead over DL4J", partial(lead, n.name), at_least=1) for n in NETWORKS),
     Target(
         "Geometric mean of the leads over DL4J",
-        lambda cases: geometric_mean([_lead(network.name, cases) for network in NETWORKS]),
+        lambda cases: geometric_mean([lead(network.name, cases) for network in NETWORKS]),
         at_least=3,
     ),
 ]

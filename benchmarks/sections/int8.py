@@ -1,89 +1,85 @@
-"""int8 against float32: the speed on tinyyolo, and the accuracy of the `shapes` example."""
+"""`export --precision int8` against float32, in speed and in what it does to the answers."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from functools import partial
-from pathlib import Path
 from typing import Any
 
-import numpy as np
-
+from benchmarks import cpu, quantized, subjects, zoo
 from benchmarks.bench import Bench
-from benchmarks.direct import in_process_ms, loaded
-from benchmarks.findings import Cases, Target, number, spread, table, times
-from benchmarks.pairs import interleave, paired_ratio
-from benchmarks.photos import as_jpeg, photo
-from benchmarks.processes import finish
-from benchmarks.servers.ours import NDSERVE
+from benchmarks.findings import Cases, Target, number, show, spread, table
+from benchmarks.pairs import paired_ratio
+from benchmarks.quantized import COSINE, MAP_LOST, RMS_ERROR, SAME_CLASS
 
-_SHAPES = Path(__file__).resolve().parents[2] / "models/shapes"
-_PHOTOS, _CALIBRATION_SCENES, _SCORED_SCENES = 8, 100, 500
+TEXTS = {"MiniLM": COSINE, "SST-2": SAME_CLASS}
+# The two detectors have random weights, so their boxes would say nothing.
+PICTURES = {
+    "ResNet-18": SAME_CLASS,
+    "ResNet-50": SAME_CLASS,
+    "YOLOv8n": RMS_ERROR,
+    "tinyyolo": RMS_ERROR,
+}
+_SCENES = {"Trained YOLOv8": MAP_LOST, "shapes": MAP_LOST}
+WORKLOADS = TEXTS | PICTURES | _SCENES
 
 
 def measure(bench: Bench) -> Iterator[tuple[str, dict[str, Any]]]:
     # Quantized graphs are made for the CPU.
     if bench.device == "cpu":
-        for name, compare in ("tinyyolo", _speed), ("shapes", _accuracy):
+        for name in bench.select(WORKLOADS):
             with bench.attempt(f"int8 {name}"):
-                yield name, compare(bench)
+                yield name, _compare(bench, name) | {"has_vnni": cpu.has("VNNI")}
 
 
-def _exported(bench: Bench, source: Path, jpegs: Iterable[bytes]) -> Path:
-    (folder := bench.folder / f"{source.stem}-int8").mkdir()
-    for index, jpeg in enumerate(jpegs):
-        (folder / f"{index}.jpg").write_bytes(jpeg)
-    flags = ["--precision=int8", f"--calibrate={folder}", "-o", f"{folder}.onnx"]
-    finish([*NDSERVE, "export", str(source), *flags])
-    return folder.with_suffix(".onnx")
+def _compare(bench: Bench, name: str) -> dict[str, Any]:
+    if name in TEXTS:
+        return quantized.compare_on_texts(bench, zoo.fetch(name, bench), TEXTS[name])
+    if name in PICTURES:
+        return quantized.compare_on_pictures(bench, subjects.prepare(name, bench), PICTURES[name])
+    return quantized.compare_on_scenes(bench, zoo.fetch(name, bench))
 
 
-def _speed(bench: Bench) -> dict[str, Any]:
-    source = bench.workload("tinyyolo").file
-    *jpegs, unseen = (as_jpeg(photo(416, 416, seed)) for seed in range(_PHOTOS + 1))
-    files = {"float32": source, "int8": _exported(bench, source, jpegs)}
-    models = {name: loaded(file, "cpu") for name, file in files.items()}
-    exact, rough = (model.predict(unseen)["output"] for model in models.values())
-    sample = bench.workload("tinyyolo").sample
-    sides = {
-        name: partial(in_process_ms, partial(model.predict, sample))
-        for name, model in models.items()
-    }
-    error = float(np.linalg.norm(rough - exact) / np.linalg.norm(exact))
-    return {"error": error, **interleave(sides, 6 * bench.rounds)}
+def gain(name: str, cases: Cases) -> float:
+    return paired_ratio(cases[name]["session"], cases[name]["int8"])
 
 
-def _accuracy(bench: Bench) -> dict[str, float]:
-    # Imported here, since it needs pytest.
-    from tests.support.boxes import drawn_scenes, mean_average_precision
-
-    jpegs = [jpeg for jpeg, _ in drawn_scenes(1, _CALIBRATION_SCENES)]
-    files = {"float32": _SHAPES, "int8": _exported(bench, _SHAPES, jpegs)}
-    scenes = list(drawn_scenes(2, _SCORED_SCENES))
-    return {
-        name: float(mean_average_precision(loaded(file, "cpu"), scenes))
-        for name, file in files.items()
-    }
+def _score(name: str, cases: Cases) -> float:
+    return cases[name][WORKLOADS[name]]
 
 
-def _gain(cases: Cases) -> float:
-    return paired_ratio(cases["tinyyolo"]["float32"], cases["tinyyolo"]["int8"])
+def _has_vnni(name: str, cases: Cases) -> bool:
+    return cases[name]["has_vnni"]
+
+
+HEAD = ["Model", "Its answers, against float32's", "Over a float32 session"]
+
+
+def summarize(name: str, cases: Cases) -> list[str]:
+    whole = f" of {number(cases[name]['mAP'])}" if name in _SCENES else ""
+    return [f"{WORKLOADS[name]}: {number(_score(name, cases))}{whole}", show(gain, name, cases)]
 
 
 def tables(cases: Cases) -> Iterator[str]:
-    rows = []
-    if speed := cases.get("tinyyolo"):
-        remark = f"{times(_gain(cases))} the speed, {speed['error']:.1%} RMS error"
-        rows.append(["tinyyolo, ms", spread(speed["float32"]), spread(speed["int8"]), remark])
-    if scores := cases.get("shapes"):
-        rows.append(["`shapes`, mAP", number(scores["float32"]), number(scores["int8"]), ""])
-    yield table(["", "float32", "int8", ""], rows)
+    rows = [
+        [
+            *(name, *summarize(name, cases)),
+            *(spread(item[side]) if side in item else "" for side in ("session", "int8")),
+            "yes" if item["has_vnni"] else "no",
+        ]
+        for name, item in cases.items()
+    ]
+    yield table([*HEAD, "Session, ms", "int8, ms", "VNNI"], rows, words=2)
 
 
-TARGETS = [
-    Target("tinyyolo: int8's speed to float32's", _gain, at_least=1.5),
-    Target(
-        "`shapes`: mAP lost to int8",
-        lambda cases: cases["shapes"]["float32"] - cases["shapes"]["int8"],
-        at_most=0.02,
-        unit="",
-    ),
-]
+def _targets() -> Iterator[Target]:
+    speed = "{}: int8's speed to a float32 session's".format
+    for name, least in {"MiniLM": 2, "SST-2": 2, "tinyyolo": 1.5}.items():
+        yield Target(speed(name), partial(gain, name), at_least=least)
+    for name, least in {"ResNet-18": 3, "ResNet-50": 3, "YOLOv8n": 2}.items():
+        condition = "the CPU has VNNI", partial(_has_vnni, name)
+        yield Target(speed(name), partial(gain, name), at_least=least, only_if=condition)
+    for names, bound in (TEXTS, {"at_least": 0.98}), (_SCENES, {"at_most": 0.02}):
+        for name, words in names.items():
+            yield Target(f"{name}: {words} in int8", partial(_score, name), unit="", **bound)
+
+
+TARGETS = list(_targets())

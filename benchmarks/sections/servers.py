@@ -6,11 +6,13 @@ from statistics import median
 from typing import Any
 
 from benchmarks.bench import Bench
-from benchmarks.findings import Cases, Target, spread, table, times
+from benchmarks.findings import Cases, Target, show, spread, table, times
 from benchmarks.rounds import LATENCY, THROUGHPUT, compare
-from benchmarks.servers import PEERS, settings
+from benchmarks.servers import CLOSEST, PEERS, settings
 from benchmarks.servers.ours import Ndserve, NdserveV2
+from benchmarks.workloads import RECIPES
 
+WORKLOADS = list(RECIPES)
 Cell = dict[str, Any]
 OURS, ASGI, V2 = "ndserve", "ndserve, no fast path", "ndserve, V2 binary"
 _ROWS = (OURS, ASGI, V2, *PEERS)
@@ -18,14 +20,14 @@ _CHECKS = ("answers", "wrong", "non_2xx", "socket_errors")
 
 
 def measure(bench: Bench) -> Iterator[tuple[str, list[Cell]]]:
-    for name in bench.workloads:
+    for name in bench.select(WORKLOADS):
         with bench.attempt(name):
             workload = bench.workload(name)
             peers = {peer: settings(peer, workload) for peer in PEERS if peer in bench.peers}
             rows = {V2: [NdserveV2(bench.device)], OURS: [Ndserve(bench.device)]}
-            # mosec takes its turn next to ours, where the machine has drifted least.
-            rows |= {"mosec": peers.pop("mosec")} if "mosec" in peers else {}
-            # On tinyyolo nearly all the time is the model's, whatever the server.
+            # These take their turns next to ours, where the machine has drifted least.
+            rows |= {peer: peers.pop(peer) for peer in CLOSEST if peer in peers}
+            # On tinyyolo the other peers would all wait for the same `session.run`.
             if name != "tinyyolo":
                 rows |= {ASGI: [Ndserve(bench.device, fast_path=False)], **peers}
             yield name, compare(bench, workload, rows)
@@ -52,6 +54,17 @@ def lead(workload: str, figure: str, row: str, other: str, cases: Cases) -> floa
     winners = best(cases[workload], figure, (row, other))
     ratio = median(values(winners[row])) / median(values(winners[other]))
     return 1 / ratio if figure == LATENCY else ratio
+
+
+HEAD = ["Model", "Triton", "mosec", "MLServer", "BentoML", "LitServe", "FastAPI"]
+
+
+def summarize(name: str, cases: Cases) -> list[str]:
+    def compare_with(peer: str) -> str:
+        leads = (show(lead, name, figure, OURS, peer, cases) for figure in (LATENCY, THROUGHPUT))
+        return " / ".join(filter(None, leads))
+
+    return [compare_with(peer.lower()) for peer in HEAD[1:]]
 
 
 def tables(cases: Cases) -> Iterator[str]:
@@ -91,6 +104,7 @@ def _targets() -> Iterator[Target]:
         "mlp": (2, 1.3),
         "lenet": (1.5, 1.15),
         "bigtensor": (2.5, 2.5),
+        "tinyyolo": (1.25, 1.25),
     }.items():
         for (figure, word), bound in zip(words.items(), bounds, strict=True):
             measured = partial(lead, workload, figure, OURS, "mosec")
@@ -99,7 +113,7 @@ def _targets() -> Iterator[Target]:
         for figure, word in words.items():
             measured = partial(lead, "mlp", figure, ASGI, peer.lower())
             yield Target(f"mlp with no fast path: {word} over {peer}", measured, at_least=3)
-    for workload in "mlp", "lenet", "bigtensor", "tinyyolo":
+    for workload in WORKLOADS:
         measured = partial(lead, workload, THROUGHPUT, V2, OURS)
         yield Target(f"{workload}: V2 binary's throughput to msgpack's", measured, at_least=0.8)
 

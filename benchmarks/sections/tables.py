@@ -28,7 +28,7 @@ def measure(bench: Bench) -> Iterator[tuple[str, Any]]:
     yield "run", [time_run(forest, copies, bench.device, bench.folder) for copies in (1, _COPIES)]
 
 
-def _lead(cases: Cases) -> float:
+def lead_over_mlserver(cases: Cases) -> float:
     """MLServer counts with its quicker runtime."""
     return min(lead("record", THROUGHPUT, OURS, row, cases) for row in _RUNTIMES)
 
@@ -51,7 +51,7 @@ def tables(cases: Cases) -> Iterator[str]:
 
 
 TARGETS = [
-    Target("Forest, one record: lead in throughput over MLServer", _lead, at_least=5),
+    Target("Forest, one record: lead in throughput over MLServer", lead_over_mlserver, at_least=5),
     Target(
         f"Forest: peak memory of `run` on {_COPIES * ROWS:,} rows, to that on {ROWS:,}",
         _memory_growth,

@@ -16,7 +16,7 @@ from benchmarks.pairs import Series, interleave, median_ms, paired_ratio
 from benchmarks.processes import serving
 from benchmarks.text import corpus
 from benchmarks.text.corpus import Texts
-from benchmarks.text.plain import PlainSession, pad
+from benchmarks.text.plain import PlainSession
 from benchmarks.text.servers import Infinity, NdserveText
 from benchmarks.text.sides import in_process, over_http
 
@@ -63,7 +63,7 @@ def _compare_peers(bench: Bench, texts: Texts) -> Series:
 
 def _compare_session(bench: Bench, query: Texts) -> Series:
     plain, texts = PlainSession(query.file), query.sample.tolist()
-    run = partial(plain.session.run, None, pad([plain.tokenizer.encode(*texts)]))
+    run = partial(plain.session.run, None, plain.pad([plain.tokenizer.encode(*texts)]))
     embed = partial(loaded(query.file, bench.device, {"text": corpus.SETTINGS}).embed, texts)
     sides = {
         "session": partial(in_process_ms, run, _TURN_SECONDS),
@@ -99,7 +99,7 @@ def _time_beside(
     return delays, bulk_ms
 
 
-def _lead(peer: str, cases: Cases) -> float:
+def lead(peer: str, cases: Cases) -> float:
     """A peer with several engines counts with its quickest."""
     series = cases["mixed"]
     names = [name for name in _TITLES if name.startswith(peer)]
@@ -116,7 +116,7 @@ def _p99_ratio(cases: Cases) -> float:
 
 def tables(cases: Cases) -> Iterator[str]:
     rows = [
-        [_TITLES[name], spread(values), "" if name == "ndserve" else times(_lead(name, cases))]
+        [_TITLES[name], spread(values), "" if name == "ndserve" else times(lead(name, cases))]
         for name, values in cases.get("mixed", {}).items()
     ]
     yield table([f"{_MIXED} texts of mixed length", "ms", "ndserve's lead"], rows)
@@ -137,7 +137,7 @@ def tables(cases: Cases) -> Iterator[str]:
 
 TARGETS = [
     *(
-        Target(f"MiniLM, {_MIXED} texts: lead over {words}", partial(_lead, peer), at_least=least)
+        Target(f"MiniLM, {_MIXED} texts: lead over {words}", partial(lead, peer), at_least=least)
         for peer, words, least in [
             ("sentence-transformers", "sentence-transformers", 2),
             ("session", "a plain session on sorted batches of 32", 2),

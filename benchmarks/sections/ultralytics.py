@@ -24,7 +24,7 @@ from benchmarks.ultralytics.predictor import Predictor, Timing
 from benchmarks.workloads import Workload
 
 # The first needs no resizing, and the next two shrink by whole numbers, which is quicker.
-_SIZES = {
+SIZES = {
     f"{width}x{height}": (width, height)
     for width, height in [(640, 480), (1280, 720), (1920, 1080), (1024, 768), (4032, 3024)]
 }
@@ -49,8 +49,8 @@ def measure(bench: Bench) -> Iterator[tuple[str, dict[str, Any]]]:
     if "ultralytics" not in bench.peers:
         return
     # Every photo shows one scene, so that the random network finds boxes in each.
-    scene, files = photo(*_SIZES["4032x3024"]), {}
-    for name, size in _SIZES.items():
+    scene, files = photo(*SIZES["4032x3024"]), {}
+    for name, size in SIZES.items():
         files[name] = bench.folder / f"{name}.jpg"
         files[name].write_bytes(as_jpeg(scene.resize(size)))
     first = files["1280x720"]
@@ -97,7 +97,7 @@ def _read_run_seconds(caller: Caller) -> float:
     return float(_RUN_SECONDS.search(caller.get("/metrics"))[1])
 
 
-def _ratio(name: str, cases: Cases) -> float:
+def ratio(name: str, cases: Cases) -> float:
     return paired_ratio(cases[name]["ndserve"], cases[name]["ultralytics"])
 
 
@@ -107,7 +107,7 @@ def tables(cases: Cases) -> Iterator[str]:
         [
             f"{name}, {item['bytes'] // 1000} kB, {item['boxes']} boxes",
             *(spread(item[side]) for side in sides),
-            times(_ratio(name, cases)),
+            times(ratio(name, cases)),
             *(spread(item["outside"][side]) for side in sides),
         ]
         for name, item in cases.items()
@@ -117,6 +117,6 @@ def tables(cases: Cases) -> Iterator[str]:
 
 
 TARGETS = [
-    Target(f"yolov8n: time for a JPEG of {name}, to Ultralytics'", partial(_ratio, name), at_most=1)
-    for name in _SIZES
+    Target(f"yolov8n: time for a JPEG of {name}, to Ultralytics'", partial(ratio, name), at_most=1)
+    for name in SIZES
 ]

@@ -9,6 +9,7 @@ import msgspec
 import numpy as np
 
 import ndserve
+from benchmarks.servers.v2 import V2Binary
 from benchmarks.setups import HOST, Post, Setup
 from benchmarks.sources import importing_from
 from benchmarks.workloads import Array, Workload
@@ -63,28 +64,5 @@ class NdserveJson(Ndserve):
         return np.array(json.loads(body)["outputs"]["output"]["data"], np.float32)
 
 
-class NdserveV2(Ndserve):
-    """The Open Inference Protocol with Triton's binary tensors, both ways."""
-
+class NdserveV2(V2Binary, Ndserve):
     setting = "V2 binary, defaults"
-
-    def request(self, workload: Workload) -> Post:
-        sample = workload.sample
-        tensor = {"name": "input", "datatype": "FP32", "shape": sample.shape}
-        call = {
-            "inputs": [tensor | {"parameters": {"binary_data_size": sample.nbytes}}],
-            "parameters": {"binary_data_output": True},
-        }
-        head = json.dumps(call).encode()
-        return Post(
-            f"/v2/models/{workload.name}/infer",
-            "application/octet-stream",
-            head + sample.tobytes(),
-            {"Inference-Header-Content-Length": str(len(head))},
-        )
-
-    def decode(self, body: bytes) -> Array:
-        # Latin-1 keeps one character to a byte, so the JSON's end is where the tensor starts.
-        head, end = json.JSONDecoder().raw_decode(body.decode("latin-1"))
-        [output] = head["outputs"]
-        return np.frombuffer(body[end:], np.float32).reshape(output["shape"])

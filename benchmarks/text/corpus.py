@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 from huggingface_hub import hf_hub_download
+from tokenizers import Tokenizer
 
 from benchmarks.text.plain import MAX_TOKENS, PlainSession
 from benchmarks.workloads import Array, Workload
@@ -47,17 +48,21 @@ def draw_lengths(count: int) -> list[int]:
     return lengths.clip(_SPECIAL_TOKENS + 1, MAX_TOKENS).astype(int).tolist()
 
 
-def make_texts(graph: Path, lengths: Sequence[int]) -> Texts:
+def draw_texts(tokenizer: Tokenizer, lengths: Sequence[int]) -> list[str]:
     """Each word is one token, and is drawn by Zipf's law."""
-    plain = PlainSession(graph)
-    vocabulary = plain.tokenizer.get_vocab()
+    vocabulary = tokenizer.get_vocab()
     words = [x for x in sorted(vocabulary, key=vocabulary.get)[_COMMON_WORDS] if x.isalpha()]
     odds = 1 / np.arange(1, len(words) + 1)
     counts = np.subtract(lengths, _SPECIAL_TOKENS)
     drawn = np.random.default_rng(0).choice(words, counts.sum(), p=odds / odds.sum())
-    texts = [" ".join(part) for part in np.split(drawn, counts.cumsum()[:-1])]
+    return [" ".join(part) for part in np.split(drawn, counts.cumsum()[:-1])]
+
+
+def make_texts(graph: Path, lengths: Sequence[int]) -> Texts:
+    plain = PlainSession(graph)
+    texts = draw_texts(plain.tokenizer, lengths)
     # One at a time, so that the expected vectors owe nothing to padding.
-    return Texts(NAME, graph, 1, np.array(texts, object), plain.embed(texts, batch_size=1))
+    return Texts(NAME, graph, 1, np.array(texts, object), plain.run(texts, batch_size=1))
 
 
 def _fetch(repository: str, files: dict[str, str], folder: Path) -> Path:

@@ -23,7 +23,7 @@ def load_sentence_transformers(folder: str) -> Embed:
 def load_session(folder: str) -> Embed:
     from benchmarks.text.plain import PlainSession
 
-    return PlainSession(Path(folder)).embed
+    return PlainSession(Path(folder)).run
 
 
 def load_fastembed(folder: str) -> Embed:

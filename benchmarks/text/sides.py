@@ -2,7 +2,7 @@
 
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -11,12 +11,11 @@ import numpy as np
 from benchmarks.calls import Caller
 from benchmarks.direct import require
 from benchmarks.environments import install, same_version
+from benchmarks.pairs import Side
 from benchmarks.pipes import Program
 from benchmarks.processes import serving
 from benchmarks.setups import Setup
 from benchmarks.text.corpus import Texts
-
-Side = Callable[[], float]
 
 
 @contextmanager

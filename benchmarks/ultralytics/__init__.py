@@ -1,1 +1,1 @@
-"""Ultralytics as a peer. `program.py` runs in the environment that `make libraries` makes."""
+"""Ultralytics as a peer. Its programs run in the environment that `make libraries` makes."""

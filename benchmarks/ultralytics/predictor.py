@@ -3,9 +3,8 @@
 from pathlib import Path
 from typing import NamedTuple, Self
 
-from benchmarks.bench import Failure
 from benchmarks.pipes import Program
-from tests.libraries.environment import ENVIRONMENT, is_installed
+from benchmarks.zoo import find_python
 
 
 class Timing(NamedTuple):
@@ -17,9 +16,7 @@ class Timing(NamedTuple):
 
 class Predictor(Program):
     def __init__(self, folder: Path, photo: Path) -> None:
-        if not is_installed():
-            raise Failure("Ultralytics is not installed; run `make libraries`")
-        program = ENVIRONMENT / "bin/python", "-m", "benchmarks.ultralytics.program"
+        program = find_python(), "-m", "benchmarks.ultralytics.program"
         super().__init__("Ultralytics", [*program, folder, photo], folder)
 
     def __enter__(self) -> Self:

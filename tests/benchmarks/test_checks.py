@@ -3,7 +3,7 @@
 import shutil
 import sys
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import psutil
@@ -13,6 +13,7 @@ from benchmarks import wrk
 from benchmarks.bench import Bench, Failure
 from benchmarks.processes import serving, serving_together
 from benchmarks.rounds import compare
+from benchmarks.servers import settings
 from benchmarks.setups import Post, Setup
 from benchmarks.workloads import Workload
 
@@ -59,10 +60,10 @@ class Echo(Setup):
 
 
 @pytest.mark.parametrize(
-    "body", [b"", b"oops!", SAMPLE[:, :1].tobytes(), (SAMPLE * 1.001).tobytes(), b"\xff" * 8]
+    "body", [b"", b"oops!", SAMPLE[:, :1].tobytes(), (SAMPLE + 8e-6).tobytes(), b"\xff" * 8]
 )
 def test_what_is_not_the_answer_is_wrong(body):
-    assert Echo(1).is_right(ECHO, SAMPLE.tobytes())
+    assert Echo(1).is_right(ECHO, (SAMPLE + 7e-6).tobytes())
     assert not Echo(1).is_right(ECHO, body)
 
 
@@ -112,3 +113,12 @@ def test_a_failed_start_leaves_no_other_server_running():
     with pytest.raises(Failure, match="did not start"), serving_together(setups, ECHO):
         pass
     assert set(psutil.Process().children()) <= set(before)
+
+
+def test_triton_is_left_out_unless_its_folder_is_named(monkeypatch, tmp_path):
+    monkeypatch.delenv("TRITON_DIR", raising=False)
+    assert settings("triton", ECHO) == []
+    monkeypatch.setenv("TRITON_DIR", str(tmp_path))
+    command = settings("triton", ECHO)[0].prepare(replace(ECHO, file=tmp_path), tmp_path, 1)
+    private = {"--http-address=127.0.0.1", "--allow-grpc=false", "--allow-metrics=false"}
+    assert {str(tmp_path / "bin/tritonserver"), *private} <= set(command)

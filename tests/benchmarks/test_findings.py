@@ -1,12 +1,16 @@
 """Ratios and verdicts are the right way round, and a missing figure is never a pass."""
 
+import shutil
+
 import pytest
 
 from benchmarks import pairs
 from benchmarks.findings import Target
-from benchmarks.record import Record
+from benchmarks.page import Page
+from benchmarks.quantized import COSINE, MAP_LOST, RMS_ERROR, SAME_CLASS
+from benchmarks.record import DOCS, Record
 from benchmarks.rounds import LATENCY, THROUGHPUT
-from benchmarks.sections import SECTIONS
+from benchmarks.sections import SECTIONS, int8, rewrites
 from benchmarks.sections.servers import ASGI, OURS, V2
 
 
@@ -45,6 +49,20 @@ def test_a_server_with_a_wrong_answer_has_no_figure():
     assert "| ndserve, ndserve at 9 | 9 | 1 | 0 | 0 |" in checks
 
 
+def rewritten(alone, batched, optimizations=("winograd",)):
+    shapes = {
+        shape: {"ms": {"session": [lead], "ndserve": [1]}, "errors": {"session": 0, "ndserve": 0}}
+        for shape, lead in ((rewrites.ALONE, alone), ("16 rows, 1 thread", batched))
+    }
+    return {"optimizations": optimizations, "optimization_bytes": 0, "shapes": shapes}
+
+
+def quantized(gain, has_vnni=True):
+    """The answers are as good as the speed."""
+    scores = {COSINE: gain, SAME_CLASS: gain, RMS_ERROR: 0, MAP_LOST: 0.1 / gain, "mAP": 1}
+    return {"session": [gain], "int8": [1], "has_vnni": has_vnni, **scores}
+
+
 def figures_when_ours_takes(time):
     """Every other side takes 1."""
     life = {"ready": [time], "memory": [time], "idle": [time]}
@@ -58,10 +76,7 @@ def figures_when_ours_takes(time):
     start[THROUGHPUT] = {"checkout": [1 / time], "release": [1]}
     return {
         "release": {name: {"starts": [start]} for name in ("mlp", "lenet", "bigtensor")},
-        "overhead": {
-            "latency": {"alone": [1], "served": [time]},
-            "throughput": {"alone": [1], "served": [1 / time]},
-        },
+        "rewrites": dict.fromkeys(rewrites.WORKLOADS, rewritten(1 / time, 1 / time)),
         "jpeg": {"1280x720": {"array": [1], "jpeg": [time]}},
         "text": {
             "mixed": {"ndserve": [time]} | {name: [1] for name in embedders},
@@ -72,10 +87,7 @@ def figures_when_ours_takes(time):
         "footprint": {"lenet": lives, "tinyyolo": lives},
         "isolation": {"health": {"p99": time}, "mlp": {"p99": time}},
         "growth": {c: {"time": sizes, "memory": sizes} for c in ("batch", "sequence", "models")},
-        "int8": {
-            "tinyyolo": {"float32": [1], "int8": [time]},
-            "shapes": {"float32": 1, "int8": 1 / time},
-        },
+        "int8": dict.fromkeys(int8.WORKLOADS, quantized(1 / time)),
         "gradients": {name: {"forward": [1], "backward": [time]} for name in ("lenet", "tinyyolo")},
     }
 
@@ -84,6 +96,21 @@ def figures_when_ours_takes(time):
 def test_quick_meets_each_target_and_slow_misses_it(time, met):
     for section, cases in figures_when_ours_takes(time).items():
         assert {verdict for _, verdict in verdicts(section, cases).values()} == {met}, section
+
+
+def test_a_rewritten_model_is_judged_by_its_worst_shape():
+    cases = {"VGG16": rewritten(1.4, 0.9), "YOLO2": rewritten(0.9, 0.9, optimizations=[])}
+    found, least = verdicts("rewrites", cases), "least lead at 1 and 16 rows, on 1 and 2 threads"
+    assert found["VGG16: lead over a plain session"] == ("1.40x", "yes")
+    assert found[f"VGG16: {least}"] == ("0.900x", "no")
+    assert found[f"YOLO2: {least}"] == ("0.900x", "")
+
+
+@pytest.mark.parametrize(("has_vnni", "met"), [(True, "no"), (False, "")])
+def test_only_a_picture_models_speed_needs_vnni_for_a_verdict(has_vnni, met):
+    found = verdicts("int8", dict.fromkeys(("ResNet-18", "MiniLM"), quantized(1.5, has_vnni)))
+    assert found["ResNet-18: int8's speed to a float32 session's"] == ("1.50x", met)
+    assert found["MiniLM: int8's speed to a float32 session's"] == ("1.50x", "no")
 
 
 @pytest.mark.parametrize(("value", "met"), [(0.8999, "**no**"), (1.1, "yes"), (1.1001, "**no**")])
@@ -103,14 +130,21 @@ def test_an_interval_is_as_wide_as_the_groups_differ():
     assert pairs.confidence_interval([[value] * 5 for value in values]) == pytest.approx((0.9, 1.1))
 
 
-def test_a_rerun_replaces_only_its_own_part_of_the_page(tmp_path):
+def test_a_rerun_replaces_only_its_own_figures_and_each_names_its_machine(tmp_path):
     first = Record(tmp_path)
-    first.keep("gradients", "lenet", {"forward": [1], "backward": [7]}, "Here.")
-    first.keep("gradients", "tinyyolo", {"forward": [1], "backward": [6]}, "Here.")
+    first.keep("int8", "MiniLM", quantized(7), "Here.")
+    first.keep("int8", "SST-2", quantized(6), "Here.")
     second = Record(tmp_path)
-    second.keep("gradients", "tinyyolo", {"forward": [1], "backward": [3]}, "There.")
-    second.write_page()
+    second.keep("int8", "SST-2", quantized(3), "There.")
+    Page(second).write()
     page = second.page.read_text()
-    assert all(text in page for text in ("7.00x | **no**", "3.00x | yes", "Here.", "There."))
+    assert "- **A**: Here.\n- **B**: There.\n" in page
+    assert all(x in page for x in ("| 3.00x to 7.00x | A, B |", "| 7.00x | A |", "| 3.00x | B |"))
     assert "6.00x" not in page
-    assert all(f"<!-- figures: {name} -->" in page for name in SECTIONS)
+    assert "| DL4J | not measured |  |" in page
+
+
+def test_the_page_shows_the_saved_figures(tmp_path):
+    shutil.copy(DOCS / "performance.json", tmp_path)
+    Page(record := Record(tmp_path)).write()
+    assert record.page.read_text() == (DOCS / "performance.md").read_text()

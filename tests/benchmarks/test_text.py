@@ -32,7 +32,7 @@ def test_the_lengths_are_those_that_the_page_states():
 
 @pytest.mark.parametrize("batch_size", [1, 2, 32])
 def test_the_plain_session_gives_the_references_vectors_in_order(texts, batch_size):
-    vectors = PlainSession(texts.file).embed(texts.sample, batch_size)
+    vectors = PlainSession(texts.file).run(texts.sample, batch_size)
     assert texts.is_right(vectors)
     assert not any(map(texts.is_right, (vectors[::-1], vectors[:1], vectors + 2e-4)))
 
