@@ -6,14 +6,15 @@ import numpy as np
 import pytest
 
 from tests.support.paths import ROOT, shared, shared_folders
+from tests.support.rewrites import SERVING_FLAGS
 from tests.support.server import serving
 
 CASES = shared_folders("dl4j-corpus")
 
 
-@pytest.fixture(scope="module")
-def server():
-    with serving(shared("dl4j-corpus")) as server:
+@pytest.fixture(scope="module", params=SERVING_FLAGS.values(), ids=SERVING_FLAGS)
+def server(request):
+    with serving(shared("dl4j-corpus"), *request.param) as server:
         yield server
 
 

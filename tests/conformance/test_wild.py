@@ -8,7 +8,9 @@ import pytest
 
 import ndserve
 from ndserve.loading.models import open_model
+from tests.support.checks import close
 from tests.support.paths import shared, shared_folders
+from tests.support.rewrites import SERVING_FLAGS, force_winograd
 from tests.support.server import serving
 
 REFUSALS = {
@@ -21,9 +23,9 @@ CASES = shared_folders("wild-models")
 SOUND = [case for case in CASES if case.id not in REFUSALS]
 
 
-@pytest.fixture(scope="module")
-def server():
-    with serving(shared("wild-models")) as server:
+@pytest.fixture(scope="module", params=SERVING_FLAGS.values(), ids=SERVING_FLAGS)
+def server(request):
+    with serving(shared("wild-models"), *request.param) as server:
         yield server
 
 
@@ -56,6 +58,16 @@ def test_model_answers(server, folder):
             got = server.predict(folder.name, {"input": digits["x_test"].reshape(shape) / 255})
             right = np.sum(got["output"].argmax(axis=1) == digits["y_test"])
             assert abs(right - round(500 * source["accuracy_500"])) <= 1
+
+
+@pytest.mark.parametrize("name", ["devanagari-keras", "minesweeper-cnnloss"])
+def test_winograds_convolution_keeps_a_trained_models_answer(name):
+    plain = ndserve.load(shared("wild-models") / name, device="cpu", settings={"optimize": False})
+    with force_winograd():
+        model = ndserve.load(shared("wild-models") / name, device="cpu")
+    assert model.metadata["optimizations"] == ["winograd"]
+    inputs = example_inputs(model.metadata, rows=8)
+    close(*model.predict(inputs).values(), *plain.predict(inputs).values())
 
 
 @pytest.mark.parametrize(("name", "cause"), REFUSALS.items())

@@ -113,7 +113,8 @@ def _list_facts(model: dict[str, Any]) -> Iterator[str]:
     if model["labels"]:
         yield f"labels: {listed(model['labels'])}"
     if model["optimizations"]:
-        yield f"optimizations: {', '.join(model['optimizations'])}"
+        added = f"; they add {size:,} bytes" if (size := model["optimization_bytes"]) else ""
+        yield f"optimizations: {', '.join(model['optimizations'])}{added}"
     if model["batching"]:
         yield "batching: yes"
     else:

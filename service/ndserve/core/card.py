@@ -217,8 +217,7 @@ class Card:
     batching: bool | None = None
     max_batch_size: int = 64
     tf32: bool = False
-    # These name the rewrites that the plain graph gets on a CPU.
-    optimizations: tuple[str, ...] = ()
+    optimize: bool = True
     precision: Precision = "float32"
     # The shapes to try first where the graph leaves an input's sizes free.
     trial_shapes: dict[str, Shape] = field(default_factory=dict)

@@ -102,8 +102,6 @@ class Variant(NamedTuple):
     alternative: int | None = None
     # The graph avoids the forms that onnxruntime runs only on the CPU. Only the engine sets this.
     cuda: bool = False
-    # The graph has the card's optimizations, and may lack inner values. The engine sets this too.
-    optimized: bool = False
     # A source still emits the forward graph, and `gradients` derives the rest from it.
     backward: Backward | None = None
     # This wraps the source before it emits. Variants are keys, so it must hash by its value.
@@ -141,6 +139,8 @@ class Graph:
     parameters: Mapping[str, Shape] = field(default_factory=dict)
     # This says why the rows are not independent, where that is known.
     row_mixing: str | None = None
+    # The weights that a session computes at load take this much more than those given.
+    added_bytes: int = 0
 
 
 class GraphSource(Protocol):

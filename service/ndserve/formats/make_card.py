@@ -78,6 +78,7 @@ def make_card(
         batching=settings.batching,
         max_batch_size=settings.max_batch_size,
         tf32=settings.tf32,
+        optimize=settings.optimize,
         trial_shapes=_list_trial_shapes(image) if image else {},
     )
 

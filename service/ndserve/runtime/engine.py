@@ -11,7 +11,7 @@ from ndserve.core.card import FREE, Card
 from ndserve.core.errors import ModelError, TooLarge
 from ndserve.core.limits import OFFLINE_LIMITS, Limits
 from ndserve.core.results import Prediction
-from ndserve.core.source import STATE_OUT, Array, GraphSource, Variant
+from ndserve.core.source import STATE_OUT, Array, Graph, GraphSource, Variant
 from ndserve.core.text import IDS, MASK
 from ndserve.runtime import placement, warm_up
 from ndserve.runtime.cores import count_threads
@@ -19,6 +19,7 @@ from ndserve.runtime.devices import Device, choose_device, parse_gpu
 from ndserve.runtime.requests import RequestMaker, RunRequest, States, make_state_feeds
 from ndserve.runtime.session import BackwardSession, Session, Stop
 from ndserve.runtime.token_batches import TokenBudget, find_paddable, pad_tokens
+from ndserve.transforms.optimizations import optimize
 
 # A variant holds its own copy of the weights, so only so many are kept beside the plain one.
 _MOST_VARIANTS = 6
@@ -54,9 +55,11 @@ class Engine:
         self._states = States(version, revision, limits)
         self.cpu_layers: set[str] = set()
         self._buckets: list[int] = []
-        self._sessions = {_PLAIN: self._open_session(_PLAIN)}
+        self._sessions: dict[Variant, Session] = {}
         self._building = threading.Lock()
-        self._warm_up()
+        self.optimizations: tuple[str, ...] = ()
+        self.optimization_bytes = 0
+        self._start()
         self.token_budget = self._make_token_budget()
 
     @property
@@ -177,22 +180,40 @@ class Engine:
             self._sessions = {key: self._sessions[key] for key in kept} | {variant: session}
             return session
 
+    def _start(self) -> None:
+        """Serve the plain graph with its rewrites, if it passes its trial run with them."""
+        graph = self.source.graph(Variant(cuda=self._device.gpu is not None))
+        if self.card.optimize and self._device.gpu is None:
+            rewritten, names = optimize(graph, warm_up.guess_usual_shapes(self.card))
+            # onnxruntime trusts ONNX's inferred sizes, which are wrong after some pools.
+            with suppress(ModelError):
+                if names and self._try_graph(rewritten):
+                    self.optimizations, self.optimization_bytes = names, rewritten.added_bytes
+                    return
+        self._try_graph(graph)
+
     def _open_session(self, variant: Variant) -> Session:
         variant = variant._replace(cuda=self._device.gpu is not None)
-        if variant == _PLAIN and self.card.optimizations:
-            variant = Variant(optimized=True)
         source = variant.transform(self.source) if variant.transform else self.source
         if variant.backward:
             from ndserve.transforms.gradients.backward import build_backward_graph
 
             graph = build_backward_graph(source, variant, variant.backward)
             return BackwardSession(graph, self._device, self.limits)
-        session = Session(source.graph(variant), self._device, self.limits)
+        return self._open_graph(source.graph(variant))
+
+    def _open_graph(self, graph: Graph) -> Session:
+        session = Session(graph, self._device, self.limits)
         layers = [layer.name for layer in self.card.signature.layers]
         self.cpu_layers = self.cpu_layers | placement.find_layers(session.cpu_nodes, layers)
         return session
 
-    def _warm_up(self) -> None:
+    def _try_graph(self, graph: Graph) -> bool:
+        self._sessions = {_PLAIN: self._open_graph(graph)}
+        return self._warm_up()
+
+    def _warm_up(self) -> bool:
+        """Tell whether any example ran."""
         # An example is the model's own, so the limits on a caller's rows and steps do not bind it.
         requests = RequestMaker(self.card.signature, (), OFFLINE_LIMITS)
 
@@ -201,9 +222,11 @@ class Engine:
             request.is_callers = False
             return self.run([request], stop)[0]
 
-        self.card = warm_up.add_examples(self.card, predict)
+        tried = warm_up.add_examples(self.card, predict)
+        self.card = tried or self.card
         if self._device.gpu is not None and self.batching:
             self._buckets = warm_up.warm_buckets(self.card, predict)
+        return tried is not None
 
     def _make_token_budget(self) -> TokenBudget:
         card, paddable = self.card, list[str]()

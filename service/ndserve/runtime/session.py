@@ -67,7 +67,7 @@ class Session:
         }
         self._model, self._device, self._limits = graph.model, device, limits
         size = len(graph.model) + sum(array.nbytes for array in graph.weights.values())
-        self._cap = _compute_cap(size, limits)
+        self._cap = _compute_cap(size + graph.added_bytes, limits)
         is_small = self._cap is not None and device.gpu is None and size <= _SMALL_GRAPH_BYTES
         self._may_widen = is_small and count_threads() > 1
         self._wide: Session | None = None

@@ -21,12 +21,13 @@ from ndserve.runtime.session import Stop
 Predict = Callable[[dict[str, Array], Stop], Mapping[str, Array]]
 
 _TRIAL_SIZES = (8, 1, 32, 224, 416)
+_DETECTOR_SIDE = 416
 _LARGEST_TRIAL = 1 << 26
 _LONGEST_SECONDS = 120
 
 
-def add_examples(card: Card, predict: Predict) -> Card:
-    """The card, with the first shapes that run as its examples."""
+def add_examples(card: Card, predict: Predict) -> Card | None:
+    """The card, with the first shapes that run as its examples, or None if none runs."""
     signature = card.signature
     stated = all(spec.example_shape for spec in signature.inputs)
     for size in _TRIAL_SIZES:
@@ -45,7 +46,14 @@ def add_examples(card: Card, predict: Predict) -> Card:
             continue
         outputs = tuple(_record_shape(spec, answer[spec.name].shape) for spec in signature.outputs)
         return replace(card, signature=replace(tried, outputs=outputs))
-    return card
+    return None
+
+
+def guess_usual_shapes(card: Card) -> dict[str, Shape]:
+    """Give one row of each input. A size stays free unless it is a picture's or a detector's."""
+    specs = (replace(spec, example_shape=None) for spec in card.signature.inputs)
+    size = _DETECTOR_SIDE if card.detector else FREE
+    return {spec.name: _choose_trial_shape(card, spec, size) for spec in specs}
 
 
 def warm_buckets(card: Card, predict: Predict) -> list[int]:

@@ -27,6 +27,7 @@ INT64 = TensorProto.INT64
 _WHOLE = ("BOOL", "INT", "UINT")
 # From this opset on, Unsqueeze takes its axes as an input.
 _AXES_AS_INPUT = 13
+_SHAPE_HAS_BOUNDS = 15
 # A size that only a run can tell has a name, and sizes of one name are equal.
 Dims = tuple[int | str, ...]
 
@@ -115,7 +116,7 @@ class Tape:
 class Value:
     """An ONNX value, whose methods add nodes to its tape. A new value's shape is not inferred.
 
-    `apply`, the arithmetic, `cast` and `unsqueeze` suit any opset. The other methods need 18.
+    `pad` and the reductions need opset 18, `test` needs 16, and the other methods suit 11.
     """
 
     tape: Tape
@@ -147,6 +148,8 @@ class Value:
         if isinstance(known, int):
             return known
         holder, axis = self.tape.input_sizes.get(known, (self, axis))
+        if self.tape.opset < _SHAPE_HAS_BOUNDS:
+            return holder.apply("Shape", dtype=INT64).apply("Gather", self.tape.integers([axis]))
         return holder.apply("Shape", dtype=INT64, start=axis, end=axis + 1 or None)
 
     def sizes(self, start: int = 0) -> list[Size]:

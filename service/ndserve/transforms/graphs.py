@@ -124,6 +124,23 @@ def strip_weights(graph: GraphProto, limit: int = _LARGEST_CONSTANT) -> GraphPro
     return helper.make_graph(graph.node, "light", [*graph.input, *large], graph.output, small)
 
 
+def strip_claims(model: ModelProto) -> ModelProto:
+    """A copy to infer shapes on: it has no large weights, and no shapes that a run never checks."""
+    light = helper.make_model(
+        strip_weights(model.graph),
+        opset_imports=model.opset_import,
+        functions=model.functions,
+        ir_version=model.ir_version,
+    )
+    for y in light.graph.output:
+        y.ClearField("type")
+    for x in light.graph.input:
+        for size in x.type.tensor_type.shape.dim:
+            if size.dim_value <= 0:
+                size.Clear()
+    return light
+
+
 def set_nodes(graph: GraphProto, nodes: Sequence[NodeProto]) -> None:
     """Leave the graph with those of `nodes` that its outputs need."""
     kept = GraphProto(node=find_ancestors((y.name for y in graph.output), nodes))

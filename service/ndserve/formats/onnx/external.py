@@ -6,6 +6,7 @@ onnxruntime would map the files, so overwriting one would change or crash a mode
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from copy import deepcopy
 from pathlib import Path
 
 import numpy as np
@@ -61,17 +62,23 @@ def read_external_data(model: ModelProto, path: Path) -> tuple[dict[str, Array],
     for tensor, may_stay_outside in tensors:
         data = _read(tensor, files)
         if may_stay_outside and len(data) >= _LARGE_BYTES:
-            location = f"weight{len(weights)}"
-            weights[location] = np.frombuffer(data, np.uint8)
-            del tensor.external_data[:]
-            tensor.external_data.add(key="location", value=location)
+            _refer(tensor, data, weights)
         else:
             _fill(tensor, data)
     return weights, list(files.values())
 
 
+def move_outside(model: ModelProto, weights: dict[str, Array]) -> ModelProto:
+    """Move the large float32 initializers to `weights`, so that copying the graph costs little."""
+    for tensor in model.graph.initializer:
+        if tensor.data_type == TensorProto.FLOAT and len(data := tensor.raw_data) >= _LARGE_BYTES:
+            _refer(tensor, data, weights)
+    # A message keeps the memory of its cleared fields, and a copy does not.
+    return deepcopy(model)
+
+
 def put_inside(model: ModelProto, weights: Mapping[str, Array]) -> None:
-    """Move the weights that `read_external_data` returned into the model."""
+    """Move the weights that are outside back into the model."""
     for tensor in model.graph.initializer:
         if tensor.data_location == TensorProto.EXTERNAL:
             _fill(tensor, weights[tensor.external_data[0].value].tobytes())
@@ -123,6 +130,15 @@ def _read(tensor: TensorProto, files: Mapping[str, Path]) -> bytes:
 def _get_entries(tensor: TensorProto) -> dict[str, str]:
     # Protobuf hands over text that is not UTF-8 as bytes.
     return {entry.key: str(entry.value) for entry in tensor.external_data}
+
+
+def _refer(tensor: TensorProto, data: bytes, weights: dict[str, Array]) -> None:
+    location = f"weight{len(weights)}"
+    weights[location] = np.frombuffer(data, np.uint8)
+    tensor.ClearField("raw_data")
+    tensor.data_location = TensorProto.EXTERNAL
+    del tensor.external_data[:]
+    tensor.external_data.add(key="location", value=location)
 
 
 def _fill(tensor: TensorProto, data: bytes) -> None:

@@ -21,8 +21,9 @@ from ndserve.formats.model_files import ModelFiles
 from ndserve.formats.normalizer_choice import StoredScaling, choose_normalizer
 from ndserve.formats.onnx.estimators import add_doubts, restore_options
 from ndserve.formats.onnx.exports import read_record, remove_softmax_scaling
-from ndserve.formats.onnx.external import put_inside, read_external_data
+from ndserve.formats.onnx.external import move_outside, put_inside, read_external_data
 from ndserve.formats.onnx.source import OnnxSource, read_onnx
+from ndserve.transforms.estimators.nodes import is_estimator
 from ndserve.transforms.graphs import get_opset
 from ndserve.transforms.pooling import LEAST_OPSET
 
@@ -64,6 +65,9 @@ def read_onnx_file(path: Path, files: ModelFiles, table: Table, limits: Limits) 
         layers.scale(scaled)
     if settings.optimize and not record:
         files = files.ignore(*restore_options(model, files.library_files))
+    # What is read of an estimator's weights, such as its classes, has to be inside.
+    if not is_estimator(model):
+        model = move_outside(model, weights)
     graph = model, weights, settings.input_shapes
     source = Int8Source(*graph, layers) if precision == "int8" else OnnxSource(*graph)
     inside = StoredScaling(exported=record.normalizer) if record else StoredScaling(is_foreign=True)
@@ -75,7 +79,7 @@ def read_onnx_file(path: Path, files: ModelFiles, table: Table, limits: Limits) 
     elif scalings != scaled:
         raise ModelError("this export's graph holds its scaling, which settings cannot change")
     if settings.optimize and precision == "float32":
-        source.optimize()
+        source.correct_conversion()
     if record:
         # An export answers as it did when it was made, whatever lies beside it now.
         library = record.library
@@ -94,7 +98,7 @@ def read_onnx_file(path: Path, files: ModelFiles, table: Table, limits: Limits) 
     if card.text and card.text.embedding:
         source.pool(card.text.embedding)
     ignored = (*choice.ignored, *notes, *source.ignored, *card.ignored)
-    card = replace(card, precision=precision, ignored=ignored, optimizations=source.optimizations)
+    card = replace(card, precision=precision, ignored=ignored)
     sources = (*choice.files, *external)
     blueprint = Blueprint(source, settings, normalizer, scalings, card, sources, library)
     return blueprint.credit_settings([(path.name, exported)])

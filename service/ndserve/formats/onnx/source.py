@@ -34,7 +34,6 @@ from ndserve.transforms.estimators.corrections import correct_conversion
 from ndserve.transforms.estimators.nodes import is_estimator, is_from_sklearn
 from ndserve.transforms.graphs import read_shape, walk_nodes
 from ndserve.transforms.guards import guard_against_empty
-from ndserve.transforms.optimizations import OPTIMIZATIONS
 from ndserve.transforms.pooling import add_pooling
 from ndserve.transforms.rows import find_row_mixing
 from ndserve.transforms.scaling import add_scalings
@@ -67,7 +66,6 @@ class OnnxSource:
     ) -> None:
         self._model = model
         self._weights = weights
-        self.optimizations: tuple[str, ...] = ()
         self._embedding: EmbeddingSpec | None = None
         estimator = Estimator(model) if is_estimator(model) else None
         self.signature, self.ignored = _read_signature(model, input_shapes)
@@ -90,13 +88,8 @@ class OnnxSource:
         add_scalings(self._model.graph, self.signature, scalings)
         self.signature = scalings.apply_to(self.signature)
 
-    def optimize(self) -> None:
-        """Correct a converter's faults, and choose the rewrites of the optimized variant."""
+    def correct_conversion(self) -> None:
         self.ignored += correct_conversion(self._model)
-        # In float16, other steps would round to answers that differ noticeably.
-        if any(x.data_type == TensorProto.FLOAT16 for x in self._model.graph.initializer):
-            return
-        self.optimizations = tuple(name for name, x in OPTIMIZATIONS.items() if x.find(self._model))
 
     def pool(self, embedding: EmbeddingSpec) -> None:
         """Have the variants that serve give vectors too. An export keeps the owner's graph."""
@@ -115,14 +108,11 @@ class OnnxSource:
         if variant.empty and variant.backward:
             raise InputError("an input has a size of zero, and so there is no gradient")
         embedding = None if variant.backward or variant.transform else self._embedding
-        if variant.activations or variant.empty or variant.optimized or embedding:
+        if variant.activations or variant.empty or embedding:
             model = deepcopy(self._model)
             model.graph.output.extend(ValueInfoProto(name=name) for name in variant.activations)
         if variant.empty:
             guard_against_empty(model.graph, (spec.name for spec in self.signature.inputs))
-        if variant.optimized:
-            for name in self.optimizations:
-                OPTIMIZATIONS[name].apply(model)
         names = [*(spec.name for spec in self.signature.outputs), *variant.activations]
         outputs = {name: name for name in names}
         if embedding:

@@ -1,27 +1,50 @@
-"""Rewrites that make a graph quicker or more exact on a CPU."""
+"""Rewrites that make a model's plain graph quicker or more exact on a CPU."""
 
-from collections.abc import Callable, Collection
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import replace
 
-from onnx import ModelProto
+import onnx
 
+from ndserve.core.card import Shape
+from ndserve.core.source import Graph
 from ndserve.transforms.graphs import set_nodes
-from ndserve.transforms.optimizations import channel_softmax, split_convolution, whole_votes
+from ndserve.transforms.optimizations import (
+    channel_softmax,
+    first_token,
+    split_convolution,
+    whole_votes,
+    winograd,
+)
+from ndserve.transforms.optimizations.draft import Draft
 
-
-class Optimization(NamedTuple):
-    # This gives the indices of the nodes that it would replace.
-    find: Callable[[ModelProto], Collection[int]]
-    rewrite: Callable[[ModelProto], None]
-
-    def apply(self, model: ModelProto) -> None:
-        self.rewrite(model)
-        # onnxruntime would run the nodes that are now unread.
-        set_nodes(model.graph, model.graph.node)
-
-
-OPTIMIZATIONS = {
-    "channel-softmax": Optimization(channel_softmax.find, channel_softmax.rewrite),
-    "split-convolution": Optimization(split_convolution.find, split_convolution.rewrite),
-    "whole-votes": Optimization(whole_votes.find, whole_votes.rewrite),
+# Each edits the draft, and tells whether it changed anything. They run in this order.
+OPTIMIZATIONS: dict[str, Callable[[Draft], bool]] = {
+    "channel-softmax": channel_softmax.rewrite,
+    "first-token": first_token.rewrite,
+    "split-convolution": split_convolution.rewrite,
+    "whole-votes": whole_votes.rewrite,
+    "winograd": winograd.rewrite,
 }
+
+
+def optimize(graph: Graph, usual_shapes: Mapping[str, Shape]) -> tuple[Graph, tuple[str, ...]]:
+    """Make the rewrites that pay for inputs of these shapes, and give their names too."""
+    draft = Draft(onnx.load_from_string(graph.model), graph.weights, usual_shapes)
+    # onnxruntime will say what is wrong with a malformed graph, if it objects at all.
+    with suppress(LookupError, ValueError, onnx.shape_inference.InferenceError):
+        if names := tuple(_apply_all(draft)):
+            model = draft.model.SerializeToString()
+            return replace(graph, model=model, added_bytes=draft.added_bytes), names
+    return graph, ()
+
+
+def _apply_all(draft: Draft) -> Iterator[str]:
+    # In float16, other steps would round to answers that differ noticeably.
+    if any(x.data_type == onnx.TensorProto.FLOAT16 for x in draft.graph.initializer):
+        return
+    for name, rewrite in OPTIMIZATIONS.items():
+        if rewrite(draft):
+            # This sorts the nodes, and drops those that are now unread.
+            set_nodes(draft.graph, draft.graph.node)
+            yield name

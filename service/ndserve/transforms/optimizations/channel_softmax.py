@@ -4,19 +4,24 @@ onnxruntime moves the axis last, works through the short rows one by one, and mo
 Arithmetic on whole planes takes a fifth of that time.
 """
 
-from onnx import ModelProto
-
-from ndserve.transforms.builder import Tape
-from ndserve.transforms.graphs import get_operator, get_opset, read_attributes
+from ndserve.transforms.graphs import get_operator, read_attributes
+from ndserve.transforms.optimizations.draft import Draft
 
 # Before this opset, a softmax works on all the axes from its own on.
 _ONE_AXIS = 13
 _MAX_TAKES_AXES_AS_INPUT = 18
 
 
-def find(model: ModelProto) -> list[int]:
+def rewrite(draft: Draft) -> bool:
+    found = _find_softmaxes(draft) if draft.opset >= _ONE_AXIS else []
+    for index in reversed(found):
+        _replace_softmax(draft, index)
+    return bool(found)
+
+
+def _find_softmaxes(draft: Draft) -> list[int]:
     """A convolution reads the result, so axis 1 is known not to be the last."""
-    nodes = model.graph.node
+    nodes = draft.graph.node
     convolved = {name for node in nodes if get_operator(node) == "Conv" for name in node.input[:1]}
     return [
         index
@@ -25,19 +30,13 @@ def find(model: ModelProto) -> list[int]:
         and convolved.intersection(node.output)
         and len(node.input) == len(node.output) == 1
         and read_attributes(node).get("axis") == 1
-        and get_opset(model) >= _ONE_AXIS
     ]
 
 
-def rewrite(model: ModelProto) -> None:
-    for index in reversed(find(model)):
-        _replace_softmax(model, index)
-
-
-def _replace_softmax(model: ModelProto, index: int) -> None:
-    node = model.graph.node.pop(index)
+def _replace_softmax(draft: Draft, index: int) -> None:
+    node = draft.graph.node.pop(index)
     [logits], [result] = node.input, node.output
-    tape = Tape(f"{result}/optimized/", get_opset(model))
+    tape = draft.make_tape(result)
     axes = tape.integers([1])
     if tape.opset >= _MAX_TAKES_AXES_AS_INPUT:
         highest = tape.add("ReduceMax", [logits, axes])
@@ -45,4 +44,4 @@ def _replace_softmax(model: ModelProto, index: int) -> None:
         highest = tape.add("ReduceMax", [logits], axes=[1])
     [odds] = tape.add("Exp", tape.add("Sub", [logits, *highest]))
     tape.add("Div", [odds, *tape.add("ReduceSum", [odds, axes])], [result], node.name)
-    tape.insert_into(model.graph, index)
+    tape.insert_into(draft.graph, index)

@@ -4,22 +4,22 @@ onnxruntime keeps convolutions in a blocked layout, which it has to leave and en
 Split. It splits the weights once, at load.
 """
 
-from collections import Counter
+from onnx import NodeProto
 
-from onnx import ModelProto, NodeProto
-
-from ndserve.transforms.builder import Tape
-from ndserve.transforms.graphs import get_operator, get_opset, list_reads, read_attributes
+from ndserve.transforms.graphs import get_operator, read_attributes
+from ndserve.transforms.optimizations.draft import Draft
 
 
-def rewrite(model: ModelProto) -> None:
-    for index, conv in reversed(find(model).items()):
-        _replace_split(model, index, conv)
+def rewrite(draft: Draft) -> bool:
+    found = _find_splits(draft)
+    for index, conv in reversed(found.items()):
+        _replace_split(draft, index, conv)
+    return bool(found)
 
 
-def _replace_split(model: ModelProto, index: int, conv: NodeProto) -> None:
-    split = model.graph.node.pop(index)
-    tape = Tape(f"{split.output[0]}/optimized/", get_opset(model))
+def _replace_split(draft: Draft, index: int, conv: NodeProto) -> None:
+    split = draft.graph.node.pop(index)
+    tape = draft.make_tape(split.output[0])
     source, *parameters = conv.input
     sizes = read_attributes(split)
     sizes["axis"] = 0
@@ -29,19 +29,17 @@ def _replace_split(model: ModelProto, index: int, conv: NodeProto) -> None:
     for result, *part in zip(split.output, *parts, strict=True):
         [x] = tape.copy(conv, [source, *part])
         tape.add("Mul", [x, *tape.add("Sigmoid", [x])], [result], result)
-    tape.insert_into(model.graph, index)
+    tape.insert_into(draft.graph, index)
 
 
-def find(model: ModelProto) -> dict[int, NodeProto]:
+def _find_splits(draft: Draft) -> dict[int, NodeProto]:
     """Give the convolution of each Split over the channels of `x * sigmoid(x)`, by its index."""
-    graph = model.graph
+    graph = draft.graph
     splits = [n for n, node in enumerate(graph.node) if get_operator(node) == "Split"]
     if not splits:
         return {}
     makers = {name: node for node in graph.node for name in node.output}
-    readers = Counter(name for node in graph.node for name in list_reads(node))
-    readers.update(value.name for value in graph.output)
-    stored = {x.name for x in graph.initializer} - {x.name for x in graph.input}
+    readers, constants = draft.count_readers(), draft.find_constants()
 
     def get_maker(name: str, operator: str, reads: int) -> NodeProto | None:
         node = makers.get(name)
@@ -57,6 +55,6 @@ def find(model: ModelProto) -> dict[int, NodeProto]:
         conv, gate = get_maker(mul.input[0], "Conv", 2), get_maker(mul.input[1], "Sigmoid", 1)
         if not (conv and gate and gate.input == conv.output):
             continue
-        if read_attributes(conv).get("group", 1) == 1 and stored.issuperset(conv.input[1:]):
+        if read_attributes(conv).get("group", 1) == 1 and constants.issuperset(conv.input[1:]):
             found[index] = conv
     return found

@@ -7,25 +7,24 @@ depends on the batch and the threads, and the last bit would then decide the lab
 from contextlib import suppress
 
 import numpy as np
-from onnx import ModelProto, NodeProto, TensorProto
+from onnx import NodeProto, TensorProto
 
-from ndserve.transforms.builder import INT64, Tape, Value
+from ndserve.transforms.builder import INT64, Value
 from ndserve.transforms.estimators.nodes import MALFORMED, ML, find_attribute, is_from_sklearn
-from ndserve.transforms.graphs import get_operator, get_opset
+from ndserve.transforms.graphs import get_operator
+from ndserve.transforms.optimizations.draft import Draft
 
 _HAS_WHERE = 9
 # A sum of a thousand shares is off by less. A share that is further from a whole vote stays.
 _ROUNDING = 5e-6
 
 
-def find(model: ModelProto) -> list[int]:
-    is_fit = is_from_sklearn(model) and get_opset(model) >= _HAS_WHERE
-    return [index for index, node in enumerate(model.graph.node) if is_fit and _count_voters(node)]
-
-
-def rewrite(model: ModelProto) -> None:
-    for index in reversed(find(model)):
-        _round_votes(model, index)
+def rewrite(draft: Draft) -> bool:
+    is_fit = is_from_sklearn(draft.model) and draft.opset >= _HAS_WHERE
+    found = [index for index, node in enumerate(draft.graph.node) if is_fit and _count_voters(node)]
+    for index in reversed(found):
+        _round_votes(draft, index)
+    return bool(found)
 
 
 def _count_voters(node: NodeProto) -> int:
@@ -41,10 +40,10 @@ def _count_voters(node: NodeProto) -> int:
     return 0
 
 
-def _round_votes(model: ModelProto, index: int) -> None:
-    node = model.graph.node[index]
+def _round_votes(draft: Draft, index: int) -> None:
+    node = draft.graph.node[index]
     (label, result), trees = node.output, _count_voters(node)
-    tape = Tape(f"{result}/optimized/", get_opset(model))
+    tape = draft.make_tape(result)
     node.output[:] = tape.make_name(), tape.make_name()
     shares = Value(tape, node.output[1], TensorProto.FLOAT)
     whole = (shares * trees + 0.5).apply("Floor") / trees
@@ -55,4 +54,4 @@ def _round_votes(model: ModelProto, index: int) -> None:
     else:
         classes = tape.constant(find_attribute(node, "classlabels_int64s").ints, INT64)
     tape.add("Gather", [classes, *tape.add("ArgMax", [result], axis=1, keepdims=0)], [label])
-    tape.insert_into(model.graph, index + 1)
+    tape.insert_into(draft.graph, index + 1)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from copy import copy
 from functools import cached_property
 
-from onnx import GraphProto, ModelProto, NodeProto, TypeProto, helper, inliner, shape_inference
+from onnx import GraphProto, ModelProto, NodeProto, TypeProto, inliner, shape_inference
 
 from ndserve.core.card import FREE
 from ndserve.core.errors import quoted
@@ -108,21 +108,8 @@ class _Analysis:
 
     @cached_property
     def _light(self) -> ModelProto:
-        """The model with no large weights, no functions, and no claims that a run never checks."""
-        model = self._model
-        light = helper.make_model(
-            graphs.strip_weights(model.graph),
-            opset_imports=model.opset_import,
-            functions=model.functions,
-            ir_version=model.ir_version,
-        )
-        for y in light.graph.output:
-            y.ClearField("type")
-        for x in light.graph.input:
-            for size in x.type.tensor_type.shape.dim:
-                if size.dim_value <= 0:
-                    size.Clear()
-        return inliner.inline_local_functions(light) if model.functions else light
+        light = graphs.strip_claims(self._model)
+        return inliner.inline_local_functions(light) if light.functions else light
 
 
 def _read_input(name: str, kind: TypeProto) -> Value:

@@ -4,9 +4,9 @@ import pytest
 from onnx.reference import ReferenceEvaluator
 
 import ndserve
-from ndserve.transforms.optimizations import OPTIMIZATIONS
 from tests.support.checks import close
 from tests.support.commands import run_command
+from tests.support.rewrites import list_operators, rewrite
 
 HEAD = """<ir_version: 8, opset_import: ["": {opset}]>
     g (float[N, 4, 3, W] x) => (float[N, 1, 3, W] y) <float[1, 4, 1, 1] w = {{0, 1, 2, 3}}> {{
@@ -20,10 +20,6 @@ def write_head(path, opset=17, axis=1):
     return path
 
 
-def list_operators(model):
-    return [node.op_type for node in model.graph.node]
-
-
 @pytest.mark.parametrize("opset", [13, 17, 18, 21])
 @pytest.mark.parametrize("spread", [1, 1000])
 def test_a_softmax_over_channels_keeps_its_answer(tmp_path, opset, spread):
@@ -34,8 +30,7 @@ def test_a_softmax_over_channels_keeps_its_answer(tmp_path, opset, spread):
     model = ndserve.load(path := write_head(tmp_path / "head.onnx", opset), device="cpu")
     assert model.metadata["optimizations"] == ["channel-softmax"] and model.metadata["batching"]
     np.testing.assert_allclose(model.predict(x)["y"], want, atol=1e-6)
-    OPTIMIZATIONS["channel-softmax"].apply(rewritten := onnx.load(path))
-    assert "Softmax" not in list_operators(rewritten)
+    assert "Softmax" not in list_operators(rewrite(onnx.load(path)))
 
 
 @pytest.mark.parametrize(
@@ -91,8 +86,7 @@ def test_a_split_convolution_keeps_its_answer_and_its_inner_values(tmp_path, ops
     for ours, theirs in zip(got, want, strict=True):
         close(ours, theirs)
     assert model.explain(x, method="grad_cam", layer="silu")["x"].shape == x.shape
-    OPTIMIZATIONS["split-convolution"].apply(rewritten := onnx.load(path))
-    assert list_operators(rewritten).count("Conv") == 2
+    assert list_operators(rewrite(onnx.load(path))).count("Conv") == 2
 
 
 @pytest.mark.parametrize("options", [{"group": 2}, {"more": ", float[N, 4, H, W] silu"}])
