@@ -1,51 +1,62 @@
-"""Turns a float32 ONNX file into an int8 one, with onnxruntime's static quantizer."""
+"""Turns a float32 model into an int8 one. onnxruntime folds it, and runs the calibration data."""
 
-import logging
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
 import onnx
 import onnxruntime as ort
-from onnx import ModelProto
-from onnxruntime.quantization import QuantFormat, QuantType, quantize_static
+from onnx import ModelProto, ValueInfoProto
 
 from ndserve.core.errors import ModelError, NdserveError, quoted
 from ndserve.core.source import Array
+from ndserve.runtime.cores import count_threads
 from ndserve.runtime.devices import CPU, make_quiet_options
-from ndserve.transforms import int8
+from ndserve.transforms.graphs import pool_first
+from ndserve.transforms.int8.editor import Editor
+from ndserve.transforms.int8.per_token import has_attention, quantize_per_token
+from ndserve.transforms.int8.preparation import prepare_model
+from ndserve.transforms.int8.products import choose_products, find_products
+from ndserve.transforms.int8.region import find_region, list_rounded
+from ndserve.transforms.int8.static import quantize_region
+from ndserve.transforms.int8.statistics import Statistics
 
-_Feeds = Mapping[str, Array]
+NEEDS_DATA = "--precision int8 needs --calibrate DATA, with inputs like real ones"
+
+_Batches = Iterable[Mapping[str, Array]]
 
 
-def quantize(path: Path, batches: Callable[[], Iterator[_Feeds]]) -> int8.QuantizedNodes:
-    """Rewrite the file at `path`, whose folder also takes the working files.
+class LayerCounts(NamedTuple):
+    # These count the convolutions and dense layers, and those that are int8 in either way.
+    layers: int
+    static: int
+    per_token: int
 
-    `batches` streams the calibration data from its start. It is called more than once.
-    """
-    model, scratch = onnx.load(path, format="protobuf"), path.with_name("folded.onnx")
+
+def quantize(
+    model: ModelProto, batches: _Batches, folder: Path, *, are_real: bool, optimize: bool
+) -> tuple[ModelProto, LayerCounts]:
+    """Fixed scales need batches that `are_real`. `folder` takes a working file."""
     with _translate_errors():
-        model = _fold(int8.prepare_for_folding(model), scratch)
-        choice = int8.prepare_for_quantizing(model.graph)
-        onnx.save(model, scratch)
-        del model
-        quantize_static(
-            scratch,
-            path,
-            _Reader(batches),
-            quant_format=QuantFormat.QDQ,
-            op_types_to_quantize=[*int8.PRODUCTS, *int8.CARRIERS],
-            nodes_to_quantize=[node.name for node in choice.nodes],
-            activation_type=QuantType.QUInt8,
-            weight_type=QuantType.QInt8,
-            per_channel=True,
-            # Without VNNI, x86 adds two products in 16 bits, which full weights would saturate.
-            # The file may be served on any CPU, so this does not depend on the one at hand.
-            reduce_range=True,
-            # The ranges are merged after each batch, so that nothing is kept for each.
-            extra_options={"CalibStridedMinMax": 1},
-        )
-    return choice
+        model = _fold(prepare_model(model, optimize=optimize), folder / "folded.onnx")
+        graph = model.graph
+        # In int8, a LeakyRelu is a pass of its own over each value.
+        pool_first(graph, ["LeakyRelu"])
+        products = find_products(graph)
+        chosen = choose_products(graph, products)
+        per_token = [x for x in chosen if x.is_dense] if has_attention(graph) else []
+        static = [x for x in chosen if x not in per_token] if are_real else []
+        if not (per_token or static):
+            raise ModelError(f"this model is no transformer, so {NEEDS_DATA}")
+        region = find_region(graph, static)
+        statistics = Statistics([*per_token, *static], list_rounded(graph, region))
+        _calibrate(model, batches, statistics)
+        editor = Editor(model)
+        quantize_region(editor, region, static, statistics)
+        quantize_per_token(editor, per_token, statistics)
+        editor.finish()
+    return model, LayerCounts(len(products), len(static), len(per_token))
 
 
 def _fold(model: ModelProto, scratch: Path) -> ModelProto:
@@ -61,35 +72,23 @@ def _fold(model: ModelProto, scratch: Path) -> ModelProto:
     return folded
 
 
-class _Reader:
-    """onnxruntime's CalibrationDataReader, as it is used with a stride of one batch."""
-
-    def __init__(self, batches: Callable[[], Iterator[_Feeds]]) -> None:
-        self._count = sum(1 for _ in batches())
-        self._batches = batches()
-        self._next: _Feeds | None = None
-
-    def __len__(self) -> int:
-        return self._count
-
-    def set_range(self, start_index: int, end_index: int) -> None:
-        self._next = next(self._batches)
-
-    def get_next(self) -> _Feeds | None:
-        feeds, self._next = self._next, None
-        return feeds
+def _calibrate(model: ModelProto, batches: _Batches, statistics: Statistics) -> None:
+    names, outputs = statistics.list_values(), model.graph.output
+    own = [y.name for y in outputs]
+    outputs.extend(ValueInfoProto(name=name) for name in names if name not in own)
+    options = make_quiet_options(count_threads())
+    session = ort.InferenceSession(model.SerializeToString(), options, [CPU])
+    del outputs[len(own) :]
+    for feeds in batches:
+        statistics.add(dict(zip(names, session.run(names, feeds), strict=True)))
 
 
 @contextmanager
 def _translate_errors() -> Iterator[None]:
-    # The quantizer logs advice on its own interface.
-    before = logging.root.manager.disable
-    logging.disable(logging.WARNING)
+    """onnx and onnxruntime raise errors of many kinds, with no base in common."""
     try:
         yield
     except (NdserveError, OSError):
         raise
     except Exception as error:
-        raise ModelError(f"onnxruntime cannot quantize the model: {quoted(error, 500)}") from None
-    finally:
-        logging.disable(before)
+        raise ModelError(f"cannot quantize the model: {quoted(error, 500)}") from None

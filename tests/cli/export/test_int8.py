@@ -10,6 +10,7 @@ import onnxruntime as ort
 import pytest
 
 from ndserve import InputError, layers, load
+from ndserve.cli.export import speed
 from tests.support.boxes import drawn_scenes, mean_average_precision
 from tests.support.graphs import optimized_operators, random_stack, recurrent_network, write_onnx
 from tests.support.paths import MODELS
@@ -75,17 +76,12 @@ def test_the_file_keeps_its_card_and_serves_its_own_graph(ndserve):
         np.testing.assert_allclose(server.predict("int8", {"input": x})["output"], got, atol=1e-6)
 
 
-def test_the_body_runs_on_integer_kernels_that_cannot_saturate(ndserve):
+def test_the_body_runs_on_integer_kernels(ndserve):
     write_convnet()
     assert "2 of 4 " in export(ndserve, "net.onnx", uniform(20, 3, 10, 10))
     model = onnx.load("int8.onnx")
     onnx.checker.check_model(model, full_check=True)
     assert {item.domain for item in (*model.graph.node, *model.opset_import)} == {""}
-    arrays = map(onnx.numpy_helper.to_array, model.graph.initializer)
-    weights = [x.astype(int) for x in arrays if x.dtype == np.int8 and x.ndim > 1]
-    assert len(weights) == 2
-    assert 2 * 255 * max(np.abs(x).max() for x in weights) < 2**15
-
     ran = optimized_operators(model)
     products = [op for op in ran if op.endswith(("Conv", "Gemm"))]
     assert products == ["Conv", "QLinearConv", "QGemm", "Gemm"]
@@ -117,6 +113,16 @@ def test_the_reported_error_is_the_real_one(ndserve):
     assert "the 9 calibration row(s)" in text
     assert f"{relative_error(got, want):.2%} RMS, at most {np.abs(got - want).max():.3g}" in text
     assert f"same in {np.sum(got.argmax(1) == want.argmax(1))} of 9 rows" in text
+
+
+@pytest.mark.parametrize(
+    ("flags", "lacks"),
+    [("sse2 avx2", True), ("sse2 avx_vnni", False), ("sse2 avx512_vnni", False), ("asimd", False)],
+)
+def test_the_speed_says_if_the_cpu_lacks_vnni(monkeypatch, flags, lacks):
+    Path("cpuinfo").write_text(f"processor : 0\nflags : fpu {flags}\n")
+    monkeypatch.setattr(speed, "_CPU_INFO", Path("cpuinfo"))
+    assert ("without VNNI" in speed.describe_speed(2, {"x": uniform(1, 4)})) == lacks
 
 
 def test_held_out_rows_do_not_calibrate(ndserve):

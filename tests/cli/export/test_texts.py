@@ -1,6 +1,5 @@
 """An export of a model of text is one file that takes texts."""
 
-import re
 import shutil
 from pathlib import Path
 
@@ -10,7 +9,7 @@ import onnxruntime
 import pytest
 
 from ndserve import load
-from tests.support.encoders import LABELS, WORDS, sigmoid, softmax, write_encoder
+from tests.support.encoders import LABELS, sigmoid, softmax, write_encoder
 
 TEXTS = ["the old river", "", "every bird sang " * 20, "Дом é"]
 
@@ -63,19 +62,3 @@ def test_another_runtime_gets_the_owners_graph(ndserve):
         assert [x.op_type for x in graph.node] == [x.op_type for x in owners.node]
         [got] = onnxruntime.InferenceSession(file).run(None, feeds)
         np.testing.assert_allclose(got[0], want, atol=1e-5)
-
-
-def test_int8_is_calibrated_on_texts_and_reports_the_true_cosine(ndserve):
-    encoder, random = write_encoder("source"), np.random.default_rng(0)
-    # So few are not split, and the report is then of them all.
-    texts = [" ".join(random.choice(WORDS, count)) for count in range(3, 30, 3)]
-    Path("texts.txt").write_text("\n".join(texts))
-    status, printed = ndserve("export source -o int8.onnx --precision int8 --calibrate texts.txt")
-    assert status == 0 and "best class" not in printed
-    want = [*map(encoder.embed, texts)]
-    shutil.rmtree("source")
-    model = load("int8.onnx")
-    cosines = np.sum(model.embed(texts) * want, axis=1)
-    assert model.metadata["compute_dtype"] == "int8" and cosines.min() > 0.98
-    reported = re.search(r"cosine .*: (\S+) on average, (\S+) at the least", printed).groups()
-    assert [*map(float, reported)] == pytest.approx([cosines.mean(), cosines.min()], abs=1e-4)

@@ -6,6 +6,7 @@ from itertools import repeat
 
 import numpy as np
 
+from ndserve.cli.export.samples import SampleTexts
 from ndserve.cli.run.batches import Batch, RunOptions, Source, choose_batch_size
 from ndserve.cli.run.texts import TextSource
 from ndserve.core.card import FREE
@@ -22,6 +23,8 @@ _ONE_IN = 5
 _FEWEST_TO_SPLIT = 10
 # Where rows may interact, a batch goes whole to one part.
 _ROWS_TOGETHER = 8
+# Calibration holds every inner value of a batch, which can be a hundred times its input.
+_BATCH_BYTES = 1 << 20
 
 
 class CalibrationData:
@@ -29,6 +32,7 @@ class CalibrationData:
 
     def __init__(self, source: Source, engine: Engine, batch_size: int | None) -> None:
         self._source, self._engine = source, engine
+        self.is_real = not isinstance(source, SampleTexts)
         self.rows_are_apart: bool = engine.batching
         # Texts run alone, so that padding has no part in the ranges or in the error.
         self._size = 1 if isinstance(source, TextSource) else batch_size or self._choose_size()
@@ -49,9 +53,11 @@ class CalibrationData:
 
     def read_part(self, *, held_out: bool = False) -> Iterator[Feeds]:
         """If the rows are too few to split, each part has all of them."""
-        draws = _draw_held_out() if self.is_split else repeat(held_out)
+        draws = _draw_fifth() if self.is_split else repeat(held_out)
+        # Any few texts show a transformer's outlier channels, so most of the samples are held out.
+        wanted = held_out if self.is_real else not held_out
         for feeds in self._read_batches():
-            mine = np.fromiter(draws, bool, self._count_units(feeds)) == held_out
+            mine = np.fromiter(draws, bool, self._count_units(feeds)) == wanted
             if mine.any():
                 yield feeds if mine.all() else {name: x[mine] for name, x in feeds.items()}
 
@@ -65,8 +71,8 @@ class CalibrationData:
         # If the first batch is bad, reading it again says so with its place.
         with suppress(InputError):
             if size := choose_batch_size(self._engine, source, RunOptions(list(card.outputs))):
-                # The quantizer holds every inner value of a batch.
-                return min(size, card.max_batch_size)
+                few = max(_BATCH_BYTES // source.row_bytes, 1) if self.rows_are_apart else size
+                return min(size, few, card.max_batch_size)
         [fixed] = card.signature.inputs[0].shape[:1] or [FREE]
         return _ROWS_TOGETHER if fixed == FREE else fixed
 
@@ -100,7 +106,7 @@ def count_rows(feeds: Feeds) -> int:
     return len(np.atleast_1d(next(iter(feeds.values()))))
 
 
-def _draw_held_out() -> Iterator[bool]:
+def _draw_fifth() -> Iterator[bool]:
     """Draw one of every five at random: files are often sorted by class, or cycle through them."""
     random = np.random.default_rng(0)
     while True:

@@ -42,8 +42,6 @@ def _check_flags(options: Namespace) -> None:
     for flag in "masks", "state":
         if options.precision == "int8" and getattr(options, flag):
             raise NdserveError(f"--{flag} is for float32, since an int8 export takes no {flag}")
-    if options.precision == "int8" and not options.inputs:
-        raise NdserveError("--precision int8 needs --calibrate DATA, with inputs like real ones")
     if options.precision != "int8" and options.inputs:
         raise NdserveError("--calibrate is for --precision int8")
     given = [flag for flag in READING_FLAGS if getattr(options, flag) is not None]

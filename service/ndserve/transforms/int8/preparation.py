@@ -1,0 +1,27 @@
+"""Readies a float32 graph for onnxruntime to fold its constants, and so for quantizing."""
+
+from onnx import ModelProto, version_converter
+
+from ndserve.core.errors import ModelError
+from ndserve.transforms.graphs import get_opset, remove_weight_inputs
+from ndserve.transforms.optimizations import channel_softmax, first_token
+from ndserve.transforms.optimizations.draft import Draft
+
+_QUANTIZING = ("QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear")
+# This opset is the first with a scale for each channel, and this file version came with it.
+_OPSET, _IR_VERSION = 13, 7
+
+
+def prepare_model(model: ModelProto, *, optimize: bool) -> ModelProto:
+    if any(node.op_type in _QUANTIZING for node in model.graph.node):
+        raise ModelError("this model is quantized already; start from its float32 source")
+    # A weight that is also listed as an input could be overridden, so it would not be folded.
+    remove_weight_inputs(model.graph)
+    model.ir_version = max(model.ir_version, _IR_VERSION)
+    if get_opset(model) < _OPSET:
+        model = version_converter.convert_version(model, _OPSET)
+    if optimize:
+        # An int8 graph is not rewritten at load, so it gets those rewrites now that suit it.
+        for rewrite in channel_softmax.rewrite, first_token.rewrite:
+            rewrite(Draft(model, {}, {}))
+    return model
