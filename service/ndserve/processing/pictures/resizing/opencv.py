@@ -21,7 +21,7 @@ _WEIGHT_ONE = 1 << 11
 _GRAY_WEIGHTS = np.array([9798, 19235, 3735], np.int32)
 _STRIP_PIXELS = 1 << 17
 # A band has so few values that the work on them stays in the cache.
-_BAND_VALUES = 1 << 15
+_BAND_VALUES = 1 << 16
 # These are the bits of red, green and blue, by Pillow's name for a BMP's packing.
 _HIGH_COLOUR_MASKS = {"BGR;15": (0xF8, 0xF8, 0xF8), "BGR;16": (0xF8, 0xFC, 0xF8)}
 
@@ -50,7 +50,7 @@ def resize_as_opencv(picture: Picture, layout: Layout, gray: bool) -> Array:
     elif all(span.length == 2 * span.resized for span in layout):
         pixels = _halve(pixels)
     elif blends:
-        pixels = _blend(pixels, across, down)
+        pixels = _blend(pixels[..., :colours], across, down)
     return pixels[..., :colours].transpose(2, 0, 1)
 
 
@@ -129,19 +129,18 @@ def _blend(pixels: Array, across: _Taps, down: _Taps) -> Array:
 
     Each shift drops the bits that OpenCV's fixed-point code drops.
     """
-    channels, (height, width) = pixels.shape[2], (down.pairs.shape[1], across.pairs.shape[1])
-    sideways = np.rint(across.weights * _WEIGHT_ONE).astype(np.int32).repeat(channels)
+    planes, height, width = pixels.transpose(2, 0, 1), down.pairs.shape[1], across.pairs.shape[1]
+    sideways = np.rint(across.weights * _WEIGHT_ONE).astype(np.int32).ravel()
     upper, lower = np.rint(down.weights * _WEIGHT_ONE).astype(np.int32)[..., None]
-    rows, half = pixels.reshape(len(pixels), -1), width * channels
-    blended = np.empty((height, half), np.uint8)
-    step = max(1, _BAND_VALUES // half)
+    blended = np.empty((len(planes), height, width), np.uint8)
+    step = max(1, _BAND_VALUES // (len(planes) * width))
     for band in (slice(top, top + step) for top in range(0, height, step)):
         first, second = down.pairs[:, band]
-        both = rows[first[0] : second[-1] + 1].astype(np.int32)
+        both = planes[:, first[0] : second[-1] + 1].astype(np.int32, order="C")
         both *= sideways
-        narrow = both[:, :half] + both[:, half:]
+        narrow = both[..., :width] + both[..., width:]
         narrow >>= 4
-        above, below = narrow[first - first[0]], narrow[second - first[0]]
+        above, below = narrow.take(first - first[0], 1), narrow.take(second - first[0], 1)
         above *= upper[band]
         below *= lower[band]
         above >>= 16
@@ -149,8 +148,8 @@ def _blend(pixels: Array, across: _Taps, down: _Taps) -> Array:
         above += below
         above += 2
         above >>= 2
-        blended[band] = above
-    return blended.reshape(height, width, channels)
+        blended[:, band] = above
+    return blended.transpose(1, 2, 0)
 
 
 def _halve(pixels: Array) -> Array:
