@@ -34,63 +34,78 @@ class _Figure(NamedTuple):
     measure: Callable[[str, Cases], float]
 
 
-def _list_ratios() -> list[_Figure]:
-    def over_server(peer: str) -> Callable[[str, Cases], float]:
-        return lambda name, cases: servers.lead(name, THROUGHPUT, servers.OURS, peer, cases)
-
-    def over_python_servers(name: str, cases: Cases) -> float:
-        peers = "mlserver", "bentoml", "litserve", "fastapi"
-        return min(over_server(peer)(name, cases) for peer in peers)
-
-    def over_embedders(_: str, cases: Cases) -> float:
-        return min(text.lead(x, cases) for x in ("sentence-transformers", "fastembed", "infinity"))
-
-    def over_mlserver(_: str, cases: Cases) -> float:
-        return tables.lead_over_mlserver(cases)
-
-    networks = [network.name for network in dl4j.NETWORKS]
-    plain, light = "A plain onnxruntime session", ("mlp", "lenet", "bigtensor")
-    over_session = partial(rewrites.lead, rewrites.SESSION)
-    over_openvino = partial(rewrites.lead, "OpenVINO float32")
-    sizes, over_ultralytics = ultralytics.SIZES, lambda *case: 1 / ultralytics.ratio(*case)
-    running, serving = "Running eight well-known models", "Serving models that run quickly"
-    python_servers = "The best of MLServer, BentoML, LitServe and FastAPI"
-    embedders = "The best of sentence-transformers, fastembed and Infinity"
-    return [
-        _Figure(running, plain, "rewrites", rewrites.WORKLOADS, over_session),
-        _Figure("", "OpenVINO in float32", "rewrites", rewrites.WORKLOADS, over_openvino),
-        _Figure("Running text models in int8", plain, "int8", int8.TEXTS, int8.gain),
-        _Figure("Running picture models in int8", plain, "int8", int8.PICTURES, int8.gain),
-        _Figure("Running DL4J's networks", "DL4J", "dl4j", networks, dl4j.lead),
-        _Figure(serving, "Triton", "servers", light, over_server("triton")),
-        _Figure("", "mosec", "servers", light, over_server("mosec")),
-        _Figure("", python_servers, "servers", light, over_python_servers),
-        _Figure("Serving Tiny YOLO", "Triton", "servers", ["tinyyolo"], over_server("triton")),
-        _Figure("", "mosec", "servers", ["tinyyolo"], over_server("mosec")),
-        _Figure("Finding boxes in a JPEG", "Ultralytics", "ultralytics", sizes, over_ultralytics),
-        _Figure("Embedding 64 texts", embedders, "text", ["mixed"], over_embedders),
-        _Figure("Serving a forest", "MLServer", "tables", ["record"], over_mlserver),
-    ]
+def _over_servers(*peers: str) -> Callable[[str, Cases], float]:
+    return lambda name, cases: min(
+        servers.lead(name, THROUGHPUT, servers.OURS, peer, cases) for peer in peers
+    )
 
 
-def _list_timings() -> list[_Figure]:
-    def served_ms(name: str, cases: Cases) -> float:
-        return median(servers.values(servers.best(cases[name], LATENCY)[servers.OURS]))
+def _over_ultralytics(name: str, cases: Cases) -> float:
+    return 1 / ultralytics.ratio(name, cases)
 
-    def predicted_ms(name: str, cases: Cases) -> float:
-        return median(cases[name]["shapes"][rewrites.ALONE]["ms"][rewrites.OURS])
 
-    def embedded_ms(name: str, cases: Cases) -> float:
-        return median(cases[name]["ndserve"])
+def _over_embedders(_: str, cases: Cases) -> float:
+    return min(text.lead(x, cases) for x in ("sentence-transformers", "fastembed", "infinity"))
 
-    # tinyyolo has this architecture, and so stands for it.
-    predicted = [name for name in rewrites.WORKLOADS if name != "TinyYOLO"]
-    return [
-        *(_Figure(x, "One row over HTTP", "servers", [x], served_ms) for x in servers.WORKLOADS),
-        _Figure("forest", "One record over HTTP", "tables", ["record"], served_ms),
-        _Figure("MiniLM", "64 texts over HTTP", "text", ["mixed"], embedded_ms),
-        *(_Figure(x, "One row in process", "rewrites", [x], predicted_ms) for x in predicted),
-    ]
+
+def _over_mlserver(_: str, cases: Cases) -> float:
+    return tables.lead_over_mlserver(cases)
+
+
+def _served_ms(name: str, cases: Cases) -> float:
+    return median(servers.values(servers.best(cases[name], LATENCY)[servers.OURS]))
+
+
+def _predicted_ms(name: str, cases: Cases) -> float:
+    return median(cases[name]["shapes"][rewrites.ALONE]["ms"][rewrites.OURS])
+
+
+def _embedded_ms(name: str, cases: Cases) -> float:
+    return median(cases[name]["ndserve"])
+
+
+_PLAIN, _QUICK = "A plain onnxruntime session", ("mlp", "lenet", "bigtensor")
+_RATIOS = [
+    _Figure(
+        *("Running well-known models", _PLAIN),
+        *("rewrites", rewrites.WORKLOADS, partial(rewrites.lead, rewrites.SESSION)),
+    ),
+    _Figure(
+        *("", "OpenVINO in float32"),
+        *("rewrites", rewrites.WORKLOADS, partial(rewrites.lead, "OpenVINO float32")),
+    ),
+    _Figure("Running text models in int8", _PLAIN, "int8", int8.TEXTS, int8.gain),
+    _Figure("Running picture models in int8", _PLAIN, "int8", int8.PICTURES, int8.gain),
+    _Figure("Running DL4J's networks", "DL4J", "dl4j", [x.name for x in dl4j.NETWORKS], dl4j.lead),
+    _Figure("Serving quick models", "Triton", "servers", _QUICK, _over_servers("triton")),
+    _Figure("", "mosec", "servers", _QUICK, _over_servers("mosec")),
+    _Figure(
+        *("", "The best of MLServer, BentoML, LitServe and FastAPI"),
+        *("servers", _QUICK, _over_servers("mlserver", "bentoml", "litserve", "fastapi")),
+    ),
+    _Figure("Serving Tiny YOLO", "Triton", "servers", ["tinyyolo"], _over_servers("triton")),
+    _Figure("", "mosec", "servers", ["tinyyolo"], _over_servers("mosec")),
+    _Figure(
+        *("Finding boxes in a JPEG", "Ultralytics"),
+        *("ultralytics", ultralytics.SIZES, _over_ultralytics),
+    ),
+    _Figure(
+        *("Embedding 64 texts", "The best of sentence-transformers, fastembed and Infinity"),
+        *("text", ["mixed"], _over_embedders),
+    ),
+    _Figure("Serving a forest", "MLServer", "tables", ["record"], _over_mlserver),
+]
+_TIMINGS = [
+    *(_Figure(x, "One row over HTTP", "servers", [x], _served_ms) for x in servers.WORKLOADS),
+    _Figure("forest", "One record over HTTP", "tables", ["record"], _served_ms),
+    _Figure("MiniLM", "64 texts over HTTP", "text", ["mixed"], _embedded_ms),
+    *(
+        _Figure(name, "One row in process", "rewrites", [name], _predicted_ms)
+        for name in rewrites.WORKLOADS
+        # tinyyolo has this architecture, and so stands for it.
+        if name != "TinyYOLO"
+    ),
+]
 
 
 class Page:
@@ -101,8 +116,8 @@ class Page:
     def write(self) -> None:
         head = ["Task", "Compared with", "ndserve's speed"]
         blocks = {
-            "ratios": self._tabulate(head, _list_ratios(), times),
-            "timings": self._tabulate(["Model", "Call", "Median ms"], _list_timings(), number),
+            "ratios": self._tabulate(head, _RATIOS, times),
+            "timings": self._tabulate(["Model", "Call", "Median ms"], _TIMINGS, number),
             **{name: self._summarize(name) for name in BY_WORKLOAD},
         }
         # This comes last, since the tables hand out the letters.

@@ -38,7 +38,7 @@ def crop_photographs(count: int, seed: int) -> list[bytes]:
     for name in islice(cycle(_PHOTOGRAPHS), count):
         with Image.open(packages / name) as picture:
             corners = abs([0, 0, 1, 1] - random.uniform(0, 0.3, 4)) * (picture.size * 2)
-            jpegs.append(as_jpeg(picture.crop(corners.round())))
+            jpegs.append(as_jpeg(picture.crop(corners.tolist())))
     return jpegs
 
 

@@ -50,7 +50,10 @@ def _find_graph(source: Path, folder: Path) -> Path:
 def _draw_pixels(graph: Path, side: int) -> Feeds:
     pictures = np.stack([photo(side, side, seed) for seed in range(_ROWS)])
     pixels = np.ascontiguousarray(pictures.transpose(0, 3, 1, 2), np.float32) / 255
-    return {onnx.load(graph).graph.input[0].name: pixels}
+    [tensor] = onnx.load(graph).graph.input
+    # DL4J's VGG16 takes each picture as a flat row.
+    is_flat = len(tensor.type.tensor_type.shape.dim) == 2
+    return {tensor.name: pixels.reshape(_ROWS, -1) if is_flat else pixels}
 
 
 def _draw_tokens(folder: Path) -> Feeds:

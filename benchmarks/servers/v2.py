@@ -17,6 +17,8 @@ class V2Binary(Setup):
             "parameters": {"binary_data_output": True},
         }
         head = json.dumps(call).encode()
+        # Triton runs on the body's own bytes, and unaligned values are summed slowly and roughly.
+        head += b" " * (-len(head) % sample.itemsize)
         return Post(
             f"/v2/models/{workload.name}/infer",
             "application/octet-stream",

@@ -14,6 +14,7 @@ from benchmarks.bench import Bench, Failure
 from benchmarks.processes import serving, serving_together
 from benchmarks.rounds import compare
 from benchmarks.servers import settings
+from benchmarks.servers.triton import Triton
 from benchmarks.setups import Post, Setup
 from benchmarks.workloads import Workload
 
@@ -122,3 +123,9 @@ def test_triton_is_left_out_unless_its_folder_is_named(monkeypatch, tmp_path):
     command = settings("triton", ECHO)[0].prepare(replace(ECHO, file=tmp_path), tmp_path, 1)
     private = {"--http-address=127.0.0.1", "--allow-grpc=false", "--allow-metrics=false"}
     assert {str(tmp_path / "bin/tritonserver"), *private} <= set(command)
+
+
+@pytest.mark.parametrize("rows", [1, 10, 100, 1000])
+def test_binary_values_are_aligned(rows):
+    post = Triton().request(replace(ECHO, sample=SAMPLE.repeat(rows, 0)))
+    assert int(post.headers["Inference-Header-Content-Length"]) % SAMPLE.itemsize == 0
