@@ -84,6 +84,14 @@ def test_a_step_that_needs_other_tokens_keeps_them(tmp_path, body):
     check(write(tmp_path / "m.onnx", body), [])
 
 
+def test_a_quantized_product_is_left(tmp_path):
+    weights = (
+        "k = Constant<value_float = 0.1>() q = QuantizeLinear(w, k) u = DequantizeLinear(q, k)"
+    )
+    path = write(tmp_path / "m.onnx", f"{weights} z = MatMul(x, u) {FIRST}")
+    assert ndserve.load(path, device="cpu").metadata["optimizations"] == []
+
+
 def test_a_value_with_another_reader_keeps_its_tokens(tmp_path):
     body = f"p = MatMul(x, w) q = Tanh(p) z = MatMul(q, w) {FIRST}"
     check(write(tmp_path / "m.onnx", body, more=", p"), ["first-token"])

@@ -50,22 +50,24 @@ def _takes_first(gather: NodeProto, values: Scope) -> bool:
 def _find_narrow_nodes(draft: Draft, values: Scope, gathers: list[NodeProto]) -> list[NodeProto]:
     """Walk back from the gathers, through the nodes of whose results only one token is read."""
     readers, narrow_readers = draft.count_readers(), Counter(node.input[0] for node in gathers)
-    nodes = []
+    nodes, constants = [], draft.find_constants()
     for node in reversed(draft.sort_nodes()):
         result, *others = node.output
-        if not others and narrow_readers[result] == readers[result] and _is_per_token(node, values):
+        is_narrow = not others and narrow_readers[result] == readers[result]
+        if is_narrow and _is_per_token(node, values, constants):
             nodes.append(node)
             narrow_readers.update(_list_operands(node))
     return nodes
 
 
-def _is_per_token(node: NodeProto, values: Scope) -> bool:
+def _is_per_token(node: NodeProto, values: Scope, constants: Collection[str]) -> bool:
     operator, attributes = get_operator(node), read_attributes(node)
     inputs = [values[name] for name in node.input if name]
     if len(values[node.output[0]].dims or ()) != _RANK or any(x.dims is None for x in inputs):
         return False
     if operator == "MatMul":
-        return inputs[1].rank == 2
+        # A cut before a product with quantized weights would keep it from running in int8.
+        return inputs[1].rank == 2 and inputs[1].name in constants
     if operator == "LayerNormalization":
         return attributes.get("axis", -1) in _FEATURES
     if operator == "ReduceMean":
