@@ -99,6 +99,32 @@ def test_a_yolo_block_stays_in_8_bits_and_its_boxes_do_not(draw, compare):
     assert ran.count("QuantizeLinear") == ran.count("DequantizeLinear") == 1
 
 
+def test_a_mobilenet_block_fuses_its_saturated_relu6(draw, compare):
+    body = """
+        a = Conv(x, wide)
+        b = Clip(a, zero, six)
+        c = Conv <group = 16, pads = [1, 1, 1, 1]> (b, depthwise)
+        d = Clip(c, zero, six)
+        e = Conv(d, narrow)
+        sum = Add(e, x)
+        f = Conv(sum, wide)
+        y = Conv(f, narrow)
+    """
+    model = make_model(
+        "(float[N, 8, 6, 6] x) => (float[N, 8, 6, 6] y)",
+        body,
+        wide=draw(16, 8, 1, 1),
+        depthwise=draw(16, 1, 3, 3),
+        narrow=draw(8, 16, 1, 1),
+        zero=np.array(0, np.float32),
+        six=np.array(6, np.float32),
+    )
+    int8, error = compare(model, draw(4, 8, 6, 6))
+    ran = optimized_operators(int8)
+    assert error < 0.04
+    assert ran.count("QLinearConv") == 4 and ran.count("DequantizeLinear") == 1
+
+
 @pytest.mark.parametrize("groups", [1, 2, 16])
 def test_inputs_far_from_zero_do_not_shift_the_outputs(draw, compare, groups):
     """The weights of each output add up to nothing, and so their errors would be all it shows."""

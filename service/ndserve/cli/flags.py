@@ -140,9 +140,7 @@ def _add_export_flags(parser: ArgumentParser) -> None:
     add("--precision", choices=get_args(Precision), default="float32", help="(float32)")
     add("--masks", action="store_true", help="give the graph an input for each mask")
     add("--state", action="store_true", help="give it the recurrent state as inputs and outputs")
-    data = (
-        "for int8, inputs like real ones, in any form that `run` takes; a text encoder needs none"
-    )
+    data = "for int8, inputs like real ones, as `run` takes them; text encoders need none"
     add("--calibrate", dest="inputs", nargs="+", action="extend", metavar="DATA", help=data)
     _add_reading_flags(parser)
 

@@ -119,9 +119,9 @@ def test_the_reported_error_is_the_real_one(ndserve):
     ("flags", "lacks"),
     [("sse2 avx2", True), ("sse2 avx_vnni", False), ("sse2 avx512_vnni", False), ("asimd", False)],
 )
-def test_the_speed_says_if_the_cpu_lacks_vnni(monkeypatch, flags, lacks):
-    Path("cpuinfo").write_text(f"processor : 0\nflags : fpu {flags}\n")
-    monkeypatch.setattr(speed, "_CPU_INFO", Path("cpuinfo"))
+def test_the_speed_says_if_the_cpu_lacks_vnni(monkeypatch, tmp_path, flags, lacks):
+    (file := tmp_path / "cpuinfo").write_text(f"processor : 0\nflags : fpu {flags}\n")
+    monkeypatch.setattr(speed, "_CPU_INFO", file)
     assert ("without VNNI" in speed.describe_speed(2, {"x": uniform(1, 4)})) == lacks
 
 

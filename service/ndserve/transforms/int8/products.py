@@ -70,7 +70,7 @@ def group_by_input(products: Iterable[Product]) -> list[list[Product]]:
 
 def choose_products(graph: GraphProto, products: list[Product]) -> list[Product]:
     inner = _drop_heads(graph, products)
-    # A convolution over so few channels is slower in int8, and the picture keeps its detail.
+    # A convolution over so few channels gains little in int8, and the picture keeps its detail.
     chosen = [x for x in inner if x.is_dense or x.weights.shape[1] * x.groups > _PICTURE_CHANNELS]
     if any(node.op_type in LOOPING_OPERATORS for node in graph.node) and not chosen:
         raise ModelError(

@@ -25,7 +25,7 @@ def find_region(graph: GraphProto, products: Sequence[Product]) -> list[NodeProt
             reached.append(node)
     region = []
     for node in reversed(reached):
-        # A Relu after a sum costs nothing, and spares half of the range.
+        # A Relu that alone reads a sum costs nothing, and spares half of the range.
         is_free = node.op_type == "Relu" and node.input[0] not in wanted
         if is_free or node.output[0] in results or not wanted.isdisjoint(node.output):
             wanted.update(list_data(node))
