@@ -17,6 +17,7 @@ _CATALOGUED = {
     "Trained YOLOv8": "yolov8",
     "MiniLM": "minilm",
     "SST-2": "sst2",
+    "E5": "e5",
 }
 
 

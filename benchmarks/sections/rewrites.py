@@ -19,7 +19,7 @@ from benchmarks.subjects import Subject
 from benchmarks.workloads import Array
 from ndserve import Model
 
-WORKLOADS = "TinyYOLO", "YOLO2", "VGG16", "ResNet50", "ResNet-18", "ResNet-50", "YOLOv8n", "SST-2"
+WORKLOADS = "TinyYOLO YOLO2 VGG16 ResNet50 ResNet-18 ResNet-50 YOLOv8n SST-2 E5".split()
 SESSION, OURS = "session", "ndserve"
 ALONE = "1 row, 1 thread"
 # Each is a count of rows and a count of threads.

@@ -45,20 +45,6 @@ def test_standard_operators_become_integer_kernels(ndserve):
     assert ran.count("QuantizeLinear") == 8
 
 
-def test_declared_shapes_do_not_bring_the_slow_normalization(ndserve):
-    """torch's dynamo exporter declares the shape of each value."""
-    write_encoder("source")
-    source = onnx.load(path := "source/onnx/model.onnx")
-    sums = {node.input[0] for node in source.graph.node if node.op_type == "LayerNormalization"}
-    for name in (x for node in source.graph.node if node.output[0] in sums for x in node.input):
-        if not name.startswith("Gather"):
-            source.graph.value_info.add(name=name, type=source.graph.output[0].type)
-    onnx.save(source, path)
-    assert "SkipLayerNormalization" in optimized_operators(source)
-    export(ndserve)
-    assert "SkipLayerNormalization" not in optimized_operators(onnx.load("int8.onnx"))
-
-
 def test_no_row_depends_on_another_or_on_padding(ndserve):
     own = np.array([write_encoder("source").tokenize(TEXTS[2]).ids])
     model, _ = export(ndserve)

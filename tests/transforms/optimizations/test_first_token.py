@@ -60,7 +60,7 @@ def test_an_encoder_that_gives_every_token_is_left(tmp_path, head):
         ("p = MatMul(x, w) q = Add(p, w) r = Mul(q, column) s = Sub(b, r) z = Add(s, stack)", 13),
         ("p = MatMul(x, w) m = ReduceMean<axes = [-1]>(p) q = Sub(p, m) z = Mul(q, q)", 11),
         ("a = Constant<value_ints = [2]>() p = MatMul(x, w) z = ReduceMean(p, a)", 18),
-        ("p = MatMul(x, w) q = Add(p, x) z = LayerNormalization(q, b, b)", 17),
+        ("p = MatMul(x, w) q = Sub(p, x) z = LayerNormalization(q, b, b)", 17),
     ],
 )
 def test_operands_are_cut_where_they_have_tokens(tmp_path, body, opset):

@@ -31,10 +31,6 @@ def has_attention(graph: GraphProto) -> bool:
 
 
 def quantize_per_token(editor: Editor, products: Sequence[Product], found: Statistics) -> None:
-    if products:
-        # Told the shapes, onnxruntime 1.32 fuses each Add and LayerNormalization into one operator
-        # that takes four times as long.
-        del editor.graph.value_info[:]
     # In the wide half of a feed-forward block, the large channels differ from text to text.
     smooth_inputs(editor, [x for x in products if len(x.weights) >= x.weights.shape[1]], found)
     for layers in group_by_input(products):

@@ -4,7 +4,7 @@ from onnx import ModelProto, version_converter
 
 from ndserve.core.errors import ModelError
 from ndserve.transforms.graphs import get_opset, remove_weight_inputs
-from ndserve.transforms.optimizations import channel_softmax, first_token
+from ndserve.transforms.optimizations import first_token
 from ndserve.transforms.optimizations.draft import Draft
 
 _QUANTIZING = ("QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear")
@@ -21,7 +21,6 @@ def prepare_model(model: ModelProto, *, optimize: bool) -> ModelProto:
     if get_opset(model) < _OPSET:
         model = version_converter.convert_version(model, _OPSET)
     if optimize:
-        # An int8 graph is not rewritten at load, so it gets those rewrites now that suit it.
-        for rewrite in channel_softmax.rewrite, first_token.rewrite:
-            rewrite(Draft(model, {}, {}))
+        # The other rewrites are made at load, but this one cannot pass through int8's nodes.
+        first_token.rewrite(Draft(model, {}, {}))
     return model

@@ -13,6 +13,7 @@ from ndserve.transforms.optimizations import (
     channel_softmax,
     first_token,
     split_convolution,
+    unfused_normalization,
     whole_votes,
     winograd,
 )
@@ -20,6 +21,7 @@ from ndserve.transforms.optimizations.draft import Draft
 
 # Each edits the draft, and tells whether it changed anything. They run in this order.
 OPTIMIZATIONS: dict[str, Callable[[Draft], bool]] = {
+    "unfused-normalization": unfused_normalization.rewrite,
     "channel-softmax": channel_softmax.rewrite,
     "first-token": first_token.rewrite,
     "split-convolution": split_convolution.rewrite,
