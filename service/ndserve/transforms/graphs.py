@@ -14,6 +14,9 @@ from ndserve.core.walks import find_reachable
 
 # The gradient rules are written for this opset, and so are most of a `Value`'s methods.
 OPSET = 21
+# Reading a damaged node or tensor raises these. onnxruntime refuses the graph later, and says why.
+MALFORMED = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
+POOLS = ("AveragePool", "MaxPool")
 _STANDARD_DOMAINS = ("", "ai.onnx")
 _LARGEST_CONSTANT = 64
 
@@ -77,6 +80,12 @@ def list_captures(body: GraphProto) -> list[str]:
     own.update(name for node in body.node for name in node.output)
     used = [name for node in body.node for name in list_reads(node)] + [y.name for y in body.output]
     return [name for name in dict.fromkeys(used) if name not in own]
+
+
+def count_readers(graph: GraphProto) -> Counter[str]:
+    """The caller counts as a reader of each output."""
+    names = (name for node in graph.node for name in list_reads(node))
+    return Counter([*names, *(y.name for y in graph.output)])
 
 
 def find_ancestors(names: Iterable[str], nodes: Sequence[NodeProto]) -> list[NodeProto]:
@@ -157,8 +166,7 @@ def rename_value(graph: GraphProto, old: str, new: str) -> None:
 
 def pool_first(graph: GraphProto, rectifiers: Collection[str]) -> None:
     """Move Relu or LeakyRelu behind a MaxPool: the results are the same, from fewer values."""
-    readers = Counter(name for node in graph.node for name in list_reads(node))
-    readers.update(value.name for value in graph.output)
+    readers = count_readers(graph)
     makers = {node.output[0]: node for node in graph.node if get_operator(node) in rectifiers}
     for pool in graph.node:
         if get_operator(pool) != "MaxPool" or len(pool.output) > 1 or readers[pool.input[0]] > 1:

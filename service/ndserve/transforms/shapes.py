@@ -10,10 +10,12 @@ from onnx import GraphProto, ModelProto, NodeProto, TensorProto, TypeProto, help
 
 from ndserve.core.card import Shape
 from ndserve.core.source import Array
-from ndserve.transforms.graphs import get_opset, is_small
+from ndserve.transforms.graphs import POOLS, get_opset, is_small
 
 # Arithmetic on shapes has no more values than this.
 _SMALL = 64
+# Before this opset, ONNX counts a last window that starts in the padding, and onnxruntime does not.
+_POOLS_OPSET = 22
 
 
 class ShapeInference:
@@ -57,9 +59,10 @@ class ShapeInference:
         from onnx.reference import ReferenceEvaluator
 
         names = [name for name in node.input if name]
+        opset = max(self._opset, _POOLS_OPSET) if node.op_type in POOLS else self._opset
         known = {x: values[x] for x in names if x in values and values[x].size <= _SMALL}
         types |= onnx.shape_inference.infer_node_outputs(
-            onnx.defs.get_schema(node.op_type, self._opset, node.domain),
+            onnx.defs.get_schema(node.op_type, opset, node.domain),
             node,
             {name: types[name] for name in names},
             {name: numpy_helper.from_array(array) for name, array in known.items()},

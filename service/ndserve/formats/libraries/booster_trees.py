@@ -12,7 +12,7 @@ from ndserve.formats.libraries.booster_categories import decode_xgboost
 from ndserve.formats.libraries.boosters import read_booster_file
 from ndserve.formats.model_files import LIGHTGBM_MODEL, XGBOOST_MODEL
 from ndserve.transforms.estimators.boosters import Booster, Link, Tree
-from ndserve.transforms.estimators.nodes import MALFORMED
+from ndserve.transforms.graphs import MALFORMED
 
 _LINE = re.compile(r"^(\w++)=?([^\r\n]*+)", re.MULTILINE)
 # The lowest bit of a decision_type marks a split by category, and these two say what a gap is.

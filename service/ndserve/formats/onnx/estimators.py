@@ -15,11 +15,12 @@ from ndserve.formats.model_files import LIGHTGBM_MODEL, XGBOOST_MODEL
 from ndserve.transforms.estimators.classes import Scores, find_scores
 from ndserve.transforms.estimators.corrections import may_double_margin
 from ndserve.transforms.estimators.doubles import mend_doubles
-from ndserve.transforms.estimators.nodes import MALFORMED, Nodes, find_attribute, is_estimator
+from ndserve.transforms.estimators.nodes import Nodes, find_attribute, is_estimator
 from ndserve.transforms.estimators.outputs import declare_shapes, remove_zip_maps, split_sequences
 from ndserve.transforms.estimators.texts import keep_every_text, refuse_lost_stop_words, set_locales
 from ndserve.transforms.estimators.uses import find_uses
 from ndserve.transforms.estimators.widths import restore_indicators
+from ndserve.transforms.graphs import MALFORMED
 
 _DOUBLED = (
     "skl2onnx doubles the margin of a LinearDiscriminantAnalysis of two classes, which spoils its "

@@ -34,6 +34,7 @@ from ndserve.transforms.estimators.corrections import correct_conversion
 from ndserve.transforms.estimators.nodes import is_estimator, is_from_sklearn
 from ndserve.transforms.graphs import read_shape, walk_nodes
 from ndserve.transforms.guards import guard_against_empty
+from ndserve.transforms.pool_sizes import PoolSizes
 from ndserve.transforms.pooling import add_pooling
 from ndserve.transforms.rows import find_row_mixing
 from ndserve.transforms.scaling import add_scalings
@@ -122,9 +123,14 @@ class OnnxSource:
             outputs,
             # The analysis takes every size to be positive.
             independent_rows=not (variant.activations or variant.empty or self._row_mixing),
+            check=self._pool_sizes.check,
             weights=self._weights,
             row_mixing=self._row_mixing,
         )
+
+    @cached_property
+    def _pool_sizes(self) -> PoolSizes:
+        return PoolSizes(self._model, self._weights)
 
     @cached_property
     def _row_mixing(self) -> str | None:

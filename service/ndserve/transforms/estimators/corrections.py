@@ -8,13 +8,13 @@ from onnx import ModelProto, NodeProto, helper
 from ndserve.transforms.estimators.nodes import (
     COPIES,
     EXTRACTOR,
-    MALFORMED,
     RESHAPES,
     Nodes,
     find_attribute,
     list_classes,
     list_texts,
 )
+from ndserve.transforms.graphs import MALFORMED
 
 # skl2onnx writes the first for scikit-learn's default, (?u)\b\w\w+\b, which is the second in RE2.
 _ASCII_WORDS, _WORDS = b"[a-zA-Z0-9_]+", rb"[\pL\pN_]{2,}"

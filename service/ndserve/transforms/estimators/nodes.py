@@ -15,8 +15,6 @@ CLASSIFIERS = tuple(f"{ML}.{name}Classifier" for name in ("Linear", "SVM", "Tree
 EXTRACTOR = f"{ML}.ArrayFeatureExtractor"
 COPIES = ("Cast", "Identity")
 RESHAPES = (*COPIES, "Flatten", "Reshape", "Squeeze", "Unsqueeze")
-# Reading a damaged node or tensor raises these. onnxruntime refuses the graph later, and says why.
-MALFORMED = (ArithmeticError, LookupError, TypeError, ValueError)
 
 _TEXT_OPERATORS = ("StringNormalizer", "TfIdfVectorizer", "Tokenizer")
 

@@ -8,13 +8,12 @@ from onnx import ModelProto, NodeProto, TensorProto
 from ndserve.core.errors import ModelError
 from ndserve.transforms.builder import Tape, Value
 from ndserve.transforms.estimators.nodes import (
-    MALFORMED,
     Nodes,
     find_attribute,
     import_standard,
     list_texts,
 )
-from ndserve.transforms.graphs import find_ancestors, read_shape, set_nodes
+from ndserve.transforms.graphs import MALFORMED, find_ancestors, read_shape, set_nodes
 
 _KEEPING = "Binarizer Cast Identity Imputer Normalizer Scaler".split()
 _HAS_IS_NAN = 9

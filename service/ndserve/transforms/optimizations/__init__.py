@@ -8,7 +8,7 @@ import onnx
 
 from ndserve.core.card import Shape
 from ndserve.core.source import Graph
-from ndserve.transforms.graphs import set_nodes
+from ndserve.transforms.graphs import MALFORMED, set_nodes
 from ndserve.transforms.optimizations import (
     channel_softmax,
     first_token,
@@ -33,8 +33,7 @@ OPTIMIZATIONS: dict[str, Callable[[Draft], bool]] = {
 def optimize(graph: Graph, usual_shapes: Mapping[str, Shape]) -> tuple[Graph, tuple[str, ...]]:
     """Make the rewrites that pay for inputs of these shapes, and give their names too."""
     draft = Draft(onnx.load_from_string(graph.model), graph.weights, usual_shapes)
-    # onnxruntime will say what is wrong with a malformed graph, if it objects at all.
-    with suppress(LookupError, ValueError, onnx.shape_inference.InferenceError):
+    with suppress(*MALFORMED, onnx.shape_inference.InferenceError):
         if names := tuple(_apply_all(draft)):
             model = draft.model.SerializeToString()
             return replace(graph, model=model, added_bytes=draft.added_bytes), names

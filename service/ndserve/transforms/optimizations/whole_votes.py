@@ -10,8 +10,8 @@ import numpy as np
 from onnx import NodeProto, TensorProto
 
 from ndserve.transforms.builder import INT64, Value
-from ndserve.transforms.estimators.nodes import MALFORMED, ML, find_attribute, is_from_sklearn
-from ndserve.transforms.graphs import get_operator
+from ndserve.transforms.estimators.nodes import ML, find_attribute, is_from_sklearn
+from ndserve.transforms.graphs import MALFORMED, get_operator
 from ndserve.transforms.optimizations.draft import Draft
 
 _HAS_WHERE = 9
