@@ -178,3 +178,27 @@ def test_fixed_scales_are_not_taken_from_made_up_data(draw, tmp_path):
     model = make_model("(float[N, 4] x) => (float[N, 4] y)", "y = MatMul(x, w)", w=draw(4, 4))
     with pytest.raises(ModelError, match="needs --calibrate"):
         quantize(model, [{"x": draw(2, 4)}], tmp_path, are_real=False, optimize=True)
+
+
+@pytest.mark.parametrize(
+    "between",
+    [
+        "AveragePool <kernel_shape = [2, 2], dilations = [1, 1]> (a)",
+        "AveragePool <kernel_shape = [2, 2], strides = [2, 2], ceil_mode = 1, "
+        "count_include_pad = 1> (a)",
+        'Resize <mode = "cubic"> (a, "", scales)',
+    ],
+)
+def test_what_the_integer_kernels_get_wrong_stays_float32(draw, compare, between):
+    model = make_model(
+        "(float[N, 8, 5, 5] x) => (float[N, 8, H, W] y)",
+        f"c = Conv(x, w) a = Relu(c) b = {between} d = Conv(b, w) y = Conv(d, w)",
+        opset=19,
+        w=draw(8, 8, 1, 1),
+        scales=np.float32([1, 1, 2, 2]),
+    )
+    x = draw(4, 8, 5, 5)
+    # onnx's evaluator counts the cells past the edge too, unlike torch and onnxruntime's float32.
+    want = run(model, x=x)
+    got = run(compare(model, x)[0], x=x)
+    assert np.linalg.norm(got - want) < 0.03 * np.linalg.norm(want)

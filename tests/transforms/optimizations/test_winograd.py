@@ -158,10 +158,12 @@ def test_a_size_that_onnx_infers_wrongly_does_not_break_the_model(tmp_path, rows
 @on_x86
 def test_a_deep_network_is_rewritten_and_keeps_its_weights_for_all_else(tmp_path, capsys):
     stack = [
+        layers.Conv2D(128, 1),
+        layers.Pooling2D("max", 2),
         layers.Conv2D(128, 3, mode="same", has_bias=False, name="conv"),
         layers.BatchNormalization(),
     ]
-    network, x = random_stack(stack, (128, 28, 28)), draw(2, 128, 28, 28)
+    network, x = random_stack(stack, (8, 56, 56)), draw(2, 8, 56, 56)
     model = ndserve.load(network, device="cpu")
     plain = ndserve.load(network, device="cpu", settings={"optimize": False})
     assert (plain.metadata["optimizations"], plain.metadata["optimization_bytes"]) == ([], 0)
@@ -176,7 +178,7 @@ def test_a_deep_network_is_rewritten_and_keeps_its_weights_for_all_else(tmp_path
     assert "Gather" not in list_operators(onnx.load(path))
     run_command("inspect", path)
     assert "optimizations: winograd; they add 1,769,472 bytes" in capsys.readouterr().out
-    with serving(path, "--device=cpu", "--max-run-bytes=8MiB") as server:
+    with serving(path, "--device=cpu", "--max-run-bytes=16MiB") as server:
         assert np.array_equal(server.predict("deep", {"input": x})["output"], got)
 
 
@@ -184,14 +186,15 @@ def test_a_deep_network_is_rewritten_and_keeps_its_weights_for_all_else(tmp_path
 @pytest.mark.parametrize(
     ("shape", "stated", "names"),
     [
-        ("N, 128, 28, 28", None, ["winograd"]),
+        ("N, 128, 56, 56", None, ["winograd"]),
         ("N, 128, 2, 2", None, []),
-        ("N, 128, H, W", [-1, 128, 28, 28], ["winograd"]),
+        ("N, 128, H, W", [-1, 128, 56, 56], ["winograd"]),
         ("N, 128, H, W", [-1, 128, 2, 2], []),
     ],
 )
 def test_the_choice_goes_by_the_size_that_is_known(tmp_path, shape, stated, names):
-    write(path := tmp_path / "m.onnx", NORMALIZED, channels=128, filters=128, shape=shape)
+    body = f"r = Relu(x) p = MaxPool<kernel_shape = [2, 2], strides = [2, 2]>(r) y = {SAME}(p, w)"
+    write(path := tmp_path / "m.onnx", body, channels=128, filters=128, shape=shape)
     settings = {"inputs": {"x": {"shape": stated}}} if stated else {}
     assert ndserve.load(path, device="cpu", settings=settings).metadata["optimizations"] == names
 
@@ -200,19 +203,28 @@ def test_the_choice_goes_by_the_size_that_is_known(tmp_path, shape, stated, name
 @pytest.mark.parametrize(("stride", "names"), [(1, []), (4, ["winograd"])])
 def test_with_no_size_known_only_a_network_that_shrinks_its_pictures_is_rewritten(stride, names):
     stack = [
+        layers.Conv2D(128, 1),
+        layers.Pooling2D("max", 2),
         layers.Conv2D(128, 3, mode="same"),
         layers.Pooling2D("max", stride),
         layers.Conv2D(128, 3, mode="same"),
     ]
-    model = ndserve.load(random_stack(stack, (128, None, None)), device="cpu")
+    model = ndserve.load(random_stack(stack, (8, None, None)), device="cpu")
     assert model.metadata["optimizations"] == names
+
+
+def test_a_layer_at_full_size_is_left_since_its_tiles_would_need_more_memory(tmp_path):
+    write(
+        path := tmp_path / "m.onnx", NORMALIZED, channels=128, filters=128, shape="N, 128, 56, 56"
+    )
+    assert ndserve.load(path, device="cpu").metadata["optimizations"] == []
 
 
 def test_the_added_memory_stays_within_its_cap():
     random = np.random.default_rng(0)
     for count in 1, 10, 100:
         sizes = zip(random.integers(8, 65, count) * 16, random.integers(14, 60, count), strict=True)
-        convs = {str(n): Convolution(c, c, side, side) for n, (c, side) in enumerate(sizes)}
+        convs = {str(n): Convolution(c, c, side, side, np.inf) for n, (c, side) in enumerate(sizes)}
         sides = choose_sides(convs)
         added = sum(4 * convs[x].channels ** 2 * ((m + 2) ** 2 - 9) for x, m in sides.items())
         assert 0 < added <= 256 << 20

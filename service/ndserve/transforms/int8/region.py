@@ -1,11 +1,10 @@
 """Finds the nodes between products that can work on 8 bits, and the values that they pass on."""
 
-from collections import Counter
 from collections.abc import Sequence
 
 from onnx import GraphProto, NodeProto
 
-from ndserve.transforms.graphs import get_operator, list_reads
+from ndserve.transforms.graphs import count_readers, get_operator, read_attributes
 from ndserve.transforms.int8.products import Product
 
 # These only pick or move values, and need no arithmetic if their output has their input's scale.
@@ -35,8 +34,7 @@ def find_region(graph: GraphProto, products: Sequence[Product]) -> list[NodeProt
 
 def list_rounded(graph: GraphProto, region: Sequence[NodeProto]) -> list[str]:
     """The values that pass through uint8. A sum is rounded only after its rectifier."""
-    readers = Counter(name for node in graph.node for name in list_reads(node))
-    readers.update(y.name for y in graph.output)
+    readers = count_readers(graph)
     sums = {node.output[0] for node in region if node.op_type in ("Add", "Conv", "Gemm", "MatMul")}
     rectified = {node.input[0] for node in region if node.op_type in _RECTIFIERS}
     fused = {name for name in sums & rectified if readers[name] == 1}
@@ -50,5 +48,16 @@ def list_data(node: NodeProto) -> list[str]:
 
 
 def _can_carry(node: NodeProto) -> bool:
-    has_indices = node.op_type == "MaxPool" and len(node.output) > 1
-    return get_operator(node) in (*MOVERS, *_JOINERS, *_RECTIFIERS, *_OTHERS) and not has_indices
+    attributes = read_attributes(node)
+    match get_operator(node):
+        case "MaxPool":
+            return len(node.output) == 1
+        case "AveragePool":
+            # onnxruntime's integer kernel lacks dilations, and counts the cells past the edge.
+            counts_overhang = attributes.get("ceil_mode") and attributes.get("count_include_pad")
+            return "dilations" not in attributes and not counts_overhang
+        case "Resize":
+            # A cubic overshoots the range of its input.
+            return attributes.get("mode") != "cubic"
+        case operator:
+            return operator in (*MOVERS, *_JOINERS, *_RECTIFIERS, *_OTHERS)

@@ -7,6 +7,7 @@ import numpy as np
 from onnx import NodeProto
 
 from ndserve.core.source import Array
+from ndserve.transforms.graphs import POOLS
 from ndserve.transforms.int8.editor import Editor
 from ndserve.transforms.int8.products import Product
 from ndserve.transforms.int8.region import MOVERS, list_data
@@ -71,11 +72,11 @@ def _round_entries(
     editor: Editor, region: Sequence[NodeProto], levels: Mapping[str, _Levels]
 ) -> None:
     """Round the values that come from outside, for the region's own nodes alone."""
-    pooled = {node.output[0] for node in editor.graph.node if node.op_type == "MaxPool"}
+    pooled = {node.output[0] for node in editor.graph.node if node.op_type in POOLS}
     entries = {}
     for name in levels:
-        # Without this Clip, onnxruntime would move the rounding above the pool, onto a slow kernel.
-        x = editor.read(name).apply("Clip") if name in pooled else editor.read(name)
+        # Without this Min, onnxruntime would run the pool in 8 bits too, slowly or wrongly.
+        x = editor.read(name).apply("Min", np.inf) if name in pooled else editor.read(name)
         entries[name] = editor.round(x, *levels[name]).name
     for node in region:
         for place, name in enumerate(list_data(node)):

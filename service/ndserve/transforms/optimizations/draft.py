@@ -1,6 +1,5 @@
 """The graph that the rewrites edit in turn, and what they may ask about it."""
 
-from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -37,11 +36,6 @@ class Draft:
 
     def sort_nodes(self) -> list[NodeProto]:
         return find_ancestors((y.name for y in self.graph.output), self.graph.node)
-
-    def count_readers(self) -> Counter[str]:
-        """The caller counts as a reader of each output."""
-        names = (name for node in self.graph.node for name in list_reads(node))
-        return Counter([*names, *(y.name for y in self.graph.output)])
 
     def find_constants(self) -> set[str]:
         """The weights, and what onnxruntime computes of them at load."""

@@ -10,7 +10,7 @@ from collections.abc import Collection
 from onnx import NodeProto
 
 from ndserve.transforms.builder import Scope
-from ndserve.transforms.graphs import get_operator, read_attributes
+from ndserve.transforms.graphs import count_readers, get_operator, read_attributes
 from ndserve.transforms.optimizations.draft import Draft
 
 _ELEMENTWISE = "Add Cast Div Erf Gelu Identity Mul Pow Relu Sigmoid Sqrt Sub Tanh".split()
@@ -49,7 +49,7 @@ def _takes_first(gather: NodeProto, values: Scope) -> bool:
 
 def _find_narrow_nodes(draft: Draft, values: Scope, gathers: list[NodeProto]) -> list[NodeProto]:
     """Walk back from the gathers, through the nodes of whose results only one token is read."""
-    readers, narrow_readers = draft.count_readers(), Counter(node.input[0] for node in gathers)
+    readers, narrow_readers = count_readers(draft.graph), Counter(node.input[0] for node in gathers)
     nodes, constants = [], draft.find_constants()
     for node in reversed(draft.sort_nodes()):
         result, *others = node.output

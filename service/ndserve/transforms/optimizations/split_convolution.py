@@ -6,7 +6,7 @@ Split. It splits the weights once, at load.
 
 from onnx import NodeProto
 
-from ndserve.transforms.graphs import get_operator, read_attributes
+from ndserve.transforms.graphs import count_readers, get_operator, read_attributes
 from ndserve.transforms.optimizations.draft import Draft
 
 
@@ -39,7 +39,7 @@ def _find_splits(draft: Draft) -> dict[int, NodeProto]:
     if not splits:
         return {}
     makers = {name: node for node in graph.node for name in node.output}
-    readers, constants = draft.count_readers(), draft.find_constants()
+    readers, constants = count_readers(draft.graph), draft.find_constants()
 
     def get_maker(name: str, operator: str, reads: int) -> NodeProto | None:
         node = makers.get(name)

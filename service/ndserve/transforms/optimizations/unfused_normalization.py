@@ -4,7 +4,7 @@ onnxruntime 1.32 fuses the two into SkipLayerNormalization, which takes four tim
 so only if it knows their shapes, which torch's dynamo exporter declares, so those are dropped.
 """
 
-from ndserve.transforms.graphs import get_operator
+from ndserve.transforms.graphs import count_readers, get_operator
 from ndserve.transforms.optimizations.draft import Draft
 
 
@@ -13,7 +13,7 @@ def rewrite(draft: Draft) -> bool:
     sums = {y for node in graph.node if get_operator(node) == "Add" for y in node.output}
     norms = (node for node in graph.node if get_operator(node) == "LayerNormalization")
     found = sums.intersection(node.input[0] for node in norms if graph.value_info)
-    readers = draft.count_readers()
+    readers = count_readers(draft.graph)
     if all(readers[name] > 1 for name in found):
         return False
     del graph.value_info[:]

@@ -6,6 +6,7 @@ of them. That is up to four times fewer products, for weights that are up to fou
 See Lavin and Gray, "Fast Algorithms for Convolutional Neural Networks".
 """
 
+import math
 from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
@@ -16,7 +17,7 @@ from onnx import NodeProto, TensorProto
 from ndserve.core.card import FREE
 from ndserve.core.source import Array
 from ndserve.transforms.builder import Scope, Size, Value
-from ndserve.transforms.graphs import get_operator, read_attributes
+from ndserve.transforms.graphs import count_readers, get_operator, read_attributes
 from ndserve.transforms.optimizations import winograd_tiles
 from ndserve.transforms.optimizations.draft import Draft
 from ndserve.transforms.optimizations.winograd_tiles import Convolution
@@ -110,15 +111,22 @@ def _find_sizes(draft: Draft, nodes: list[NodeProto], values: Scope) -> dict[str
             case Value(dtype=TensorProto.FLOAT, dims=(int(filters), int(channels), 3, 3)):
                 if winograd_tiles.may_gain(filters, channels):
                     deep[node.output[0]] = filters, channels
-    shapes = draft.infer_usual_shapes(winograd_tiles.PHOTO_SIDE) if deep else {}
-    convs = {name: Convolution(*deep[name], *shapes[name][2:]) for name in deep if name in shapes}
+    if not deep:
+        return {}
+    shapes = draft.infer_usual_shapes(winograd_tiles.PHOTO_SIDE)
+    computed = {y for node in draft.graph.node for y in node.output} - draft.find_constants()
+    largest = max((math.prod(shapes[name]) for name in computed & shapes.keys()), default=0)
+    convs = {}
+    for name in (x for x in deep if x in shapes and all(shapes[x])):
+        rows, _, height, width = shapes[name]
+        convs[name] = Convolution(*deep[name], height, width, largest / (rows * height * width))
     is_guess = any(FREE in shape for shape in draft.usual_shapes.values() if len(shape) == 4)
     return winograd_tiles.shrink_guess(convs) if is_guess else convs
 
 
 def _find_normalizations(draft: Draft) -> dict[str, NodeProto]:
     """Give those that can go into the weights, by the value that each alone reads."""
-    readers, constants = draft.count_readers(), draft.find_constants()
+    readers, constants = count_readers(draft.graph), draft.find_constants()
     return {
         node.input[0]: node
         for node in draft.graph.node

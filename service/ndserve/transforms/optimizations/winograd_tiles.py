@@ -20,6 +20,8 @@ _MACHINES, _BLOCK = ("x86_64", "AMD64"), 16
 _WEIGHT_COST, _COPY_COST, _LAYER_COST = 4, 45, 5e6
 # A smaller gain would be lost on a large batch, or on a CPU that multiplies faster.
 _LEAST_GAIN = 1.15
+# A plain run holds that tensor twice, as it changes its layout, and other values beside it.
+_ROOM_TO_SPARE = 1.15
 # No layer with fewer channels on either side gains that much.
 _LEAST_CHANNELS = 48
 
@@ -29,6 +31,13 @@ class Convolution(NamedTuple):
     channels: int
     height: int
     width: int
+    # The graph's largest tensor holds this many values for each pixel of this layer.
+    room: float
+
+    def has_room(self, side: int) -> bool:
+        """Tiles no larger than that tensor keep a run within the memory that it took before."""
+        values = max(self.filters, self.channels) * ((side + 2) / side) ** 2
+        return values <= self.room * _ROOM_TO_SPARE
 
     def count_added_bytes(self, side: int) -> int:
         return 4 * self.filters * self.channels * ((side + 2) ** 2 - 9)
@@ -77,7 +86,7 @@ def count_added_bytes(convs: Mapping[str, Convolution], sides: Mapping[str, int]
 def _choose_side(conv: Convolution, price: float) -> int | None:
     direct = conv.estimate_direct_cost()
     costs: dict[int | None, float] = {None: direct}
-    for side in SIDES:
+    for side in filter(conv.has_room, SIDES):
         if (tiled := conv.estimate_tiled_cost(side)) * _LEAST_GAIN <= direct:
             costs[side] = tiled + price * conv.count_added_bytes(side)
     return min(costs, key=costs.__getitem__)
