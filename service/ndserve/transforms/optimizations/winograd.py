@@ -16,8 +16,8 @@ from onnx import NodeProto, TensorProto
 
 from ndserve.core.card import FREE
 from ndserve.core.source import Array
-from ndserve.transforms.builder import Scope, Size, Value
-from ndserve.transforms.graphs import count_readers, get_operator, read_attributes
+from ndserve.transforms.builder import Dims, Scope, Size, Value
+from ndserve.transforms.graphs import count_readers, find_origin, get_operator, read_attributes
 from ndserve.transforms.optimizations import winograd_tiles
 from ndserve.transforms.optimizations.draft import Draft
 from ndserve.transforms.optimizations.winograd_tiles import Convolution
@@ -92,34 +92,43 @@ def rewrite(draft: Draft) -> bool:
 
 def _find_convolutions(draft: Draft) -> list[NodeProto]:
     """Find those with constant weights, and with no strides, dilations or groups."""
+    stored = {x.name: tuple(x.dims) for x in draft.graph.initializer}
+    makers = {name: node for node in draft.graph.node for name in node.output}
 
-    def is_dense(node: NodeProto) -> bool:
+    def is_fit(node: NodeProto) -> bool:
         attributes = read_attributes(node)
         steps = *attributes.get("strides", ()), *attributes.get("dilations", ())
-        return {*steps, attributes.get("group", 1)} == {1}
+        # A stored kernel is judged now, since inferring shapes would slow a small model's start.
+        dims = stored.get(find_origin(node.input[1], makers, ("Div", "Identity")))
+        return {*steps, attributes.get("group", 1)} == {1} and (dims is None or _is_deep(dims))
 
-    convs = [node for node in draft.graph.node if get_operator(node) == "Conv" and is_dense(node)]
+    convs = [node for node in draft.graph.node if get_operator(node) == "Conv" and is_fit(node)]
     constants = draft.find_constants() if convs else set()
     return [node for node in convs if constants.issuperset(filter(None, node.input[1:]))]
 
 
+def _is_deep(kernel: Dims | None) -> bool:
+    match kernel:
+        case int(filters), int(channels), 3, 3:
+            return winograd_tiles.may_gain(filters, channels)
+    return False
+
+
 def _find_sizes(draft: Draft, nodes: list[NodeProto], values: Scope) -> dict[str, Convolution]:
     """Give the usual sizes of the convolutions that may gain, by the name of each one's result."""
-    deep = {}
-    for node in nodes:
-        match values[node.input[1]]:
-            case Value(dtype=TensorProto.FLOAT, dims=(int(filters), int(channels), 3, 3)):
-                if winograd_tiles.may_gain(filters, channels):
-                    deep[node.output[0]] = filters, channels
+    kernels = ((node, values[node.input[1]]) for node in nodes)
+    deep = [node for node, x in kernels if x.dtype == TensorProto.FLOAT and _is_deep(x.dims)]
     if not deep:
         return {}
     shapes = draft.infer_usual_shapes(winograd_tiles.PHOTO_SIDE)
     computed = {y for node in draft.graph.node for y in node.output} - draft.find_constants()
     largest = max((math.prod(shapes[name]) for name in computed & shapes.keys()), default=0)
     convs = {}
-    for name in (x for x in deep if x in shapes and all(shapes[x])):
-        rows, _, height, width = shapes[name]
-        convs[name] = Convolution(*deep[name], height, width, largest / (rows * height * width))
+    for node in deep:
+        if all(result := shapes.get(node.output[0], (0,))):
+            (rows, filters, height, width), channels = result, shapes[node.input[1]][1]
+            room = largest / (rows * height * width)
+            convs[node.output[0]] = Convolution(filters, channels, height, width, room)
     is_guess = any(FREE in shape for shape in draft.usual_shapes.values() if len(shape) == 4)
     return winograd_tiles.shrink_guess(convs) if is_guess else convs
 

@@ -20,10 +20,10 @@ _MACHINES, _BLOCK = ("x86_64", "AMD64"), 16
 _WEIGHT_COST, _COPY_COST, _LAYER_COST = 4, 45, 5e6
 # A smaller gain would be lost on a large batch, or on a CPU that multiplies faster.
 _LEAST_GAIN = 1.15
-# A plain run holds that tensor twice, as it changes its layout, and other values beside it.
-_ROOM_TO_SPARE = 1.15
 # No layer with fewer channels on either side gains that much.
 _LEAST_CHANNELS = 48
+# Tiles may pass the graph's largest tensor by this, since a plain run holds other values beside it.
+_ROOM_TO_SPARE = 1.15
 
 
 class Convolution(NamedTuple):
