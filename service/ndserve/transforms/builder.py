@@ -25,8 +25,9 @@ from ndserve.transforms.graphs import OPSET, get_operator, is_small, read_attrib
 FLOATS = (TensorProto.FLOAT, TensorProto.DOUBLE, TensorProto.FLOAT16)
 INT64 = TensorProto.INT64
 _WHOLE = ("BOOL", "INT", "UINT")
-# From this opset on, Unsqueeze takes its axes as an input.
-_AXES_AS_INPUT = 13
+# Unsqueeze and ReduceSum take their axes as an input from the first of these opsets on, and the
+# other reductions from the second.
+_AXES_AS_INPUT, _REDUCED_AXES_AS_INPUT = 13, 18
 _SHAPE_HAS_BOUNDS = 15
 # A size that only a run can tell has a name, and sizes of one name are equal.
 Dims = tuple[int | str, ...]
@@ -116,7 +117,7 @@ class Tape:
 class Value:
     """An ONNX value, whose methods add nodes to its tape. A new value's shape is not inferred.
 
-    `pad` and the reductions need opset 18, `test` needs 16, and the other methods suit 11.
+    `pad` needs opset 18, `test` needs 16, and the other methods suit 11.
     """
 
     tape: Tape
@@ -246,7 +247,9 @@ class Value:
         return self.sum([0, *range(2, rank)])
 
     def reduce(self, op: str, axes: Iterable[int], *, keep: bool = False) -> Value:
-        axes = list(axes)
+        axes, since = list(axes), _AXES_AS_INPUT if op == "ReduceSum" else _REDUCED_AXES_AS_INPUT
+        if axes and self.tape.opset < since:
+            return self.apply(op, axes=axes, keepdims=int(keep))
         return self.apply(op, self.tape.integers(axes), keepdims=int(keep)) if axes else self
 
     def slice(self, axis: int, start: Size, stop: Size) -> Value:

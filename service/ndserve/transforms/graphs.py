@@ -17,6 +17,8 @@ OPSET = 21
 # Reading a damaged node or tensor raises these. onnxruntime refuses the graph later, and says why.
 MALFORMED = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
 POOLS = ("AveragePool", "MaxPool")
+# The name of an operator that draws random numbers starts with one of these.
+RANDOM = ("Random", "Bernoulli", "Multinomial")
 _STANDARD_DOMAINS = ("", "ai.onnx")
 _LARGEST_CONSTANT = 64
 

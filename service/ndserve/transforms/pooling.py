@@ -8,9 +8,8 @@ from ndserve.transforms.builder import Tape, Value, declare
 from ndserve.transforms.graphs import get_opset
 
 _FLOAT = TensorProto.FLOAT
-# CumSum came with the first of these opsets, and ReduceMax's and ReduceL2's axes became an input
-# with the last.
-LEAST_OPSET, _SUM_AXES_AS_INPUT, _AXES_AS_INPUT = 11, 13, 18
+# CumSum came with this opset.
+LEAST_OPSET = 11
 # sentence-transformers divides by no less than these.
 _LEAST_COUNT, _LEAST_NORM = 1e-9, 1e-12
 
@@ -31,7 +30,7 @@ def add_pooling(model: ModelProto, spec: EmbeddingSpec) -> str:
         first, *others = (_pool(vectors, mask, places, kind) for kind in spec.pooling)
         vectors = first.apply("Concat", *others, axis=1) if others else first
     if spec.normalize:
-        vectors = vectors / _reduce("ReduceL2", vectors, keep=True).apply("Max", _LEAST_NORM)
+        vectors = vectors / vectors.reduce("ReduceL2", [1], keep=True).apply("Max", _LEAST_NORM)
     if spec.dimensions:
         vectors = vectors.slice(1, 0, spec.dimensions)
     tape.insert_into(graph)
@@ -50,18 +49,12 @@ def _leave_out_prompt(model: ModelProto, mask: Value, places: Value) -> Value:
 def _pool(tokens: Value, mask: Value, places: Value, kind: Pooling) -> Value:
     """`tokens` is [N, T, D], and `mask` and `places` are [N, T, 1]."""
     if kind == "max":
-        return _reduce("ReduceMax", tokens.unless(mask.test("Less", 0.5), -np.inf))
+        return tokens.unless(mask.test("Less", 0.5), -np.inf).reduce("ReduceMax", [1])
     if kind in ("cls", "last"):
         axis = mask.tape.constant(1, TensorProto.INT64)
         counts = mask.apply("CumSum", axis, reverse=int(kind == "last"))
         mask = mask * counts.step("Less", 1.5)
     weights = mask * places if kind == "weighted_mean" else mask
-    total = _reduce("ReduceSum", weights).apply("Max", _LEAST_COUNT)
+    total = weights.sum([1]).apply("Max", _LEAST_COUNT)
     divisor = total.apply("Sqrt") if kind == "mean_sqrt_len" else total
-    return _reduce("ReduceSum", tokens * weights) / divisor
-
-
-def _reduce(op: str, value: Value, *, keep: bool = False) -> Value:
-    if value.tape.opset < (_SUM_AXES_AS_INPUT if op == "ReduceSum" else _AXES_AS_INPUT):
-        return value.apply(op, axes=[1], keepdims=int(keep))
-    return value.reduce(op, [1], keep=keep)
+    return (tokens * weights).sum([1]) / divisor

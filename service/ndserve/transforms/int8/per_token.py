@@ -8,7 +8,6 @@ from collections.abc import Sequence
 
 from onnx import GraphProto
 
-from ndserve.transforms.builder import Value
 from ndserve.transforms.int8.editor import Editor
 from ndserve.transforms.int8.products import Product, group_by_input
 from ndserve.transforms.int8.smoothing import smooth_inputs
@@ -17,7 +16,6 @@ from ndserve.transforms.int8.weights import LEAST_SCALE, round_weights
 
 # Each token is brought between -1 and 1, which uint8 holds with these.
 _SCALE, _ZERO = 1 / 127, 128
-_MAX_TAKES_AXES_AS_INPUT = 18
 
 
 def has_attention(graph: GraphProto) -> bool:
@@ -35,7 +33,7 @@ def quantize_per_token(editor: Editor, products: Sequence[Product], found: Stati
     smooth_inputs(editor, [x for x in products if len(x.weights) >= x.weights.shape[1]], found)
     for layers in group_by_input(products):
         x = editor.read(layers[0].input)
-        largest = _find_largest(x)
+        largest = x.apply("Abs").reduce("ReduceMax", [-1], keep=True).apply("Max", LEAST_SCALE)
         rounded = editor.round(x / largest, _SCALE, _ZERO)
         for layer in layers:
             # With MatMulInteger, onnxruntime 1.32 would fuse the bias in before the token's scale.
@@ -43,10 +41,3 @@ def quantize_per_token(editor: Editor, products: Sequence[Product], found: Stati
             if layer.bias is not None:
                 y += editor.store(layer.bias)
             editor.rename(y, layer.node.output[0])
-
-
-def _find_largest(x: Value) -> Value:
-    sizes = x.apply("Abs")
-    if x.tape.opset < _MAX_TAKES_AXES_AS_INPUT:
-        return sizes.apply("ReduceMax", axes=[-1]).apply("Max", LEAST_SCALE)
-    return sizes.reduce("ReduceMax", [-1], keep=True).apply("Max", LEAST_SCALE)

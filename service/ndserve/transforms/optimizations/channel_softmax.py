@@ -4,12 +4,12 @@ onnxruntime moves the axis last, works through the short rows one by one, and mo
 Arithmetic on whole planes takes a fifth of that time.
 """
 
+from ndserve.transforms.builder import Value
 from ndserve.transforms.graphs import get_operator, read_attributes
 from ndserve.transforms.optimizations.draft import Draft
 
 # Before this opset, a softmax works on all the axes from its own on.
 _ONE_AXIS = 13
-_MAX_TAKES_AXES_AS_INPUT = 18
 
 
 def rewrite(draft: Draft) -> bool:
@@ -37,11 +37,7 @@ def _replace_softmax(draft: Draft, index: int) -> None:
     node = draft.graph.node.pop(index)
     [logits], [result] = node.input, node.output
     tape = draft.make_tape(result)
-    axes = tape.integers([1])
-    if tape.opset >= _MAX_TAKES_AXES_AS_INPUT:
-        highest = tape.add("ReduceMax", [logits, axes])
-    else:
-        highest = tape.add("ReduceMax", [logits], axes=[1])
-    [odds] = tape.add("Exp", tape.add("Sub", [logits, *highest]))
-    tape.add("Div", [odds, *tape.add("ReduceSum", [odds, axes])], [result], node.name)
+    x = Value(tape, logits)
+    odds = (x - x.reduce("ReduceMax", [1], keep=True)).apply("Exp")
+    tape.add("Div", [odds, odds.sum([1], keep=True)], [result], node.name)
     tape.insert_into(draft.graph, index)

@@ -8,10 +8,11 @@ from onnx import GraphProto, ModelProto, NodeProto, shape_inference
 from ndserve.core.card import FREE, Shape
 from ndserve.core.source import Array
 from ndserve.transforms.builder import Scope, Tape, read_scope
-from ndserve.transforms.graphs import find_ancestors, get_opset, list_reads, strip_claims
+from ndserve.transforms.graphs import RANDOM, find_ancestors, get_opset, list_reads, strip_claims
+from ndserve.transforms.shapes import ShapeInference
 
 # onnxruntime computes a node once, at load, if its inputs are constant and it is none of these.
-_NEVER_FOLDED = ("Bernoulli", "DequantizeLinear", "Dropout", "Multinomial", "Random")
+_NEVER_FOLDED = (*RANDOM, "DequantizeLinear", "Dropout")
 
 
 @dataclass
@@ -41,9 +42,8 @@ class Draft:
         """The weights, and what onnxruntime computes of them at load."""
         constants = {x.name for x in self.graph.initializer} - {x.name for x in self.graph.input}
         for node in self.sort_nodes():
-            if constants.issuperset(list_reads(node)) and not node.op_type.startswith(
-                _NEVER_FOLDED
-            ):
+            may_fold = not node.op_type.startswith(_NEVER_FOLDED)
+            if may_fold and constants.issuperset(list_reads(node)):
                 constants.update(node.output)
         return constants
 
@@ -53,8 +53,6 @@ class Draft:
         return read_scope(inferred.graph, tape, {})
 
     def infer_usual_shapes(self, free_size: int) -> dict[str, Shape]:
-        from ndserve.transforms.shapes import ShapeInference
-
         inference = ShapeInference(self.model, self.sort_nodes(), self.weights)
         inputs = {
             name: tuple(free_size if size == FREE else size for size in shape)

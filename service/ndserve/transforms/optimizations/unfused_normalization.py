@@ -10,10 +10,12 @@ from ndserve.transforms.optimizations.draft import Draft
 
 def rewrite(draft: Draft) -> bool:
     graph = draft.graph
+    if not graph.value_info:
+        return False
     sums = {y for node in graph.node if get_operator(node) == "Add" for y in node.output}
     norms = (node for node in graph.node if get_operator(node) == "LayerNormalization")
-    found = sums.intersection(node.input[0] for node in norms if graph.value_info)
-    readers = count_readers(draft.graph)
+    found = sums.intersection(node.input[0] for node in norms)
+    readers = count_readers(graph)
     if all(readers[name] > 1 for name in found):
         return False
     del graph.value_info[:]

@@ -15,7 +15,6 @@ from ndserve.transforms.rows import arithmetic, estimators, indexing, networks, 
 from ndserve.transforms.rows.sizes import BATCH, Sizes, has_batch, make_symbol, require
 from ndserve.transforms.rows.values import RULES, Call, Value, read_tensor
 
-_RANDOM = ("Random", "Bernoulli", "Multinomial")
 # Only these may read padded tokens, since not even their shape is the same in any batch.
 _READING_TOKENS = ("Flatten", "Identity", "Reshape", "TfIdfVectorizer")
 
@@ -85,7 +84,7 @@ class _Analysis:
 
     def _apply(self, call: Call) -> dict[str, Value]:
         operator = call.operator
-        if operator.startswith(_RANDOM) or (operator == "Dropout" and _is_training(call)):
+        if operator.startswith(graphs.RANDOM) or (operator == "Dropout" and _is_training(call)):
             raise _Mixing(call.describe("draws random numbers"))
         try:
             return _apply_rule(call)
