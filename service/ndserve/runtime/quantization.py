@@ -14,13 +14,13 @@ from ndserve.core.source import Array
 from ndserve.runtime.cores import count_threads
 from ndserve.runtime.devices import CPU, make_quiet_options
 from ndserve.transforms.graphs import pool_first
-from ndserve.transforms.int8.editor import Editor
+from ndserve.transforms.int8.editor import Int8Editor
 from ndserve.transforms.int8.per_token import has_attention, quantize_per_token
 from ndserve.transforms.int8.preparation import prepare_model
 from ndserve.transforms.int8.products import choose_products, find_products
 from ndserve.transforms.int8.region import find_region, list_rounded
 from ndserve.transforms.int8.static import quantize_region
-from ndserve.transforms.int8.statistics import Statistics
+from ndserve.transforms.int8.statistics import CalibrationStatistics
 
 NEEDS_DATA = "--precision int8 needs --calibrate DATA, with inputs like real ones"
 
@@ -50,9 +50,9 @@ def quantize(
         if not (per_token or static):
             raise ModelError(f"this model is no transformer, so {NEEDS_DATA}")
         region = find_region(graph, static)
-        statistics = Statistics([*per_token, *static], list_rounded(graph, region))
+        statistics = CalibrationStatistics([*per_token, *static], list_rounded(graph, region))
         _calibrate(model, batches, statistics)
-        editor = Editor(model)
+        editor = Int8Editor(model)
         quantize_region(editor, region, static, statistics)
         quantize_per_token(editor, per_token, statistics)
         editor.finish()
@@ -72,7 +72,7 @@ def _fold(model: ModelProto, scratch: Path) -> ModelProto:
     return folded
 
 
-def _calibrate(model: ModelProto, batches: _Batches, statistics: Statistics) -> None:
+def _calibrate(model: ModelProto, batches: _Batches, statistics: CalibrationStatistics) -> None:
     names, outputs = statistics.list_values(), model.graph.output
     own = [y.name for y in outputs]
     outputs.extend(ValueInfoProto(name=name) for name in names if name not in own)

@@ -24,7 +24,7 @@ from ndserve.transforms.shapes import ShapeInference
 _SHAPES_REMEMBERED = 1024
 
 
-class PoolSizes:
+class PoolSizeCheck:
     def __init__(self, model: ModelProto, weights: Mapping[str, Array]) -> None:
         pools = (x for x in model.graph.node if get_operator(x) in POOLS)
         self._needs: list[tuple[str, Shape]] = []

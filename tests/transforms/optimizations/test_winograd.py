@@ -8,7 +8,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 import ndserve
 from ndserve import layers
 from ndserve.transforms.optimizations import winograd_tiles
-from ndserve.transforms.optimizations.winograd_tiles import Convolution, choose_sides
+from ndserve.transforms.optimizations.winograd_tiles import ConvolutionSize, choose_sides
 from tests.support.checks import close
 from tests.support.commands import run_command
 from tests.support.graphs import random_stack
@@ -224,7 +224,9 @@ def test_the_added_memory_stays_within_its_cap():
     random = np.random.default_rng(0)
     for count in 1, 10, 100:
         sizes = zip(random.integers(8, 65, count) * 16, random.integers(14, 60, count), strict=True)
-        convs = {str(n): Convolution(c, c, side, side, np.inf) for n, (c, side) in enumerate(sizes)}
+        convs = {
+            str(n): ConvolutionSize(c, c, side, side, np.inf) for n, (c, side) in enumerate(sizes)
+        }
         sides = choose_sides(convs)
         added = sum(4 * convs[x].channels ** 2 * ((m + 2) ** 2 - 9) for x, m in sides.items())
         assert 0 < added <= 256 << 20

@@ -54,7 +54,7 @@ class _OutputError:
             self.same_class += int(np.sum(want.argmax(axis=1) == got.argmax(axis=1)))
 
 
-class Comparison:
+class Int8Comparison:
     def __init__(self, source: Engine, int8: Engine) -> None:
         self._engines, self._card = (source, int8), source.card
         self.rows = 0

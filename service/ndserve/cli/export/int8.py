@@ -8,7 +8,7 @@ from pathlib import Path
 
 from msgspec import structs
 
-from ndserve.cli.export.accuracy import Comparison
+from ndserve.cli.export.accuracy import Int8Comparison
 from ndserve.cli.export.calibration import CalibrationData
 from ndserve.cli.export.samples import SampleTexts
 from ndserve.cli.export.speed import describe_speed, measure_seconds
@@ -48,7 +48,7 @@ def export_int8(options: Namespace, name: str, blueprint: Blueprint) -> None:
         size_after = draft.stat().st_size
         # What is measured is the file itself, loaded as a server would load it.
         int8 = start(open_model(draft, {})[2], name, "1", "cpu")
-        comparison = Comparison(engine, int8)
+        comparison = Int8Comparison(engine, int8)
         for feeds in data.read_part(held_out=True):
             comparison.add(feeds)
         before, after = measure_seconds([engine, int8], request)

@@ -34,7 +34,7 @@ from ndserve.transforms.estimators.corrections import correct_conversion
 from ndserve.transforms.estimators.nodes import is_estimator, is_from_sklearn
 from ndserve.transforms.graphs import read_shape, walk_nodes
 from ndserve.transforms.guards import guard_against_empty
-from ndserve.transforms.pool_sizes import PoolSizes
+from ndserve.transforms.pool_sizes import PoolSizeCheck
 from ndserve.transforms.pooling import add_pooling
 from ndserve.transforms.rows import find_row_mixing
 from ndserve.transforms.scaling import add_scalings
@@ -129,8 +129,8 @@ class OnnxSource:
         )
 
     @cached_property
-    def _pool_sizes(self) -> PoolSizes:
-        return PoolSizes(self._model, self._weights)
+    def _pool_sizes(self) -> PoolSizeCheck:
+        return PoolSizeCheck(self._model, self._weights)
 
     @cached_property
     def _row_mixing(self) -> str | None:

@@ -10,7 +10,7 @@ from ndserve.transforms.int8.products import Product
 from ndserve.transforms.int8.weights import RoundedWeights
 
 
-class Editor:
+class Int8Editor:
     def __init__(self, model: ModelProto) -> None:
         self.graph = model.graph
         self.tape = Tape("int8/", get_opset(model))

@@ -8,10 +8,10 @@ from collections.abc import Sequence
 
 from onnx import GraphProto
 
-from ndserve.transforms.int8.editor import Editor
+from ndserve.transforms.int8.editor import Int8Editor
 from ndserve.transforms.int8.products import Product, group_by_input
 from ndserve.transforms.int8.smoothing import smooth_inputs
-from ndserve.transforms.int8.statistics import Statistics
+from ndserve.transforms.int8.statistics import CalibrationStatistics
 from ndserve.transforms.int8.weights import LEAST_SCALE, round_weights
 
 # Each token is brought between -1 and 1, which uint8 holds with these.
@@ -28,7 +28,9 @@ def has_attention(graph: GraphProto) -> bool:
     )
 
 
-def quantize_per_token(editor: Editor, products: Sequence[Product], found: Statistics) -> None:
+def quantize_per_token(
+    editor: Int8Editor, products: Sequence[Product], found: CalibrationStatistics
+) -> None:
     # In the wide half of a feed-forward block, the large channels differ from text to text.
     smooth_inputs(editor, [x for x in products if len(x.weights) >= x.weights.shape[1]], found)
     for layers in group_by_input(products):

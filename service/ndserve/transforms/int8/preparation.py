@@ -5,7 +5,7 @@ from onnx import ModelProto, version_converter
 from ndserve.core.errors import ModelError
 from ndserve.transforms.graphs import get_opset, remove_weight_inputs
 from ndserve.transforms.optimizations import first_token
-from ndserve.transforms.optimizations.draft import Draft
+from ndserve.transforms.optimizations.draft import GraphDraft
 
 _QUANTIZING = ("QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear")
 # This opset is the first with a scale for each channel, and this file version came with it.
@@ -22,5 +22,5 @@ def prepare_model(model: ModelProto, *, optimize: bool) -> ModelProto:
         model = version_converter.convert_version(model, _OPSET)
     if optimize:
         # The other rewrites are made at load, but this one cannot pass through int8's nodes.
-        first_token.rewrite(Draft(model, {}, {}))
+        first_token.rewrite(GraphDraft(model, {}, {}))
     return model

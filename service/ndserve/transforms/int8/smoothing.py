@@ -7,16 +7,18 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from ndserve.transforms.int8.editor import Editor
+from ndserve.transforms.int8.editor import Int8Editor
 from ndserve.transforms.int8.products import Product, group_by_input
-from ndserve.transforms.int8.statistics import Statistics
+from ndserve.transforms.int8.statistics import CalibrationStatistics
 from ndserve.transforms.int8.weights import LEAST_SCALE
 
 # Smoothing is a pass over the value, so it has to gain some precision.
 _LEAST_FACTOR = 1.5
 
 
-def smooth_inputs(editor: Editor, products: Iterable[Product], found: Statistics) -> None:
+def smooth_inputs(
+    editor: Int8Editor, products: Iterable[Product], found: CalibrationStatistics
+) -> None:
     for layers in group_by_input(products):
         first, rms = layers[0], found.channels[layers[0]].rms
         usual = np.median(rms[rms > LEAST_SCALE]) if rms.max() > LEAST_SCALE else 1

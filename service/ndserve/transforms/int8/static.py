@@ -8,11 +8,11 @@ from onnx import NodeProto
 
 from ndserve.core.source import Array
 from ndserve.transforms.graphs import POOLS
-from ndserve.transforms.int8.editor import Editor
+from ndserve.transforms.int8.editor import Int8Editor
 from ndserve.transforms.int8.products import Product
 from ndserve.transforms.int8.region import MOVERS, list_data
 from ndserve.transforms.int8.smoothing import smooth_inputs
-from ndserve.transforms.int8.statistics import Range, Statistics
+from ndserve.transforms.int8.statistics import CalibrationStatistics, Range
 from ndserve.transforms.int8.weights import LEAST_SCALE, round_weights
 
 _STEPS = 255
@@ -26,7 +26,10 @@ class _Levels(NamedTuple):
 
 
 def quantize_region(
-    editor: Editor, region: Sequence[NodeProto], products: Sequence[Product], found: Statistics
+    editor: Int8Editor,
+    region: Sequence[NodeProto],
+    products: Sequence[Product],
+    found: CalibrationStatistics,
 ) -> None:
     inside = {name for node in region for name in node.output}
     smooth_inputs(editor, [product for product in products if product.input not in inside], found)
@@ -50,7 +53,9 @@ def _spread_levels(values: Range) -> _Levels:
     return _Levels(scale, round(-values.low / scale))
 
 
-def _quantize_weights(editor: Editor, product: Product, input_scale: float, means: Array) -> None:
+def _quantize_weights(
+    editor: Int8Editor, product: Product, input_scale: float, means: Array
+) -> None:
     node, bias = product.node, 0.0 if product.bias is None else product.bias
     weights = round_weights(product.weights, np.abs(bias) / (input_scale * _LARGEST_BIAS))
     node.input[1:] = [editor.store_weights(product, weights).name]
@@ -69,7 +74,7 @@ def _find_drift(errors: Array, means: Array, groups: int) -> Array:
 
 
 def _round_entries(
-    editor: Editor, region: Sequence[NodeProto], levels: Mapping[str, _Levels]
+    editor: Int8Editor, region: Sequence[NodeProto], levels: Mapping[str, _Levels]
 ) -> None:
     """Round the values that come from outside, for the region's own nodes alone."""
     pooled = {node.output[0] for node in editor.graph.node if node.op_type in POOLS}

@@ -22,7 +22,7 @@ class Range:
         self.high = max(self.high, float(values.max(initial=0)))
 
 
-class Channels:
+class ChannelStatistics:
     """Describes each channel of a product's input."""
 
     def __init__(self) -> None:
@@ -58,9 +58,9 @@ class Channels:
         self._squares /= factors**2
 
 
-class Statistics:
+class CalibrationStatistics:
     def __init__(self, products: Sequence[Product], ranged: Iterable[str]) -> None:
-        self.channels = {product: Channels() for product in products}
+        self.channels = {product: ChannelStatistics() for product in products}
         self.ranges = {name: Range() for name in ranged}
 
     def list_values(self) -> list[str]:

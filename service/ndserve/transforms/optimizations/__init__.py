@@ -17,10 +17,10 @@ from ndserve.transforms.optimizations import (
     whole_votes,
     winograd,
 )
-from ndserve.transforms.optimizations.draft import Draft
+from ndserve.transforms.optimizations.draft import GraphDraft
 
 # Each edits the draft, and tells whether it changed anything. They run in this order.
-OPTIMIZATIONS: dict[str, Callable[[Draft], bool]] = {
+OPTIMIZATIONS: dict[str, Callable[[GraphDraft], bool]] = {
     "unfused-normalization": unfused_normalization.rewrite,
     "channel-softmax": channel_softmax.rewrite,
     "first-token": first_token.rewrite,
@@ -32,7 +32,7 @@ OPTIMIZATIONS: dict[str, Callable[[Draft], bool]] = {
 
 def optimize(graph: Graph, usual_shapes: Mapping[str, Shape]) -> tuple[Graph, tuple[str, ...]]:
     """Make the rewrites that pay for inputs of these shapes, and give their names too."""
-    draft = Draft(onnx.load_from_string(graph.model), graph.weights, usual_shapes)
+    draft = GraphDraft(onnx.load_from_string(graph.model), graph.weights, usual_shapes)
     with suppress(*MALFORMED, onnx.shape_inference.InferenceError):
         if names := tuple(_apply_all(draft)):
             model = draft.model.SerializeToString()
@@ -40,7 +40,7 @@ def optimize(graph: Graph, usual_shapes: Mapping[str, Shape]) -> tuple[Graph, tu
     return graph, ()
 
 
-def _apply_all(draft: Draft) -> Iterator[str]:
+def _apply_all(draft: GraphDraft) -> Iterator[str]:
     # In float16, other steps would round to answers that differ noticeably.
     if any(x.data_type == onnx.TensorProto.FLOAT16 for x in draft.graph.initializer):
         return

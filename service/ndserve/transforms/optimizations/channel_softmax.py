@@ -6,20 +6,20 @@ Arithmetic on whole planes takes a fifth of that time.
 
 from ndserve.transforms.builder import Value
 from ndserve.transforms.graphs import get_operator, read_attributes
-from ndserve.transforms.optimizations.draft import Draft
+from ndserve.transforms.optimizations.draft import GraphDraft
 
 # Before this opset, a softmax works on all the axes from its own on.
 _ONE_AXIS = 13
 
 
-def rewrite(draft: Draft) -> bool:
+def rewrite(draft: GraphDraft) -> bool:
     found = _find_softmaxes(draft) if draft.opset >= _ONE_AXIS else []
     for index in reversed(found):
         _replace_softmax(draft, index)
     return bool(found)
 
 
-def _find_softmaxes(draft: Draft) -> list[int]:
+def _find_softmaxes(draft: GraphDraft) -> list[int]:
     """A convolution reads the result, so axis 1 is known not to be the last."""
     nodes = draft.graph.node
     convolved = {name for node in nodes if get_operator(node) == "Conv" for name in node.input[:1]}
@@ -33,7 +33,7 @@ def _find_softmaxes(draft: Draft) -> list[int]:
     ]
 
 
-def _replace_softmax(draft: Draft, index: int) -> None:
+def _replace_softmax(draft: GraphDraft, index: int) -> None:
     node = draft.graph.node.pop(index)
     [logits], [result] = node.input, node.output
     tape = draft.make_tape(result)

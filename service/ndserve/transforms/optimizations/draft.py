@@ -16,7 +16,7 @@ _NEVER_FOLDED = (*RANDOM, "DequantizeLinear", "Dropout")
 
 
 @dataclass
-class Draft:
+class GraphDraft:
     model: ModelProto
     weights: Mapping[str, Array]
     # These shapes of the inputs decide whether a rewrite pays, and never whether it is right.

@@ -11,7 +11,7 @@ from onnx import NodeProto
 
 from ndserve.transforms.builder import Scope
 from ndserve.transforms.graphs import count_readers, get_operator, read_attributes
-from ndserve.transforms.optimizations.draft import Draft
+from ndserve.transforms.optimizations.draft import GraphDraft
 
 _ELEMENTWISE = "Add Cast Div Erf Gelu Identity Mul Pow Relu Sigmoid Sqrt Sub Tanh".split()
 # Before this opset, Slice takes its bounds as attributes.
@@ -20,7 +20,7 @@ _LEAST_OPSET = 10
 _RANK, _TOKENS, _FEATURES = 3, (1, -2), (2, -1)
 
 
-def rewrite(draft: Draft) -> bool:
+def rewrite(draft: GraphDraft) -> bool:
     gathers = [x for x in draft.graph.node if get_operator(x) == "Gather" and _takes_tokens(x)]
     if not gathers or draft.opset < _LEAST_OPSET:
         return False
@@ -47,7 +47,9 @@ def _takes_first(gather: NodeProto, values: Scope) -> bool:
     return len(data.dims or ()) == _RANK and index.constant is not None and not index.constant.any()
 
 
-def _find_narrow_nodes(draft: Draft, values: Scope, gathers: list[NodeProto]) -> list[NodeProto]:
+def _find_narrow_nodes(
+    draft: GraphDraft, values: Scope, gathers: list[NodeProto]
+) -> list[NodeProto]:
     """Walk back from the gathers, through the nodes of whose results only one token is read."""
     readers, narrow_readers = count_readers(draft.graph), Counter(node.input[0] for node in gathers)
     nodes, constants = [], draft.find_constants()

@@ -7,17 +7,17 @@ Split. It splits the weights once, at load.
 from onnx import NodeProto
 
 from ndserve.transforms.graphs import count_readers, get_operator, read_attributes
-from ndserve.transforms.optimizations.draft import Draft
+from ndserve.transforms.optimizations.draft import GraphDraft
 
 
-def rewrite(draft: Draft) -> bool:
+def rewrite(draft: GraphDraft) -> bool:
     found = _find_splits(draft)
     for index, conv in reversed(found.items()):
         _replace_split(draft, index, conv)
     return bool(found)
 
 
-def _replace_split(draft: Draft, index: int, conv: NodeProto) -> None:
+def _replace_split(draft: GraphDraft, index: int, conv: NodeProto) -> None:
     split = draft.graph.node.pop(index)
     tape = draft.make_tape(split.output[0])
     source, *parameters = conv.input
@@ -32,7 +32,7 @@ def _replace_split(draft: Draft, index: int, conv: NodeProto) -> None:
     tape.insert_into(draft.graph, index)
 
 
-def _find_splits(draft: Draft) -> dict[int, NodeProto]:
+def _find_splits(draft: GraphDraft) -> dict[int, NodeProto]:
     """Give the convolution of each Split over the channels of `x * sigmoid(x)`, by its index."""
     graph = draft.graph
     splits = [n for n, node in enumerate(graph.node) if get_operator(node) == "Split"]

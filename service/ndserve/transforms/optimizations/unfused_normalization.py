@@ -5,10 +5,10 @@ so only if it knows their shapes, which torch's dynamo exporter declares, so tho
 """
 
 from ndserve.transforms.graphs import count_readers, get_operator
-from ndserve.transforms.optimizations.draft import Draft
+from ndserve.transforms.optimizations.draft import GraphDraft
 
 
-def rewrite(draft: Draft) -> bool:
+def rewrite(draft: GraphDraft) -> bool:
     graph = draft.graph
     if not graph.value_info:
         return False

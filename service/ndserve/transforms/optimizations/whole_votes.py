@@ -12,14 +12,14 @@ from onnx import NodeProto, TensorProto
 from ndserve.transforms.builder import INT64, Value
 from ndserve.transforms.estimators.nodes import ML, find_attribute, is_from_sklearn
 from ndserve.transforms.graphs import MALFORMED, get_operator
-from ndserve.transforms.optimizations.draft import Draft
+from ndserve.transforms.optimizations.draft import GraphDraft
 
 _HAS_WHERE = 9
 # A sum of a thousand shares is off by less. A share that is further from a whole vote stays.
 _ROUNDING = 5e-6
 
 
-def rewrite(draft: Draft) -> bool:
+def rewrite(draft: GraphDraft) -> bool:
     is_fit = is_from_sklearn(draft.model) and draft.opset >= _HAS_WHERE
     found = [index for index, node in enumerate(draft.graph.node) if is_fit and _count_voters(node)]
     for index in reversed(found):
@@ -40,7 +40,7 @@ def _count_voters(node: NodeProto) -> int:
     return 0
 
 
-def _round_votes(draft: Draft, index: int) -> None:
+def _round_votes(draft: GraphDraft, index: int) -> None:
     node = draft.graph.node[index]
     (label, result), trees = node.output, _count_voters(node)
     tape = draft.make_tape(result)

@@ -19,8 +19,8 @@ from ndserve.core.source import Array
 from ndserve.transforms.builder import Dims, Scope, Size, Value
 from ndserve.transforms.graphs import count_readers, find_origin, get_operator, read_attributes
 from ndserve.transforms.optimizations import winograd_tiles
-from ndserve.transforms.optimizations.draft import Draft
-from ndserve.transforms.optimizations.winograd_tiles import Convolution
+from ndserve.transforms.optimizations.draft import GraphDraft
+from ndserve.transforms.optimizations.winograd_tiles import ConvolutionSize
 
 # This opset brought Range, and a Pad whose amounts may be computed.
 _LEAST_OPSET = 11
@@ -37,7 +37,7 @@ class _Matrices(NamedTuple):
     result: Array
 
 
-class _Grid:
+class _TileGrid:
     """The tiles that cover a convolution's result, whatever size a run gives its input `x`."""
 
     def __init__(self, x: Value, pads: Sequence[int], side: int) -> None:
@@ -69,7 +69,7 @@ class _Grid:
         return pixels.apply("Gather", places, axis=1)
 
 
-def rewrite(draft: Draft) -> bool:
+def rewrite(draft: GraphDraft) -> bool:
     nodes = _find_convolutions(draft) if draft.opset >= _LEAST_OPSET else []
     if not nodes:
         return False
@@ -90,7 +90,7 @@ def rewrite(draft: Draft) -> bool:
     return True
 
 
-def _find_convolutions(draft: Draft) -> list[NodeProto]:
+def _find_convolutions(draft: GraphDraft) -> list[NodeProto]:
     """Find those with constant weights, and with no strides, dilations or groups."""
     stored = {x.name: tuple(x.dims) for x in draft.graph.initializer}
     makers = {name: node for node in draft.graph.node for name in node.output}
@@ -114,7 +114,9 @@ def _is_deep(kernel: Dims | None) -> bool:
     return False
 
 
-def _find_sizes(draft: Draft, nodes: list[NodeProto], values: Scope) -> dict[str, Convolution]:
+def _find_sizes(
+    draft: GraphDraft, nodes: list[NodeProto], values: Scope
+) -> dict[str, ConvolutionSize]:
     """Give the usual sizes of the convolutions that may gain, by the name of each one's result."""
     kernels = ((node, values[node.input[1]]) for node in nodes)
     deep = [node for node, x in kernels if x.dtype == TensorProto.FLOAT and _is_deep(x.dims)]
@@ -128,12 +130,12 @@ def _find_sizes(draft: Draft, nodes: list[NodeProto], values: Scope) -> dict[str
         if all(result := shapes.get(node.output[0], (0,))):
             (rows, filters, height, width), channels = result, shapes[node.input[1]][1]
             room = largest / (rows * height * width)
-            convs[node.output[0]] = Convolution(filters, channels, height, width, room)
+            convs[node.output[0]] = ConvolutionSize(filters, channels, height, width, room)
     is_guess = any(FREE in shape for shape in draft.usual_shapes.values() if len(shape) == 4)
     return winograd_tiles.shrink_guess(convs) if is_guess else convs
 
 
-def _find_normalizations(draft: Draft) -> dict[str, NodeProto]:
+def _find_normalizations(draft: GraphDraft) -> dict[str, NodeProto]:
     """Give those that can go into the weights, by the value that each alone reads."""
     readers, constants = count_readers(draft.graph), draft.find_constants()
     return {
@@ -165,7 +167,7 @@ def _read_pads(conv: NodeProto) -> Sequence[int]:
 
 def _convolve(x: Value, kernel: Value, bias: Value, pads: Sequence[int], side: int) -> Value:
     """The work is done channels last, and onnxruntime cancels the moves between two such layers."""
-    matrices, grid = _make_matrices(side), _Grid(x, pads, side)
+    matrices, grid = _make_matrices(side), _TileGrid(x, pads, side)
     filters, channels, positions = kernel.size(0), kernel.size(1), len(matrices.tile)
     constant = partial(x.tape.constant, dtype=TensorProto.FLOAT)
     weights = constant(matrices.kernel).apply("Gemm", kernel.reshape(-1, 9), transB=1)

@@ -26,7 +26,7 @@ _LEAST_CHANNELS = 48
 _ROOM_TO_SPARE = 1.15
 
 
-class Convolution(NamedTuple):
+class ConvolutionSize(NamedTuple):
     filters: int
     channels: int
     height: int
@@ -59,7 +59,7 @@ def may_gain(filters: int, channels: int) -> bool:
     return is_deep and platform.machine() in _MACHINES
 
 
-def shrink_guess(convs: Mapping[str, Convolution]) -> dict[str, Convolution]:
+def shrink_guess(convs: Mapping[str, ConvolutionSize]) -> dict[str, ConvolutionSize]:
     """A network that keeps a photo large to its end was likely made for smaller pictures."""
     smallest = min((conv.height for conv in convs.values()), default=0)
     factor = max(1, smallest // _LAST_SIDE)
@@ -69,7 +69,7 @@ def shrink_guess(convs: Mapping[str, Convolution]) -> dict[str, Convolution]:
     }
 
 
-def choose_sides(convs: Mapping[str, Convolution]) -> dict[str, int]:
+def choose_sides(convs: Mapping[str, ConvolutionSize]) -> dict[str, int]:
     """Each added byte must save a multiplication, or more until the bytes are within the cap."""
     price = 1.0
     while True:
@@ -79,11 +79,11 @@ def choose_sides(convs: Mapping[str, Convolution]) -> dict[str, int]:
         price *= 1.1
 
 
-def count_added_bytes(convs: Mapping[str, Convolution], sides: Mapping[str, int]) -> int:
+def count_added_bytes(convs: Mapping[str, ConvolutionSize], sides: Mapping[str, int]) -> int:
     return sum(convs[name].count_added_bytes(side) for name, side in sides.items())
 
 
-def _choose_side(conv: Convolution, price: float) -> int | None:
+def _choose_side(conv: ConvolutionSize, price: float) -> int | None:
     direct = conv.estimate_direct_cost()
     costs: dict[int | None, float] = {None: direct}
     for side in filter(conv.has_room, SIDES):
