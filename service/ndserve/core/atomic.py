@@ -1,5 +1,6 @@
 """Writes a file so that it has its name only once it is whole."""
 
+import errno
 import os
 import secrets
 import stat
@@ -10,6 +11,24 @@ from typing import IO
 
 from ndserve.core.errors import InputError
 
+# These are a full disk, a user's quota, and a limit on a file's size.
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+
+def is_out_of_room(error: BaseException) -> bool:
+    return isinstance(error, OSError) and error.errno in NO_ROOM
+
+
+@contextmanager
+def name_full_disk(place: Path | str, *, rename: bool = False) -> Iterator[None]:
+    """A failed write names no file. With `rename`, `place` also stands for any that is named."""
+    try:
+        yield
+    except OSError as error:
+        if is_out_of_room(error) and (rename or not error.filename):
+            raise OSError(error.errno, error.strerror, str(place)) from None
+        raise
+
 
 @contextmanager
 def open_atomic(
@@ -18,10 +37,11 @@ def open_atomic(
     """An older file stays as it is until the block has ended well, and passes on its permissions.
 
     What was written before a failure is dropped, or else kept in `partial`. Only one process at a
-    time may write through that file. A device or a pipe is written to directly.
+    time may write through that file. A full disk cuts it off anywhere, so then it is dropped too.
+    A device or a pipe is written to directly.
     """
     if path.exists() and not path.is_file():
-        with path.open("wb") as stream:
+        with name_full_disk(path), path.open("wb") as stream:
             yield stream
         return
     path = Path(os.path.realpath(path)) if path.is_symlink() else path
@@ -29,7 +49,8 @@ def open_atomic(
         raise InputError(f"cannot write {path}, since there is no folder {path.parent}")
     # A dot name keeps a server that watches the folder from seeing half a file.
     draft = path.with_name(f".{secrets.token_hex(8)}.partial")
-    with ExitStack() as locks:
+    # The names of drafts and working files would mean nothing to the user.
+    with name_full_disk(path, rename=True), ExitStack() as locks:
         # Windows cannot rename a file that is open, and so none that is locked.
         if partial and os.name == "posix":
             locks.enter_context(_lock(draft := partial, path))
@@ -40,14 +61,14 @@ def open_atomic(
                 if sync:
                     file.flush()
                     os.fsync(file.fileno())
-        except BaseException:
+            draft.replace(path)
+        except BaseException as error:
             with suppress(OSError):
-                if partial and draft.stat().st_size:
+                if partial and draft.stat().st_size and not is_out_of_room(error):
                     draft.replace(partial)
                 else:
                     draft.unlink()
             raise
-        draft.replace(path)
 
 
 @contextmanager

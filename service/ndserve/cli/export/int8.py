@@ -15,7 +15,7 @@ from ndserve.cli.export.speed import describe_speed, measure_seconds
 from ndserve.cli.options import warn
 from ndserve.cli.run.sources import open_source
 from ndserve.core.atomic import open_atomic
-from ndserve.core.errors import NdserveError
+from ndserve.core.errors import ModelError, NdserveError
 from ndserve.formats.blueprint import Blueprint
 from ndserve.formats.onnx.exports import read_record, write_export
 from ndserve.formats.onnx.source import read_onnx
@@ -74,7 +74,15 @@ def _quantize_export(path: Path, data: CalibrationData, *, optimize: bool) -> La
     record = read_record(model)
     assert record
     batches = data.read_part()
-    model, counts = quantize(model, batches, path.parent, are_real=data.is_real, optimize=optimize)
+    folder = path.parent
+    try:
+        model, counts = quantize(model, batches, folder, are_real=data.is_real, optimize=optimize)
+    except ModelError:
+        # onnxruntime does not say why it could not write its file. One more write to it does.
+        for working in folder.iterdir():
+            with working.open("ab") as file:
+                file.write(bytes(1 << 16))
+        raise
     # The scales keep rows apart just where the source does, though the graph may not show it.
     settings = record.settings | {"batching": data.rows_are_apart}
     write_export(model, structs.replace(record, precision="int8", settings=settings), path)

@@ -88,7 +88,8 @@ def _run_whole(
             for run in runs:
                 write(_arrange(options, engine.card, wanted, *run))
     elif not wanted.expected:
-        print("\n".join(_describe(_arrange(options, engine.card, wanted, batch, result))))
+        lines = _describe(_arrange(options, engine.card, wanted, batch, result))
+        print("\n".join(lines), flush=True)
     if not check_expected(options, engine, runs, wanted):
         return False
     # The state is saved last, so that a run that failed can be repeated from the same state.

@@ -2,12 +2,14 @@
 
 import tempfile
 import zipfile
+from contextlib import suppress
 from pathlib import Path
 from typing import IO
 
 import numpy as np
 
 from ndserve.cli.run.results import Result, rename_key
+from ndserve.core.atomic import name_full_disk
 from ndserve.core.errors import InputError, quoted
 from ndserve.core.source import Array
 from ndserve.formats.array_files import RESULTS_MARK
@@ -20,7 +22,8 @@ class NpzWriter:
 
     def __init__(self, file: IO[bytes]) -> None:
         # The files lie beside the output, since the system's own folder may be held in memory.
-        self._folder = Path(file.name).parent if Path(file.name).is_file() else None
+        path = Path(file.name)
+        self._folder = path.parent if path.is_file() else Path(tempfile.gettempdir())
         self._file = file
         self._spools: dict[str, _Spool] = {}
 
@@ -31,10 +34,17 @@ class NpzWriter:
         }
         for key, cells in result.keys.items():
             arrays[rename_key(key, arrays)] = _to_texts(key, cells)
-        for name, array in arrays.items():
-            if name not in self._spools:
-                self._spools[name] = _Spool(name, array, self._folder)
-            self._spools[name].add(array)
+        try:
+            with name_full_disk(self._folder, rename=True):
+                for name, array in arrays.items():
+                    if name not in self._spools:
+                        self._spools[name] = _Spool(name, array, self._folder)
+                    self._spools[name].add(array)
+        except OSError:
+            # Half of a batch is missing, so no archive is made of the rest.
+            while self._spools:
+                self._spools.popitem()[1].discard()
+            raise
 
     def close(self) -> None:
         if self._spools:
@@ -48,7 +58,7 @@ class NpzWriter:
 class _Spool:
     """The batches of one array."""
 
-    def __init__(self, name: str, first: Array, folder: Path | None) -> None:
+    def __init__(self, name: str, first: Array, folder: Path) -> None:
         self.name, self._dtype, self._shape = name, first.dtype, first.shape
         self._file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
         self._count = 0
@@ -57,11 +67,16 @@ class _Spool:
         if array.shape[1:] != self._shape[1:]:
             raise InputError(f"{self.name!r} changes shape between batches; write JSON lines")
         np.save(self._file, array, allow_pickle=False)
+        self._file.flush()
         if self._count:
             self._shape = (self._shape[0] + len(array), *self._shape[1:])
         # Text is as wide as its longest value.
         self._dtype = np.promote_types(self._dtype, array.dtype)
         self._count += 1
+
+    def discard(self) -> None:
+        with suppress(OSError):
+            self._file.close()
 
     def move_to(self, entry: IO[bytes]) -> None:
         header = {"descr": self._dtype.str, "fortran_order": False, "shape": self._shape}
