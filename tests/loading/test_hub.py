@@ -18,6 +18,7 @@ from tests.loading.saved_folders import (
 )
 from tests.support.checks import close
 from tests.support.encoders import write_encoder
+from tests.support.full_disk import limit_files
 from tests.support.graphs import write_look_up
 from tests.support.server import CAPPED, COMMAND, serving
 
@@ -127,6 +128,28 @@ def test_a_failed_update_leaves_the_older_copy_in_use(hub, tmp_path):
     assert read_scale(load("hf://acme/net")) == 1
     hub.broken = None
     assert read_scale(load("hf://acme/net")) == 5
+
+
+def test_a_full_cache_is_named_and_keeps_the_older_copy(hub, tmp_path, caplog):
+    problem = f"cannot download hf://acme/net into {tmp_path}/home/hub: File too large"
+    with pytest.raises(ModelError, match=problem), limit_files(20):
+        load("hf://acme/net")
+    assert read_scale(load("hf://acme/net")) == 1
+    write_scaler(tmp_path / "net/onnx/model.onnx", 5)
+    hub.publish("acme/net", tmp_path / "net")
+    with limit_files(20):
+        older = load("hf://acme/net")
+    assert read_scale(older) == 1 and problem in caplog.text
+    assert read_scale(load("hf://acme/net")) == 5
+
+
+def test_a_graph_whose_weights_did_not_fit_is_no_complete_copy(hub, tmp_path):
+    write_look_up(tmp_path / "split/onnx")
+    name = f"hf://acme/split@{hub.publish('acme/split', tmp_path / 'split')}"
+    room = (tmp_path / "split/onnx/model.onnx").stat().st_size
+    with pytest.raises(ModelError, match=r"too large.*no complete copy"), limit_files(room):
+        load(name)
+    assert load(name).predict(np.array([7]))["y"].tolist() == [7.5]
 
 
 def test_a_gated_repository_needs_the_token(hub, monkeypatch):

@@ -4,9 +4,11 @@ import fnmatch
 import glob
 import logging
 import os
+import warnings
 from collections.abc import Collection
 from pathlib import Path, PurePosixPath
 
+from ndserve.core.atomic import NO_ROOM
 from ndserve.core.errors import ModelError, quoted
 from ndserve.formats.model_files import (
     LABELS,
@@ -43,7 +45,10 @@ def download_if_remote(path: Path, file: object = None) -> Path:
     # An app that embeds ndserve may have imported the client before the variable was set.
     constants.HF_HUB_DISABLE_TELEMETRY = True
     try:
-        return _download(name, revision, file)
+        with warnings.catch_warnings():
+            # The failure that follows this warning is reported below.
+            warnings.filterwarnings("ignore", "Not enough free disk space")
+            return _download(name, revision, file)
     except ModelError:
         raise
     except errors.RevisionNotFoundError:
@@ -108,7 +113,10 @@ def _find_cached(name: str, revision: str, file: object) -> Path | None:
         folder = find(_SIDE_FILES)
         file = read_file_key([folder / SETTINGS]) if file is None else file
         for graph in DEFAULT_GRAPHS if file is None else [check_file_key(file)]:
-            if (folder / graph).is_file():
+            if (path := folder / graph).is_file():
+                # A download of a commit may have stopped between the graph and its weights.
+                if not all((path.parent / x).is_file() for x in list_external_data(path)):
+                    return None
                 inner = MODULE_FILES if (folder / MODULES).is_file() else ()
                 return find(_list_side_files(graph), *inner)
     except OSError:
@@ -133,8 +141,14 @@ def _list_side_files(graph: str) -> list[str]:
 
 
 def _describe_failure(name: str, error: Exception) -> str:
-    from huggingface_hub import errors
+    from huggingface_hub import constants, errors
 
+    # The text is searched, since the Xet library's errors have no number.
+    if cause := next((x for x in map(os.strerror, NO_ROOM) if x in str(error)), None):
+        return (
+            f"cannot download hf://{name} into {constants.HF_HUB_CACHE}: {cause}; "
+            "make room, or set HF_HUB_CACHE to another folder"
+        )
     if isinstance(error, errors.GatedRepoError):
         return (
             f"hf://{name} is gated; ask for access at https://huggingface.co/{name}, and {_LOG_IN}"
