@@ -13,7 +13,8 @@ from ndserve.tasks.task import Permission
 Headers = Mapping[bytes, bytes]
 
 _KEY = re.compile(r"[!-~]+")
-_PROXY_HEADERS = (b"forwarded", b"x-forwarded-for", b"x-real-ip")
+_PROXY_HEADERS = b"""forwarded via x-forwarded-for x-forwarded-host x-forwarded-proto
+    x-real-ip""".split()
 _HOW = "send it as `Authorization: Bearer KEY` or as `X-API-Key: KEY`"
 
 
