@@ -1,8 +1,10 @@
 """V2 over REST and gRPC, NumPy's formats and forms. An input's first byte says which."""
 
+import asyncio
 import io
 import json
 from contextlib import suppress
+from types import SimpleNamespace
 
 import msgpack
 import msgpack_numpy
@@ -13,9 +15,12 @@ from ndserve import Prediction
 from ndserve.core.errors import InputError
 from ndserve.server.endpoints.infer import RestInferEndpoint
 from ndserve.server.endpoints.queries import Query
+from ndserve.server.grpc.methods import METHODS
+from ndserve.server.repository.versions import Repository
 from ndserve.wire import v2_grpc, v2_rest
 from ndserve.wire.codecs import MSGPACK
 from ndserve.wire.forms import decode_form
+from ndserve.wire.grpc_messages import find_class
 from ndserve.wire.ndarray import from_npy
 from tests.fuzz.bodies import LIMITS, check_message, engines
 from tests.fuzz.mutations import mutate_bytes, mutate_tree, values_by_key
@@ -44,6 +49,10 @@ REST = [
     },
 ]
 KNOWN = values_by_key(REST)
+# These are the gRPC methods that run no model, and a value for each field of their requests.
+CALLS = [method for method in METHODS if method.answer]
+FIELDS = {"service": "liveness", "name": "model", "version": "1", "model_name": "model"}
+FIELDS |= {"ready": True, "parameters": [{"key": "unload_dependents"}]}
 
 
 def seeds(scratch):
@@ -55,6 +64,10 @@ def seeds(scratch):
         inputs = [tensor("input", "FP32", [1, 3, 2], contents=contents)]
         message = ModelInferRequest(inputs=inputs, outputs=outputs, raw_input_contents=raw)
         yield b"G" + message.SerializeToString()
+    for index, method in enumerate(CALLS):
+        kind = find_class(method.name_message("Request"))
+        fields = {k: v for k, v in FIELDS.items() if k in kind.DESCRIPTOR.fields_by_name}
+        yield b"C" + bytes([index]) + kind(**fields).SerializeToString()
     for array in X, np.asfortranarray(X, ">i2"), np.float64(1):
         np.save(file := io.BytesIO(), array)
         yield b"N" + file.getvalue()
@@ -75,9 +88,26 @@ def mutate(data, random, scratch):
 
 def run(data, scratch):
     try:
-        decode_and_answer(data[:1], data[1:], engines()[0], LIMITS[0])
+        if data[:1] == b"C":
+            asyncio.run(answer_call(CALLS[sum(data[1:2]) % len(CALLS)], data[2:], LIMITS[0]))
+        else:
+            decode_and_answer(data[:1], data[1:], engines()[0], LIMITS[0])
     except InputError as error:
         check_message(error)
+
+
+async def answer_call(method, body, limits):
+    """The host has no models, and every command for it fails."""
+    host = SimpleNamespace(
+        repository=Repository(),
+        lifecycle=SimpleNamespace(on_disk=dict),
+        apply_command=lambda name, action: asyncio.sleep(0, "it is broken"),
+        read_reports=list,
+        is_live=bool,
+        is_ready=bool,
+    )
+    message, _ = v2_grpc.parse(find_class(method.name_message("Request")), body, limits)
+    find_class(method.name_message("Response"))(**await method.answer(host, message))
 
 
 def decode_and_answer(kind, body, engine, limits):

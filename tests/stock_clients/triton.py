@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import tritonclient.grpc
 import tritonclient.http
+from google.protobuf.json_format import ParseDict
 from tritonclient.utils import InferenceServerException, np_to_triton_dtype
 
 from tests.stock_clients.common import (
@@ -205,3 +206,34 @@ def test_the_extensions_over_http():
     caller.ask("affine", {"input": ROW})
     counts = caller.get_inference_statistics("affine")["model_stats"]
     assert [(x["version"], x["inference_count"]) for x in counts] == [("1", 0), ("2", 1)]
+
+
+def test_grpc_describes_what_http_does():
+    """Triton's own messages read both answers, which checks the numbers of our fields."""
+    grpc, http = Caller("grpc"), Caller("binary")
+
+    def assert_same(message, fields):
+        assert message == ParseDict(fields, type(message)())
+
+    extensions = set(http.get_server_metadata()["extensions"]) - {"binary_tensor_data"}
+    assert set(grpc.get_server_metadata()["extensions"]) == extensions
+    rows = http.get_model_repository_index()
+    assert_same(grpc.get_model_repository_index(), {"models": rows})
+    for model in ((row["name"], row["version"]) for row in rows):
+        assert_same(grpc.get_model_config(*model).config, http.get_model_config(*model))
+    grpc.ask("affine", {"input": ROW.repeat(3, axis=0)})
+    for model in (), ("affine",), ("affine", "2"):
+        assert_same(grpc.get_inference_statistics(*model), http.get_inference_statistics(*model))
+
+
+def test_the_repository_over_grpc():
+    caller = Caller("grpc")
+    caller.unload_model("affine", unload_dependents=True)
+    rows = [row for row in caller.get_model_repository_index().models if row.name == "affine"]
+    assert {(row.state, row.reason) for row in rows} == {("UNAVAILABLE", "unloaded")}
+    with pytest.raises(InferenceServerException, match=r"'config', 'file:1/m'.*cannot be uploaded"):
+        caller.load_model("affine", config="{}", files={"file:1/m": b"\xff"})
+    with pytest.raises(InferenceServerException, match=r"PERMISSION_DENIED.*admin key"):
+        caller.client.load_model("affine", headers={"x-api-key": "another-key"})
+    caller.load_model("affine")
+    assert caller.is_model_ready("affine")

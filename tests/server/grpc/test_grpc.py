@@ -1,4 +1,4 @@
-"""gRPC's guards and typed contents. Triton's own client is in tests/clients."""
+"""gRPC's guards and typed contents. Triton's own client is in tests/stock_clients."""
 
 import re
 import ssl

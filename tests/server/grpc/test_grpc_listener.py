@@ -28,7 +28,7 @@ def test_a_fault_is_logged_and_a_call_that_has_ended_is_not(caplog, monkeypatch,
     async def serve(port):
         methods = {"b": grpc.unary_unary_rpc_method_handler(failing)}
         handler = grpc.method_handlers_generic_handler("a", methods)
-        monkeypatch.setattr(listener, "_make_handler", lambda _: handler)
+        monkeypatch.setattr(listener, "_make_handlers", lambda _: [handler])
         options = Namespace(workers=1, grpc_port=port, tls_cert=None)
         server = await listener.start_grpc(SimpleNamespace(limits=Limits()), "127.0.0.1", options)
         await asyncio.to_thread(call, port)

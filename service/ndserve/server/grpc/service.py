@@ -9,25 +9,25 @@ from functools import partial
 from typing import Any
 
 import grpc
-from open_inference.grpc import protocol
 from opentelemetry.propagate import extract
 from opentelemetry.trace import Span, SpanKind, StatusCode
 
-from ndserve.core.errors import InputError, NdserveError, SlowClient, Unavailable
+from ndserve.core.errors import NdserveError, SlowClient
 from ndserve.core.limits import to_flag
 from ndserve.core.results import Prediction
-from ndserve.server.endpoints import v2_descriptions
+from ndserve.server.endpoints import v2_repository
 from ndserve.server.endpoints.endpoint import INLINE_BINARY, INLINE_TEXT, Decoded, Response
 from ndserve.server.endpoints.infer import InferEndpoint
 from ndserve.server.endpoints.queries import Query
+from ndserve.server.grpc.methods import METHODS, Answer, Method
 from ndserve.server.pipeline import Pipeline, Reserve, Transport
-from ndserve.tasks.task import Permission
 from ndserve.wire import v2_grpc
+from ndserve.wire.grpc_messages import find_class
 
-_SERVICE = "inference.GRPCInferenceService"
 _CODES = {
     400: grpc.StatusCode.INVALID_ARGUMENT,
     401: grpc.StatusCode.UNAUTHENTICATED,
+    403: grpc.StatusCode.PERMISSION_DENIED,
     404: grpc.StatusCode.NOT_FOUND,
     408: grpc.StatusCode.DEADLINE_EXCEEDED,
     409: grpc.StatusCode.FAILED_PRECONDITION,
@@ -42,9 +42,6 @@ _LONGEST_STATUS = 600
 _Context = grpc.aio.ServicerContext[bytes, bytes]
 _LARGEST_OPTION = 2**31 - 1
 _CALLS_PER_CONNECTION = 128
-# Each method's label in the metrics.
-_ROUTES = dict.fromkeys(["ServerLive", "ServerReady"], "health") | {"ModelInfer": "grpc"}
-_ROUTES |= dict.fromkeys(["ServerMetadata", "ModelReady", "ModelMetadata"], "metadata")
 
 
 class _GrpcInferEndpoint(InferEndpoint):
@@ -65,21 +62,24 @@ class _GrpcInferEndpoint(InferEndpoint):
 
 
 class _GrpcTransport(Transport):
-    def __init__(self, pipeline: Pipeline, method: str, context: _Context) -> None:
+    def __init__(self, pipeline: Pipeline, method: Method, context: _Context) -> None:
         self._pipeline, self._method, self._context = pipeline, method, context
         self._texts = {k: v for k, v in context.invocation_metadata() or () if isinstance(v, str)}
         self.headers = {k.encode(): v.encode(errors="replace") for k, v in self._texts.items()}
-        self.request_id, self.route = pipeline.log.choose_id(self.headers), _ROUTES[method]
+        # grpcio hides the authority, which is what gives away a page whose name points at this
+        # machine. Without the browser's word that the origin is ours, every page is a foreign one.
+        self.headers.pop(b"sec-fetch-site", None)
+        self.request_id, self.route = pipeline.log.choose_id(self.headers), method.route
         self._message: Any = None
         self._answer = b""
 
     async def serve(self) -> bytes:
         trailers = (("x-request-id", self.request_id.decode()),)
         with self._start_span() as span:
-            if self._method == "ModelInfer":
-                await self._pipeline.handle(self, _GrpcInferEndpoint)
+            if self._method.answer:
+                await self._answer_without_model(self._method.answer)
             else:
-                await self._answer_without_model()
+                await self._pipeline.handle(self, _GrpcInferEndpoint)
             if span and self.error:
                 span.record_exception(self.error)
                 span.set_status(StatusCode.ERROR, f"{type(self.error).__name__}: {self.error}")
@@ -111,65 +111,51 @@ class _GrpcTransport(Transport):
 
     def describe(self) -> dict[str, Any]:
         request_id = self.request_id.decode()
-        return {"request_id": request_id, "client": self._context.peer(), "rpc": self._method}
+        return {"request_id": request_id, "client": self._context.peer(), "rpc": self._method.name}
 
-    async def _answer_without_model(self) -> None:
+    async def _answer_without_model(self, answer: Answer) -> None:
         with self._pipeline.track(self):
-            permission: Permission = "public" if self.route == "health" else "caller"
-            self._pipeline.access.check(permission, self.headers)
-            fields = self._describe(await self._read_message())
-            message = getattr(protocol, f"{self._method}Response")(**fields)
-            self._answer, self.status = message.SerializeToString(), 200
-
-    def _describe(self, message: Any) -> dict[str, Any]:
-        host = self._pipeline.host
-        match self._method:
-            case "ServerLive":
-                return {"live": host.is_live()}
-            case "ServerReady":
-                return {"ready": host.is_ready()}
-            case "ServerMetadata":
-                return v2_descriptions.describe_server("classification")
-            case "ModelMetadata":
-                self.model, version = message.name, message.version or None
-                return v2_descriptions.describe_model(host.repository, self.model, version)
-        try:
-            host.repository.find_queue(message.name, message.version or None)
-        except (InputError, Unavailable):
-            return {"ready": False}
-        return {"ready": True}
+            self._pipeline.access.check(self._method.permission, self.headers)
+            message = await self._read_message()
+            self.model = getattr(message, "name", "") or getattr(message, "model_name", "")
+            fields = await answer(self._pipeline.host, message)
+            response = find_class(self._method.name_message("Response"))(**fields)
+            self._answer, self.status = response.SerializeToString(), 200
 
     async def _read_message(self) -> Any:
         limits = self._pipeline.limits
+        if self._method.permission == "admin":
+            limits = v2_repository.narrow_limits(limits)
         try:
             async with asyncio.timeout(limits.client_seconds):
                 data = await self._context.read()
         except TimeoutError:
             raise SlowClient(f"too slow to send ({to_flag('client_seconds')})") from None
-        if not isinstance(data, bytes):
-            # gRPC has refused it already, and does not say so.
+        # gRPC itself refuses a message that is over the server's limit, and does not say so.
+        if not isinstance(data, bytes) or len(data) > limits.max_body_bytes:
             raise limits.refuse("max_body_bytes", "the message is too large, or absent")
-        kind, self._size = getattr(protocol, f"{self._method}Request"), len(data)
+        kind, self._size = find_class(self._method.name_message("Request")), len(data)
         message, self._parsed_bytes = v2_grpc.parse(kind, data, limits)
         return message
 
     def _start_span(self) -> AbstractContextManager[Span | None]:
         if (tracer := self._pipeline.tracer) is None or self.route == "health":
             return nullcontext()
-        title, parent = f"{_SERVICE}/{self._method}", extract(self._texts)
+        title, parent = f"{self._method.service}/{self._method.name}", extract(self._texts)
         return tracer.start_as_current_span(title, parent, SpanKind.SERVER)
 
 
-def _make_handler(pipeline: Pipeline) -> grpc.GenericRpcHandler:
-    async def call(method: str, _: AsyncIterator[bytes], context: _Context) -> bytes:
+def _make_handlers(pipeline: Pipeline) -> list[grpc.GenericRpcHandler]:
+    async def call(method: Method, _: AsyncIterator[bytes], context: _Context) -> bytes:
         return await _GrpcTransport(pipeline, method, context).serve()
 
-    # On the wire a stream of one message is a unary call. Taken as a stream, it is not read
-    # until its key has been checked.
-    handlers: dict[str, grpc.RpcMethodHandler[bytes, bytes]] = {
-        method: grpc.stream_unary_rpc_method_handler(partial(call, method)) for method in _ROUTES
-    }
-    return grpc.method_handlers_generic_handler(_SERVICE, handlers)
+    services: dict[str, dict[str, grpc.RpcMethodHandler[bytes, bytes]]] = {}
+    for method in METHODS:
+        # On the wire a stream of one message is a unary call. Taken as a stream, it is not read
+        # until its key has been checked.
+        handlers = services.setdefault(method.service, {})
+        handlers[method.name] = grpc.stream_unary_rpc_method_handler(partial(call, method))
+    return [grpc.method_handlers_generic_handler(*service) for service in services.items()]
 
 
 def _is_worth_logging(record: logging.LogRecord) -> bool:
@@ -192,7 +178,7 @@ async def start_grpc(pipeline: Pipeline, host: str, options: Namespace) -> grpc.
         "grpc.max_connection_idle_ms": limits.idle_seconds * 1000,
     }
     server = grpc.aio.server(
-        handlers=[_make_handler(pipeline)],
+        handlers=_make_handlers(pipeline),
         options=[(name, min(int(value), _LARGEST_OPTION)) for name, value in settings.items()],
         maximum_concurrent_rpcs=limits.max_connections,
     )
