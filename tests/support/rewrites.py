@@ -26,5 +26,5 @@ def force_winograd(sides=(4, 3, 2)):
     return mock.patch.multiple(
         winograd_tiles,
         may_gain=lambda *_: True,
-        choose_sides=lambda convs: dict(zip(convs, cycle(sides))),
+        choose_sides=lambda convs, most_bytes: dict(zip(convs, cycle(sides))),
     )

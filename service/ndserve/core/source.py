@@ -139,7 +139,7 @@ class Graph:
     parameters: Mapping[str, Shape] = field(default_factory=dict)
     # This says why the rows are not independent, where that is known.
     row_mixing: str | None = None
-    # The weights that a session computes at load take this much more than those given.
+    # Rewrites have made its weights this much larger than the owner's.
     added_bytes: int = 0
 
 

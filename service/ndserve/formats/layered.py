@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from onnx import ModelProto, TensorProto, numpy_helper
+from onnx import ModelProto, TensorProto
 
 from ndserve.core.card import ImageSpec, YoloSpec
 from ndserve.core.errors import ModelError, quoted
@@ -23,6 +23,7 @@ from ndserve.layers.tracing.description import MissingType, rebuild
 from ndserve.layers.tracing.layer_source import LayerSource
 from ndserve.layers.tracing.shapes import resolve_inputs
 from ndserve.layers.tracing.topology import Topology, trace
+from ndserve.transforms.graphs import read_values
 
 
 def find_yolo(topology: Topology) -> YoloSpec | None:
@@ -100,8 +101,8 @@ def rebuild_layers(
     return layers, files
 
 
-def read_weights(model: ModelProto, layers: LayerSource) -> None:
-    """Give an export's layers the weights that are inside its graph."""
+def read_weights(model: ModelProto, outside: Mapping[str, Array], layers: LayerSource) -> None:
+    """Give an export's layers the weights of its graph."""
     tensors = {t.name: t for t in model.graph.initializer if t.data_type == TensorProto.FLOAT}
     parameters = trace(layers.topology).builder.parameters
     weights = {}
@@ -109,7 +110,7 @@ def read_weights(model: ModelProto, layers: LayerSource) -> None:
         if name not in tensors or tuple(tensors[name].dims) != shape:
             raise ModelError(f"the export lacks the float32 weight {quoted(name)} {list(shape)}")
         try:
-            weights[name] = numpy_helper.to_array(tensors[name])
+            weights[name] = read_values(tensors[name], outside)
         except (ValueError, NotImplementedError) as error:
             raise ModelError(f"the export's weight {quoted(name)} is damaged: {error}") from None
     layers.weights = weights

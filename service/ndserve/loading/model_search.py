@@ -50,22 +50,6 @@ def list_external_data(model: Path) -> tuple[str, ...]:
 @lru_cache(4096)
 def _find_locations(model: Path, stamp: Stamp) -> tuple[str, ...]:
     try:
-        is_split = identify(model) is ONNX and _holds(model, b"\x08location")
-        if not is_split:
-            return ()
-        from ndserve.formats.onnx.source import read_onnx
-
-        return find_locations(read_onnx(model))
+        return find_locations(model) if identify(model) is ONNX else ()
     except (OSError, ModelError):
         return ()
-
-
-def _holds(path: Path, text: bytes) -> bool:
-    """Much quicker than parsing the file."""
-    with path.open("rb") as file:
-        tail = b""
-        while chunk := file.read(1 << 16):
-            if text in tail + chunk:
-                return True
-            tail = chunk[-len(text) :]
-    return False

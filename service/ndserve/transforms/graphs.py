@@ -7,9 +7,10 @@ from copy import deepcopy
 from graphlib import TopologicalSorter
 from typing import Any
 
-from onnx import GraphProto, ModelProto, NodeProto, TensorProto, TypeProto, helper
+from onnx import GraphProto, ModelProto, NodeProto, TensorProto, TypeProto, helper, numpy_helper
 
 from ndserve.core.card import FREE, Shape
+from ndserve.core.source import Array
 from ndserve.core.walks import find_reachable
 
 # The gradient rules are written for this opset, and so are most of a `Value`'s methods.
@@ -114,6 +115,21 @@ def find_origin(name: str, makers: Mapping[str, NodeProto], through: Collection[
 def is_small(tensor: TensorProto, limit: int = _LARGEST_CONSTANT) -> bool:
     """Whether a stored tensor is cheap to read and copy, as axes and bounds are."""
     return math.prod(tensor.dims) <= limit and not tensor.external_data
+
+
+def read_values(tensor: TensorProto, weights: Mapping[str, Array]) -> Array:
+    if tensor.data_location != TensorProto.EXTERNAL:
+        return numpy_helper.to_array(tensor)
+    dtype = helper.tensor_dtype_to_np_dtype(tensor.data_type)
+    return weights[tensor.external_data[0].value].view(dtype).reshape(tensor.dims)
+
+
+def set_location(tensor: TensorProto, location: str) -> None:
+    """Have a tensor's values lie outside the graph, under this key of its weights."""
+    tensor.ClearField("raw_data")
+    tensor.data_location = TensorProto.EXTERNAL
+    del tensor.external_data[:]
+    tensor.external_data.add(key="location", value=location)
 
 
 def remove_weight_inputs(graph: GraphProto) -> None:

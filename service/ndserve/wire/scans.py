@@ -10,6 +10,7 @@ import numpy as np
 
 from ndserve.core.errors import InputError
 from ndserve.core.limits import Limits
+from ndserve.core.varints import FIXED_BYTES, LENGTH_DELIMITED, VARINT, read_varint
 
 # Strings are names, which cost far more than numbers to parse and to look up.
 _MOST_STRINGS = 100_000
@@ -29,7 +30,6 @@ _BRACKETS_AS_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
 _PIECE = 1 << 16
 _MOST_FIELDS = 10_000
 # These are protobuf's wire types.
-_VARINT, _LENGTH_DELIMITED, _FIXED_BYTES = 0, 2, {1: 8, 5: 4}
 
 # msgpack's type bytes: those of fixed size with that size, and the rest with their length field's.
 _SCALARS = dict.fromkeys([*range(0x80), *range(0xE0, 0x100), 0xC0, 0xC2, 0xC3], 1)
@@ -105,30 +105,21 @@ def scan_protobuf(data: bytes, raw_field: int, limits: Limits) -> int:
     """Count the bytes outside `raw_field`, four to a value. It reads only outer fields."""
     at, parsed = 0, len(data)
     for _ in range(_MOST_FIELDS):
-        key, at = _read_varint(data, at)
+        key, at = read_varint(data, at)
         if at >= len(data):
             _check(limits, 0, parsed // 4, 0, 0, 0)
             return parsed
         kind = key & 7
-        if kind in _FIXED_BYTES:
-            at += _FIXED_BYTES[kind]
+        if kind in FIXED_BYTES:
+            at += FIXED_BYTES[kind]
             continue
-        if kind not in (_VARINT, _LENGTH_DELIMITED):
+        if kind not in (VARINT, LENGTH_DELIMITED):
             raise InputError("the message is not valid protobuf")
-        length, at = _read_varint(data, at)
-        if kind == _LENGTH_DELIMITED:
+        length, at = read_varint(data, at)
+        if kind == LENGTH_DELIMITED:
             parsed -= min(length, len(data) - at) if key >> 3 == raw_field else 0
             at += length
     raise InputError(f"the message has over {_MOST_FIELDS} fields; expected a few tensors")
-
-
-def _read_varint(data: bytes, at: int) -> tuple[int, int]:
-    value = 0
-    for count, byte in enumerate(data[at : at + 10]):
-        value |= (byte & 0x7F) << 7 * count
-        if byte < 0x80:
-            return value, at + count + 1
-    return 0, len(data)
 
 
 def _find_most_strings(rows: re.Pattern[bytes], data: bytes, limits: Limits) -> int:

@@ -227,7 +227,7 @@ def test_the_added_memory_stays_within_its_cap():
         convs = {
             str(n): ConvolutionSize(c, c, side, side, np.inf) for n, (c, side) in enumerate(sizes)
         }
-        sides = choose_sides(convs)
+        sides = choose_sides(convs, 256 << 20)
         added = sum(4 * convs[x].channels ** 2 * ((m + 2) ** 2 - 9) for x, m in sides.items())
         assert 0 < added <= 256 << 20
     assert added > 128 << 20

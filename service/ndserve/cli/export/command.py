@@ -9,7 +9,7 @@ from ndserve.cli.flags import READING_FLAGS
 from ndserve.cli.options import open_as_asked
 from ndserve.core.errors import NdserveError
 from ndserve.formats.onnx.exports import read_record
-from ndserve.formats.onnx.source import read_onnx
+from ndserve.formats.onnx.outline import read_onnx
 
 
 def main(options: Namespace) -> int:

@@ -18,7 +18,7 @@ from ndserve.core.atomic import open_atomic
 from ndserve.core.errors import ModelError, NdserveError
 from ndserve.formats.blueprint import Blueprint
 from ndserve.formats.onnx.exports import read_record, write_export
-from ndserve.formats.onnx.source import read_onnx
+from ndserve.formats.onnx.outline import read_onnx
 from ndserve.loading.models import open_model, start
 from ndserve.runtime.quantization import NEEDS_DATA, LayerCounts, quantize
 

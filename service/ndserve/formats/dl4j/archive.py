@@ -11,6 +11,7 @@ from ndserve.core.limits import Limits
 from ndserve.core.release import parse_release
 from ndserve.core.settings import Table, parse_settings
 from ndserve.core.source import Array
+from ndserve.core.weight_store import WeightStore
 from ndserve.formats.blueprint import Blueprint
 from ndserve.formats.dl4j import releases
 from ndserve.formats.dl4j.arrays import Header, Stream, read_float32, read_header
@@ -142,10 +143,11 @@ def _read_weights(
     if math.prod(header.shape) != stored or max(header.shape, default=1) != stored:
         stream.refuse_damaged(f"expected a vector of {stored} values, found {list(header.shape)}")
     weights = {}
-    for name, parameter in parameters.items():
-        values = read_float32(stream, header.dtype, parameter.shape, parameter.order)
-        if parameter.used:
-            weights[name] = values
+    with WeightStore(4 * stored) as store:
+        for name, parameter in parameters.items():
+            values = read_float32(stream, header.dtype, parameter.shape, parameter.order)
+            if parameter.used:
+                weights[name] = store.keep(values)
     # The zip's checksum is verified only when an entry is read to its end.
     while stream.remaining:
         stream.read_bytes(min(stream.remaining, 1 << 20))

@@ -1,4 +1,4 @@
-"""Reads an ONNX file's external data into memory.
+"""Reads an ONNX file's large tensors, and its external data, into a `WeightStore`.
 
 onnxruntime would map the files, so overwriting one would change or crash a model that is serving.
 """
@@ -6,36 +6,46 @@ onnxruntime would map the files, so overwriting one would change or crash a mode
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from copy import deepcopy
+from contextlib import nullcontext
 from pathlib import Path
 
-import numpy as np
 from google.protobuf.message import Message
 from onnx import ModelProto, TensorProto, ValueInfoProto
 
 from ndserve.core.errors import ModelError, quoted
 from ndserve.core.signatures import read_head, refuse_pointer
 from ndserve.core.source import Array
+from ndserve.core.weight_store import LARGE_BYTES, WeightStore
+from ndserve.formats.onnx.outline import Span, parse_model, read_outline
+from ndserve.transforms.graphs import get_operator, set_location
 
-# Shape inference cannot read a tensor that stays outside the model, and those it needs are small.
-_LARGE_BYTES = 1 << 16
+# Before this IR version, every weight had to be listed as an input too.
+INPUTS_HAVE_DEFAULTS = 4
+WAS_CONSTANT = "This was a Constant node."
+
 _SHARED_STORE_MARKER = ".huggingface-shared-blobs"
 
 
-def find_locations(model: ModelProto) -> tuple[str, ...]:
-    """The names of the files that hold any of its tensors."""
-    return _check_locations(tensor for tensor, _ in _walk_external_tensors(model))
+def find_locations(path: Path) -> tuple[str, ...]:
+    """The names of the other files that hold any of an ONNX file's tensors."""
+    with path.open("rb") as file:
+        data, inside = read_outline(file)
+    # Most files have none, and looking for the word is much quicker than parsing.
+    if data.count(b"\x08location") == len(inside):
+        return ()
+    model = parse_model(data, path)
+    return _check_locations((tensor for tensor, _ in _walk_external_tensors(model)), inside)
 
 
-def _check_locations(tensors: Iterable[TensorProto]) -> tuple[str, ...]:
-    locations = {_get_entries(tensor).get("location", ""): tensor.name for tensor in tensors}
+def _check_locations(tensors: Iterable[TensorProto], inside: Mapping[str, Span]) -> tuple[str, ...]:
+    locations = {_get_location(tensor): tensor.name for tensor in tensors}
     for location, name in locations.items():
         if "\0" in location or Path(location).is_absolute() or ".." in Path(location).parts:
             raise ModelError(
                 f"the external data of {quoted(name)} is outside the model's folder, "
                 f"at {quoted(location)}"
             )
-    return tuple(sorted(locations))
+    return tuple(sorted(locations.keys() - inside.keys()))
 
 
 def find_external_files(locations: Sequence[str], path: Path) -> dict[str, Path]:
@@ -49,32 +59,44 @@ def find_external_files(locations: Sequence[str], path: Path) -> dict[str, Path]
     return {location: folder / location for location in locations}
 
 
-def read_external_data(model: ModelProto, path: Path) -> tuple[dict[str, Array], list[Path]]:
-    """The bytes of the large initializers by their new locations, and the files that were read.
+def read_model(path: Path) -> tuple[ModelProto, dict[str, Array], list[Path]]:
+    """Give the model, its large initializers' bytes by their locations, and its external files."""
+    with path.open("rb") as file:
+        data, inside = read_outline(file)
+        model = parse_model(data, path)
+        if model.ir_version >= INPUTS_HAVE_DEFAULTS:
+            _make_initializers_of_constants(model)
+        tensors = list(_walk_external_tensors(model))
+        files = find_external_files(_check_locations((x for x, _ in tensors), inside), path)
+        for location, other in files.items():
+            _check_file(other, location, path)
+        spans = [inside.get(_get_location(x)) or _find_span(x, files) for x, _ in tensors]
+        weights: dict[str, Array] = {}
+        with WeightStore(sum(span.length for span in spans)) as store:
+            for (tensor, may_stay_outside), span in zip(tensors, spans, strict=True):
+                name = files.get(_get_location(tensor))
+                with name.open("rb") if name else nullcontext(file) as source:
+                    source.seek(span.offset)
+                    if may_stay_outside and span.length >= LARGE_BYTES:
+                        _refer(tensor, store.read(source, span.length), weights)
+                    else:
+                        _fill(tensor, source.read(span.length))
+                    if source.tell() != span.offset + span.length:
+                        raise ModelError(f"{(name or path).name} changed while it was read")
+    return model, weights, list(files.values())
 
-    The other tensors move into the model.
-    """
-    weights: dict[str, Array] = {}
-    tensors = list(_walk_external_tensors(model))
-    files = find_external_files(_check_locations(tensor for tensor, _ in tensors), path)
-    for location, file in files.items():
-        _check_file(file, location, path)
-    for tensor, may_stay_outside in tensors:
-        data = _read(tensor, files)
-        if may_stay_outside and len(data) >= _LARGE_BYTES:
-            _refer(tensor, data, weights)
-        else:
-            _fill(tensor, data)
-    return weights, list(files.values())
 
-
-def move_outside(model: ModelProto, weights: dict[str, Array]) -> ModelProto:
-    """Move the large float32 initializers to `weights`, so that copying the graph costs little."""
-    for tensor in model.graph.initializer:
-        if tensor.data_type == TensorProto.FLOAT and len(data := tensor.raw_data) >= _LARGE_BYTES:
-            _refer(tensor, data, weights)
-    # A message keeps the memory of its cleared fields, and a copy does not.
-    return deepcopy(model)
+def _make_initializers_of_constants(model: ModelProto) -> None:
+    """Some exporters write every weight as a Constant, and only an initializer can stay outside."""
+    graph = model.graph
+    for index, node in reversed(list(enumerate(graph.node))):
+        is_constant = (
+            get_operator(node) == "Constant" and len(node.attribute) == len(node.output) == 1
+        )
+        if is_constant and (tensor := node.attribute[0].t).data_location == TensorProto.EXTERNAL:
+            tensor.name, tensor.doc_string = node.output[0], WAS_CONSTANT
+            graph.initializer.append(tensor)
+            del graph.node[index]
 
 
 def put_inside(model: ModelProto, weights: Mapping[str, Array]) -> None:
@@ -111,20 +133,22 @@ def _list_own_folders(model: Path) -> Iterator[Path]:
             yield Path(os.path.realpath((model.parent / model.readlink()).parent))
 
 
-def _read(tensor: TensorProto, files: Mapping[str, Path]) -> bytes:
+def _find_span(tensor: TensorProto, files: Mapping[str, Path]) -> Span:
     entries = _get_entries(tensor)
-    location, bounds = entries.get("location", ""), (entries.get("offset"), entries.get("length"))
+    location, bounds = _get_location(tensor), (entries.get("offset"), entries.get("length"))
     what = f"the external data of {quoted(tensor.name)} in {quoted(location)}"
     if not all(re.fullmatch("[0-9]{1,19}", text) for text in bounds if text):
         raise ModelError(f"{what} has a damaged offset or length")
-    with files[location].open("rb") as file:
-        size, offset = os.fstat(file.fileno()).st_size, int(bounds[0] or 0)
-        # With no length, the data runs to the end of the file.
-        length = int(bounds[1] or 0) or (max(size - offset, 1) if all(tensor.dims) else 0)
-        if offset + length > size:
-            raise ModelError(f"{what} is truncated: it needs {offset + length} bytes, not {size}")
-        file.seek(offset)
-        return file.read(length)
+    size, offset = files[location].stat().st_size, int(bounds[0] or 0)
+    # With no length, the data runs to the end of the file.
+    length = int(bounds[1] or 0) or (max(size - offset, 1) if all(tensor.dims) else 0)
+    if offset + length > size:
+        raise ModelError(f"{what} is truncated: it needs {offset + length} bytes, not {size}")
+    return Span(offset, length)
+
+
+def _get_location(tensor: TensorProto) -> str:
+    return _get_entries(tensor).get("location", "")
 
 
 def _get_entries(tensor: TensorProto) -> dict[str, str]:
@@ -132,18 +156,15 @@ def _get_entries(tensor: TensorProto) -> dict[str, str]:
     return {entry.key: str(entry.value) for entry in tensor.external_data}
 
 
-def _refer(tensor: TensorProto, data: bytes, weights: dict[str, Array]) -> None:
+def _refer(tensor: TensorProto, data: Array, weights: dict[str, Array]) -> None:
     location = f"weight{len(weights)}"
-    weights[location] = np.frombuffer(data, np.uint8)
-    tensor.ClearField("raw_data")
-    tensor.data_location = TensorProto.EXTERNAL
-    del tensor.external_data[:]
-    tensor.external_data.add(key="location", value=location)
+    weights[location] = data
+    set_location(tensor, location)
 
 
 def _fill(tensor: TensorProto, data: bytes) -> None:
     tensor.raw_data = data
-    tensor.data_location = TensorProto.DEFAULT
+    tensor.ClearField("data_location")
     del tensor.external_data[:]
 
 

@@ -21,15 +21,15 @@ from ndserve.formats.model_files import ModelFiles
 from ndserve.formats.normalizer_choice import StoredScaling, choose_normalizer
 from ndserve.formats.onnx.estimators import add_doubts, restore_options
 from ndserve.formats.onnx.exports import read_record, remove_softmax_scaling
-from ndserve.formats.onnx.external import move_outside, put_inside, read_external_data
-from ndserve.formats.onnx.source import OnnxSource, read_onnx
+from ndserve.formats.onnx.external import put_inside, read_model
+from ndserve.formats.onnx.source import OnnxSource
 from ndserve.transforms.estimators.nodes import is_estimator
 from ndserve.transforms.graphs import get_opset
 from ndserve.transforms.pooling import LEAST_OPSET
 
 
 def read_onnx_file(path: Path, files: ModelFiles, table: Table, limits: Limits) -> Blueprint:
-    model = read_onnx(path)
+    model, weights, external = read_model(path)
     record = read_record(model)
     exported, precision = (record.settings, record.precision) if record else ({}, "float32")
     settings = parse_settings(exported, table)
@@ -45,12 +45,9 @@ def read_onnx_file(path: Path, files: ModelFiles, table: Table, limits: Limits) 
         from ndserve.formats.layered import read_weights, rebuild_layers
 
         layers, files = rebuild_layers(model, record, settings, files)
-    weights, external = read_external_data(model, path)
 
     if record and layers and precision == "float32":
-        # Another tool may have moved the export's weights to external files.
-        put_inside(model, weights)
-        read_weights(model, layers)
+        read_weights(model, weights, layers)
         inside = StoredScaling(exported=record.normalizer.recover_dtypes())
         library, notes = _add_datavec(record.library, files, settings, layers.signature, exported)
         files = files.ignore(*notes)
@@ -59,15 +56,16 @@ def read_onnx_file(path: Path, files: ModelFiles, table: Table, limits: Limits) 
         blueprint = Blueprint.of_layers(layers, choice, "export", record.weights_dtype, library)
         return blueprint.credit_settings([(path.name, exported)])
 
+    if is_estimator(model):
+        # What is read of an estimator's weights, such as its classes, has to be inside.
+        put_inside(model, weights)
+        weights = {}
     # An export's own nodes do this scaling already.
     scaled = remove_softmax_scaling(model, record) if record else Scalings()
     if layers:
         layers.scale(scaled)
     if settings.optimize and not record:
         files = files.ignore(*restore_options(model, files.library_files))
-    # What is read of an estimator's weights, such as its classes, has to be inside.
-    if not is_estimator(model):
-        model = move_outside(model, weights)
     graph = model, weights, settings.input_shapes
     source = Int8Source(*graph, layers) if precision == "int8" else OnnxSource(*graph)
     inside = StoredScaling(exported=record.normalizer) if record else StoredScaling(is_foreign=True)

@@ -5,12 +5,9 @@ from collections.abc import Collection, Mapping
 from copy import deepcopy
 from dataclasses import replace
 from functools import cached_property
-from pathlib import Path
 
 import numpy as np
-import onnx
-from google.protobuf.message import DecodeError
-from onnx import ModelProto, TensorProto, TypeProto, ValueInfoProto, helper, numpy_helper
+from onnx import ModelProto, TensorProto, TypeProto, ValueInfoProto, helper
 
 from ndserve.core.card import FREE, Shape, Signature, TensorSpec, fits
 from ndserve.core.errors import InputError, ModelError, quoted
@@ -19,8 +16,9 @@ from ndserve.core.source import Array, Graph, Variant
 from ndserve.core.table import STRING
 from ndserve.core.text import EmbeddingSpec
 from ndserve.core.walks import find_activation
+from ndserve.core.weight_store import releasing_pages
 from ndserve.formats.onnx.estimators import Estimator
-from ndserve.formats.onnx.external import put_inside
+from ndserve.formats.onnx.external import INPUTS_HAVE_DEFAULTS, WAS_CONSTANT, put_inside
 from ndserve.transforms.builder import FLOATS
 from ndserve.transforms.dataflow import (
     find_computed,
@@ -32,33 +30,14 @@ from ndserve.transforms.dataflow import (
 from ndserve.transforms.estimators.classes import Scores
 from ndserve.transforms.estimators.corrections import correct_conversion
 from ndserve.transforms.estimators.nodes import is_estimator, is_from_sklearn
-from ndserve.transforms.graphs import read_shape, walk_nodes
+from ndserve.transforms.graphs import read_shape, read_values
 from ndserve.transforms.guards import guard_against_empty
 from ndserve.transforms.pool_sizes import PoolSizeCheck
 from ndserve.transforms.pooling import add_pooling
 from ndserve.transforms.rows import find_row_mixing
 from ndserve.transforms.scaling import add_scalings
 
-# Before this IR version, every weight had to be listed as an input too.
-_INPUTS_HAVE_DEFAULTS = 4
 _SERVED = "a tensor of real numbers or texts"
-
-
-def read_onnx(path: Path) -> ModelProto:
-    """The model, with any external weights left on disk."""
-    try:
-        model = onnx.load(path, format="protobuf", load_external_data=False)
-    except DecodeError:
-        raise ModelError(f"{path.name} is a damaged or truncated ONNX file") from None
-    if not (model.graph.output and model.opset_import):
-        raise ModelError(f"{path.name} is a damaged or truncated ONNX file: it has no whole graph")
-    graph = model.graph
-    # Protobuf hands over text that is not UTF-8 as bytes.
-    nodes = walk_nodes(graph.node)
-    names: list[object] = [name for node in nodes for name in (node.op_type, *node.output)]
-    if bytes in map(type, names + [value.name for value in [*graph.input, *graph.output]]):
-        raise ModelError(f"{path.name} is damaged: a name in it is not UTF-8")
-    return model
 
 
 class OnnxSource:
@@ -82,7 +61,8 @@ class OnnxSource:
         self.private: Collection[str] = set(self.activations) - find_computed(graph, sent)
         # An imputer of scikit-learn's may store the rows that it was fitted to, with their gaps.
         if not is_from_sklearn(model):
-            _refuse_nan(model, self._weights)
+            with releasing_pages(weights.values()):
+                _refuse_nan(model, weights)
 
     def scale(self, scalings: Scalings) -> None:
         """Put the scalings into the graph, which keeps its input and output names."""
@@ -139,21 +119,16 @@ class OnnxSource:
 
 def _refuse_nan(model: ModelProto, external: Mapping[str, Array]) -> None:
     for tensor in model.graph.initializer:
-        # A lone NaN is a fill value, and not a weight that diverged.
-        if tensor.data_type in FLOATS and np.prod(tensor.dims) > 1:
+        # A lone NaN is a fill value, and not a weight that diverged. So may a Constant's be.
+        is_weight = np.prod(tensor.dims) > 1 and tensor.doc_string != WAS_CONSTANT
+        if tensor.data_type in FLOATS and is_weight:
             try:
-                values = _read_values(tensor, external)
+                values = read_values(tensor, external)
             except ValueError as error:
                 raise ModelError(f"the weight {quoted(tensor.name)} is damaged: {error}") from None
-            if np.isnan(values).any():
+            # The least value is NaN if any is, and finding it takes no temporary array.
+            if np.isnan(values.min()):
                 raise ModelError(f"the weight {quoted(tensor.name)} holds NaN")
-
-
-def _read_values(tensor: TensorProto, external: Mapping[str, Array]) -> Array:
-    if tensor.data_location != TensorProto.EXTERNAL:
-        return numpy_helper.to_array(tensor)
-    dtype = helper.tensor_dtype_to_np_dtype(tensor.data_type)
-    return external[tensor.external_data[0].value].view(dtype).reshape(tensor.dims)
 
 
 def _read_signature(
@@ -164,7 +139,7 @@ def _read_signature(
     defaults = {tensor.name: tuple(tensor.dims) for tensor in graph.initializer}
     sent = [value for value in graph.input if value.name not in defaults]
     required = [value for value in sent if not value.type.HasField("optional_type")] or sent
-    others = graph.input if model.ir_version >= _INPUTS_HAVE_DEFAULTS else sent
+    others = graph.input if model.ir_version >= INPUTS_HAVE_DEFAULTS else sent
     optional = [value for value in others if value not in required]
     ends = [TensorSpec(y.name, _read_dtype(y.type), read_shape(y.type) or ()) for y in graph.output]
     outputs = [y for y in ends if y.dtype]

@@ -7,6 +7,7 @@ from onnx import GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto,
 from onnx.numpy_helper import from_array
 
 from ndserve.core.source import Array
+from ndserve.core.weight_store import LARGE_BYTES
 from ndserve.layers.tracing.builder import Body, Builder, Operator
 from ndserve.layers.tracing.sizes import Size
 from ndserve.layers.tracing.tensor import Tensor
@@ -14,8 +15,6 @@ from ndserve.layers.tracing.tensor import Tensor
 # From opset 22, onnxruntime has no CUDA kernel for MaxPool, Elu, Selu or ThresholdedRelu.
 OPSET = 21
 IR_VERSION = 10
-
-_LARGE_BYTES = 1 << 20
 
 
 def to_model(
@@ -44,7 +43,7 @@ def to_model(
     )
     referred: dict[str, Array] = {}
     for name, array in {**g.constants, **weights}.items():
-        if name in needed and array.nbytes >= _LARGE_BYTES and not embed_weights:
+        if name in needed and array.nbytes >= LARGE_BYTES and not embed_weights:
             location = f"weight{len(referred)}"
             referred[location] = array
             model.graph.initializer.append(_make_reference(name, array, location))

@@ -40,7 +40,8 @@ def resolve_inputs(topology: Topology, declared: Mapping[str, Shape]) -> Topolog
             traced = trace(replace(topology, inputs=shapes))
             example_sizes(traced)
         except LayerError as error:
-            errors.append(error)
+            # With its traceback it would keep its callers' frames, and so the model, in a cycle.
+            errors.append(error.with_traceback(None))
             continue
         fixed = _find_fixed_sizes(traced)
         resolved = {

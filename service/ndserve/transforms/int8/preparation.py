@@ -22,5 +22,5 @@ def prepare_model(model: ModelProto, *, optimize: bool) -> ModelProto:
         model = version_converter.convert_version(model, _OPSET)
     if optimize:
         # The other rewrites are made at load, but this one cannot pass through int8's nodes.
-        first_token.rewrite(GraphDraft(model, {}, {}))
+        first_token.rewrite(GraphDraft(model, {}, {}, 0))
     return model

@@ -19,6 +19,8 @@ from ndserve.transforms.optimizations import (
 )
 from ndserve.transforms.optimizations.draft import GraphDraft
 
+MOST_ADDED_BYTES = 256 << 20
+
 # Each edits the draft, and tells whether it changed anything. They run in this order.
 OPTIMIZATIONS: dict[str, Callable[[GraphDraft], bool]] = {
     "unfused-normalization": unfused_normalization.rewrite,
@@ -30,13 +32,20 @@ OPTIMIZATIONS: dict[str, Callable[[GraphDraft], bool]] = {
 }
 
 
-def optimize(graph: Graph, usual_shapes: Mapping[str, Shape]) -> tuple[Graph, tuple[str, ...]]:
+def optimize(
+    graph: Graph, usual_shapes: Mapping[str, Shape], most_added_bytes: int = MOST_ADDED_BYTES
+) -> tuple[Graph, tuple[str, ...]]:
     """Make the rewrites that pay for inputs of these shapes, and give their names too."""
-    draft = GraphDraft(onnx.load_from_string(graph.model), graph.weights, usual_shapes)
+    draft = GraphDraft(
+        onnx.load_from_string(graph.model), graph.weights, usual_shapes, most_added_bytes
+    )
     with suppress(*MALFORMED, onnx.shape_inference.InferenceError):
         if names := tuple(_apply_all(draft)):
+            draft.drop_unread_weights()
             model = draft.model.SerializeToString()
-            return replace(graph, model=model, added_bytes=draft.added_bytes), names
+            return replace(
+                graph, model=model, weights=draft.weights, added_bytes=draft.added_bytes
+            ), names
     return graph, ()
 
 

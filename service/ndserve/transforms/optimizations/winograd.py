@@ -16,6 +16,7 @@ from onnx import NodeProto, TensorProto
 
 from ndserve.core.card import FREE
 from ndserve.core.source import Array
+from ndserve.core.weight_store import WeightStore
 from ndserve.transforms.builder import Dims, Scope, Size, Value
 from ndserve.transforms.graphs import count_readers, find_origin, get_operator, read_attributes
 from ndserve.transforms.optimizations import winograd_tiles
@@ -76,16 +77,19 @@ def rewrite(draft: GraphDraft) -> bool:
     tape = draft.make_tape("winograd")
     values = draft.infer_values(tape)
     convs = _find_sizes(draft, nodes, values)
-    if not (sides := winograd_tiles.choose_sides(convs)):
+    if not (sides := winograd_tiles.choose_sides(convs, draft.most_added_bytes)):
         return False
     draft.added_bytes += winograd_tiles.count_added_bytes(convs, sides)
     norms = _find_normalizations(draft)
-    for node in (x for x in nodes if x.output[0] in sides):
-        norm, side = norms.get(node.output[0]), sides[node.output[0]]
-        kernel, bias = _read_parameters(node, norm, values)
-        result = _convolve(values[node.input[0]], kernel, bias, _read_pads(node), side)
-        # The new nodes take over the name, which leaves the old ones unread.
-        tape.alias(result, (norm or node).output.pop())
+    size = sum(convs[name].count_bytes(side) for name, side in sides.items())
+    with WeightStore(size) as store:
+        for node in (x for x in nodes if x.output[0] in sides):
+            norm, side = norms.get(node.output[0]), sides[node.output[0]]
+            kernel, bias = _read_parameters(draft, node, norm)
+            weights = draft.add_weight(tape, _transform_kernel(kernel, side, store))
+            result = _convolve(values[node.input[0]], weights, bias, _read_pads(node), side)
+            # The new nodes take over the name, which leaves the old ones unread.
+            tape.alias(result, (norm or node).output.pop())
     tape.insert_into(draft.graph)
     return True
 
@@ -147,16 +151,27 @@ def _find_normalizations(draft: GraphDraft) -> dict[str, NodeProto]:
     }
 
 
-def _read_parameters(conv: NodeProto, norm: NodeProto | None, values: Scope) -> tuple[Value, Value]:
+def _read_parameters(
+    draft: GraphDraft, conv: NodeProto, norm: NodeProto | None
+) -> tuple[Array, Array]:
     """onnxruntime would have folded the normalization into the convolution, and now cannot."""
-    kernel, *biases = (values[name] for name in conv.input[1:] if name)
-    bias = biases[0] if biases else kernel.full(0, kernel.size(0))
+    kernel, *biases = draft.evaluate([name for name in conv.input[1:] if name])
+    bias = biases[0] if biases else np.zeros(len(kernel), np.float32)
     if norm is None:
         return kernel, bias
-    gamma, beta, mean, variance = (values[name].cast(kernel.dtype) for name in norm.input[1:])
-    scale = gamma / (variance + read_attributes(norm).get("epsilon", 1e-5)).apply("Sqrt")
-    scaled = (kernel * scale.reshape(-1, 1, 1, 1)).assume_shape(kernel.dims)
-    return scaled, (bias - mean) * scale + beta
+    gamma, beta, mean, variance = (x.astype(np.float32) for x in draft.evaluate(norm.input[1:]))
+    with np.errstate(all="ignore"):
+        scale = gamma / np.sqrt(variance + np.float32(read_attributes(norm).get("epsilon", 1e-5)))
+        return kernel * scale.reshape(-1, 1, 1, 1), (bias - mean) * scale + beta
+
+
+def _transform_kernel(kernel: Array, side: int, store: WeightStore) -> Array:
+    """Give [positions * filters, channels, 1, 1]. Folding it would take several copies."""
+    matrix, squares = _make_matrices(side).kernel.astype(np.float32), kernel.reshape(-1, 9)
+    with np.errstate(all="ignore"):
+        # einsum starts no threads of its own, as a product would.
+        weights = store.join(np.einsum("ij,j->i", squares, row).data for row in matrix)
+    return weights.view(np.float32).reshape(-1, kernel.shape[1], 1, 1)
 
 
 def _read_pads(conv: NodeProto) -> Sequence[int]:
@@ -165,21 +180,19 @@ def _read_pads(conv: NodeProto) -> Sequence[int]:
     return [1] * 4 if is_same else attributes.get("pads") or [0] * 4
 
 
-def _convolve(x: Value, kernel: Value, bias: Value, pads: Sequence[int], side: int) -> Value:
+def _convolve(x: Value, weights: Value, bias: Array, pads: Sequence[int], side: int) -> Value:
     """The work is done channels last, and onnxruntime cancels the moves between two such layers."""
     matrices, grid = _make_matrices(side), _TileGrid(x, pads, side)
-    filters, channels, positions = kernel.size(0), kernel.size(1), len(matrices.tile)
+    filters, channels, positions = len(bias), weights.size(1), len(matrices.tile)
     constant = partial(x.tape.constant, dtype=TensorProto.FLOAT)
-    weights = constant(matrices.kernel).apply("Gemm", kernel.reshape(-1, 9), transB=1)
     # Spread over the positions in these shares, the bias comes out once in each result.
-    biases = bias * constant(np.linalg.pinv(matrices.result).sum(axis=1, keepdims=True))
-    parameters = weights.reshape(-1, channels, 1, 1), biases.reshape(-1)
+    biases = constant(np.outer(np.linalg.pinv(matrices.result).sum(axis=1), bias).ravel())
 
     tiles = constant(matrices.tile) @ grid.cut(x.transpose(0, 2, 3, 1), channels)
     # The tiles of all rows lie in one line, so that each weight is read once. One convolution in
     # groups was quicker than a MatMul for each position, and than a batched one.
     line = tiles.reshape(1, 1, -1, positions * channels).transpose(0, 3, 1, 2)
-    products = line.apply("Conv", *parameters, group=positions).transpose(0, 2, 3, 1)
+    products = line.apply("Conv", weights, biases, group=positions).transpose(0, 2, 3, 1)
     results = constant(matrices.result) @ products.reshape(-1, positions, filters)
     return grid.join(results, filters).transpose(0, 3, 1, 2)
 

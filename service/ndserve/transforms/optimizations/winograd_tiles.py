@@ -9,7 +9,6 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 SIDES = (2, 3, 4)
-MOST_ADDED_BYTES = 256 << 20
 # Where nothing states the pictures' size, they are taken to start and end as in most classifiers.
 PHOTO_SIDE, _LAST_SIDE = 224, 7
 
@@ -39,8 +38,12 @@ class ConvolutionSize(NamedTuple):
         values = max(self.filters, self.channels) * ((side + 2) / side) ** 2
         return values <= self.room * _ROOM_TO_SPARE
 
+    def count_bytes(self, side: int) -> int:
+        return 4 * self.filters * self.channels * (side + 2) ** 2
+
     def count_added_bytes(self, side: int) -> int:
-        return 4 * self.filters * self.channels * ((side + 2) ** 2 - 9)
+        """A kernel of 3x3 is as large as the weights for a side of 1."""
+        return self.count_bytes(side) - self.count_bytes(1)
 
     def estimate_direct_cost(self) -> float:
         return 9 * self.filters * self.channels * (self.height * self.width + _WEIGHT_COST)
@@ -69,12 +72,12 @@ def shrink_guess(convs: Mapping[str, ConvolutionSize]) -> dict[str, ConvolutionS
     }
 
 
-def choose_sides(convs: Mapping[str, ConvolutionSize]) -> dict[str, int]:
+def choose_sides(convs: Mapping[str, ConvolutionSize], most_bytes: int) -> dict[str, int]:
     """Each added byte must save a multiplication, or more until the bytes are within the cap."""
     price = 1.0
     while True:
         sides = {name: side for name, conv in convs.items() if (side := _choose_side(conv, price))}
-        if count_added_bytes(convs, sides) <= MOST_ADDED_BYTES:
+        if count_added_bytes(convs, sides) <= most_bytes:
             return sides
         price *= 1.1
 

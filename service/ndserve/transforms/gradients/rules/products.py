@@ -43,11 +43,13 @@ def matrix_product(g: Value, y: Value, a: Value, b: Value) -> Gradients:
     def sum_to(gradient: Value, x: Value) -> Value:
         return unbroadcast(gradient, x, gradient.assume_shape((*y.shape[:-2], *x.shape[-2:])))
 
-    to_a = sum_to(g @ b.swap(-1, -2, b.rank), a)
     if b.rank > 2:
-        return to_a, sum_to(a.swap(-1, -2, a.rank) @ g, b)
-    # One product covers all rows, so that no matrix of b's size is made for each.
-    return to_a, a.apply("Flatten", axis=-1).apply("Gemm", g.apply("Flatten", axis=-1), transA=1)
+        return sum_to(g @ b.swap(-1, -2, b.rank), a), sum_to(a.swap(-1, -2, a.rank) @ g, b)
+    # One product covers all rows, so that no matrix of b's size is made for each. Gemm reads b as
+    # it is, where onnxruntime would keep a Transpose of it as a second copy of the weights.
+    rows = g.apply("Flatten", axis=-1)
+    to_a = rows.apply("Gemm", b, transB=1).reshape_as(a)
+    return to_a, a.apply("Flatten", axis=-1).apply("Gemm", rows, transA=1)
 
 
 @rule("Einsum")
