@@ -102,6 +102,7 @@ async def answer_call(method, body, limits):
         repository=Repository(),
         lifecycle=SimpleNamespace(on_disk=dict),
         apply_command=lambda name, action: asyncio.sleep(0, "it is broken"),
+        read_metadata=lambda name, version: Repository().find(name, version),
         read_reports=list,
         is_live=bool,
         is_ready=bool,

@@ -209,7 +209,7 @@ def test_watching_follows_file_and_the_librarys_files(tmp_path):
 
     def look():
         watched.tick()
-        return watched.repository.find_queue("m").engine
+        return watched.repository.find("m").queue.engine
 
     write_texts(folder, {"model.toml": f'file = "{QUANTIZED}"'})
     assert read_scale(Model(look())) == 2

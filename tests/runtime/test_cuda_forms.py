@@ -38,8 +38,8 @@ def seen(monkeypatch):
     found = {"operators": [], "rows": []}
 
     class OnTheCpu(Session):
-        def __init__(self, graph, device, limits):
-            super().__init__(graph, Device(), limits)
+        def __init__(self, graph, device, arenas, **options):
+            super().__init__(graph, Device(), arenas, **options)
             found["operators"] += [n.op_type for n in onnx.load_from_string(graph.model).graph.node]
 
         def run(self, values, feeds, stop=None):

@@ -8,7 +8,8 @@ import pytest
 
 from ndserve import layers as L
 from ndserve.runtime import arena
-from tests.support.graphs import grower, random_stack
+from ndserve.runtime.session import Stop
+from tests.support.graphs import grower, random_stack, write_onnx
 from tests.support.server import wait_until
 
 from .engines import MIB, engine_of, predict, resident
@@ -57,5 +58,18 @@ def test_cycling_through_outputs_keeps_few_variants():
         for outputs in part:
             assert list(predict(engine, np.ones((1, 500)), outputs)) == outputs
         levels.append(resident())
-    # Each of the 31 later variants has up to 6 MB of weights, and more than one copy of them.
+    # Each of the 31 later variants has up to 6 MB of weights, which are too few to be shared.
     assert levels[1] < levels[0] + 80 * MIB
+
+
+def test_all_of_a_models_sessions_stay_within_one_limit(tmp_path, monkeypatch):
+    monkeypatch.setattr(arena, "_TRIM_SECONDS", 3600)
+    names = [f"v{n}" for n in range(4)]
+    copies = " ".join(f"{name} = Neg(y)" for name in names)
+    text = f"""g (int64[1] n) => (float y) <float[1] one = {{1}}> {{
+        big = Expand(one, n) y = ReduceSum<keepdims = 0>(big) {copies} }}"""
+    engine = engine_of(write_onnx(tmp_path / "m.onnx", text), max_run_bytes=150 * MIB)
+    before = resident()
+    for name in "y", *names:
+        engine.run([engine.make_request([25 * MIB], [name])], Stop())
+        assert before + 90 * MIB < resident() < before + 150 * MIB

@@ -91,3 +91,28 @@ def write_look_up(folder, table=TABLE):
     options = {"location": "data", "size_threshold": 0, "convert_attribute": True}
     onnx.save(model, path, save_as_external_data=True, **options)
     return path
+
+
+def draw_matrices(count, width, seed=0):
+    draw = np.random.default_rng(seed)
+    return [draw.standard_normal((width, width), "float32") / width**0.5 for _ in range(count)]
+
+
+def write_products(path, matrices):
+    """`input` [N, width] passes a MatMul and a Tanh for each matrix, as `layer0` and so on."""
+    names = ["input", *(f"layer{n}" for n in range(len(matrices) - 1)), "output"]
+    steps = [f"m{n} = MatMul({names[n]}, w{n}) {y} = Tanh(m{n})" for n, y in enumerate(names[1:])]
+    row = f"float[N, {len(matrices[0])}]"
+    model = onnx.load(
+        write_onnx(path, f"g ({row} input) => ({row} output) {{ {' '.join(steps)} }}")
+    )
+    for n, matrix in enumerate(matrices):
+        model.graph.initializer.append(onnx.numpy_helper.from_array(matrix, f"w{n}"))
+    onnx.save(model, path)
+    return path
+
+
+def compute_products(x, matrices):
+    for matrix in matrices:
+        x = np.tanh(x @ matrix)
+    return x

@@ -139,3 +139,11 @@ def parse_streams(text=None):
     """The streams that JavaStreams.java printed, by name. By default, those that are recorded."""
     text = text or (ROOT / "tests/formats/dl4j/java_streams.txt").read_text()
     return {name: base64.b64decode(data) for name, data in map(str.split, text.splitlines())}
+
+
+def write_products_zip(path, matrices):
+    """The same network as `graphs.write_products` makes."""
+    width = len(matrices[0])
+    parts = [part for x in matrices for part in (x.ravel("F"), np.zeros(width, "float32"))]
+    layers = [dense(width, width, function="TanH") for _ in matrices]
+    return write_zip(path, stack(*layers), np.concatenate(parts)[None])

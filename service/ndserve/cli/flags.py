@@ -106,6 +106,12 @@ def _add_serve_flags(parser: ArgumentParser) -> None:
     add("--workers", type=_amount, default=1, metavar="N", help="processes (1)")
     add("--watch", action="store_true", help="load, replace and unload models as their files do")
     add("--watch-seconds", type=_seconds, default=1.0, metavar="S", help="between looks (1)")
+    add(
+        "--model-memory",
+        type=_amount,
+        metavar="SIZE",
+        help="load models on demand, and keep them within this, such as 2GiB",
+    )
     add("--no-fast-path", action="store_true", help="send every request through ASGI")
 
     add = parser.add_argument_group("access").add_argument

@@ -30,7 +30,7 @@ class Limits:
         max_texts: The texts, pairs or documents in a request.
         max_characters: The characters in a request's texts together.
         max_steps: The steps in a sequence.
-        max_run_bytes: The memory that one run may allocate.
+        max_run_bytes: The memory that one model's runs may allocate together.
         max_boxes: The boxes of one image that pass the threshold.
         max_queue: The requests that one model holds, waiting or running.
         max_queue_bytes: The bytes that those requests hold.
@@ -61,7 +61,7 @@ class Limits:
     max_texts: int = _declare(2048, "texts, pairs or documents in a request")
     max_characters: int = _declare(64_000_000, "characters in a request's texts together")
     max_steps: int = _declare(100_000, "steps in a sequence")
-    max_run_bytes: int = _declare(4 * _GIB, "memory that one run may allocate")
+    max_run_bytes: int = _declare(4 * _GIB, "memory that one model's runs may allocate")
     max_boxes: int = _declare(10_000, "boxes of one image that pass the threshold")
     max_queue: int = _declare(1024, "requests that one model holds, waiting or running")
     max_queue_bytes: int = _declare(_GIB, "bytes that those requests hold")

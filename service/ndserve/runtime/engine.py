@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 
 from ndserve.core.card import FREE, Card
-from ndserve.core.errors import ModelError, TooLarge
+from ndserve.core.errors import ModelError, TooLarge, Unavailable
 from ndserve.core.limits import OFFLINE_LIMITS, Limits
 from ndserve.core.results import Prediction
 from ndserve.core.source import STATE_OUT, Array, Graph, GraphSource, Variant
 from ndserve.core.text import IDS, MASK
-from ndserve.runtime import placement, warm_up
+from ndserve.runtime import memory, placement, warm_up
+from ndserve.runtime.arena import Arenas
 from ndserve.runtime.cores import count_threads
 from ndserve.runtime.devices import Device, choose_device, parse_gpu
 from ndserve.runtime.requests import RequestMaker, RunRequest, States, make_state_feeds
@@ -21,7 +22,7 @@ from ndserve.runtime.session import BackwardSession, Session, Stop
 from ndserve.runtime.token_batches import TokenBudget, find_paddable, pad_tokens
 from ndserve.transforms.optimizations import optimize
 
-# A variant holds its own copy of the weights, so only so many are kept beside the plain one.
+# Each variant has its own graph and threads, so only so many are kept beside the plain one.
 _MOST_VARIANTS = 6
 _PLAIN = Variant()
 
@@ -37,6 +38,7 @@ class Engine:
         revision: str | None,
         device: str,
         limits: Limits,
+        allowance: memory.Allowance,
     ) -> None:
         self.name = name
         self.version = version
@@ -56,9 +58,10 @@ class Engine:
         self.cpu_layers: set[str] = set()
         self._buckets: list[int] = []
         self._sessions: dict[Variant, Session] = {}
-        self._building = threading.Lock()
+        self._arenas, self._building = Arenas(limits), threading.Lock()
         self.optimizations: tuple[str, ...] = ()
         self.optimization_bytes = 0
+        self._allowance = allowance
         self._start()
         self.token_budget = self._make_token_budget()
 
@@ -66,6 +69,13 @@ class Engine:
     def batching(self) -> bool:
         """Whether plain requests may share a run."""
         return self.can_batch(_PLAIN)
+
+    @property
+    def resident_bytes(self) -> int:
+        """An estimate of its sessions and its weights, without any run."""
+        sessions = list(self._sessions.values())
+        read = self._stored_bytes if any(session.shares_weights for session in sessions) else 0
+        return self._held_bytes + read + sum(session.resident_bytes for session in sessions)
 
     def explain_lack_of_batching(self) -> str | None:
         if self.batching:
@@ -76,6 +86,16 @@ class Engine:
 
     def is_built(self, variant: Variant) -> bool:
         return variant in self._sessions
+
+    def build(self, variant: Variant) -> None:
+        """A run would do this too, but would keep the runs behind it waiting."""
+        self._get_session(variant)
+        self._allowance.note_growth()
+
+    def close(self) -> None:
+        """Free the sessions now, whoever still refers to the engine. It cannot run afterwards."""
+        with self._building:
+            self._sessions = {}
 
     def can_batch(self, variant: Variant) -> bool:
         """Whether requests for a variant may share a run. One not yet built may not."""
@@ -139,7 +159,10 @@ class Engine:
         values = [session.outputs[name] for name in request.outputs]
         if states:
             values += [STATE_OUT + name for name in states]
-        run = session.run_checked if request.is_callers else session.run
+        if request.part:
+            # An error about the shapes has to name those that the caller sent.
+            with suppress(TooLarge):
+                session.check(request.part.whole)
         session.check(feeds)
         if self._buckets and self._may_pad(request):
             rows = len(next(iter(feeds.values())))
@@ -148,10 +171,10 @@ class Engine:
                 with suppress(TooLarge):
                     padded = warm_up.pad_rows(feeds, bucket)
                     session.check(padded)
-                    results = run(values, padded, stop)
+                    results = _run_session(session, request, values, padded, stop)
                     _require_rows(results, bucket)
                     return [y[:rows] for y in results]
-        return run(values, feeds, stop)
+        return _run_session(session, request, values, feeds, stop)
 
     def _may_pad(self, request: RunRequest) -> bool:
         is_plain = not (request.optional_feeds or request.variant.backward or request.tokens)
@@ -174,6 +197,8 @@ class Engine:
         if session := self._sessions.get(variant):
             return session
         with self._building:
+            if not self._sessions:
+                raise Unavailable("the model has been unloaded")
             session = self._sessions.get(variant) or self._open_session(variant)
             others = [key for key in self._sessions if key not in (_PLAIN, variant)]
             kept = [_PLAIN, *others[1 - _MOST_VARIANTS :]]
@@ -183,12 +208,18 @@ class Engine:
     def _start(self) -> None:
         """Serve the plain graph with its rewrites, if it passes its trial run with them."""
         graph = self.source.graph(Variant(cuda=self._device.gpu is not None))
+        # The owner's weights are held in memory, or else stored on a disk.
+        self._held_bytes = memory.count_held_bytes(graph)
+        self._stored_bytes = memory.count_weight_bytes(graph) - self._held_bytes
         if self.card.optimize and self._device.gpu is None:
-            rewritten, names = optimize(graph, warm_up.guess_usual_shapes(self.card))
+            rewritten, names = optimize(
+                graph, warm_up.guess_usual_shapes(self.card), self._allowance.most_added_bytes
+            )
             # onnxruntime trusts ONNX's inferred sizes, which are wrong after some pools.
             with suppress(ModelError):
                 if names and self._try_graph(rewritten):
                     self.optimizations, self.optimization_bytes = names, rewritten.added_bytes
+                    self._held_bytes = memory.count_held_bytes(graph, rewritten)
                     return
         self._try_graph(graph)
 
@@ -199,16 +230,17 @@ class Engine:
             from ndserve.transforms.gradients.backward import build_backward_graph
 
             graph = build_backward_graph(source, variant, variant.backward)
-            return BackwardSession(graph, self._device, self.limits)
-        return self._open_graph(source.graph(variant))
+            return BackwardSession(graph, self._device, self._arenas)
+        return self._open_graph(source.graph(variant), shares_weights=True)
 
-    def _open_graph(self, graph: Graph) -> Session:
-        session = Session(graph, self._device, self.limits)
+    def _open_graph(self, graph: Graph, *, shares_weights: bool = False) -> Session:
+        session = Session(graph, self._device, self._arenas, shares_weights=shares_weights)
         layers = [layer.name for layer in self.card.signature.layers]
         self.cpu_layers = self.cpu_layers | placement.find_layers(session.cpu_nodes, layers)
         return session
 
     def _try_graph(self, graph: Graph) -> bool:
+        self._allowance.prepare_for(graph)
         self._sessions = {_PLAIN: self._open_graph(graph)}
         return self._warm_up()
 
@@ -239,6 +271,18 @@ class Engine:
             paddable = find_paddable(card, run)
         threads = count_threads() if self._device.gpu is None else None
         return TokenBudget.of_device(threads, card.max_batch_size if self.batching else 1, paddable)
+
+
+def _run_session(
+    session: Session,
+    request: RunRequest,
+    values: Sequence[str],
+    feeds: Mapping[str, Array],
+    stop: Stop | None,
+) -> list[Array]:
+    if not request.is_callers:
+        return session.run(values, feeds, stop)
+    return session.run_checked(values, feeds, stop, request.part.start if request.part else 0)
 
 
 def _require_rows(results: list[Array], rows: int) -> None:

@@ -29,6 +29,13 @@ class TokenRows(NamedTuple):
     is_bulk: bool
 
 
+class RowPart(NamedTuple):
+    """Where a run's rows lie in a request that was too large for one."""
+
+    whole: Mapping[str, Array]
+    start: int
+
+
 @dataclass(slots=True)
 class RunRequest:
     variant: Variant
@@ -48,7 +55,8 @@ class RunRequest:
     is_callers: bool = True
     tokens: TokenRows | None = None
     # It has some of a request's sentences, and other runs have the rest.
-    is_part: bool = False
+    has_other_runs: bool = False
+    part: RowPart | None = None
 
     @property
     def rows(self) -> int:
@@ -60,6 +68,18 @@ class RunRequest:
     def nbytes(self) -> int:
         parts = self.feeds, self.state, self.optional_feeds
         return sum([array.nbytes for arrays in parts if arrays for array in arrays.values()])
+
+    @property
+    def values(self) -> int:
+        """The size of its largest input, by which a run's work is measured."""
+        return max([array.size for array in self.feeds.values()])
+
+    @property
+    def values_left(self) -> int:
+        """The same for this run together with its caller's later ones."""
+        if self.part:
+            return max([array[self.part.start :].size for array in self.part.whole.values()])
+        return self.tokens.tokens_left if self.tokens else self.values
 
     @property
     def kind(self) -> Hashable:

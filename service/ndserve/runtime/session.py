@@ -3,6 +3,7 @@
 import copy
 import re
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext, suppress
 from functools import lru_cache
 from time import perf_counter, thread_time
@@ -21,16 +22,14 @@ from ndserve.core.errors import (
     Unavailable,
     quoted,
 )
-from ndserve.core.limits import OFFLINE_LIMITS, Limits
 from ndserve.core.source import EPSILON, SHAPE_OF, Array, Graph
-from ndserve.runtime import arena
+from ndserve.core.weight_store import releasing_pages
+from ndserve.runtime import arena, memory
 from ndserve.runtime.cores import count_threads
 from ndserve.runtime.devices import CUDA, Device, check_gpu, is_out_of_memory, make_quiet_options
 from ndserve.runtime.placement import Placement
 from ndserve.transforms.guards import guard_look_ups
 
-# An arena also holds the weights, as given and as rearranged, and grows by whole regions.
-_WEIGHT_COPIES, _SPARE_BYTES = 3, 4 << 20
 _SHAPES_REMEMBERED = 1024
 # An array inside a body may start at any byte, and some operators then take five times as long.
 _WORTH_ALIGNING = 1 << 14
@@ -44,6 +43,10 @@ _DEVICE_FAULT = re.compile(r"CUDA error|CU[A-Z_]+ failure")
 # A message quotes the failed node's name, which may say anything.
 _NODE_NAME = re.compile(r"Name:'.*?' Status Message:")
 _OLDEST_OPSET = 7
+# Each of these makes a rearranged copy of the weights.
+_COPYING_OPTIMIZERS = """AttentionFusion ConvAddFusion ConvBNFusion ConvMulFusion
+    MatMul_BatchNormalization_Fusion NchwcTransformer""".split()
+_WIDENING = ThreadPoolExecutor(1, "ndserve-widen")
 
 
 class Stop:
@@ -59,19 +62,28 @@ class Stop:
 
 
 class Session:
-    def __init__(self, graph: Graph, device: Device, limits: Limits) -> None:
+    """One graph. With `shares_weights`, a large one reads its weights where they lie."""
+
+    def __init__(
+        self, graph: Graph, device: Device, arenas: arena.Arenas, *, shares_weights: bool = False
+    ) -> None:
         graph = graph if device.gpu is None else guard_look_ups(graph)
         # The session reads these buffers in place, so they must live as long as it does.
         self._weights = {
             location: array.reshape(-1).view(np.uint8) for location, array in graph.weights.items()
         }
-        self._model, self._device, self._limits = graph.model, device, limits
-        size = len(graph.model) + sum(array.nbytes for array in graph.weights.values())
-        self._cap = _compute_cap(size + graph.added_bytes, limits)
-        is_small = self._cap is not None and device.gpu is None and size <= _SMALL_GRAPH_BYTES
+        limits, weights = arenas.limits, memory.count_weight_bytes(graph)
+        self._model, self._device, self._arenas = graph.model, device, arenas
+        size, is_on_cpu = len(graph.model) + weights, device.gpu is None
+        self.shares_weights = shares_weights and is_on_cpu and weights > _SMALL_GRAPH_BYTES
+        self._cap = arenas.compute_cap(size)
+        is_small = self._cap is not None and is_on_cpu and size <= _SMALL_GRAPH_BYTES
         self._may_widen = is_small and count_threads() > 1
         self._wide: Session | None = None
-        self._open(1 if is_small else count_threads())
+        self._bytes = memory.estimate_graph_bytes(graph)
+        self._bytes += 0 if self.shares_weights else weights
+        with releasing_pages(() if self.shares_weights else self._weights.values()):
+            self._open(1 if is_small else count_threads())
         self.outputs = graph.outputs
         self.independent_rows = graph.independent_rows
         self.row_mixing = graph.row_mixing
@@ -88,8 +100,15 @@ class Session:
 
         self._check = check
 
+    @property
+    def resident_bytes(self) -> int:
+        """An estimate, without its runs and any weights that it shares."""
+        return self._bytes * (2 if self._wide else 1)
+
     def _open(self, threads: int) -> None:
         options, cap, device = _make_options(self._weights, threads), self._cap, self._device
+        if self.shares_weights:
+            _keep_weights_in_place(options)
         placement = None if device.gpu is None else Placement(self._model, options)
         try:
             with nullcontext() if cap is None else arena.cap(options, cap):
@@ -105,14 +124,15 @@ class Session:
             raise DeviceError("onnxruntime fell back from CUDA to the CPU")
         self.cpu_nodes = placement.list_cpu_nodes(session) if placement else []
         self._session = session
-        self._trimmer = None if cap is None else arena.Trimmer(session, device)
+        shared = list(self._weights.values()) if self.shares_weights else []
+        self._trimmer = None if cap is None else arena.Trimmer(session, device, shared)
 
     def check(self, feeds: Mapping[str, Array]) -> Mapping[str, Shape]:
         """Refuse shapes that cannot run or are known to need too much; give each state's shape."""
         return self._check(tuple([(name, array.shape) for name, array in feeds.items()]))
 
     def run_checked(
-        self, values: Sequence[str], feeds: Mapping[str, Array], stop: Stop | None = None
+        self, values: Sequence[str], feeds: Mapping[str, Array], stop: Stop | None, first_row: int
     ) -> list[Array]:
         """As `run`, but it refuses the values that the graph's own checks find wrong."""
         if not self._checks:
@@ -120,7 +140,7 @@ class Session:
         results = self.run([*values, *self._checks], feeds, stop)
         for refusal, found in zip(self._checks.values(), results[len(values) :], strict=True):
             if (places := np.flatnonzero(found > 0)).size:
-                raise InputError(refusal.replace("{row}", str(places[0])))
+                raise InputError(refusal.replace("{row}", str(first_row + places[0])))
         return results[: len(values)]
 
     def run(
@@ -131,14 +151,22 @@ class Session:
                 feeds = {**feeds, name: array.copy()}
         # Only a run that can be stopped is off the event loop.
         session = (stop and self._wide) or self
+        if stop and session._trimmer:
+            with self._arenas.use(session._trimmer):
+                return session._run_with_room(values, feeds, stop)
+        return session._run_with_room(values, feeds, stop)
+
+    def _run_with_room(
+        self, values: Sequence[str], feeds: Mapping[str, Array], stop: Stop | None
+    ) -> list[Array]:
         try:
-            return session._run(values, feeds, stop)
+            return self._run(values, feeds, stop)
         except TooLarge:
-            if session._trimmer is None:
+            if self._trimmer is None:
                 raise
         # The arena may have been full of regions that earlier runs left, each too small.
-        session._trimmer.trim(feeds)
-        return session._run(values, feeds, stop)
+        self._trimmer.trim(feeds)
+        return self._run(values, feeds, stop)
 
     def _run(
         self, values: Sequence[str], feeds: Mapping[str, Array], stop: Stop | None
@@ -159,19 +187,23 @@ class Session:
                 raise InputError("only tensors of real numbers or strings can be returned")
         if used is not None and thread_time() - used > _WIDE_RUN_SECONDS:
             self._may_widen = False
-            with suppress(NdserveError):
-                wide = copy.copy(self)
-                wide._open(count_threads())
-                self._wide = wide
+            # Sessions are opened one at a time, so this may wait for another model's whole load.
+            _WIDENING.submit(self._widen)
         if self._trimmer and perf_counter() - started > arena.LONG_RUN_SECONDS:
             self._trimmer.trim_soon(feeds, results)
         return results
+
+    def _widen(self) -> None:
+        with suppress(NdserveError):
+            wide = copy.copy(self)
+            wide._open(count_threads())
+            self._wide = wide
 
     def _translate_error(self, error: Exception) -> NdserveError:
         reason, cause = _format_reason(error), _NODE_NAME.sub("", " ".join(str(error).split()))
         if arena.is_full(cause):
             found = "this run needs more bytes of memory than it may"
-            return self._limits.refuse("max_run_bytes", found)
+            return self._arenas.limits.refuse("max_run_bytes", found)
         if isinstance(error, MemoryError) or is_out_of_memory(cause):
             return Unavailable(f"there is not enough memory for this request: {reason}")
         if type(error).__name__ == "EPFail" or _DEVICE_FAULT.search(cause):
@@ -184,9 +216,9 @@ class Session:
 class BackwardSession(Session):
     """Only a run tells the shapes of a foreign graph's values, so epsilons are checked after it."""
 
-    def __init__(self, graph: Graph, device: Device, limits: Limits) -> None:
+    def __init__(self, graph: Graph, device: Device, arenas: arena.Arenas) -> None:
         try:
-            super().__init__(graph, device, limits)
+            super().__init__(graph, device, arenas, shares_weights=True)
         except ModelError as error:
             # The model itself serves, so this is no fault of the server's.
             raise InputError(f"these gradients cannot be computed: {error}") from None
@@ -218,11 +250,10 @@ def _make_options(weights: Mapping[str, Array], threads: int) -> ort.SessionOpti
     return options
 
 
-def _compute_cap(weights: int, limits: Limits) -> int | None:
-    """None outside a server, where the host program's onnxruntime is left as it is."""
-    if limits.max_run_bytes >= OFFLINE_LIMITS.max_run_bytes:
-        return None
-    return int(limits.max_run_bytes) + _WEIGHT_COPIES * weights + _SPARE_BYTES
+def _keep_weights_in_place(options: ort.SessionOptions) -> None:
+    options.add_session_config_entry("session.disable_prepacking", "1")
+    key = "optimization.disable_specified_optimizers"
+    options.add_session_config_entry(key, ";".join(_COPYING_OPTIMIZERS))
 
 
 def _explain_load_failure(translated: NdserveError, error: Exception, model: bytes) -> NdserveError:

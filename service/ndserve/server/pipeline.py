@@ -4,7 +4,8 @@ import asyncio
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractAsyncContextManager, contextmanager
+from functools import partial
 from typing import Any
 
 from opentelemetry.trace import Tracer, TracerProvider, get_current_span
@@ -14,7 +15,7 @@ from ndserve.core.errors import Abandoned, NdserveError, Unavailable
 from ndserve.runtime.engine import Engine
 from ndserve.runtime.requests import RunRequest
 from ndserve.server.access import Access, Headers
-from ndserve.server.context import AsyncContext
+from ndserve.server.async_context import AsyncContext
 from ndserve.server.endpoints.endpoint import INLINE_TEXT, Endpoint, Response
 from ndserve.server.endpoints.foreign import read_model_name
 from ndserve.server.endpoints.queries import Query
@@ -22,6 +23,7 @@ from ndserve.server.repository.host import ModelHost
 from ndserve.server.request_log import RequestLog
 from ndserve.server.scheduling.admission import Admission
 from ndserve.server.scheduling.threads import ThreadQuota
+from ndserve.server.scheduling.unread import UnreadAnswer
 from ndserve.tasks.files import Files
 from ndserve.tasks.inputs import Inputs
 from ndserve.tasks.tables import Table
@@ -30,6 +32,7 @@ from ndserve.tasks.texts import Texts
 from ndserve.wire.compression import decompress
 
 Reserve = Callable[[int], object]
+Hold = Callable[[int], AbstractAsyncContextManager[UnreadAnswer]]
 # The word vectors of these many tokens are gathered in about a millisecond.
 _FEW_TOKENS = 4096
 
@@ -60,8 +63,8 @@ class Transport(ABC):
     async def wait_for_disconnect(self) -> None: ...
 
     @abstractmethod
-    async def send(self, response: Response, reserve: Reserve) -> None:
-        """`reserve` is told the size of a response that a slow caller may leave in a buffer."""
+    async def send(self, response: Response, hold: Hold) -> None:
+        """A large response is sent inside `hold`, which raises SlowClient to have it dropped."""
 
     @abstractmethod
     def describe(self) -> dict[str, Any]:
@@ -87,15 +90,19 @@ class Pipeline:
         with self.track(transport):
             # 1. Authorise the caller for this task.
             self.access.check(endpoint_type.task_type.permission, transport.headers)
-            # 2. Find the model. The request keeps this version, even if another replaces it.
+            # 2. Find the model.
             query = await transport.read_query(endpoint_type.query_type)
-            queue = self.repository.find_queue(transport.model, query.version)
-            endpoint = endpoint_type(queue.engine, transport.headers, query)
-            with AsyncContext(queue, query.timeout, transport.wait_for_disconnect) as context:
+            slot = self.repository.find(transport.model, query.version)
+            with AsyncContext(slot, query.timeout, transport.wait_for_disconnect) as context:
                 # 3. Receive the body.
                 data = await transport.receive(context.reserve)
-                # 4. Admit the request, which starts its deadline.
-                context.admit()
+                # 4. Admit the request, which starts its deadline, and have the model loaded. The
+                # request keeps this version, even if another replaces it.
+                if (queue := context.admit(transport.route)) is None:
+                    lease = partial(self.host.lease, transport.model, query.version)
+                    queue = await context.wait_for_load(lease)
+                context.use(queue)
+                endpoint = endpoint_type(queue.engine, transport.headers, query)
                 # 5. Decode the body into a task, and `Inputs` or unread files, texts or rows.
                 if encoding := transport.content_encoding:
                     data = await context.before_run(decompress, data, encoding, self.limits)
@@ -134,9 +141,9 @@ class Pipeline:
                 moments = context.succeed()
                 if self.tracer:
                     _record_spans(self.tracer, queue.engine, moments)
-                # A slow caller must not keep the inputs in memory.
-                del task, endpoint
-                await transport.send(data, context.reserve_response)
+                # A slow caller must not keep the inputs in memory, or the model.
+                del task, endpoint, queue
+                await transport.send(data, context.hold_response)
 
     async def receive_with_name(self, transport: Transport) -> tuple[str, bytes]:
         """Do stage 3 ahead of stage 2, for a body that names its model."""
@@ -158,7 +165,7 @@ class Pipeline:
             work = self._threads.submit(read_model_name, body, self.limits)
             return await asyncio.wrap_future(work), body
         finally:
-            self._unnamed.resize(held, 0, may_refuse=False)
+            self._unnamed.resize(held, 0)
 
     @contextmanager
     def track(self, transport: Transport) -> Iterator[None]:

@@ -52,7 +52,7 @@ class WordRuns:
         tokens = [self._texts.tokens[row] for row in rows] * copies
         feeds = make_word_feeds(engine.card, self._words, tokens, self._padded_length)
         request = engine.make_request(feeds, self._outputs)
-        request.is_part = True
+        request.has_other_runs = True
         return request
 
     def take_last_steps(self, name: str, output: Array, rows: list[int]) -> Array:

@@ -7,8 +7,9 @@ import threading
 import numpy as np
 import pytest
 
+from ndserve import layers
 from tests.deploy.support import write_certificate
-from tests.support.graphs import write_spinner
+from tests.support.graphs import random_stack, write_spinner
 from tests.support.raw import FOR_EVER
 from tests.support.server import CAPPED, serving, wait_until
 from tests.support.zips import write_affine
@@ -122,6 +123,23 @@ def test_the_queue_and_the_metrics_are_those_of_http(server):
     answer, call = infer.with_call(spin(7), metadata=(*KEY, ("x-request-id", "mine")))
     assert (values(answer), dict(call.trailing_metadata())) == ([7], {"x-request-id": "mine"})
     assert server.metric("requests_total", route="grpc", model="spinner", code="200") == 1
+
+
+def test_a_caller_who_does_not_read_holds_up_only_other_large_answers_over_grpc(tmp_path):
+    random_stack([layers.RepeatVector(1000)], (2,)).export(tmp_path / "affine.onnx")
+    large = affine(shape=(5000, 2), raw=[bytes(40_000)])
+    with serving(tmp_path, "--grpc-port", 0, "--max-queue-bytes", "60M") as server:
+        options = [*DIRECT, ("grpc.http2.bdp_probe", 0), ("grpc.max_receive_message_length", -1)]
+        with grpc.insecure_channel(server.grpc_address, options) as channel:
+            # Taken as a stream, the answer is read only when it is asked for.
+            call = channel.unary_stream("/inference.GRPCInferenceService/ModelInfer")
+            unread, infer = call(large.SerializeToString(), timeout=60), Stub(channel).ModelInfer
+            wait_until(lambda: server.metric("requests_total", code="200", route="grpc"))
+            assert re.match("UNAVAILABLE.*--max-queue-bytes", refusal(infer, large))
+            assert infer(affine(fp32_contents=[1, 2])).outputs[0].shape == [1, 2, 1000]
+            assert len(server.predict("affine", {"input": np.ones((5000, 2))})["output"]) == 5000
+            assert len(list(unread)) == 1
+            assert infer(large).outputs[0].shape == [5000, 2, 1000]
 
 
 def test_two_workers_serve_it_with_tls_and_drain(folder, tmp_path):

@@ -1,7 +1,9 @@
 """Clients that are slow, greedy or do not speak HTTP."""
 
 import json
+import re
 import select
+import signal
 import socket
 from contextlib import ExitStack
 
@@ -164,3 +166,26 @@ def test_the_ipv6_wildcard_takes_ipv4_too(monkeypatch):
     monkeypatch.setattr(socket, "create_server", lambda address, **options: options)
     asked = [_listen(host, 0).get("dualstack_ipv6") for host in ("::", "::1", "127.0.0.1")]
     assert asked == [True, False, False]
+
+
+COUNTING_PLUGIN = """
+import gc, signal, sys
+
+def count(*_):
+    found = sum(type(x).__name__.endswith("Connection") for x in gc.get_objects())
+    print(f"{found} connections are left", file=sys.stderr, flush=True)
+
+signal.signal(signal.SIGUSR1, count)
+"""
+
+
+@pytest.mark.skipif(not hasattr(signal, "SIGUSR1"), reason="needs SIGUSR1")
+def test_a_closed_connection_is_freed_without_the_garbage_collector(tmp_path):
+    (plugin := tmp_path / "counting.py").write_text(COUNTING_PLUGIN)
+    with serving(write_affine(tmp_path / "affine.zip"), "--plugin", plugin) as server:
+        for _ in range(30):
+            with raw.connect(server) as connection:
+                connection.sendall(raw.post("/models/affine/predict", [1]))
+                assert raw.answer(connection)[0] == 400
+        server.process.send_signal(signal.SIGUSR1)
+        assert int(wait_until(lambda: re.search(r"(\d+) connections are", server.logged))[1]) < 10

@@ -32,7 +32,7 @@ class Watched(Lifecycle):
 
     def answer(self, name="m", version=None):
         """The version that answers, and the scale of its weights."""
-        engine = self.repository.find_queue(name, version).engine
+        engine = self.repository.find(name, version).queue.engine
         [output] = Model(engine).predict([[1, 0]]).values()
         return engine.version, output[0, 0] - 10
 
@@ -48,9 +48,9 @@ def test_a_change_is_followed_once_it_has_stayed_for_a_look(tmp_path):
         assert watched.answer() == ("1", 1)
     watched.tick(1)
     assert watched.answer() == ("1", 3)
-    engine = watched.repository.find_queue("m").engine
+    engine = watched.repository.find("m").queue.engine
     watched.tick()
-    assert watched.repository.find_queue("m").engine is engine
+    assert watched.repository.find("m").queue.engine is engine
 
 
 @pytest.mark.parametrize("kept", [0, 3, 100, -10])
@@ -73,7 +73,9 @@ def test_files_that_change_during_their_load_are_not_served(tmp_path, monkeypatc
     watched, start = Watched(write_affine(tmp_path / "m.zip", 1).parent), loader.start
     write_affine(tmp_path / "m.zip", 2)
     with monkeypatch.context() as patch:
-        patch.setattr(loader, "start", lambda *a: write_affine(tmp_path / "m.zip", 3) and start(*a))
+        patch.setattr(
+            loader, "start", lambda *a, **k: write_affine(tmp_path / "m.zip", 3) and start(*a, **k)
+        )
         watched.tick()
     assert watched.answer() == ("1", 1)
     watched.tick()
@@ -155,7 +157,7 @@ def test_the_sample_is_checked_at_each_load(tmp_path):
 
 def test_an_unloaded_model_stays_so_until_it_is_loaded_and_is_let_go(tmp_path):
     watched = Watched(write_affine(tmp_path / "m.zip", 1).parent)
-    engine = weakref.ref(watched.repository.find_queue("m").engine)
+    engine = weakref.ref(watched.repository.find("m").queue.engine)
     assert watched.apply("m", "unload") is None
     wait_until(lambda: engine() is None)
     write_affine(tmp_path / "m.zip", 2)

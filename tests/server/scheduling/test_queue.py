@@ -9,10 +9,9 @@ import pytest
 import ndserve
 from ndserve import InputError, Network, layers
 from ndserve.server.context import RequestContext
-from ndserve.server.scheduling.metrics import Metrics
-from ndserve.server.scheduling.queue import ModelQueue
 from ndserve.server.scheduling.run_cost import RunCost
 from tests.support.graphs import random_stack, recurrent_network, write_onnx
+from tests.support.slots import make_slot
 
 
 class Waiter(RequestContext):
@@ -30,7 +29,8 @@ class Watched:
     def __init__(self, network, seconds_per_row=1e-6, seconds_to_join=0.0, **settings):
         self.model = ndserve.load(network, settings=settings)
         self.engine = self.model._engine
-        self.queue = ModelQueue(self.engine, Metrics())
+        self.slot = make_slot(self.engine)
+        self.queue = self.slot.queue
         self.batches, self.threads, self.now = [], [], 0.0
         self.queue.clock = lambda: self.now
         self.seconds_to_join, run = seconds_to_join, self.engine.run
@@ -45,7 +45,8 @@ class Watched:
         self.engine.run = recorded
 
     def submit(self, *arguments):
-        job = Waiter(self.queue, None)
+        job = Waiter(self.slot, None)
+        job.use(self.queue)
         job.answer = asyncio.get_running_loop().create_future()
         job.set_request(self.engine.make_request(*arguments))
         job.is_queued = True

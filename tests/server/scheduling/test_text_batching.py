@@ -8,13 +8,12 @@ import pytest
 import ndserve
 from ndserve.core.errors import Overloaded
 from ndserve.runtime.requests import RunRequest
-from ndserve.server.context import AsyncContext
-from ndserve.server.scheduling.metrics import Metrics
-from ndserve.server.scheduling.queue import ModelQueue
+from ndserve.server.async_context import AsyncContext
 from ndserve.tasks.embed import Embed
 from ndserve.tasks.texts import read_texts
 from tests.support.checks import close
 from tests.support.encoders import write_encoder
+from tests.support.slots import make_slot
 from tests.tasks.test_texts import draw_texts, embed_each, record_runs
 
 
@@ -30,12 +29,12 @@ def model(encoder, monkeypatch):
     return ndserve.load(encoder.folder, device="cpu")
 
 
-async def embed(queue, items, timeout=None):
-    texts = read_texts(queue.engine, items)
+async def embed(slot, items, timeout=None):
+    texts = read_texts(slot.queue.engine, items)
     texts.tokenize_all()
-    task, data = Embed(queue.engine).take_texts(texts)
-    with AsyncContext(queue, timeout, asyncio.Event().wait) as context:
-        context.admit()
+    task, data = Embed(slot.queue.engine).take_texts(texts)
+    with AsyncContext(slot, timeout, asyncio.Event().wait) as context:
+        context.use(context.admit("embed"))
         data = task.prepare(data)
         while isinstance(data, RunRequest):
             data = task.finish(await context.run(data))
@@ -44,11 +43,11 @@ async def embed(queue, items, timeout=None):
 
 
 def test_waiting_texts_join_those_of_like_length_and_not_their_neighbours(encoder, model):
-    queue, shapes = ModelQueue(model._engine, Metrics()), record_runs(model)
+    slot, shapes = make_slot(model._engine), record_runs(model)
     texts = ["bird " * count for count in (1, 60, 2, 59, 1, 60)]
 
     async def send():
-        return await asyncio.gather(*(embed(queue, [text]) for text in texts))
+        return await asyncio.gather(*(embed(slot, [text]) for text in texts))
 
     for [vector], text in zip(asyncio.run(send()), texts, strict=True):
         close(vector, encoder.embed(text))
@@ -68,14 +67,14 @@ def hold_bulk_runs(engine):
 
 
 def test_a_query_is_answered_while_a_bulk_request_runs(encoder, model):
-    queue, release = ModelQueue(model._engine, Metrics()), hold_bulk_runs(model._engine)
+    slot, release = make_slot(model._engine), hold_bulk_runs(model._engine)
     many = draw_texts(2000)
 
     async def send():
-        bulk = asyncio.create_task(embed(queue, many))
+        bulk = asyncio.create_task(embed(slot, many))
         await asyncio.sleep(0)
-        query = await embed(queue, ["good bird"])
-        assert (bulk.done(), queue.admission.requests, queue.admission.backlog_seconds) == (
+        query = await embed(slot, ["good bird"])
+        assert (bulk.done(), slot.admission.requests, slot.admission.backlog_seconds) == (
             False,
             1,
             0,
@@ -86,31 +85,31 @@ def test_a_query_is_answered_while_a_bulk_request_runs(encoder, model):
     query, bulk = asyncio.run(send())
     close(query[0], encoder.embed("good bird"))
     close(bulk[::200], embed_each(encoder, many[::200]))
-    assert (queue.admission.requests, queue.admission.bytes) == (0, 0)
+    assert (slot.admission.requests, slot.admission.bytes) == (0, 0)
 
 
 def test_bulk_work_that_would_miss_its_deadline_behind_other_work_is_refused_at_once(model):
-    queue, many = ModelQueue(model._engine, Metrics()), draw_texts(2000)
+    slot, many = make_slot(model._engine), draw_texts(2000)
     release = hold_bulk_runs(model._engine)
 
     async def send():
-        first = asyncio.create_task(embed(queue, many))
+        first = asyncio.create_task(embed(slot, many))
         await asyncio.sleep(0.01)
-        queue.get_loop_state().bulk.order.learn(seconds=1, tokens=1000)
+        slot.queue.get_loop_state().bulk.order.learn(seconds=1, values=1000)
         with pytest.raises(Overloaded, match="too near the deadline"):
-            await embed(queue, many, timeout=1)
+            await embed(slot, many, timeout=1)
         release.set()
         await first
 
     asyncio.run(send())
-    assert queue.admission.requests == 0
+    assert slot.admission.requests == 0
 
 
 def test_bulk_requests_end_one_after_another_and_a_small_one_passes(model):
-    queue, shapes, ends = ModelQueue(model._engine, Metrics()), record_runs(model), {}
+    slot, shapes, ends = make_slot(model._engine), record_runs(model), {}
 
     async def send_one(name, count):
-        await embed(queue, ["bird " * 62] * count)
+        await embed(slot, ["bird " * 62] * count)
         ends[name] = len(shapes)
 
     async def send():

@@ -20,6 +20,8 @@ Decoded = tuple[Task[Any], Sorted]
 
 # Beyond these sizes, decoding or encoding takes long enough to leave the event loop.
 INLINE_TEXT, INLINE_BINARY = 1 << 16, 1 << 22
+# A response of this size may sit in a buffer for as long as its caller takes to read it.
+LARGE_RESPONSE = 1 << 18
 
 
 class Response(NamedTuple):

@@ -4,15 +4,15 @@ from collections.abc import Sequence
 from typing import Any
 
 from ndserve.core import __version__
-from ndserve.core.card import FREE, TensorSpec
+from ndserve.core.card import FREE
 from ndserve.server.repository.host import ModelHost
-from ndserve.server.repository.versions import Repository
 from ndserve.server.scheduling.metrics import Statistics
 from ndserve.wire.v2 import DATATYPES
 
 Description = dict[str, Any]
 
 _PLATFORM = "onnxruntime_onnx"
+_PICTURE_AXES = 3
 _STAGES = {
     "queue": "queue",
     "compute_input": "decode",
@@ -25,52 +25,57 @@ def describe_server(*extensions: str) -> Description:
     return {"name": "ndserve", "version": __version__, "extensions": extensions}
 
 
-def describe_model(repository: Repository, name: str, version: str | None) -> Description:
-    """Masks and state are left out, since tools fill every input that is listed."""
-    signature = repository.find_queue(name, version).engine.card.signature
+async def describe_model(host: ModelHost, name: str, version: str | None) -> Description:
+    def describe(tensors: Sequence[Description]) -> list[Description]:
+        return [
+            {"name": x["name"], "datatype": DATATYPES[x["dtype"]], "shape": x["shape"]}
+            for x in tensors
+        ]
 
-    def tensors(specs: Sequence[TensorSpec]) -> list[Description]:
-        return [{"name": x.name, "datatype": DATATYPES[x.dtype], "shape": x.shape} for x in specs]
-
-    served = [number for number, item in repository.versions(name).items() if item.queue]
+    inputs, outputs = _list_tensors(await host.read_metadata(name, version))
+    served = [number for number, item in host.repository.versions(name).items() if item.slot]
     return {
         "name": name,
         "versions": [version] if version else served[::-1],
         "platform": _PLATFORM,
-        "inputs": tensors(signature.required_inputs),
-        "outputs": tensors(signature.outputs),
+        "inputs": describe(inputs),
+        "outputs": describe(outputs),
     }
 
 
-def describe_config(repository: Repository, name: str, version: str | None) -> Description:
+async def describe_config(host: ModelHost, name: str, version: str | None) -> Description:
     """Where `max_batch_size` is not 0, `dims` leave out the batch axis."""
-    engine = repository.find_queue(name, version).engine
-    inputs, outputs = engine.card.signature.required_inputs, engine.card.signature.outputs
-    has_rows = all(len(x.shape) > 1 and x.shape[0] == FREE for x in (*inputs, *outputs))
+    metadata = await host.read_metadata(name, version)
+    inputs, outputs = _list_tensors(metadata)
+    has_rows = all(len(x["shape"]) > 1 and x["shape"][0] == FREE for x in (*inputs, *outputs))
 
-    def tensors(specs: Sequence[TensorSpec]) -> list[Description]:
+    def describe(tensors: Sequence[Description]) -> list[Description]:
         return [
-            {"name": x.name, "data_type": _name_type(x.dtype), "dims": x.shape[has_rows:]}
-            for x in specs
+            {"name": x["name"], "data_type": _name_type(x["dtype"]), "dims": x["shape"][has_rows:]}
+            for x in tensors
         ]
 
     def name_layout(tensor: Description) -> str:
-        image = engine.card.image
-        if image is None or len(tensor["dims"]) != len(image.shape[1:]):
+        if metadata["image"] is None or len(tensor["dims"]) != _PICTURE_AXES:
             return "FORMAT_NONE"
-        return "FORMAT_NHWC" if image.channels_last else "FORMAT_NCHW"
+        return "FORMAT_NHWC" if metadata["image"]["channels_last"] else "FORMAT_NCHW"
 
     return {
         "name": name,
         "platform": _PLATFORM,
         "backend": "onnxruntime",
-        "max_batch_size": min(engine.limits.max_rows, 2**31 - 1) if has_rows else 0,
-        "input": [tensor | {"format": name_layout(tensor)} for tensor in tensors(inputs)],
-        "output": tensors(outputs),
+        "max_batch_size": min(host.limits.max_rows, 2**31 - 1) if has_rows else 0,
+        "input": [tensor | {"format": name_layout(tensor)} for tensor in describe(inputs)],
+        "output": describe(outputs),
         "instance_group": [
-            {"count": 1, "kind": "KIND_CPU" if engine.device == "cpu" else "KIND_GPU"}
+            {"count": 1, "kind": "KIND_CPU" if metadata["device"] == "cpu" else "KIND_GPU"}
         ],
-    } | ({"dynamic_batching": {}} if has_rows and engine.batching else {})
+    } | ({"dynamic_batching": {}} if has_rows and metadata["batching"] else {})
+
+
+def _list_tensors(metadata: Description) -> tuple[list[Description], list[Description]]:
+    """Masks and state are left out, since tools fill every input that is listed."""
+    return [x for x in metadata["inputs"] if not x["optional"]], metadata["outputs"]
 
 
 def _name_type(dtype: str) -> str:
@@ -80,7 +85,7 @@ def _name_type(dtype: str) -> str:
 def describe_statistics(host: ModelHost, name: str | None, version: str | None) -> Description:
     """Summed over the workers."""
     if name is not None:
-        host.repository.find_queue(name, version)
+        host.repository.find(name, version)
     found: dict[tuple[str, str], list[Statistics]] = {}
     for model in (model for report in host.read_reports() for model in report.models):
         for number, counts in model.statistics.items():

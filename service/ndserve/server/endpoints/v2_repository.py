@@ -10,7 +10,7 @@ from ndserve.server.repository.host import ModelHost
 from ndserve.server.repository.lifecycle import Action
 from ndserve.server.repository.reports import merge_reports
 
-STATES = {"ready": "READY", "loading": "LOADING", "failed": "UNAVAILABLE"}
+STATES = {"ready": "READY", "idle": "READY", "loading": "LOADING", "failed": "UNAVAILABLE"}
 
 _LARGEST_BODY = 1 << 16
 

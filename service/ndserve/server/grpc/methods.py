@@ -53,7 +53,7 @@ async def _check_ready(host: ModelHost, _: Any) -> Description:
 
 async def _check_model(host: ModelHost, message: Any) -> Description:
     try:
-        host.repository.find_queue(message.name, message.version or None)
+        host.repository.find(message.name, message.version or None)
     except (InputError, Unavailable):
         return {"ready": False}
     return {"ready": True}
@@ -64,11 +64,11 @@ async def _describe_server(host: ModelHost, _: Any) -> Description:
 
 
 async def _describe_model(host: ModelHost, message: Any) -> Description:
-    return v2_descriptions.describe_model(host.repository, message.name, message.version or None)
+    return await v2_descriptions.describe_model(host, message.name, message.version or None)
 
 
 async def _describe_config(host: ModelHost, message: Any) -> Description:
-    config = v2_descriptions.describe_config(host.repository, message.name, message.version or None)
+    config = await v2_descriptions.describe_config(host, message.name, message.version or None)
     return {"config": config}
 
 

@@ -16,11 +16,18 @@ from ndserve.core.errors import NdserveError, SlowClient
 from ndserve.core.limits import to_flag
 from ndserve.core.results import Prediction
 from ndserve.server.endpoints import v2_repository
-from ndserve.server.endpoints.endpoint import INLINE_BINARY, INLINE_TEXT, Decoded, Response
+from ndserve.server.endpoints.endpoint import (
+    INLINE_BINARY,
+    INLINE_TEXT,
+    LARGE_RESPONSE,
+    Decoded,
+    Response,
+)
 from ndserve.server.endpoints.infer import InferEndpoint
 from ndserve.server.endpoints.queries import Query
 from ndserve.server.grpc.methods import METHODS, Answer, Method
-from ndserve.server.pipeline import Pipeline, Reserve, Transport
+from ndserve.server.pipeline import Hold, Pipeline, Reserve, Transport
+from ndserve.server.scheduling.admission import Admission
 from ndserve.wire import v2_grpc
 from ndserve.wire.grpc_messages import find_class
 
@@ -62,7 +69,10 @@ class _GrpcInferEndpoint(InferEndpoint):
 
 
 class _GrpcTransport(Transport):
-    def __init__(self, pipeline: Pipeline, method: Method, context: _Context) -> None:
+    def __init__(
+        self, pipeline: Pipeline, method: Method, context: _Context, unread: Admission
+    ) -> None:
+        self._unread = unread
         self._pipeline, self._method, self._context = pipeline, method, context
         self._texts = {k: v for k, v in context.invocation_metadata() or () if isinstance(v, str)}
         self.headers = {k.encode(): v.encode(errors="replace") for k, v in self._texts.items()}
@@ -106,7 +116,14 @@ class _GrpcTransport(Transport):
         """gRPC cancels the call's task when the caller goes, so there is nothing to wait for."""
         await asyncio.Event().wait()
 
-    async def send(self, response: Response, reserve: Reserve) -> None:
+    async def send(self, response: Response, hold: Hold) -> None:
+        """grpcio cannot take an answer back from a slow caller, so these are counted apart."""
+        if (size := len(response.body)) >= LARGE_RESPONSE and (call := asyncio.current_task()):
+            unread = self._unread
+            # One answer may always be sent, since it exists already.
+            unread.resize(0, size, may_refuse=unread.bytes > 0)
+            # The call's task sends the answer after the handler has returned it.
+            call.add_done_callback(lambda _: unread.resize(size, 0))
         self._answer, self.status = response.body, 200
 
     def describe(self) -> dict[str, Any]:
@@ -146,8 +163,10 @@ class _GrpcTransport(Transport):
 
 
 def _make_handlers(pipeline: Pipeline) -> list[grpc.GenericRpcHandler]:
+    unread = Admission(pipeline.limits)
+
     async def call(method: Method, _: AsyncIterator[bytes], context: _Context) -> bytes:
-        return await _GrpcTransport(pipeline, method, context).serve()
+        return await _GrpcTransport(pipeline, method, context, unread).serve()
 
     services: dict[str, dict[str, grpc.RpcMethodHandler[bytes, bytes]]] = {}
     for method in METHODS:

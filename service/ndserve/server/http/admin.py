@@ -10,7 +10,7 @@ from ndserve.server.http.transport import read_json
 from ndserve.server.repository.host import ModelHost
 from ndserve.server.repository.lifecycle import Action
 
-_STATES = list(v2_repository.STATES.values())
+_STATES = sorted({*v2_repository.STATES.values()})
 _TEXTS = dict.fromkeys(["name", "version", "reason"], schemas.TEXT)
 _INDEX = schemas.list_of(schemas.record(_TEXTS | {"state": {"enum": _STATES}}))
 

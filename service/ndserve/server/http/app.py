@@ -1,5 +1,6 @@
 """Builds the app."""
 
+import math
 import re
 import weakref
 from collections.abc import Mapping, Sequence
@@ -31,6 +32,7 @@ from ndserve.server.http.routes import make_model_routes, make_monitoring_routes
 from ndserve.server.http.transport import raise_as_ours
 from ndserve.server.http.v2_routes import make_v2_routes
 from ndserve.server.pipeline import Pipeline
+from ndserve.server.repository.budget import MemoryBudget
 from ndserve.server.repository.catalog import Catalog
 from ndserve.server.repository.host import ModelHost
 from ndserve.server.repository.loader import Loader
@@ -49,6 +51,7 @@ def create_app(
     settings: Mapping[str, Any] | None = None,
     strict_ready: bool = False,
     watch_seconds: float | None = None,
+    model_memory: int | None = None,
     limits: Limits = DEFAULT_LIMITS,
     api_keys: Sequence[str] = (),
     admin_keys: Sequence[str] = (),
@@ -68,6 +71,8 @@ def create_app(
         settings: The keys of model.toml, which apply to every model.
         strict_ready: Whether the app is ready only once every model is.
         watch_seconds: How often to look for changed files. By default, never.
+        model_memory: The bytes that loaded models may take together. With it, a model loads at
+            its first request, and the least recently used are evicted. By default, all are loaded.
         limits: The limits on requests.
         api_keys: If there are any, a caller needs one of them.
         admin_keys: The keys for the admin routes. The app cannot know where it is bound, so
@@ -88,7 +93,7 @@ def create_app(
         True
     """
     access = Access(api_keys, admin_keys, on_loopback=False, explains=explain)
-    loader = make_loader(paths, name, device, settings or {}, limits)
+    loader = make_loader(paths, name, device, settings or {}, limits, model_memory)
     host = ModelHost(loader, watch_seconds=watch_seconds, strict_ready=strict_ready)
     app = build_app(Pipeline(host, access, access_log, tracer_provider), cors_origins)
     weakref.finalize(app, host.stopping.set)
@@ -99,8 +104,18 @@ def create_app(
 
 
 def make_loader(
-    paths: Paths, name: str | None, device: Device, settings: Mapping[str, Any], limits: Limits
+    paths: Paths,
+    name: str | None,
+    device: Device,
+    settings: Mapping[str, Any],
+    limits: Limits,
+    model_memory: int | None = None,
 ) -> Loader:
+    if not (
+        model_memory is None
+        or (isinstance(model_memory, int | float) and 0 < model_memory < math.inf)
+    ):
+        raise NdserveError(f"model_memory is {quoted(model_memory)}; expected a number of bytes")
     given = [paths] if isinstance(paths, str | PathLike) else paths
     check_keys(settings)
     choose_device(device)
@@ -108,7 +123,9 @@ def make_loader(
     file = settings.get("file")
     local = [download_if_remote(Path(path), file) for path in given]
     catalog = Catalog(local or [find_examples()], name, file)
-    return Loader(catalog, device, dict(settings), limits, Metrics())
+    metrics = Metrics()
+    budget = MemoryBudget(int(model_memory), metrics) if model_memory else None
+    return Loader(catalog, device, dict(settings), limits, metrics, budget)
 
 
 def build_app(

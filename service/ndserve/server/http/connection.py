@@ -14,7 +14,7 @@ from uvicorn.protocols.http.httptools_impl import (
 
 from ndserve.core.errors import InputError, NdserveError, Overloaded, SlowClient
 from ndserve.core.limits import to_flag
-from ndserve.server.http.transport import REFUSAL, REQUEST_ID, make_error_response
+from ndserve.server.http.transport import ABORT, REFUSAL, REQUEST_ID, make_error_response
 from ndserve.server.pipeline import Pipeline
 
 _LIVENESS_PROBE = b"/v2/health/live"
@@ -135,6 +135,8 @@ class Connection(HttpToolsProtocol):
 
     def _start_asgi_task(self, cycle: RequestResponseCycle, app: Any) -> None:
         self._running = cycle
+        # A method of this object would make a cycle, which keeps a closed connection's buffers.
+        cycle.scope[ABORT] = self.transport.abort  # type: ignore[literal-required]
         super()._start_asgi_task(cycle, app)
 
     def _feed(self, data: bytes) -> bytes:

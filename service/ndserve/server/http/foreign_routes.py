@@ -36,9 +36,9 @@ def make_foreign_routes(pipeline: Pipeline) -> APIRouter:
 
     @router.get("/v1/models", name="index", summary="Models", **describe(_MODELS))
     async def list_models() -> Response:
-        """Every model that is ready."""
+        """Every model that is ready or idle."""
         models = repository.models
-        names = [name for name in sorted(models) if any(x.queue for x in models[name])]
+        names = [name for name in sorted(models) if any(x.slot for x in models[name])]
         return respond_json({"object": "list", "data": list(map(_describe_model, names))})
 
     @router.get(
@@ -46,7 +46,7 @@ def make_foreign_routes(pipeline: Pipeline) -> APIRouter:
     )
     async def show_model(request: Request) -> Response:
         """One model, if it is ready."""
-        repository.find_queue(name := request.path_params["name"])
+        repository.find(name := request.path_params["name"])
         return respond_json(_describe_model(name))
 
     return router

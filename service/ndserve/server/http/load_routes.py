@@ -88,10 +88,10 @@ def make_load_routes(host: ModelHost, access: Access, generator: LoadGenerator |
     limits = replace(host.limits, max_body_bytes=_LARGEST_BODY)
     [plan_schema] = msgspec.json.schema_components([_Plan])[1].values()
 
-    def find_engine(request: Request) -> Engine:
+    async def find_engine(request: Request) -> Engine:
         name = request.path_params["name"]
         query = parse_query(request.scope["query_string"], VersionQuery)
-        return host.repository.find_queue(name, query.version).engine
+        return await host.find_engine(name, query.version)
 
     sample_types = schemas.as_both_codecs(record({"inputs": _SAMPLE}))
 
@@ -105,7 +105,7 @@ def make_load_routes(host: ModelHost, access: Access, generator: LoadGenerator |
     )
     async def sample(request: Request) -> Response:
         """A valid body for predict: made-up texts, a record, or arrays in the example shapes."""
-        card = find_engine(request).card
+        card = (await find_engine(request)).card
         codec = choose_codec(request.headers.get("accept", ""), JSON)
         if card.main_input.kind == "text":
             known = card.text.words.examples if card.text and card.text.words else ()
@@ -132,7 +132,7 @@ def make_load_routes(host: ModelHost, access: Access, generator: LoadGenerator |
         plan = await read_json(request, _Plan, limits, _EXPECTED)
         if (seconds := plan.duration * len(plan.levels)) > _LONGEST_SECONDS:
             raise InputError(f"{len(plan.levels)} levels would take {seconds:g} s; {_EXPECTED}")
-        engine = find_engine(request)
+        engine = await find_engine(request)
         if engine.card.main_input.kind != "text":
             check_examples(engine.card.signature.required_inputs)
         # Once the body has been read, the only message left is the one that ends the connection.

@@ -19,10 +19,9 @@ from ndserve.server.http.transport import HttpTransport
 from ndserve.server.pipeline import Pipeline
 from ndserve.server.repository.host import ModelHost
 from ndserve.server.repository.reports import merge_reports
-from ndserve.tasks.metadata import describe_model
 from ndserve.wire.codecs import JSON, choose_codec
 
-_STATUS = {"state": {"enum": ["loading", "ready", "failed"]}, "error": s.MAYBE_TEXT}
+_STATUS = {"state": {"enum": ["loading", "ready", "idle", "failed"]}, "error": s.MAYBE_TEXT}
 _VERSION = s.record({"version": s.TEXT, **_STATUS, "revision": s.MAYBE_TEXT})
 _MODEL = s.record({"name": s.TEXT, **_STATUS, "versions": s.list_of(_VERSION)})
 _INDEX = s.record({"models": s.list_of(_MODEL)})
@@ -84,8 +83,9 @@ def make_model_routes(pipeline: Pipeline) -> APIRouter:
     async def metadata(request: Request) -> Response:
         """Inputs, outputs, layers, device and scaling. A free size is -1."""
         name, version = request.path_params["name"], request.query_params.get("version")
-        queue = host.repository.find_queue(name, version)
-        return respond_json(describe_model(queue.engine), request.headers.get("accept", ""))
+        return respond_json(
+            await host.read_metadata(name, version), request.headers.get("accept", "")
+        )
 
     async def run_task() -> Response:
         return PipelineResponse(pipeline)

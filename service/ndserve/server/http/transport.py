@@ -11,13 +11,13 @@ from starlette._utils import get_route_path
 from starlette.exceptions import HTTPException
 from starlette.types import Message, Receive, Scope, Send
 
-from ndserve.core.errors import Abandoned, InputError, NdserveError, quoted
+from ndserve.core.errors import Abandoned, InputError, NdserveError, SlowClient, quoted
 from ndserve.core.limits import Limits
-from ndserve.server.endpoints.endpoint import Response
+from ndserve.server.endpoints.endpoint import LARGE_RESPONSE, Response
 from ndserve.server.endpoints.native import CURL_HINT, CURL_TYPE
 from ndserve.server.endpoints.queries import Query, parse_query
 from ndserve.server.endpoints.registry import Target, describe_error
-from ndserve.server.pipeline import Pipeline, Reserve, Transport
+from ndserve.server.pipeline import Hold, Pipeline, Reserve, Transport
 from ndserve.wire.codecs import JSON
 
 _T = TypeVar("_T")
@@ -25,8 +25,9 @@ _T = TypeVar("_T")
 # The connection puts its own reason for having closed under this key of the scope.
 REFUSAL = "ndserve.refusal"
 REQUEST_ID = "ndserve.request_id"
-# A response of this size may sit in a buffer for as long as its caller takes to read it.
-LARGE_RESPONSE = 1 << 18
+# Under this key it offers a function that ends it at once.
+ABORT = "ndserve.abort"
+_PIECE_BYTES = 1 << 20
 
 _ERROR_HEADERS: dict[int, Mapping[str, str]] = {
     401: {"WWW-Authenticate": "Bearer"},
@@ -69,18 +70,33 @@ class HttpTransport(Transport):
         while (await self._receive())["type"] != "http.disconnect":
             pass
 
-    async def send(self, response: Response, reserve: Reserve) -> None:
+    async def send(self, response: Response, hold: Hold) -> None:
         body, media_type, more = response
         head = [(b"content-type", media_type.encode()), (b"content-length", b"%d" % len(body))]
         await self.send_message(
             {"type": "http.response.start", "status": 200, "headers": [*head, *more]}
         )
         if len(body) >= LARGE_RESPONSE:
-            reserve(len(body))
-            await self._send({"type": "http.response.body", "body": body, "more_body": True})
-            # The server holds this last part back until its buffer has drained.
-            body = b""
-        await self._send({"type": "http.response.body", "body": body})
+            await self._send_large(body, hold)
+        else:
+            await self._send({"type": "http.response.body", "body": body})
+
+    async def _send_large(self, body: bytes, hold: Hold) -> None:
+        """The server holds each piece back until its buffer has drained, which shows progress."""
+        try:
+            async with hold(len(body)) as answer:
+                for start in range(0, len(body), _PIECE_BYTES):
+                    piece = body[start : start + _PIECE_BYTES]
+                    await self._send(
+                        {"type": "http.response.body", "body": piece, "more_body": True}
+                    )
+                    answer.sent = start
+                await self._send({"type": "http.response.body", "body": b""})
+        except SlowClient:
+            if abort := self._scope.get(ABORT):
+                abort()
+                await self.wait_for_disconnect()
+            raise
 
     async def send_error(self, error: NdserveError) -> None:
         if not self.status:

@@ -1,6 +1,6 @@
 """The Open Inference Protocol's routes, but for its probes and its repository extension."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 from fastapi import APIRouter, Request, Response
@@ -10,6 +10,8 @@ from ndserve.server.endpoints import v2_descriptions
 from ndserve.server.http.routes import PipelineResponse, respond_json
 from ndserve.server.pipeline import Pipeline
 from ndserve.wire.v2 import DATATYPES
+
+_Handler = Callable[[str, str | None], Awaitable[Response]]
 
 _PARAMETERS = s.by_name({"type": ["string", "number", "boolean"]})
 _TENSOR = {
@@ -98,12 +100,14 @@ def make_v2_routes(pipeline: Pipeline) -> APIRouter:
 
     def route(
         method: str, suffix: str, label: str, described: dict[str, Any]
-    ) -> Callable[[Callable[[str, str | None], Response]], None]:
+    ) -> Callable[[_Handler], None]:
         """Add a model's route twice: for its default version, and for one that is named."""
 
-        def add(handler: Callable[[str, str | None], Response]) -> None:
+        def add(handler: _Handler) -> None:
             async def endpoint(request: Request) -> Response:
-                return handler(request.path_params["name"], request.path_params.get("version"))
+                return await handler(
+                    request.path_params["name"], request.path_params.get("version")
+                )
 
             for infix, parameters in ("", []), ("/versions/{version}", [_VERSION]):
                 router.add_api_route(
@@ -119,24 +123,24 @@ def make_v2_routes(pipeline: Pipeline) -> APIRouter:
         return add
 
     @route("GET", "", "metadata", s.operation(s.as_json(_METADATA)))
-    def metadata(name: str, version: str | None) -> Response:
-        return respond_json(v2_descriptions.describe_model(repository, name, version))
+    async def metadata(name: str, version: str | None) -> Response:
+        return respond_json(await v2_descriptions.describe_model(host, name, version))
 
     @route("GET", "/ready", "metadata", s.operation(s.as_json(_MODEL_READY)))
-    def ready(name: str, version: str | None) -> Response:
-        repository.find_queue(name, version)
+    async def ready(name: str, version: str | None) -> Response:
+        repository.find(name, version)
         return respond_json({"name": name, "ready": True})
 
     @route("GET", "/config", "metadata", s.operation(s.as_json(_CONFIG)))
-    def configuration(name: str, version: str | None) -> Response:
-        return respond_json(v2_descriptions.describe_config(repository, name, version))
+    async def configuration(name: str, version: str | None) -> Response:
+        return respond_json(await v2_descriptions.describe_config(host, name, version))
 
     @route("GET", "/stats", "stats", s.operation(s.as_json(_STATISTICS)))
-    def statistics(name: str, version: str | None) -> Response:
+    async def statistics(name: str, version: str | None) -> Response:
         return respond_json(v2_descriptions.describe_statistics(host, name, version))
 
     @route("POST", "/infer", "infer", s.operation(_ANSWERS, None, _BODIES))
-    def infer(name: str, version: str | None) -> Response:
+    async def infer(name: str, version: str | None) -> Response:
         """With `Inference-Header-Content-Length`, binary tensors follow that much JSON."""
         return PipelineResponse(pipeline)
 

@@ -10,7 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
-from ndserve.core.errors import ModelError, NotFound, unknown
+from ndserve.core.errors import ModelError, NotFound, Overloaded, unknown
 from ndserve.formats.model_files import ModelFiles
 from ndserve.loading.model_folder import Entry
 from ndserve.server.repository import memory
@@ -22,7 +22,7 @@ from ndserve.server.repository.versions import Repository, Version
 
 Action = Literal["load", "unload"]
 
-_GONE = "its files are gone from the repository"
+GONE = "its files are gone from the repository"
 # The search for skipped files may cross large folders of data, so it gets this share of the time.
 _SEARCH_SHARE = 0.01
 
@@ -68,10 +68,10 @@ class Lifecycle:
     def describe(self) -> tuple[tuple[ModelReport, ...], ServedParts]:
         """The report, and what serves or ought to. An inherited model that is gone has failed."""
         inherited, models = self.inherited, self.report()
-        ready = [model.name for model in models if model.default.state == "ready"]
+        ready = [model.name for model in models if model.default.serves]
         known = {model.name for model in models}
         gone = (
-            ModelReport(name, tuple(VersionReport(n, "failed", _GONE) for n in numbers))
+            ModelReport(name, tuple(VersionReport(n, "failed", GONE) for n in numbers))
             for name, numbers in inherited.items()
             if name not in known
         )
@@ -103,8 +103,8 @@ class Lifecycle:
             if is_listed and not os.path.lexists(entry.path):
                 found[name] = None
             else:
-                entries[name] = replace(entry, versions=(ModelFiles(problem=_GONE),))
-        found |= {name: _take_snapshots(entry) for name, entry in entries.items()}
+                entries[name] = lose_files(entry)
+        found |= {name: take_snapshots(entry) for name, entry in entries.items()}
         before, self._last_look = self._last_look, found
         self._updates = {name: task for name, task in self._updates.items() if not task.done()}
         for name, seen in found.items():
@@ -138,7 +138,7 @@ class Lifecycle:
                 self._remove(name)
             return None
         self._unloaded.pop(name, None)
-        self._pool.submit(self._follow, name, entry, _take_snapshots(entry), force=force).result()
+        self._pool.submit(self._follow, name, entry, take_snapshots(entry), force=force).result()
         versions = self.repository.versions(name)
         newest = versions.get(entry.versions[0].version) or next(iter(versions.values()), None)
         return newest.error if newest else "it was unloaded meanwhile"
@@ -168,42 +168,49 @@ class Lifecycle:
     ) -> None:
         with self._locks[name]:
             if entry is None or seen is None:
-                if any(v.error == _GONE for v in self.repository.versions(name).values()):
+                if any(v.error == GONE for v in self.repository.versions(name).values()):
                     self._awaited[name] = self._list_served(name)
                 self._remove(name)
             elif name not in self._unloaded:
                 self._entries[name] = entry
-                self._update(name, {item[0].version: item for item in seen}, force)
-        memory.trim()
+                self._update(name, seen, force)
 
-    def _update(self, name: str, seen: dict[str, Snapshot], force: bool) -> None:
+    def _update(self, name: str, snapshots: list[Snapshot], force: bool) -> None:
         """Load the highest version first, so that the default does not pass through old ones."""
         tried, held = self._tried.get(name, {}), self.repository.versions(name)
         before = self._list_served(name) or self.inherited.get(name) or self._awaited.get(name, {})
         served = {} if force else before
         newest = next(iter(served.values()), ())
+        seen = self._tried[name] = {item[0].version: item for item in snapshots}
         versions = {number: Version(number) for number in seen} | held
-        self.repository.put(name, versions.values())
+        self._publish(name, versions)
         for number, files in seen.items():
             if files != tried.get(number) or (force and versions[number].error):
-                new = self._loader.load(name, files, served.get(number, newest))
-                versions[number] = new if new.queue else replace(versions[number], error=new.error)
+                try:
+                    new = self._make_version(name, files, served.get(number, newest))
+                except Overloaded:
+                    # The files are not at fault, so the next look tries them again.
+                    self._tried[name] = tried
+                    raise
+                versions[number] = new if new.slot else replace(versions[number], error=new.error)
                 self._publish(name, versions)
-        self._tried[name] = seen
         on_disk = {number: versions[number] for number in seen}
-        if not any(on_disk[n].queue and files.model for n, (files, _) in seen.items()):
+        if not any(on_disk[n].slot and files.model for n, (files, _) in seen.items()):
             # A version that has left the disk serves on until one that is there can take over.
             error = next(iter(on_disk.values())).error
             on_disk |= {
-                n: replace(v, error=error) for n, v in held.items() if v.queue and n not in seen
+                n: replace(v, error=error) for n, v in held.items() if v.slot and n not in seen
             }
         self._publish(name, on_disk)
         if self._list_served(name):
             self._awaited.pop(name, None)
 
+    def _make_version(self, name: str, files: Snapshot, required: OptionalParts) -> Version:
+        return self._loader.load(self._loader.make_slot(name, files), required)
+
     def _list_served(self, name: str) -> dict[str, OptionalParts]:
         """The highest version first."""
-        return {n: v.parts for n, v in self.repository.versions(name).items() if v.queue}
+        return {n: v.parts for n, v in self.repository.versions(name).items() if v.slot}
 
     def _remove(self, name: str) -> None:
         if name in self.repository:
@@ -213,13 +220,22 @@ class Lifecycle:
         self._publish(name, {})
 
     def _publish(self, name: str, versions: dict[str, Version]) -> None:
-        before = {version.queue for version in self.repository.versions(name).values()}
+        before = {version.slot for version in self.repository.versions(name).values()}
         self.repository.put(name, versions.values())
         if name in self.inherited and (not versions or self._list_served(name)):
             self.inherited = {key: value for key, value in self.inherited.items() if key != name}
-        retired = before - {version.queue for version in versions.values()}
-        memory.trim_after(queue.engine for queue in retired if queue)
+        for number, version in versions.items():
+            if version.slot:
+                version.slot.is_stale = version.slot.snapshot != self._tried[name].get(number)
+        retired = before - {version.slot for version in versions.values()}
+        for slot in filter(None, retired):
+            slot.is_stale = False
+        memory.unload_after_use([slot for slot in retired if slot and slot.queue])
 
 
-def _take_snapshots(entry: Entry) -> list[Snapshot]:
+def lose_files(entry: Entry) -> Entry:
+    return replace(entry, versions=(ModelFiles(problem=GONE),))
+
+
+def take_snapshots(entry: Entry) -> list[Snapshot]:
     return [take_snapshot(files) for files in entry.versions]

@@ -1,26 +1,27 @@
 """Keeps freed memory while requests need it, and then gives it back to the system."""
 
 import ctypes
-import gc
 import platform
 import threading
 import time
-import weakref
-from collections.abc import Iterable
+from collections.abc import Collection
 
-from ndserve.runtime.engine import Engine
+from ndserve.server.repository.slot import Slot
 
-_FIRST_WAIT, _LONGEST_WAIT = 0.05, 10.0
+_POLL_SECONDS = 0.05
 _GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 # mallopt's M_TRIM_THRESHOLD and M_MMAP_THRESHOLD.
-_KEPT_BYTES = {-1: 128 << 20, -3: 8 << 20}
+_KEPT_BYTES, _KEPT_UNDER_BUDGET = {-1: 128 << 20, -3: 8 << 20}, {-1: 2 << 20, -3: 1 << 20}
 _IDLE_SECONDS, _IDLE_CPU_SECONDS = 3.0, 0.1
 
 
-def keep_freed_memory() -> None:
-    """Each large body would otherwise fault in new pages, which costs more than reading it."""
+def keep_freed_memory(*, has_budget: bool) -> None:
+    """Each large body would otherwise fault in new pages, which costs more than reading it.
+
+    But a trim does not reach what is kept at the end of each thread's heap, so a budget keeps less.
+    """
     if _GLIBC:
-        for parameter, size in _KEPT_BYTES.items():
+        for parameter, size in (_KEPT_UNDER_BUDGET if has_budget else _KEPT_BYTES).items():
             _GLIBC.mallopt(parameter, size)
 
 
@@ -45,16 +46,13 @@ class IdleTrim:
         self._looked, self._used, self._was_busy = now, time.process_time(), is_busy
 
 
-def trim_after(engines: Iterable[Engine]) -> None:
-    """Trim once the last request on these engines has ended."""
-    if retired := weakref.WeakSet(engines):
-        threading.Thread(target=_wait, args=[retired], name="ndserve-trim", daemon=True).start()
+def unload_after_use(slots: Collection[Slot]) -> None:
+    """Free these once the last request on each has ended."""
+    if slots:
+        threading.Thread(target=_unload, args=[slots], name="ndserve-unload", daemon=True).start()
 
 
-def _wait(retired: weakref.WeakSet[Engine]) -> None:
-    seconds = _FIRST_WAIT
-    while retired:
-        time.sleep(seconds)
-        seconds = min(2 * seconds, _LONGEST_WAIT)
-        gc.collect()
+def _unload(slots: Collection[Slot]) -> None:
+    while slots := [slot for slot in slots if not slot.unload()]:
+        time.sleep(_POLL_SECONDS)
     trim()

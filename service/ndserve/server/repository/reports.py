@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from ndserve.server.repository.optional_parts import OptionalParts
 from ndserve.server.scheduling.metrics import Statistics
 
-State = Literal["loading", "ready", "failed"]
+State = Literal["loading", "ready", "idle", "failed"]
 # This maps each model and version to its optional parts.
 ServedParts = dict[str, dict[str, OptionalParts]]
 
@@ -17,9 +17,13 @@ ServedParts = dict[str, dict[str, OptionalParts]]
 class VersionReport(Struct, frozen=True):
     version: str
     state: State
-    # With the state `ready`: newer files failed to load, and the older ones still serve.
+    # In a version that serves: newer files failed to load, and the older ones still serve.
     error: str | None = None
     revision: str | None = None
+
+    @property
+    def serves(self) -> bool:
+        return self.state in ("ready", "idle")
 
 
 class ModelReport(Struct, frozen=True):
@@ -29,17 +33,18 @@ class ModelReport(Struct, frozen=True):
     unloaded: bool = False
     requests: int = 0
     bytes: int = 0
+    resident_bytes: int = 0
     # The statistics are by version.
     statistics: dict[str, Statistics] = {}
 
     @property
     def default(self) -> VersionReport:
-        """The highest that is ready, or else still may be, or else the highest."""
-        return min(self.versions, key=lambda item: ("ready", "loading", "failed").index(item.state))
+        """The highest that serves, or else still may, or else the highest."""
+        return min(self.versions, key=lambda item: (not item.serves, item.state == "failed"))
 
     @property
     def is_stale(self) -> bool:
-        return self.default.state == "ready" and self.versions[0].error is not None
+        return self.default.serves and self.versions[0].error is not None
 
 
 class Report(Struct, frozen=True):
@@ -56,7 +61,7 @@ class Report(Struct, frozen=True):
 
     @property
     def serving(self) -> set[str]:
-        return {model.name for model in self.models if model.default.state == "ready"}
+        return {model.name for model in self.models if model.default.serves}
 
 
 def merge_reports(reports: Sequence[Report]) -> list[ModelReport]:
@@ -75,15 +80,15 @@ def merge_reports(reports: Sequence[Report]) -> list[ModelReport]:
 
 
 def is_ready(reports: Sequence[Report], *, strict: bool) -> bool:
-    ready = [
-        model.default.state == "ready" for model in merge_reports(reports) if not model.unloaded
-    ]
+    ready = [model.default.serves for model in merge_reports(reports) if not model.unloaded]
     started = all(report.started for report in reports if report.accepting)
     has_lost = any(report.served.keys() - report.serving for report in reports if report.accepting)
     return started and not has_lost and any(ready) and (all(ready) or not strict)
 
 
 def _merge_views(views: list[VersionReport], workers: int) -> VersionReport:
-    worst = min(views, key=lambda v: (("failed", "loading", "ready").index(v.state), not v.error))
-    lacking = len(views) < workers and worst.state == "ready"
+    worst = min(
+        views, key=lambda v: (v.serves, v.state != "failed", not v.error, v.state != "idle")
+    )
+    lacking = len(views) < workers and worst.serves
     return replace(worst, state="loading") if lacking else worst

@@ -3,13 +3,18 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from prometheus_client import ProcessCollector
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.multiprocess import MultiProcessCollector
 from prometheus_client.registry import Collector
 
 from ndserve.server.repository.reports import Report, merge_reports
 from ndserve.server.scheduling.metrics import Metrics
+
+_SUMS = (
+    ("queue_requests", "requests", "Requests held."),
+    ("queue_bytes", "bytes", "Bytes held for requests."),
+    ("model_resident_bytes", "resident_bytes", "Estimated memory of the loaded versions."),
+)
 
 
 class Scrape(Collector):
@@ -32,14 +37,14 @@ class Scrape(Collector):
         everywhere = [model for report in reports for model in report.models]
         gauges: dict[tuple[str, str], dict[str, int]] = {
             ("model_ready", "1 if the model answers."): {
-                model.name: model.default.state == "ready" for model in models
+                model.name: model.default.serves for model in models
             },
             ("model_stale", "1 if its newest files failed to load, and older ones serve."): {
                 model.name: model.is_stale for model in models
             },
         }
-        for field, summary in ("requests", "Requests held."), ("bytes", "Bytes held for requests."):
-            totals = gauges[f"queue_{field}", summary] = {model.name: 0 for model in models}
+        for name, field, summary in _SUMS:
+            totals = gauges[name, summary] = {model.name: 0 for model in models}
             for model in everywhere:
                 if model.name in totals:
                     totals[model.name] += getattr(model, field)
@@ -53,10 +58,3 @@ class Scrape(Collector):
         yield GaugeMetricFamily("ndserve_memory_bytes", "Resident memory.", memory)
         yield GaugeMetricFamily("ndserve_workers", "Workers that take requests.", accepting)
         yield CounterMetricFamily("ndserve_worker_restarts", "Workers replaced.", self._restarts)
-
-
-def measure_memory() -> int:
-    """It is 0 on a system without /proc."""
-    families = ProcessCollector(registry=None).collect()
-    found = (f.samples[0].value for f in families if f.name == "process_resident_memory_bytes")
-    return int(next(found, 0))

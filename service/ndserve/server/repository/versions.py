@@ -7,13 +7,17 @@ from dataclasses import dataclass
 from ndserve.core.errors import NotFound, Unavailable, quoted, unknown
 from ndserve.server.repository.optional_parts import OptionalParts
 from ndserve.server.repository.reports import ModelReport, State, VersionReport
-from ndserve.server.scheduling.queue import ModelQueue
+from ndserve.server.repository.slot import Slot
+
+# Finding the nearest of many names would hold up the event loop.
+_MOST_SUGGESTED = 100
 
 
 @dataclass(frozen=True, slots=True)
 class Version:
     number: str
-    queue: ModelQueue | None = None
+    # It is None unless the version serves, from memory or after a load.
+    slot: Slot | None = None
     # This says why its newest files did not load. Older ones may still serve.
     error: str | None = None
     # The files that serve have these optional parts.
@@ -21,10 +25,12 @@ class Version:
 
     @property
     def state(self) -> State:
-        return "ready" if self.queue else "failed" if self.error else "loading"
+        if self.slot:
+            return "ready" if self.slot.queue else "idle"
+        return "failed" if self.error else "loading"
 
     def report(self) -> VersionReport:
-        revision = self.queue.engine.revision if self.queue else None
+        revision = self.slot.revision if self.slot else None
         return VersionReport(self.number, self.state, self.error, revision)
 
 
@@ -47,13 +53,17 @@ class Repository:
         ordered = tuple(sorted(versions, key=lambda version: int(version.number), reverse=True))
         with self._changing:
             models = self.models | {name: ordered}
-            self.models = {key: value for key, value in models.items() if value}
+            if not ordered:
+                del models[name]
+            self.models = models
 
-    def find_queue(self, name: str, number: str | None = None) -> ModelQueue:
-        """Without a number, give the queue of the highest version that serves."""
+    def find(self, name: str, number: str | None = None) -> Slot:
+        """Without a number, give the highest version that serves."""
         models = self.models
         versions = models.get(name)
         if versions is None:
+            if len(models) > _MOST_SUGGESTED:
+                raise NotFound(f"unknown model {quoted(name)}; /models lists those that there are")
             raise NotFound(unknown("model", name, models))
         if number is not None:
             known = [version.number for version in versions]
@@ -61,8 +71,8 @@ class Repository:
                 raise NotFound(unknown(f"version of {quoted(name)}", number, known))
             versions = (versions[known.index(number)],)
         for version in versions:
-            if version.queue is not None:
-                return version.queue
+            if version.slot:
+                return version.slot
         failed = all(version.error for version in versions)
         problem = f"failed to load: {versions[0].error}" if failed else "is still loading"
         raise Unavailable(f"model {quoted(name)} {problem}")
@@ -72,11 +82,13 @@ class Repository:
 
 
 def _make_report(name: str, versions: tuple[Version, ...]) -> ModelReport:
-    held = {version.queue.admission for version in versions if version.queue}
+    slots = {version.number: version.slot for version in versions if version.slot}
+    held = {slot.admission for slot in slots.values()}
     return ModelReport(
         name,
         tuple(version.report() for version in versions),
         requests=sum(admission.requests for admission in held),
         bytes=sum(admission.bytes for admission in held),
-        statistics={v.number: v.queue.statistics for v in versions if v.queue},
+        resident_bytes=sum(slot.resident_bytes for slot in slots.values()),
+        statistics={number: slot.statistics for number, slot in slots.items()},
     )

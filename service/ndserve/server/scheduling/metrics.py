@@ -67,6 +67,7 @@ class Metrics:
         )
         self._errors = self._add_counter("errors", "Requests refused or failed.", "model", "reason")
         self._loads = self._add_counter("loads", "Loads of a model's version.", "model", "outcome")
+        self._evictions = self._add_counter("evictions", "Versions evicted for room.", "model")
         self._latency = self._add_histogram(
             "request_seconds", "From a request's headers to its answer.", _SECONDS, "route"
         )
@@ -106,9 +107,13 @@ class Metrics:
         # Each series starts at zero, since `increase` cannot see one that starts at one.
         self._start_errors(model)
         self._fast.labels(model)
+        self._evictions.labels(model)
         self._loads.labels(model, "ok").inc(ok)
         self._loads.labels(model, "failed").inc(not ok)
         self._loading.labels(model).observe(seconds)
+
+    def count_eviction(self, model: str) -> None:
+        self._evictions.labels(model).inc()
 
     def _start_errors(self, model: str) -> None:
         for reason in _REASONS:

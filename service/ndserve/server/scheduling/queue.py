@@ -1,6 +1,7 @@
 """Runs one model's requests. It batches what is waiting, and never waits for more."""
 
 import asyncio
+import math
 import time
 from abc import ABC, abstractmethod
 from collections import deque
@@ -15,10 +16,11 @@ from ndserve.core.text import IDS
 from ndserve.runtime.engine import Engine
 from ndserve.runtime.requests import RunRequest
 from ndserve.runtime.session import Stop
-from ndserve.server.scheduling.admission import Admission
+from ndserve.server.scheduling.admission import DEADLINE_SHARE, Admission, refuse_late
+from ndserve.server.scheduling.bulk import BulkOrder
 from ndserve.server.scheduling.metrics import Metrics, Statistics
 from ndserve.server.scheduling.run_cost import INLINE_SECONDS, RunCost
-from ndserve.server.scheduling.text_batching import BulkOrder, choose_companions
+from ndserve.server.scheduling.text_batching import choose_companions
 from ndserve.server.scheduling.threads import POOL, ThreadQuota
 
 _COSTS_REMEMBERED = 4096
@@ -26,6 +28,8 @@ _COSTS_REMEMBERED = 4096
 _INPUT_THREADS = 2
 # Short batches follow each other for this long before the event loop gets its next turn.
 _TURN_SECONDS = 0.002
+# The jobs behind a long run are looked over at most this often, for those that will be too late.
+_REVIEW_SECONDS = 0.02
 
 
 class BatchInfo(NamedTuple):
@@ -53,7 +57,8 @@ class LoopState:
     is_busy: bool = False
     # The batch that is running in a thread, and what stops it.
     running: tuple[list["Job"], Stop] | None = None
-    # The runs of bulk requests of texts wait here, and go on beside the others.
+    has_review: bool = False
+    # The runs of requests that take many wait here, and go on beside the others.
     bulk: "LoopState | None" = None
     # Only that state has this. In the other, jobs go in the order of their coming.
     order: BulkOrder | None = None
@@ -69,7 +74,10 @@ class Job(ABC):
     key: object
     # Whether its run is known to take under INLINE_SECONDS, and so may stay on the event loop.
     is_short: bool
-    submitted = started = ended = deadline = 0.0
+    submitted = started = ended = 0.0
+    timeout = deadline = math.inf
+    # The processor time that its request has taken so far.
+    work = 0.0
     is_cancelled = False
 
     def run_batch(self, engine: Engine, batch: Sequence[Any], stop: Stop | None) -> Sequence[Any]:
@@ -90,21 +98,21 @@ class Job(ABC):
         """Take this job's result, or an exception. It must not raise."""
 
 
-# The jobs of a run, their outcomes, and its processor and wall seconds, where it has them.
+# The jobs of a run, their outcomes, its processor seconds if it was timed, and its wall seconds
+# unless it failed.
 _Run = tuple[list[Job], Sequence[Any], float | None, float | None]
 
 
 class ModelQueue:
     def __init__(
-        self, engine: Engine, metrics: Metrics, admission: Admission | None = None
+        self, engine: Engine, metrics: Metrics, admission: Admission, statistics: Statistics
     ) -> None:
-        self.engine = engine
-        self.admission = admission or Admission(engine.limits)
-        self.statistics = Statistics()
+        self.engine, self.admission, self._statistics = engine, admission, statistics
         # Whether the latest job was short, which is a guess at the next.
         self.was_short = False
         self._latest: int | None = None
         self.input_threads, self.output_thread = ThreadQuota(_INPUT_THREADS), ThreadQuota(1)
+        self.build_thread = ThreadQuota(1)
         # Wall time would count waits for the GIL or for a core. On a GPU, waiting is the cost.
         self.clock = time.thread_time if engine.device == "cpu" else perf_counter
         # An embedded app may be called from several loops, as by TestClient. One that closes
@@ -127,6 +135,8 @@ class ModelQueue:
             cost = self._costs[kind] = RunCost()
         if request.tokens:
             return BatchInfo(request.variant, cost, request.feeds[IDS].size, batchable, rows, True)
+        if request.part:
+            return BatchInfo(request.variant, cost, rows, False, rows)
         return BatchInfo(request.variant, cost, rows if batchable else 1, batchable, rows or 1)
 
     def is_short(self, info: BatchInfo) -> bool:
@@ -159,16 +169,17 @@ class ModelQueue:
         if not state.is_busy:
             state.is_busy = True
             state.loop.call_soon(self._run_waiting, state)
+        elif state.long_jobs or state.running:
+            self._review_soon(state)
 
-    def move_to_bulk(self, job: Job, timeout: float) -> None:
+    def move_to_bulk(self, job: Job) -> None:
         """Have a request's runs wait apart, so that a short query waits for none of them."""
         state = job.loop_state
         bulk = state.bulk = state.bulk or LoopState(state.loop, order=BulkOrder())
         assert bulk.order
         running = [x for x in bulk.running[0] if not x.is_cancelled] if bulk.running else []
-        bulk.order.check(job, [*bulk.waiting, *running], timeout)
-        job.loop_state, job.deadline = bulk, perf_counter() + timeout
-        self.admission.mark_bulk()
+        bulk.order.check(job, [*bulk.waiting, *running])
+        job.loop_state = bulk
 
     def cancel(self, job: Job) -> None:
         """Drop a job, and stop its run unless another caller still shares that."""
@@ -187,6 +198,25 @@ class ModelQueue:
                     self._states.pop(other, None)
             state = self._states[loop] = LoopState(loop)
         return state
+
+    def _review_soon(self, state: LoopState) -> None:
+        if state.waiting and not state.has_review:
+            state.has_review = True
+            state.loop.call_later(_REVIEW_SECONDS, self._refuse_late_jobs, state)
+
+    def _refuse_late_jobs(self, state: LoopState) -> None:
+        """Admission knew only their bodies' sizes. Now their shapes are known, or more costs."""
+        state.has_review, now = False, perf_counter()
+        running = [job for job in state.running[0] if not job.is_cancelled] if state.running else []
+        if state.order:
+            late = state.order.list_late([*running, *state.waiting], now)
+        else:
+            # The cost of a graph that is not steady depends on its input's values.
+            late = _list_late(running, state.waiting, now) if self.engine.steady else []
+        for job, seconds in late:
+            if not job.started:
+                self.cancel(job)
+                job.complete(refuse_late(seconds, job.timeout))
 
     def _run_waiting(self, state: LoopState) -> None:
         end = perf_counter() + _TURN_SECONDS
@@ -240,7 +270,7 @@ class ModelQueue:
             outcomes = batch[0].run_batch(self.engine, batch, stop)
         except Exception as error:
             if len(batch) == 1:
-                return [(batch, [error], None, None)]
+                return [(batch, [error], None if used is None else self.clock() - used, None)]
             # The jobs run again one by one, so that only the one at fault gets the error.
             return [run for job in batch for run in self._run([job], stop)]
         used = None if used is None else self.clock() - used
@@ -249,6 +279,7 @@ class ModelQueue:
     def _finish_from_thread(self, state: LoopState, done: asyncio.Future[list[_Run]]) -> None:
         state.running = None
         self._finish(done.result())
+        self._review_soon(state)
         state.loop.call_soon(self._run_waiting, state)
 
     def _finish(self, runs: list[_Run]) -> None:
@@ -256,18 +287,36 @@ class ModelQueue:
         now = perf_counter()
         for batch, outcomes, used, seconds in runs:
             rows, counted_rows, waits = 0, 0, []
+            work, order = (seconds or 0.0) if used is None else used, batch[0].loop_state.order
+            self.admission.work_done += 0.0 if order else work
+            values = sum([job.request.values for job in batch]) if order else 0
             for job in batch:
                 job.ended = now
+                job.work += work / len(batch)
                 rows += job.info.rows
                 counted_rows += job.info.counted_rows
                 waits.append(job.started - job.submitted)
             batch[0].complete_batch(batch, outcomes)
             self._waits.observe(waits)
             self._batch_rows.observe([counted_rows])
+            if seconds is None:
+                continue
             if used is not None:
                 job.info.cost.learn(used, rows, shared=len(batch) > 1)
-            if seconds is not None:
-                self._run_seconds.observe([seconds])
-                self.statistics.count_run(counted_rows, seconds)
-                if order := job.loop_state.order:
-                    order.learn(seconds, rows)
+            self._run_seconds.observe([seconds])
+            self._statistics.count_run(counted_rows, seconds)
+            if order:
+                order.learn(seconds, values)
+
+
+def _list_late(running: list[Job], waiting: deque[Job], now: float) -> list[tuple[Job, float]]:
+    """Find the jobs that those ahead would make too late, and what each would take."""
+    ahead = sum([job.info.cost.estimate_seconds(job.info.rows) for job in running])
+    ahead, late = max(0.0, ahead - (now - running[0].started)) if running else 0.0, []
+    for job in waiting:
+        seconds = ahead + job.info.cost.estimate_seconds(job.info.rows)
+        if ahead and seconds > (job.deadline - now) * DEADLINE_SHARE:
+            late.append((job, seconds))
+        else:
+            ahead = seconds
+    return late

@@ -12,6 +12,8 @@ _BATCH_SECONDS = 0.02
 # After this many runs in one way, the other is tried again, with a batch of at most this size.
 _TRIAL_RUNS, _TRIAL_REQUESTS = 64, 4
 _FASTEST_RISE = 1.25
+# A part of a large request takes this long, or this many times what any run takes to start.
+_PART_SECONDS, _PART_OVERHEADS = 0.05, 16
 
 
 @dataclass(slots=True, eq=False)
@@ -25,6 +27,7 @@ class RunCost:
     # These are from runs of one request and of several. Each is 0 until there has been one.
     alone: float = 0.0
     shared: float = 0.0
+    runs: int = 0
     _was_shared: bool = False
     _streak: int = 0
 
@@ -41,6 +44,19 @@ class RunCost:
             return 0 if is_trial and self._was_shared else most
         return min(most, _TRIAL_REQUESTS * rows) if is_trial else 0
 
+    def choose_part_rows(self) -> int:
+        """A power of two, so that few shapes arise. Two rows at least show what more would save."""
+        seconds = max(_PART_SECONDS, _PART_OVERHEADS * (self.shortest - self.row_seconds))
+        return 1 << max(1, int(seconds / self.row_seconds).bit_length() - 1)
+
+    def estimate_seconds(self, rows: int) -> float:
+        """Take the best that it has done lately. It is 0 before the first run."""
+        return rows * min(self.alone or self.shared, self.shared or self.alone)
+
+    def estimate_least_seconds(self, rows: int) -> float:
+        """One run may have been a cold one, so it is 0 before the second."""
+        return min(self.shortest, self.estimate_seconds(rows)) if self.runs > 1 else 0.0
+
     def learn(self, seconds: float, rows: int, *, shared: bool) -> None:
         self.shortest, row_seconds = min(self.shortest, seconds), seconds / rows
         before = self.row_seconds if self._streak else 0.0
@@ -50,7 +66,7 @@ class RunCost:
         else:
             self.alone = _blend(self.alone, row_seconds)
         self._streak = self._streak + 1 if shared == self._was_shared else 1
-        self._was_shared = shared
+        self._was_shared, self.runs = shared, self.runs + 1
 
 
 def _blend(before: float, now: float) -> float:

@@ -6,6 +6,7 @@ import logging
 import os
 import socket
 import ssl
+import sys
 import threading
 import time
 from argparse import Namespace
@@ -44,6 +45,8 @@ _CHECK_SECONDS = 0.5
 _LAME_DUCK_SECONDS = 1.0
 _FLUSH_SECONDS = 1.0
 _YOUNG_OBJECTS = 10_000
+# A request takes the GIL several times, and beside a load would wait 5 ms for it each time.
+_SWITCH_SECONDS = 0.0005
 
 log = logging.getLogger("ndserve")
 
@@ -65,13 +68,16 @@ class Worker(uvicorn.Server):
         share_cores(options.workers)
         import_plugins(options.plugin)
         settings = parse_overrides(options.set)
-        loader = make_loader(options.paths, options.name, options.device, settings, limits)
+        loader = make_loader(
+            options.paths, options.name, options.device, settings, limits, options.model_memory
+        )
         watch, strict = options.watch_seconds if options.watch else None, options.strict_ready
         self._host = (
             WorkerSync(loader, shared, index, watch_seconds=watch, strict_ready=strict)
             if shared
             else ModelHost(loader, watch_seconds=watch, strict_ready=strict)
         )
+        keep_freed_memory(has_budget=loader.budget is not None)
         self._listener = listener
         self._checked = time.monotonic()
         self._idle_trim = IdleTrim()
@@ -131,7 +137,7 @@ class Worker(uvicorn.Server):
         # The objects of requests in flight would otherwise set off a collection in every batch.
         gc.set_threshold(_YOUNG_OBJECTS)
         gc.enable()
-        keep_freed_memory()
+        sys.setswitchinterval(_SWITCH_SECONDS)
         self._host.start()
         if isinstance(self._host, WorkerSync):
             self._host.accepting.wait()

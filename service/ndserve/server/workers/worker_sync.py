@@ -19,6 +19,8 @@ from ndserve.server.repository.scrape import Scrape
 from ndserve.server.shared_folder import SharedFolder
 
 _POLL_SECONDS = 0.1
+# A report on many models takes a while, and may have this share of the time.
+_MOST_SHARE = 0.03
 
 log = logging.getLogger("ndserve")
 
@@ -85,6 +87,7 @@ class WorkerSync(ModelHost):
 
     def _synchronize(self) -> None:
         while True:
+            started = time.thread_time()
             # A full disk must not end this thread. The note is written again next time.
             try:
                 self._take_commands()
@@ -92,7 +95,7 @@ class WorkerSync(ModelHost):
             except Exception:
                 log.exception("agreeing with the other workers failed")
                 time.sleep(_POLL_SECONDS * 10)
-            time.sleep(_POLL_SECONDS)
+            time.sleep(max(_POLL_SECONDS, (time.thread_time() - started) / _MOST_SHARE))
 
     def _take_commands(self) -> None:
         for name, (serial, task) in list(self._applying.items()):

@@ -7,15 +7,16 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
+from ndserve.core.errors import Unavailable
 from ndserve.core.results import Prediction
 from ndserve.runtime.engine import Engine
 from ndserve.runtime.session import Stop
 from ndserve.server.context import RequestContext
-from ndserve.server.endpoints.endpoint import Response
+from ndserve.server.endpoints.endpoint import LARGE_RESPONSE, Response
 from ndserve.server.http.fast_path.heads import Head
 from ndserve.server.http.fast_path.records import RecordTemplate
 from ndserve.server.http.fast_path.templates import Buffer, ByteTemplate
-from ndserve.server.http.transport import LARGE_RESPONSE, describe_request
+from ndserve.server.http.transport import describe_request
 from ndserve.server.pipeline import Pipeline
 from ndserve.server.scheduling.queue import BatchInfo, ModelQueue
 from ndserve.tasks.inputs import Inputs
@@ -62,8 +63,10 @@ class FastRequest(RequestContext):
         pipeline.access.check(head.endpoint.task_type.permission, head.headers)
         # The stages have to be done again once the repository has changed.
         self.models = pipeline.repository.models
-        queue = pipeline.repository.find_queue(head.model, head.version)
-        super().__init__(queue, head.query.timeout)
+        super().__init__(pipeline.repository.find(head.model, head.version), head.query.timeout)
+        if (queue := self.slot.queue) is None:
+            raise Unavailable("the model is idle")
+        self.use(queue)
         if (cache := _CACHES.get(queue)) is None or len(cache) > _KEYS_REMEMBERED:
             cache = _CACHES[queue] = {}
         if (entry := cache.get(head.template_key)) is None:
@@ -87,7 +90,9 @@ class FastRequest(RequestContext):
     def prepare(self, body: Buffer) -> bool:
         """Do stages 3 to 6. Give False if one of them, or the run, needs a thread."""
         self.reserve(len(body))
-        self.admit()
+        if self.admit(self.head.endpoint.route) is not self.queue:
+            # The model has been evicted since this connection's last request.
+            return False
         if (template := self._entry.template) and (values := template.read(body)):
             self._body, self._template, self.info = values, template, self._entry.info
             # The queue checks each batch again, so one check serves all that join it.

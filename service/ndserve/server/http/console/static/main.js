@@ -3,7 +3,7 @@
 import { BASE, json } from "./api.js";
 import { fill, hint, problem } from "./dom.js";
 import { askForKey, keyFor } from "./keys.js";
-import { showModelList } from "./model-list.js";
+import { serves, showModelList } from "./model-list.js";
 import { showModelPage } from "./model-page.js";
 import { here, linkTo } from "./place.js";
 import { poll } from "./tasks.js";
@@ -33,7 +33,7 @@ async function refresh() {
 function show() {
   if (!models) return;
   if (!here().model && models.length) {
-    const first = models.find((model) => model.state === "ready") ?? models[0];
+    const first = models.find(serves) ?? models[0];
     history.replaceState(null, "", linkTo({ ...here(), model: first.name }));
   }
   const place = here();

@@ -17,9 +17,14 @@ export function showModelList(list, models, place) {
   [...list.querySelectorAll("a")].find((link) => link.dataset.name === focused)?.focus();
 }
 
-/** A model that is ready and has an error serves its older files. */
+/** An idle model is loaded at its next request. */
+export function serves({ state }) {
+  return state === "ready" || state === "idle";
+}
+
+/** A model that serves and has an error serves its older files. */
 export function stateBadge({ state, error }) {
-  const word = state === "ready" && error ? "stale" : state;
+  const word = serves({ state }) && error ? "stale" : state;
   return h("span", { class: `state ${word}` }, word);
 }
 

@@ -3,7 +3,7 @@
 import { json, modelUrl } from "./api.js";
 import { button, field, fill, h, hint, problem } from "./dom.js";
 import { counted } from "./format.js";
-import { stateBadge } from "./model-list.js";
+import { serves, stateBadge } from "./model-list.js";
 import { networkView } from "./network.js";
 import { here, linkTo } from "./place.js";
 import { trafficView } from "./traffic.js";
@@ -19,7 +19,10 @@ let page = null;
 
 /** `entry` is the model's in GET /models. The page is kept for as long as that stays the same. */
 export function showModelPage(main, entry, place) {
-  const identity = JSON.stringify([entry, place.model, place.version]);
+  // An eviction must not take away what the user has entered.
+  const identity = JSON.stringify([entry, place.model, place.version], (key, value) =>
+    key === "state" && value === "idle" ? "ready" : value,
+  );
   if (page?.identity !== identity) {
     page?.life.abort();
     page = { identity, life: new AbortController() };
@@ -30,11 +33,16 @@ export function showModelPage(main, entry, place) {
         hint(place.model ? `No model is named “${place.model}”.` : "This server has no models."),
       );
   }
+  if (entry) main.querySelector("header .state").replaceWith(stateBadge(pick(entry, place.version)));
   page.showView?.();
 }
 
+function pick(entry, picked) {
+  return entry.versions.find(({ version }) => version === picked) ?? entry;
+}
+
 function open(main, entry, picked, own) {
-  const status = entry.versions.find(({ version }) => version === picked) ?? entry;
+  const status = pick(entry, picked);
   const facts = h("p", { class: "facts" });
   const body = h("div", { class: "stack" });
   const picker = entry.versions.length > 1 && versionPicker(entry, picked);
@@ -57,7 +65,7 @@ function open(main, entry, picked, own) {
       fill(body, problem(error.message), h("div", {}, button("Try again", load)));
     }
   }
-  if (status.state === "ready") load();
+  if (serves(status)) load();
   else if (status.state === "loading") fill(body, hint("It is loading."));
 }
 
@@ -70,8 +78,9 @@ function loadErrors({ versions }) {
   return versions
     .filter(({ error }) => error)
     .map(({ version, state, error }) => {
-      const outcome =
-        state === "ready" ? "serves its older files, since the new ones failed" : "failed";
+      const outcome = serves({ state })
+        ? "serves its older files, since the new ones failed"
+        : "failed";
       return problem([h("strong", {}, `Version ${version} ${outcome} to load`), "\n", error]);
     });
 }
