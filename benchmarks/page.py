@@ -14,6 +14,7 @@ from benchmarks.sections import (
     BY_WORKLOAD,
     dl4j,
     int8,
+    memory,
     rewrites,
     servers,
     tables,
@@ -119,6 +120,7 @@ class Page:
             "ratios": self._tabulate(head, _RATIOS, times),
             "timings": self._tabulate(["Model", "Call", "Median ms"], _TIMINGS, number),
             **{name: self._summarize(name) for name in BY_WORKLOAD},
+            "memory": self._summarize_memory(),
         }
         # This comes last, since the tables hand out the letters.
         blocks["machines"] = "\n".join(f"- **{x}**: {what}" for what, x in self._letters.items())
@@ -149,6 +151,12 @@ class Page:
         section, cases = BY_WORKLOAD[name], self._record.cases(name)
         rows = [[x, *section.summarize(x, cases), self._mark(name, [x])] for x in cases]
         return table([*section.HEAD, "Machine"], rows)
+
+    def _summarize_memory(self) -> str:
+        cases = self._record.cases("memory")
+        names = [name for name in memory.MODELS if name in cases]
+        rows = [[x, *memory.summarize(x, cases), self._mark("memory", [x])] for x in names]
+        return table([*memory.HEAD, "Machine"], rows)
 
     def _mark(self, section: str, names: Iterable[str]) -> str:
         machines = [self._record.conditions(section, name) for name in names]

@@ -29,7 +29,7 @@ _NO_REPORTING = {"OTEL_SDK_DISABLED": "true", "BENTOML_DO_NOT_TRACK": "true", "D
 _given_ports: set[int] = set()
 
 
-def pinned(core: int, command: list[str]) -> list[str]:
+def pinned(core: int | str, command: list[str]) -> list[str]:
     return ["taskset", "--cpu-list", str(core), *command]
 
 
@@ -117,11 +117,12 @@ class Server:
 
 
 @contextmanager
-def serving(setup: Setup, workload: Workload) -> Iterator[Server]:
+def serving(setup: Setup, workload: Workload, *, is_pinned: bool = True) -> Iterator[Server]:
     """A server that has given the right answer to the workload's request."""
     with tempfile.TemporaryDirectory() as folder, Path(folder, "log").open("w") as log:
         port = free_port()
-        command = pinned(SERVER_CORE, setup.prepare(workload, Path(folder), port))
+        command = setup.prepare(workload, Path(folder), port)
+        command = pinned(SERVER_CORE if is_pinned else f"{SERVER_CORE},{CLIENT_CORE}", command)
         started = time.monotonic()
         process = subprocess.Popen(
             command,

@@ -35,12 +35,12 @@ class Subject:
 
 def prepare(name: str, bench: Bench) -> Subject:
     source = zoo.fetch(name, bench)
-    graph = _find_graph(source, bench.folder)
+    graph = find_graph(source, bench.folder)
     feeds = _draw_pixels(graph, _SIDES[name]) if name in _SIDES else _draw_tokens(source)
     return Subject(source, graph, feeds)
 
 
-def _find_graph(source: Path, folder: Path) -> Path:
+def find_graph(source: Path, folder: Path) -> Path:
     if source.suffix != ".zip":
         return graph_file(source) if source.is_dir() else source
     finish([*NDSERVE, "export", str(source), "-o", str(graph := folder / f"{source.stem}.onnx")])

@@ -23,6 +23,7 @@ class Ndserve(Setup):
     device: str
     fast_path: bool = True
     other_models: tuple[Path, ...] = ()
+    flags: tuple[str, ...] = ()
     # The folder to import ndserve from, in place of the installed one.
     source: Path | None = None
 
@@ -35,7 +36,7 @@ class Ndserve(Setup):
         return "msgpack, " + ("defaults" if self.fast_path else "`--no-fast-path`")
 
     def prepare(self, workload: Workload, folder: Path, port: int) -> list[str]:
-        flags = [f"--host={HOST}", f"--port={port}", f"--device={self.device}"]
+        flags = [f"--host={HOST}", f"--port={port}", f"--device={self.device}", *self.flags]
         flags += [] if self.fast_path else ["--no-fast-path"]
         command = [*NDSERVE, "serve", *map(str, (workload.file, *self.other_models)), *flags]
         return importing_from(self.source, command) if self.source else command

@@ -11,6 +11,7 @@ import msgpack
 import numpy as np
 import pytest
 
+from tests.reliability.mix import Mix
 from tests.support import raw
 from tests.support.graphs import write_spinner
 from tests.support.load import together
@@ -88,14 +89,15 @@ async def abandoned(connection, serial):
     connection.close()
 
 
-SHARES = {good_json: 35, good_msgpack: 35, good_gzip: 5, malformed: 20, oversized: 3, abandoned: 2}
+SHARES = {good_json: 28, good_msgpack: 28, good_gzip: 4, malformed: 20, oversized: 3, abandoned: 2}
 
 
 @pytest.mark.parametrize("workers", [1, 2])
 def test_no_500_no_wrong_answer_and_no_growth(tmp_path, long, workers):
     write_affine(write_spinner(tmp_path / "spinner.onnx").with_name("affine.zip"))
     total = 1_000_000 if long else 16_000
-    kinds = random.Random(workers).choices(list(SHARES), list(SHARES.values()), k=total)
+    shares = SHARES | dict.fromkeys(Mix(tmp_path).askers, 5)
+    kinds = random.Random(workers).choices(list(shares), list(shares.values()), k=total)
     levels, started = [], time.monotonic()
     with serving(tmp_path, "--workers", workers, "--max-body-bytes", MOST_BYTES) as server:
         wait_until(lambda: server.get("/v2/health/ready").is_success)
@@ -112,6 +114,6 @@ def test_no_500_no_wrong_answer_and_no_growth(tmp_path, long, workers):
         assert server.metric("requests_total", code="500") == 0
         assert server.metric("worker_restarts_total") == 0
         assert "Traceback" not in server.logged
-    counts = collections.Counter(kind.__name__.partition("_")[0] for kind in kinds)
+    counts = collections.Counter(kind.__name__ for kind in kinds)
     print(f"{dict(counts)} in {time.monotonic() - started:.0f} s; MiB: {np.round(levels)}")
     assert max(levels) <= 1.1 * levels[0]

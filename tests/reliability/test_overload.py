@@ -4,11 +4,13 @@ import asyncio
 import collections
 import os
 import time
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
 
 from tests.deploy.support import tool
+from tests.reliability.mix import Mix
 from tests.support import raw
 from tests.support.load import Connection, together
 from tests.support.paths import MODELS
@@ -58,15 +60,18 @@ async def open_loop(port, rate, seconds):
 
 
 @pytest.mark.skipif(not hasattr(os, "sched_getaffinity"), reason="needs Linux, to pin the server")
-def test_the_excess_is_refused_and_the_rest_is_served(long):
+def test_the_excess_is_refused_and_the_rest_is_served(tmp_path, long):
     one_core = [tool("taskset"), "--cpu-list", str(max(os.sched_getaffinity(0)))]
-    with serving(MODELS / "shapes", "--deadline-seconds", DEADLINE, prefix=one_core) as server:
+    mix, flags = Mix(tmp_path), ("--deadline-seconds", DEADLINE)
+    with serving(MODELS / "shapes", tmp_path, *flags, prefix=one_core) as server:
         port = server.base_url.port
-        peak = max(asyncio.run(closed_loop(port, n, 5 if long else 0.5)) for n in (1, 4, 16))
-        waits, seconds = asyncio.run(open_loop(port, 5 * peak, 60 if long else 2))
+        with mix.asking(port, pause=0.1) if long else nullcontext():
+            peak = max(asyncio.run(closed_loop(port, n, 5 if long else 0.5)) for n in (1, 4, 16))
+            waits, seconds = asyncio.run(open_loop(port, 5 * peak, 60 if long else 2))
         assert asyncio.run(closed_loop(port, 1, 0.5)) > 0
     served = len(waits[200]) / seconds
     print(f"peak {peak:.0f}/s; under overload {served:.0f}/s, or {served / peak:.0%}")
+    print(f"other models answered {dict(mix.answered)}")
     for status, times in sorted(waits.items()):
         median, most = np.percentile(times, [50, 100])
         print(f"{status}: {len(times):,} answers, median {median:.3f} s, longest {most:.3f} s")

@@ -9,6 +9,7 @@ import pytest
 
 from ndserve import Network, layers
 from tests.deploy.support import DEPLOY, free_ports, tool
+from tests.reliability.mix import Mix
 from tests.support import raw
 from tests.support.load import traffic
 from tests.support.server import serving, wait_until
@@ -39,7 +40,8 @@ def nginx(folder, ports):
 def test_no_request_fails_and_sequences_carry_on(tmp_path, long):
     summing = Network.stack([layers.SimpleRnn(1, activation="identity", name="sum")], (1, None))
     summing.set_weights({"sum/W": [[1]], "sum/RW": [[1]], "sum/b": [0]})
-    summing.export(tmp_path / "summing.onnx")
+    mix = Mix(models := tmp_path / "models")
+    summing.export(models / "summing.onnx")
     states, steps = [{} for _ in range(CALLERS)], [0] * CALLERS
 
     async def step(connection, caller):
@@ -55,16 +57,16 @@ def test_no_request_fails_and_sequences_carry_on(tmp_path, long):
     with ExitStack() as first, ExitStack() as second, nginx(tmp_path, [front, *ports]):
 
         def start(index):
-            replica = serving(tmp_path / "summing.onnx", "--port", ports[index])
+            replica = serving(models, "--port", ports[index])
             return (first, second)[index].enter_context(replica)
 
         replicas = [start(0), start(1)]
         admin = f"http://127.0.0.1:{front}/v2/repository/index"
         assert httpx.post(admin, trust_env=False).status_code == 403
-        with traffic(front, CALLERS, step) as running:
+        with traffic(front, CALLERS, step) as running, mix.asking(front):
 
             def both_answer():
-                counts = (x.metric("requests_total", route="predict", code="200") for x in replicas)
+                counts = (x.metric("requests_total", model="summing", code="200") for x in replicas)
                 return running.done() or min(counts) > 200
 
             for turn in range(restarts):
@@ -74,4 +76,4 @@ def test_no_request_fails_and_sequences_carry_on(tmp_path, long):
                 replicas[turn % 2] = start(turn % 2)
             wait_until(both_answer)
     assert min(steps) > restarts
-    print(f"{restarts} restarts, {CALLERS} sequences, {sum(steps):,} steps")
+    print(f"{restarts} restarts, {CALLERS} sequences, {sum(steps):,} steps, {dict(mix.answered)}")

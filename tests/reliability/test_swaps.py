@@ -8,6 +8,7 @@ import time
 import numpy as np
 import pytest
 
+from tests.reliability.mix import Mix
 from tests.support import raw
 from tests.support.load import traffic
 from tests.support.server import serving, wait_until
@@ -72,12 +73,13 @@ def test_no_request_fails_and_each_answer_is_from_the_version_it_names(
         versions = server.states()["affine"]["versions"]
         return any((v["version"], v["state"]) == (str(number), "failed") for v in versions)
 
+    mix = Mix(link.parent)
     flags = ["--workers", workers, *(["--watch", "--watch-seconds", 0.05] if watch else [])]
     writers = itertools.cycle([*GOOD, BROKEN[0], GOOD[0], BROKEN[1], *GOOD, BROKEN[2], GOOD[0]])
     swaps = dict(zip(range(2, 102 if long else 11), writers, strict=False))
     with serving(link.parent, *flags) as server:
         wait_until(lambda: server.get("/v2/health/ready").is_success)
-        with traffic(server.base_url.port, 16, ask) as running:
+        with traffic(server.base_url.port, 16, ask) as running, mix.asking(server.base_url.port):
             wait_until(lambda: running.done() or answered)
             for number, write in swaps.items():
                 swap(number, write)
@@ -89,3 +91,4 @@ def test_no_request_fails_and_each_answer_is_from_the_version_it_names(
     good = [number for number, write in swaps.items() if write in GOOD]
     assert sorted(answered) == [1, *good]
     print(f"{len(swaps)} swaps, {len(swaps) - len(good)} broken, {answered.total():,} answers")
+    print(f"beside them {dict(mix.answered)}")
