@@ -18,11 +18,20 @@ services:
     environment:
       NDSERVE_API_KEY: ${API_KEY:?choose a key for callers and for Prometheus}
       NDSERVE_DRAIN_SECONDS: "25"
+      # By the sum in docs/limits.md, these keep two models within mem_limit.
+      NDSERVE_MAX_BODY_BYTES: 64MiB
+      NDSERVE_MAX_QUEUE_BYTES: 256MiB
+      NDSERVE_MAX_RUN_BYTES: 512MiB
+      NDSERVE_MAX_PIXELS: "50000000"
+      NDSERVE_MAX_LIST_VALUES: "4000000"
+    mem_limit: 8g
     stop_grace_period: 30s
     read_only: true
     tmpfs: [/tmp]
     volumes:
       - ${MODELS:-../models}:/models:ro
+      # It holds the copies of weights.
+      - /var/tmp
     ports: ["127.0.0.1:8080:8080"]
 
   prometheus:

@@ -75,7 +75,8 @@ def run_curl(words):
 def run_serve(words):
     free_ports = ["0" if word == "8081" else word for word in words[2:]]
     with serving(*free_ports) as server:
-        assert {model["state"] for model in server.states().values()} == {"ready"}
+        expected = "idle" if "--model-memory" in words else "ready"
+        assert {model["state"] for model in server.states().values()} == {expected}
 
 
 def run_load(words):

@@ -23,13 +23,17 @@ spec:
       # A flag wins over the NDSERVE_PORT that a Service named ndserve would set.
       args: [serve, /mnt/models, "--name={{.Name}}", --port=8080, --log-format=json]
       env:
-        # The defaults suit a larger machine than the memory limit below.
+        # By the sum in docs/limits.md, these keep one model within the memory limit below.
         - name: NDSERVE_MAX_BODY_BYTES
           value: 64MiB
         - name: NDSERVE_MAX_QUEUE_BYTES
           value: 256MiB
         - name: NDSERVE_MAX_RUN_BYTES
-          value: 1GiB
+          value: 512MiB
+        - name: NDSERVE_MAX_PIXELS
+          value: "50000000"
+        - name: NDSERVE_MAX_LIST_VALUES
+          value: "4000000"
       # KServe's own probe only opens the port, which it does before the model has loaded.
       readinessProbe:
         httpGet:
@@ -43,10 +47,18 @@ spec:
           memory: 4Gi
         limits:
           cpu: "2"
-          memory: 4Gi
+          memory: 6Gi
       securityContext:
         allowPrivilegeEscalation: false
         readOnlyRootFilesystem: true
         runAsNonRoot: true
         capabilities:
           drop: [ALL]
+      volumeMounts:
+        # It holds the copy of the weights.
+        - name: tmp
+          mountPath: /tmp
+  volumes:
+    - name: tmp
+      emptyDir:
+        sizeLimit: 8Gi

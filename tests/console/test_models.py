@@ -8,6 +8,8 @@ from playwright.sync_api import Error, expect
 from tests.console.actions import card, cells, press
 from tests.console.browser import PHONE
 from tests.console.repository import BLOCKS, ODD_INPUT, ODD_LABELS, ODD_LAYER, ODD_MODEL
+from tests.support.server import serving
+from tests.support.zips import write_affine
 
 # Whether any point along an edge lies inside a node, and which nodes each edge's ends touch.
 SURVEY = """graph => {
@@ -135,3 +137,18 @@ def test_nothing_is_wider_than_a_phone_and_dark_mode_is_dark(visit):
             name => getComputedStyle(document.body)[name].match(/\\d+/g).map(Number))"""
     )
     assert max(ground) < 40 and min(ink) > 200
+
+
+def test_an_idle_model_opens_and_keeps_its_page_when_it_is_evicted(visit, tmp_path):
+    for name in "ab":
+        write_affine(tmp_path / f"{name}.zip")
+    with serving(tmp_path, "--model-memory", "0.7MiB") as server:
+        page = visit("a", base=str(server.base_url.join("/")))
+        badge, facts = page.locator("main header .state"), page.locator(".facts")
+        expect(badge).to_have_text("ready")
+        expect(facts).to_contain_text("version 1")
+        server.predict("b", {"input": [[1.0, 2.0]]})
+        facts.evaluate("x => x.dataset.kept = 'yes'")
+        expect(badge).to_have_text("idle")
+        expect(facts).to_have_attribute("data-kept", "yes")
+        page.goto("about:blank")

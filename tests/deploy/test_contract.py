@@ -8,6 +8,7 @@ import sys
 
 import httpx
 import pytest
+import yaml
 
 from tests.deploy.support import (
     DEPLOY,
@@ -128,3 +129,28 @@ def test_the_health_check_passes_only_if_a_model_serves(whole, code, tmp_path):
         result = health_check(server.base_url.port)
     assert result.returncode == code
     assert ("answered 503" in result.stderr) != whole
+
+
+@pytest.mark.parametrize("name", ["compose", "base", "kserve"])
+def test_the_memory_limit_holds_the_sum_that_the_manual_gives(name):
+    if name == "compose":
+        service = compose()["services"]["ndserve"]
+        variables, memory = service["environment"], int(service["mem_limit"])
+    else:
+        file = "kserve/runtime.yaml" if name == "kserve" else "kubernetes/base/deployment.yaml"
+        spec = yaml.safe_load((DEPLOY / file).read_text())["spec"]
+        [found] = spec.get("containers") or spec["template"]["spec"]["containers"]
+        variables = {x["name"]: x.get("value") for x in found["env"]}
+        memory = int(found["resources"]["limits"]["memory"].removesuffix("Gi")) << 30
+    manual = (ROOT / "docs/deployment.md").read_text()
+    row = re.search(rf"(?i){name}.* \| (\d+) GiB \| (\d+) \| (\d+) MiB", manual)
+    assert int(row[1]) << 30 == memory
+
+    def read(limit):
+        text = variables[f"NDSERVE_MAX_{limit}"]
+        return int(text.removesuffix("MiB")) << 20 * text.endswith("MiB")
+
+    queue, values = read("QUEUE_BYTES"), read("LIST_VALUES")
+    decoding = 2 * max(17 * read("PIXELS"), 200 * values) + 100 * values
+    each = queue + 17 / 16 * read("RUN_BYTES") + decoding
+    assert (256 << 20) + 2 * queue + 4 * (int(row[3]) << 20) + int(row[2]) * each <= memory

@@ -57,13 +57,17 @@ spec:
               value: "20"
             - name: NDSERVE_DRAIN_SECONDS
               value: "25"
-            # The defaults suit a larger machine than the memory limit below.
+            # By the sum in docs/limits.md, these keep two models within the memory limit below.
             - name: NDSERVE_MAX_BODY_BYTES
               value: "67108864" # 64 MiB
             - name: NDSERVE_MAX_QUEUE_BYTES
               value: "268435456" # 256 MiB
             - name: NDSERVE_MAX_RUN_BYTES
-              value: "1073741824" # 1 GiB
+              value: "536870912" # 512 MiB
+            - name: NDSERVE_MAX_PIXELS
+              value: "50000000"
+            - name: NDSERVE_MAX_LIST_VALUES
+              value: "4000000"
           ports:
             - name: http
               containerPort: 8080
@@ -74,7 +78,7 @@ spec:
             limits:
               # ndserve sizes its thread pools from this.
               cpu: "2"
-              memory: 4Gi
+              memory: 8Gi
           # Live answers while models load, so a large model needs no longer allowance here.
           startupProbe:
             httpGet:
@@ -108,10 +112,10 @@ spec:
             capabilities:
               drop: [ALL]
           volumeMounts:
-            # Needed with more than one worker.
+            # It holds the copies of weights, and the notes of several workers.
             - name: tmp
               mountPath: /tmp
       volumes:
         - name: tmp
           emptyDir:
-            sizeLimit: 256Mi
+            sizeLimit: 8Gi

@@ -24,5 +24,6 @@ spec:
             requests:
               memory: 8Gi
             limits:
-              memory: 8Gi
+              # CUDA's libraries are not in the sum.
+              memory: 12Gi
               nvidia.com/gpu: 1
