@@ -376,7 +376,6 @@ class ReshapeBatch(Layer, dl4j="ReshapeVertex"):
     mask_shape: tuple[int, ...] | None = None
 
     def emit(self, g: Builder, x: Tensor) -> Tensor:
-        g.require(len(self.new_shape) > 0, "has an empty shape")
         result = self._reshape(g, x, self.new_shape)
         if result.shape[0] != x.shape[0]:
             g.mixes_rows()
@@ -396,6 +395,7 @@ class ReshapeBatch(Layer, dl4j="ReshapeVertex"):
         return self._reshape(g, mask, (new[0] * new[2], 1))
 
     def _reshape(self, g: Builder, x: Tensor, target: tuple[int, ...]) -> Tensor:
+        g.require(len(target) > 0, "has an empty shape")
         shape = _infer_shape(g, x, target)
         if self.reshape_order == "c":
             return x.reshape(*shape)
