@@ -50,4 +50,6 @@ def test_a_small_graph_has_no_threads_until_a_run_is_long(monkeypatch):
     request = engine.make_request(np.ones((1, 2), "float32"))
     for want in [1], [1, 3], [1, 3]:
         assert engine.run([request], Stop())[0]["output"].tolist() == [[2, 2]]
+        # The second session is opened in the background, by one thread.
+        session._WIDENING.submit(int).result()
         assert opened == want
