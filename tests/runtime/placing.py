@@ -15,7 +15,7 @@ from ndserve.core.source import Variant
 from ndserve.formats.network import make_blueprint
 from ndserve.loading.models import start
 from ndserve.runtime import devices
-from ndserve.runtime.arena import Arenas
+from ndserve.runtime.arena import ModelArenas
 from ndserve.runtime.engine import Engine
 from ndserve.runtime.requests import RequestMaker
 from ndserve.runtime.session import Session
@@ -77,7 +77,7 @@ def every_layer():
                     # A network that looks ahead has no stateful variant.
                     assert variant.stateful
                     continue
-                nodes = Session(graph, GPU, Arenas(OFFLINE_LIMITS)).cpu_nodes
+                nodes = Session(graph, GPU, ModelArenas(OFFLINE_LIMITS)).cpu_nodes
                 kind = {"masked": bool(variant.masks), "stateful": variant.stateful}
                 placed.append({"case": case.name, "cpu_nodes": nodes, **kind})
     return placed
@@ -87,7 +87,7 @@ def cpu_forms():
     cells = [L.GravesLSTM(4), L.SimpleRnn(4, "relu"), L.LSTM(4, "softsign"), L.LSTM(4)]
     graph = make_blueprint(random_stack(cells, (3, None)), {}).source.graph(Variant())
     return sorted(
-        node.split(":")[0] for node in Session(graph, GPU, Arenas(OFFLINE_LIMITS)).cpu_nodes
+        node.split(":")[0] for node in Session(graph, GPU, ModelArenas(OFFLINE_LIMITS)).cpu_nodes
     )
 
 

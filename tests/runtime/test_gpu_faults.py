@@ -13,7 +13,7 @@ from ndserve.core.limits import OFFLINE_LIMITS
 from ndserve.core.source import Variant
 from ndserve.loading.models import open_model
 from ndserve.runtime import devices, session
-from ndserve.runtime.arena import Arenas
+from ndserve.runtime.arena import ModelArenas
 from ndserve.transforms.guards import guard_look_ups
 from tests.support.graphs import write_onnx
 from tests.support.zips import write_affine
@@ -76,7 +76,9 @@ def test_a_computed_row_number_is_refused_where_gather_would_write_zeros(tmp_pat
     model = onnx.load_from_string(graph.model)
     model.graph.node[1].CopyFrom(onnx.helper.make_node("Cast", ["rows"], ["y"], to=1))
     lenient = session.Session(
-        replace(graph, model=model.SerializeToString()), devices.Device(), Arenas(OFFLINE_LIMITS)
+        replace(graph, model=model.SerializeToString()),
+        devices.Device(),
+        ModelArenas(OFFLINE_LIMITS),
     )
     assert lenient.run_checked(["y"], {"x": np.array([1, -4])}, None, 0)[0].tolist() == [2, -3]
     for token in 2, -5:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ndserve.core.errors import ModelError
 from ndserve.formats.model_files import LIBRARY_FILES, Kind, Stamp, read_stamp
-from ndserve.formats.onnx.external import find_locations
+from ndserve.formats.onnx.external import find_external_files, find_locations
 from ndserve.formats.registry import ONNX, SERVED, Format, identify
 
 # Bare weights may start with any bytes, and a Git LFS pointer to them looks like one to a model.
@@ -45,6 +45,11 @@ def find_model_files(folder: Path, depth: int = 2) -> Iterator[Path]:
 def list_external_data(model: Path) -> tuple[str, ...]:
     """The names of the files that hold an ONNX file's external data."""
     return _find_locations(model, read_stamp(model))
+
+
+def list_weight_files(model: Path) -> list[Path]:
+    """The model's file, and the files of any external data."""
+    return [model, *find_external_files(list_external_data(model), model).values()]
 
 
 @lru_cache(4096)

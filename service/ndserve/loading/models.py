@@ -21,7 +21,7 @@ from ndserve.loading.hub import download_if_remote
 from ndserve.loading.word_vectors import add_word_vectors
 from ndserve.processing.setup import add_processing, find_plugin_files
 from ndserve.runtime.engine import Engine
-from ndserve.runtime.memory import Allowance
+from ndserve.runtime.memory import MemoryAllowance
 from ndserve.tasks.model import Model
 
 if TYPE_CHECKING:
@@ -90,7 +90,7 @@ def start(
     default_device: Device,
     limits: Limits = OFFLINE_LIMITS,
     revision: str | None = None,
-    allowance: Allowance | None = None,
+    allowance: MemoryAllowance | None = None,
 ) -> Engine:
     card = add_processing(blueprint.card, blueprint.settings, limits)
     if blueprint.sources:
@@ -103,7 +103,7 @@ def start(
         revision=revision or blueprint.compute_revision(),
         device=blueprint.settings.device or default_device,
         limits=limits,
-        allowance=allowance or Allowance(),
+        allowance=allowance or MemoryAllowance(),
     )
 
 

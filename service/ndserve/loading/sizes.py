@@ -8,8 +8,7 @@ from ndserve.core.signatures import read_head
 from ndserve.formats.dl4j.arrays import Stream, read_header
 from ndserve.formats.dl4j.zips import COEFFICIENTS, is_dl4j_zip, open_zip
 from ndserve.formats.model_files import ModelFiles
-from ndserve.formats.onnx.external import find_external_files
-from ndserve.loading.model_search import list_external_data
+from ndserve.loading.model_search import list_weight_files
 
 # A tokenizer's tables take about this many times the size of its JSON.
 _TOKENIZER_COPIES = 10
@@ -23,8 +22,7 @@ def count_stored_bytes(files: ModelFiles) -> int:
         return 0
     with suppress(ModelError, OSError, KeyError):
         if not is_dl4j_zip(path, read_head(path)):
-            external = find_external_files(list_external_data(path), path)
-            return sum(file.stat().st_size for file in (path, *external.values()))
+            return sum(file.stat().st_size for file in list_weight_files(path))
         with (
             open_zip(path) as archive,
             archive.open(entry := archive.getinfo(COEFFICIENTS)) as file,

@@ -64,7 +64,7 @@ def is_full(reason: str) -> bool:
     return "is smaller than requested bytes" in reason
 
 
-class Arenas:
+class ModelArenas:
     """Keeps the runs of all of a model's sessions within one `max_run_bytes`."""
 
     def __init__(self, limits: Limits) -> None:

@@ -14,7 +14,7 @@ from ndserve.core.results import Prediction
 from ndserve.core.source import STATE_OUT, Array, Graph, GraphSource, Variant
 from ndserve.core.text import IDS, MASK
 from ndserve.runtime import memory, placement, warm_up
-from ndserve.runtime.arena import Arenas
+from ndserve.runtime.arena import ModelArenas
 from ndserve.runtime.cores import count_threads
 from ndserve.runtime.devices import Device, choose_device, parse_gpu
 from ndserve.runtime.requests import RequestMaker, RunRequest, States, make_state_feeds
@@ -38,7 +38,7 @@ class Engine:
         revision: str | None,
         device: str,
         limits: Limits,
-        allowance: memory.Allowance,
+        allowance: memory.MemoryAllowance,
     ) -> None:
         self.name = name
         self.version = version
@@ -58,7 +58,7 @@ class Engine:
         self.cpu_layers: set[str] = set()
         self._buckets: list[int] = []
         self._sessions: dict[Variant, Session] = {}
-        self._arenas, self._building = Arenas(limits), threading.Lock()
+        self._arenas, self._building = ModelArenas(limits), threading.Lock()
         self.optimizations: tuple[str, ...] = ()
         self.optimization_bytes = 0
         self._allowance = allowance

@@ -19,7 +19,7 @@ _ESTIMATOR_COPIES, _ESTIMATOR_DOMAIN = 9, b"ai.onnx.ml"
 _KERNEL_COPIES = 3
 
 
-class Allowance:
+class MemoryAllowance:
     """The memory that whoever holds a model allows it. This one has no budget."""
 
     # Rewrites may add this much to its weights.
@@ -51,7 +51,7 @@ def estimate_resident_bytes(graph: Graph) -> int:
     return estimate_graph_bytes(graph) + count_weight_bytes(graph) + count_held_bytes(graph)
 
 
-def estimate_passing_bytes(graph: Graph) -> int:
+def estimate_transient_bytes(graph: Graph) -> int:
     """Estimate what a session takes only while it is made."""
     if _ESTIMATOR_DOMAIN in graph.model:
         return estimate_graph_bytes(graph)

@@ -65,7 +65,12 @@ class Session:
     """One graph. With `shares_weights`, a large one reads its weights where they lie."""
 
     def __init__(
-        self, graph: Graph, device: Device, arenas: arena.Arenas, *, shares_weights: bool = False
+        self,
+        graph: Graph,
+        device: Device,
+        arenas: arena.ModelArenas,
+        *,
+        shares_weights: bool = False,
     ) -> None:
         graph = graph if device.gpu is None else guard_look_ups(graph)
         # The session reads these buffers in place, so they must live as long as it does.
@@ -216,7 +221,7 @@ class Session:
 class BackwardSession(Session):
     """Only a run tells the shapes of a foreign graph's values, so epsilons are checked after it."""
 
-    def __init__(self, graph: Graph, device: Device, arenas: arena.Arenas) -> None:
+    def __init__(self, graph: Graph, device: Device, arenas: arena.ModelArenas) -> None:
         try:
             super().__init__(graph, device, arenas, shares_weights=True)
         except ModelError as error:

@@ -12,15 +12,15 @@ from ndserve.core.results import Prediction
 from ndserve.runtime.requests import RunRequest
 from ndserve.server.context import RequestContext
 from ndserve.server.repository.budget import NoRoom
-from ndserve.server.repository.slot import Slot
-from ndserve.server.scheduling.parts import RowParts, can_cut, check_possible, is_large
+from ndserve.server.repository.slot import VersionSlot
+from ndserve.server.scheduling.parts import CutRequest, can_cut, check_possible, is_large
 from ndserve.server.scheduling.queue import ModelQueue
 from ndserve.server.scheduling.threads import ThreadQuota
 from ndserve.server.scheduling.unread import UnreadAnswer
 
 _T = TypeVar("_T")
 # This waits until a model is loaded, and takes a lease on it for a holder.
-Lease = Callable[[object], Coroutine[Any, Any, tuple[Slot, ModelQueue]]]
+Lease = Callable[[object], Coroutine[Any, Any, tuple[VersionSlot, ModelQueue]]]
 
 # Behind no more work than this, a short run needs nobody to watch its deadline.
 _UNWATCHED_SECONDS = 0.02
@@ -31,7 +31,7 @@ class AsyncContext(RequestContext):
     """Also waits for threads and runs, until the deadline passes or the caller disconnects."""
 
     def __init__(
-        self, slot: Slot, timeout: float | None, disconnect: Callable[[], Awaitable[object]]
+        self, slot: VersionSlot, timeout: float | None, disconnect: Callable[[], Awaitable[object]]
     ) -> None:
         super().__init__(slot, timeout)
         self._disconnect = disconnect
@@ -113,7 +113,7 @@ class AsyncContext(RequestContext):
             # Few rows may still need too much memory together.
             with suppress(TooLarge):
                 return await self._run_once()
-        parts = RowParts(request, self.info.cost)
+        parts = CutRequest(request, self.info.cost)
         while parts.rows_left:
             parts.check_pace(perf_counter() - self.received, self.timeout)
             self.set_request(parts.make_request())

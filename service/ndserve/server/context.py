@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from time import perf_counter
 
 from ndserve.runtime.requests import RunRequest
-from ndserve.server.repository.slot import Slot
+from ndserve.server.repository.slot import VersionSlot
 from ndserve.server.scheduling.admission import SizeClass
 from ndserve.server.scheduling.queue import Job, ModelQueue
 
@@ -15,7 +15,7 @@ class RequestContext(Job, ABC):
 
     queue: ModelQueue
 
-    def __init__(self, slot: Slot, timeout: float | None) -> None:
+    def __init__(self, slot: VersionSlot, timeout: float | None) -> None:
         self.slot, self.admission = slot, slot.admission
         longest = self.admission.limits.deadline_seconds
         # The deadline is this long after `received`.

@@ -10,7 +10,7 @@ from onnx import GraphProto, ModelProto, NodeProto, TensorProto, TypeProto, help
 
 from ndserve.core.card import Shape
 from ndserve.core.source import Array
-from ndserve.transforms.graphs import POOLS, get_opset, is_small
+from ndserve.transforms.graphs import POOLS, get_opset, is_small, read_values
 
 # Arithmetic on shapes has no more values than this.
 _SMALL = 64
@@ -32,11 +32,8 @@ class ShapeInference:
         self._constants: dict[str, Array] = {}
         for x in model.graph.initializer:
             self._types[x.name] = helper.make_tensor_type_proto(x.data_type, x.dims)
-            if x.external_data and x.data_type == TensorProto.INT64:
-                stored = weights[x.external_data[0].value]
-                self._constants[x.name] = stored.view(np.int64).reshape(x.dims)
-            elif x.data_type == TensorProto.INT64 or is_small(x, _SMALL):
-                self._constants[x.name] = numpy_helper.to_array(x)
+            if x.data_type == TensorProto.INT64 or is_small(x, _SMALL):
+                self._constants[x.name] = read_values(x, weights)
 
     def infer(self, inputs: Mapping[str, Shape]) -> tuple[dict[str, Shape], dict[str, Array]]:
         """Give the shapes that can be told, and the values of constants and shape arithmetic.

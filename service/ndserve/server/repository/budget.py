@@ -7,7 +7,7 @@ import time
 from ndserve.core.errors import ModelError, Overloaded, listed
 from ndserve.runtime.memory import measure_resident
 from ndserve.server.repository import memory
-from ndserve.server.repository.slot import Slot
+from ndserve.server.repository.slot import VersionSlot
 from ndserve.server.scheduling.metrics import Metrics
 
 # A load that has found no room for this long pauses the models in its way, for as long again at
@@ -35,11 +35,11 @@ class MemoryBudget:
     def __init__(self, size: int, metrics: Metrics) -> None:
         self.size, self._metrics = size, metrics
         # These are the slots that may be loaded, with the bytes that each has reserved for a load.
-        self._reserved: dict[Slot, int] = {}
+        self._reserved: dict[VersionSlot, int] = {}
         self._lock = threading.Lock()
         self._most_resident = measure_resident() + size + max(size * _SLACK_SHARE, _SLACK_BYTES)
         # Until this time, models are paused and other loads are put off for that slot's sake.
-        self._favoured: tuple[Slot | None, float] = None, 0.0
+        self._favoured: tuple[VersionSlot | None, float] = None, 0.0
 
     def require_fit(self, size: int) -> None:
         if size > self.size:
@@ -48,7 +48,7 @@ class MemoryBudget:
                 f"{_format_size(self.size)}"
             )
 
-    def reserve(self, slot: Slot, size: int, peak: int = 0) -> None:
+    def reserve(self, slot: VersionSlot, size: int, peak: int = 0) -> None:
         """Make room for a load of `size`, or raise Overloaded. Its peak gets what room there is."""
         self.require_fit(size)
         with self._lock:
@@ -70,12 +70,12 @@ class MemoryBudget:
             if self._favoured[0] is slot:
                 self._pause([], None)
 
-    def end_load(self, slot: Slot) -> None:
+    def end_load(self, slot: VersionSlot) -> None:
         with self._lock:
             self._reserved[slot] = 0
             self._evict(slot)
 
-    def shrink(self, grown: Slot) -> None:
+    def shrink(self, grown: VersionSlot) -> None:
         with self._lock:
             self._evict(grown)
 
@@ -83,11 +83,11 @@ class MemoryBudget:
         self._reserved = {slot: size for slot, size in self._reserved.items() if size or slot.queue}
         return sum(max(size, slot.resident_bytes) for slot, size in self._reserved.items())
 
-    def _list_evictable(self) -> list[Slot]:
+    def _list_evictable(self) -> list[VersionSlot]:
         loaded = (slot for slot, size in self._reserved.items() if not (size or slot.is_stale))
         return sorted(loaded, key=lambda slot: slot.last_used)
 
-    def _evict(self, spared: Slot) -> int:
+    def _evict(self, spared: VersionSlot) -> int:
         """Get back within the budget as far as that is possible now. Give the bytes freed."""
         excess, freed = self._count_used() - self.size, 0
         # Sizes are estimates, and runs take memory too. That may cost up to half of the models.
@@ -104,7 +104,7 @@ class MemoryBudget:
             memory.trim()
         return freed
 
-    def _refuse(self, slot: Slot, size: int, missing: int) -> Overloaded:
+    def _refuse(self, slot: VersionSlot, size: int, missing: int) -> Overloaded:
         stale = [x for x in self._reserved if x.is_stale and x.name != slot.name]
         if sum(x.resident_bytes for x in stale) + size > self.size:
             return Overloaded(
@@ -120,11 +120,11 @@ class MemoryBudget:
             self._pause(paused, slot if paused else None)
         return NoRoom()
 
-    def _is_put_off(self, slot: Slot) -> bool:
+    def _is_put_off(self, slot: VersionSlot) -> bool:
         favoured, until = self._favoured
         return favoured not in (None, slot) and time.monotonic() < until
 
-    def _choose_paused(self, missing: int, since: float) -> list[Slot]:
+    def _choose_paused(self, missing: int, since: float) -> list[VersionSlot]:
         """Under steady traffic a model is never out of use by itself.
 
         One that still has a request from before `since` would only keep its callers waiting.
@@ -137,7 +137,7 @@ class MemoryBudget:
                 missing -= slot.resident_bytes
         return chosen if missing <= 0 else []
 
-    def _pause(self, slots: list[Slot], favoured: Slot | None) -> None:
+    def _pause(self, slots: list[VersionSlot], favoured: VersionSlot | None) -> None:
         until = time.monotonic() + _PAUSE_SECONDS
         self._favoured = favoured, until
         for slot in self._reserved:

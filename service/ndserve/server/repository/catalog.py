@@ -7,10 +7,9 @@ from pathlib import Path
 
 from ndserve.core.errors import ModelError, listed, quoted
 from ndserve.formats.model_files import ModelFiles, Stamp, read_stamp
-from ndserve.formats.onnx.external import find_external_files
 from ndserve.loading.folders import describe_skipped, find_models
 from ndserve.loading.model_folder import Entry
-from ndserve.loading.model_search import list_external_data
+from ndserve.loading.model_search import list_weight_files
 from ndserve.loading.word_vectors import list_watched_files
 
 Snapshot = tuple[ModelFiles, tuple[Stamp, ...]]
@@ -90,6 +89,5 @@ def take_snapshot(files: ModelFiles) -> Snapshot:
     """Equal for as long as none of a version's files is touched."""
     paths = [*files.companions, *list_watched_files(files)]
     if files.model is not None:
-        external = find_external_files(list_external_data(files.model), files.model)
-        paths += [files.model, *external.values()]
+        paths += list_weight_files(files.model)
     return files, tuple(read_stamp(path) for path in paths)

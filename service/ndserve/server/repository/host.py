@@ -19,7 +19,7 @@ from ndserve.server.repository.loader import Loader
 from ndserve.server.repository.on_demand import RETRY_SECONDS, OnDemandLifecycle
 from ndserve.server.repository.reports import Report, is_ready
 from ndserve.server.repository.scrape import Scrape
-from ndserve.server.repository.slot import Slot
+from ndserve.server.repository.slot import VersionSlot
 from ndserve.server.scheduling.queue import ModelQueue
 from ndserve.tasks.metadata import describe_model
 
@@ -66,7 +66,7 @@ class ModelHost:
 
     async def lease(
         self, name: str, version: str | None, holder: object
-    ) -> tuple[Slot, ModelQueue]:
+    ) -> tuple[VersionSlot, ModelQueue]:
         """Wait until a model is loaded, and keep it so until `holder` releases its slot.
 
         If its load fails, a lower version may take its place.
@@ -77,7 +77,7 @@ class ModelHost:
                 return slot, queue
             await asyncio.sleep(RETRY_SECONDS)
 
-    async def _lease_after_load(self, slot: Slot, holder: object) -> ModelQueue | None:
+    async def _lease_after_load(self, slot: VersionSlot, holder: object) -> ModelQueue | None:
         if slot.queue or not isinstance(self.lifecycle, OnDemandLifecycle):
             return None
         with slot.waiting(), suppress(NoRoom):

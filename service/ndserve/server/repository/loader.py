@@ -17,12 +17,16 @@ from ndserve.loading.samples import check_sample
 from ndserve.loading.sizes import count_stored_bytes, estimate_text_bytes
 from ndserve.runtime.devices import choose_device, probe_cuda
 from ndserve.runtime.engine import Engine
-from ndserve.runtime.memory import Allowance, estimate_passing_bytes, estimate_resident_bytes
+from ndserve.runtime.memory import (
+    MemoryAllowance,
+    estimate_resident_bytes,
+    estimate_transient_bytes,
+)
 from ndserve.server.repository import memory
 from ndserve.server.repository.budget import MemoryBudget
 from ndserve.server.repository.catalog import Catalog, Snapshot, take_snapshot
 from ndserve.server.repository.optional_parts import OptionalParts, find_parts, require_parts
-from ndserve.server.repository.slot import Slot
+from ndserve.server.repository.slot import VersionSlot
 from ndserve.server.repository.versions import Version
 from ndserve.server.scheduling.admission import Admission
 from ndserve.server.scheduling.metrics import Metrics
@@ -51,10 +55,10 @@ class Loader:
         why = f" (not CUDA: {probe_cuda()})" if (self.device, chosen) == ("auto", "cpu") else ""
         log.info("device: %s%s", chosen, why)
 
-    def make_slot(self, name: str, seen: Snapshot) -> Slot:
-        return Slot(name, seen, self.admissions.setdefault(name, Admission(self.limits)))
+    def make_slot(self, name: str, seen: Snapshot) -> VersionSlot:
+        return VersionSlot(name, seen, self.admissions.setdefault(name, Admission(self.limits)))
 
-    def load(self, slot: Slot, required: OptionalParts) -> Version:
+    def load(self, slot: VersionSlot, required: OptionalParts) -> Version:
         """A version that fails has an error that is fit for callers.
 
         It raises only Overloaded, if the budget has no room for it now.
@@ -87,7 +91,7 @@ class Loader:
         memory.trim()
         return version
 
-    def _start(self, slot: Slot, required: OptionalParts) -> tuple[Engine, OptionalParts]:
+    def _start(self, slot: VersionSlot, required: OptionalParts) -> tuple[Engine, OptionalParts]:
         files, budget = slot.snapshot[0], self.budget
         if budget:
             slot.known_bytes = slot.known_bytes or count_stored_bytes(files)
@@ -95,7 +99,7 @@ class Loader:
         slot.is_loading = True
         blueprint = read_blueprint(files, self.overrides, self.limits)
         slot.text_bytes = estimate_text_bytes(blueprint.card)
-        allowance = _BudgetAllowance(budget, slot) if budget else Allowance()
+        allowance = _BudgetAllowance(budget, slot) if budget else MemoryAllowance()
         parts = find_parts(files, blueprint)
         require_parts(required, parts, blueprint)
         engine = start(
@@ -111,14 +115,14 @@ class Loader:
         return engine, parts
 
 
-class _BudgetAllowance(Allowance):
-    def __init__(self, budget: MemoryBudget, slot: Slot) -> None:
+class _BudgetAllowance(MemoryAllowance):
+    def __init__(self, budget: MemoryBudget, slot: VersionSlot) -> None:
         self._budget, self._slot = budget, slot
         self.most_added_bytes = min(self.most_added_bytes, int(budget.size * _REWRITES_SHARE))
 
     def prepare_for(self, graph: Graph) -> None:
         size = self._slot.known_bytes = estimate_resident_bytes(graph) + self._slot.text_bytes
-        self._budget.reserve(self._slot, size, size + estimate_passing_bytes(graph))
+        self._budget.reserve(self._slot, size, size + estimate_transient_bytes(graph))
 
     def note_growth(self) -> None:
         self._budget.shrink(self._slot)

@@ -6,7 +6,7 @@ import threading
 import time
 from collections.abc import Collection
 
-from ndserve.server.repository.slot import Slot
+from ndserve.server.repository.slot import VersionSlot
 
 _POLL_SECONDS = 0.05
 _GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
@@ -46,13 +46,13 @@ class IdleTrim:
         self._looked, self._used, self._was_busy = now, time.process_time(), is_busy
 
 
-def unload_after_use(slots: Collection[Slot]) -> None:
+def unload_after_use(slots: Collection[VersionSlot]) -> None:
     """Free these once the last request on each has ended."""
     if slots:
         threading.Thread(target=_unload, args=[slots], name="ndserve-unload", daemon=True).start()
 
 
-def _unload(slots: Collection[Slot]) -> None:
+def _unload(slots: Collection[VersionSlot]) -> None:
     while slots := [slot for slot in slots if not slot.unload()]:
         time.sleep(_POLL_SECONDS)
     trim()

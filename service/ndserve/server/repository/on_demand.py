@@ -10,7 +10,7 @@ from ndserve.server.repository.catalog import Snapshot, take_snapshot
 from ndserve.server.repository.lifecycle import GONE, Action, Lifecycle, lose_files, take_snapshots
 from ndserve.server.repository.loader import Loader
 from ndserve.server.repository.optional_parts import OptionalParts
-from ndserve.server.repository.slot import Slot
+from ndserve.server.repository.slot import VersionSlot
 from ndserve.server.repository.versions import Version
 
 # A load that finds no room is tried again this often.
@@ -25,7 +25,7 @@ class OnDemandLifecycle(Lifecycle):
         # These are the files of each version that has failed on demand, as they were then.
         self._failed: dict[tuple[str, str], Snapshot] = {}
 
-    def start_load(self, slot: Slot) -> Future[None]:
+    def start_load(self, slot: VersionSlot) -> Future[None]:
         """Try to load an idle version for its waiters, who then look for the model again.
 
         It is for the event loop. The future raises Overloaded if there was no room.
@@ -82,7 +82,7 @@ class OnDemandLifecycle(Lifecycle):
                     time.sleep(RETRY_SECONDS)
         return "it was unloaded meanwhile"
 
-    def _load_idle(self, slot: Slot) -> None:
+    def _load_idle(self, slot: VersionSlot) -> None:
         name, number = slot.name, slot.snapshot[0].version
         with self._locks[name]:
             if not slot.waiters or slot.queue or not self._holds(slot):
@@ -104,7 +104,7 @@ class OnDemandLifecycle(Lifecycle):
                 self._failed[name, number] = take_snapshot(slot.snapshot[0])
                 self._awaited[name] = served
 
-    def _holds(self, slot: Slot) -> bool:
+    def _holds(self, slot: VersionSlot) -> bool:
         return any(v.slot is slot for v in self.repository.versions(slot.name).values())
 
     def _follow_settled(self, name: str) -> bool:
@@ -122,5 +122,5 @@ class OnDemandLifecycle(Lifecycle):
         return is_settled
 
 
-def _has_changed(slot: Slot) -> bool:
+def _has_changed(slot: VersionSlot) -> bool:
     return take_snapshot(slot.snapshot[0]) != slot.snapshot

@@ -16,7 +16,7 @@ from ndserve.server.scheduling.queue import ModelQueue
 from ndserve.tasks.metadata import describe_model
 
 
-class Slot:
+class VersionSlot:
     """It outlives an eviction. Other files get a slot of their own."""
 
     def __init__(self, name: str, snapshot: Snapshot, admission: Admission) -> None:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from ndserve.core.errors import NotFound, Unavailable, quoted, unknown
 from ndserve.server.repository.optional_parts import OptionalParts
 from ndserve.server.repository.reports import ModelReport, State, VersionReport
-from ndserve.server.repository.slot import Slot
+from ndserve.server.repository.slot import VersionSlot
 
 # Finding the nearest of many names would hold up the event loop.
 _MOST_SUGGESTED = 100
@@ -17,7 +17,7 @@ _MOST_SUGGESTED = 100
 class Version:
     number: str
     # It is None unless the version serves, from memory or after a load.
-    slot: Slot | None = None
+    slot: VersionSlot | None = None
     # This says why its newest files did not load. Older ones may still serve.
     error: str | None = None
     # The files that serve have these optional parts.
@@ -57,7 +57,7 @@ class Repository:
                 del models[name]
             self.models = models
 
-    def find(self, name: str, number: str | None = None) -> Slot:
+    def find(self, name: str, number: str | None = None) -> VersionSlot:
         """Without a number, give the highest version that serves."""
         models = self.models
         versions = models.get(name)

@@ -30,7 +30,7 @@ def is_large(request: RunRequest, cost: RunCost) -> bool:
     return request.nbytes > _UNTRIED_BYTES or request.rows > _UNTRIED_ROWS
 
 
-class RowParts:
+class CutRequest:
     def __init__(self, request: RunRequest, cost: RunCost) -> None:
         self._request, self._cost = request, cost
         self.outputs = Prediction()
