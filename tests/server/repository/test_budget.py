@@ -1,6 +1,7 @@
 """`--model-memory`, on a real server. Each model takes about 4.5 MiB."""
 
 import shutil
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -10,12 +11,14 @@ import pytest
 from fastapi.testclient import TestClient
 
 import ndserve
-from ndserve.server.repository import loader
+from ndserve.server.repository import loader, slot
+from tests.runtime.engines import engine_of
 from tests.support import raw
 from tests.support.checks import assert_refused
 from tests.support.graphs import write_onnx, write_spinner
 from tests.support.load import traffic
 from tests.support.server import serving, wait_until
+from tests.support.slots import make_slot
 from tests.support.zips import normalizer, write_affine
 
 TABLE = "g (int64[N] x) => (float[N] y) { y = Gather(table, x) }"
@@ -234,3 +237,19 @@ def test_each_worker_has_the_budget(folder):
 def test_a_budget_is_a_number_of_bytes(folder, size):
     with pytest.raises(ndserve.NdserveError, match="model_memory is"):
         ndserve.create_app(folder, model_memory=size)
+
+
+def test_an_eviction_does_not_change_metadata_that_is_being_read(folder, monkeypatch):
+    held, describe = make_slot(engine_of(folder / "a")), slot.describe_model
+    expected, evicting = held.read_metadata(), threading.Thread(target=held.unload)
+
+    def describe_during_an_eviction(engine):
+        monkeypatch.undo()
+        evicting.start()
+        evicting.join(0.2)
+        return describe(engine)
+
+    monkeypatch.setattr(slot, "describe_model", describe_during_an_eviction)
+    assert held.read_metadata() == expected
+    evicting.join()
+    assert (held.queue, held.read_metadata()) == (None, expected)

@@ -21,7 +21,6 @@ from ndserve.server.repository.reports import Report, is_ready
 from ndserve.server.repository.scrape import Scrape
 from ndserve.server.repository.slot import VersionSlot
 from ndserve.server.scheduling.queue import ModelQueue
-from ndserve.tasks.metadata import describe_model
 
 # A server that does not watch its files still looks at those of failed idle models this often.
 _FAILED_SECONDS = 1.0
@@ -97,8 +96,9 @@ class ModelHost:
 
     async def read_metadata(self, name: str, version: str | None) -> dict[str, Any]:
         """It loads only a version that has never been loaded."""
-        known = self.repository.find(name, version).read_metadata()
-        return known or describe_model(await self.find_engine(name, version))
+        while (metadata := self.repository.find(name, version).read_metadata()) is None:
+            await self.find_engine(name, version)
+        return metadata
 
     async def apply_command(self, name: str, action: Action) -> str | None:
         """Return when every worker has carried it out, with the reason if it failed."""

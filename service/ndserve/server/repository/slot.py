@@ -59,8 +59,10 @@ class VersionSlot:
 
     def read_metadata(self) -> dict[str, Any] | None:
         """Give None if it has never been loaded."""
-        if queue := self.queue:
-            return describe_model(queue.engine)
+        # The lock keeps an eviction from closing the engine while it is described.
+        with self._lock:
+            if self.queue:
+                return describe_model(self.queue.engine)
         return msgspec.json.decode(self._metadata, type=dict) if self._metadata else None
 
     def fill(self, queue: ModelQueue) -> None:
