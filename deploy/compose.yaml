@@ -18,7 +18,7 @@ services:
     environment:
       NDSERVE_API_KEY: ${API_KEY:?choose a key for callers and for Prometheus}
       NDSERVE_DRAIN_SECONDS: "25"
-      # By the sum in docs/limits.md, these keep two models within mem_limit.
+      # By the sum in docs/operations.md, these keep two models within mem_limit.
       NDSERVE_MAX_BODY_BYTES: 64MiB
       NDSERVE_MAX_QUEUE_BYTES: 256MiB
       NDSERVE_MAX_RUN_BYTES: 512MiB

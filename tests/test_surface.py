@@ -21,7 +21,7 @@ def test_the_running_product_shows_what_is_pinned():
 
 
 def test_the_plug_in_members_are_those_of_the_manual():
-    reference = (ROOT / "docs/plugins.md").read_text().partition("## Reference")[2]
+    reference = (ROOT / "docs/networks.md").read_text().partition("## Reference")[2]
     cells = " ".join(re.findall(r"^\| (`.*?) \|", reference, re.MULTILINE))
     pinned = PLUG_IN_MEMBERS[layers.Builder] + PLUG_IN_MEMBERS[layers.Tensor]
     assert set(re.findall(r"`(\w+)[(`]", cells)) == {name for name in pinned if name[0] != "_"}

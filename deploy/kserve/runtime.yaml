@@ -23,7 +23,7 @@ spec:
       # A flag wins over the NDSERVE_PORT that a Service named ndserve would set.
       args: [serve, /mnt/models, "--name={{.Name}}", --port=8080, --log-format=json]
       env:
-        # By the sum in docs/limits.md, these keep one model within the memory limit below.
+        # By the sum in docs/operations.md, these keep one model within the memory limit below.
         - name: NDSERVE_MAX_BODY_BYTES
           value: 64MiB
         - name: NDSERVE_MAX_QUEUE_BYTES

@@ -128,7 +128,7 @@ def test_the_key_and_the_certificate_are_checked(connect, served):
 
 
 def test_the_manual_runs_with_no_runtime_or_web_framework(served):
-    script = "\n".join(blocks("client.md", "python"))
+    script = "\n".join(blocks("python.md", "python", "The Python client"))
     script = script.replace('"http://127.0.0.1:8080"', f'"{served[0]}", api_key="secret"')
     script += "\nimport sys; print({'onnxruntime', 'onnx', 'fastapi'} & set(sys.modules))"
     env = os.environ | {"SSL_CERT_FILE": str(served[1]), "no_proxy": "127.0.0.1"}

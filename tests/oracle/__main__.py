@@ -134,7 +134,7 @@ def main() -> None:
     datavec.add_argument("--seeds", type=seed_range, metavar="A:B", help="or record the committed")
     datavec.set_defaults(run=_datavec)
 
-    commands.add_parser("table", help="write docs/supported.md").set_defaults(run=_table)
+    commands.add_parser("table", help="write docs/layers.md").set_defaults(run=_table)
 
     arguments = parser.parse_args()
     arguments.run(arguments)

@@ -85,7 +85,7 @@ class Ratio(Step, name="ratio"):
         return value["sum"] / value["product"]
 """
 SETTINGS = {
-    "clipped": "\n".join(blocks("steps.md", "toml")).replace(
+    "clipped": "\n".join(blocks("python.md", "toml", "Processing steps")).replace(
         '["clip"]', '[{name="clip", high=25}]'
     ),
     "before": 'inputs.input.steps = ["fussy"]',
@@ -108,7 +108,7 @@ def wav(*samples):
 @pytest.fixture(scope="module")
 def plugin(tmp_path_factory):
     path = tmp_path_factory.mktemp("plugin") / "steps_of_the_manual.py"
-    path.write_text("\n".join([*blocks("steps.md", "python"), MORE]))
+    path.write_text("\n".join([*blocks("python.md", "python", "Processing steps"), MORE]))
     import_plugins([str(path)])
     return path
 

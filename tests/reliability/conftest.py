@@ -3,5 +3,5 @@ import pytest
 
 @pytest.fixture
 def long(request):
-    """Whether to run the form whose figures are in docs/reliability.md."""
+    """Whether to run the form whose figures are in docs/performance.md."""
     return request.config.getoption("--long")

@@ -83,13 +83,13 @@ def wait_until(condition, seconds=120):
 
 
 @contextmanager
-def serving(*arguments, env=None, wait=True, prefix=(), **client):
+def serving(*arguments, env=None, wait=True, prefix=(), command=COMMAND, cwd=None, **client):
     """`prefix` is a command to run it under, and `client` has options for httpx."""
     with tempfile.TemporaryDirectory() as folder:
         log = Path(folder, "log")
-        command = [*prefix, *COMMAND, "serve", "--port", "0", *map(str, arguments)]
+        words = [*prefix, *command, "serve", "--port", "0", *map(str, arguments)]
         with log.open("w") as file:
-            process = subprocess.Popen(command, stderr=file, env=os.environ | (env or {}))
+            process = subprocess.Popen(words, stderr=file, cwd=cwd, env=os.environ | (env or {}))
 
         def address():
             assert process.poll() is None, log.read_text()

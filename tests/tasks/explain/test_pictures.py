@@ -124,7 +124,7 @@ def test_a_heat_map_lies_on_the_upright_picture(tmp_path, resize, channels_last)
 
 def test_the_manuals_example_runs(monkeypatch, capsys):
     monkeypatch.chdir(MODELS.parent)
-    exec(*blocks("explanations.md", "python"), {})
+    exec(blocks("explanations.md", "python")[0], {})
     assert capsys.readouterr().out.startswith("(1, 784) 3 0.00")
 
 

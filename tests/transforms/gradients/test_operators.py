@@ -53,6 +53,8 @@ def test_every_rule_has_a_row():
 
 
 def test_the_manual_lists_the_operators_that_are_covered():
-    table = (ROOT / "docs/gradients.md").read_text().partition("| Family |")[2].partition("\n\n")[0]
+    table = (
+        (ROOT / "docs/explanations.md").read_text().partition("| Family |")[2].partition("\n\n")[0]
+    )
     cells = (line.split("|")[2].strip() for line in table.splitlines()[2:])
     assert {op for cell in cells for op in cell.split(", ")} == {*RULES, *DEFAULT_FUNCTIONS, "Scan"}

@@ -109,5 +109,5 @@ def _describe_unknown(java_name: str, kind: type[Component]) -> str:
         f"the class {quoted(java_name, 300)} is unknown, and the file does not hold its Java code. "
         f"Write it as a plug-in, `class Mine(ndserve.layers.{kind.__name__}, "
         f"dl4j={quoted(java_name, 300)})` with a method `emit(self, {arguments})`, and pass "
-        "--plugin MODULE; see docs/plugins.md"
+        "--plugin MODULE; see docs/networks.md"
     )
