@@ -1,9 +1,11 @@
-"""The example models: DL4J's own numbers, and that they really work."""
+"""The example models: their libraries' own numbers, and that they really work."""
 
 import io
+import json
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from PIL import Image
 
@@ -34,6 +36,13 @@ def test_boxes_are_dl4js(shapes):
         want[:, 2:] = np.clip(want[:, 2:] * 16, 0, 96)
         got = [(box.class_index, box.confidence, *box.box) for box in found]
         np.testing.assert_allclose(got, want, atol=1e-3)
+
+
+def test_the_flowers_classes_are_scikit_learns():
+    recorded = json.loads((RECORDED / "iris.json").read_text())
+    got = ndserve.load(MODELS / "iris").predict(pd.read_csv(MODELS / "iris/sample.csv"))
+    assert got["output_label"].tolist() == recorded["labels"]
+    np.testing.assert_allclose(got["output_probability"], recorded["probabilities"], atol=1e-6)
 
 
 def test_digits_reads_the_test_digits():
