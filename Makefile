@@ -1,5 +1,6 @@
 PYTHON ?= python3
 VENV ?= .venv
+JS_TOOLS = .ci/tools/js
 INSTALL = $(VENV)/bin/python -m pip install --quiet --constraint constraints.txt --editable
 
 export ORT_DISABLE_TELEMETRY = 1
@@ -42,11 +43,18 @@ reliability: $(VENV)/.test
 fuzz: $(VENV)/.test
 	$(VENV)/bin/python -m tests.fuzz $(ARGS)
 
-lint: $(VENV)/.lint
+lint: $(VENV)/.lint $(JS_TOOLS)/.installed
 	$(VENV)/bin/ruff check .
 	$(VENV)/bin/ruff format --check .
 	$(VENV)/bin/mypy
 	$(VENV)/bin/lint-imports
+	$(JS_TOOLS)/node_modules/.bin/biome ci --error-on-warnings
+	$(JS_TOOLS)/node_modules/.bin/tsc
+
+# The console's linter and type checker. They need Node.js, which nothing else does.
+$(JS_TOOLS)/.installed: Makefile
+	npm install --silent --no-audit --no-fund --no-save --prefix $(@D) @biomejs/biome@2.6.12 typescript@7.1.2
+	@touch $@
 
 # Fails without a working GPU. Pass flags for the benchmark as ARGS.
 gpu-check: $(VENV)/.test,cuda

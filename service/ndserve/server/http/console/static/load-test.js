@@ -42,6 +42,7 @@ export function loadTestCard(model, life) {
       return curve(
         await json(modelUrl(model, "load-test"), {
           body: JSON.stringify(order),
+          type: "application/json",
           role: "admin",
           signal,
         }),

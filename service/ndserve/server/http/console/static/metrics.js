@@ -3,9 +3,7 @@
 const SAMPLE = /^ndserve_(\w+)\{(.*)\} (\S+)$/;
 const LABEL = /(\w+)="((?:[^"\\]|\\.)*)"/gs;
 // Other routes, such as the metadata that this page asks for, do not run the model.
-const RUNS = new Set(
-  "predict classify detect embed rerank infer grpc explain backward".split(" "),
-);
+const RUNS = new Set("predict classify detect embed rerank infer grpc explain backward".split(" "));
 
 export function readCounters(text, model) {
   const counters = { requests: 0, failed: 0, seconds: 0, rows: 0, batches: 0, buckets: new Map() };

@@ -33,7 +33,8 @@ export function showModelPage(main, entry, place) {
         hint(place.model ? `No model is named “${place.model}”.` : "This server has no models."),
       );
   }
-  if (entry) main.querySelector("header .state").replaceWith(stateBadge(pick(entry, place.version)));
+  if (entry)
+    main.querySelector("header .state").replaceWith(stateBadge(pick(entry, place.version)));
   page.showView?.();
 }
 

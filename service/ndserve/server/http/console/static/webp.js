@@ -7,7 +7,7 @@ export async function withoutWebpOrientation(file) {
   const view = new DataView(await file.arrayBuffer());
   const text = (at) => String.fromCharCode(...new Uint8Array(view.buffer.slice(at, at + 4)));
   if (text(0) !== "RIFF" || text(8) !== "WEBP") return { file, orientation: 1 };
-  for (let at = 12; at + 8 <= view.byteLength;) {
+  for (let at = 12; at + 8 <= view.byteLength; ) {
     const size = view.getUint32(at + 4, true);
     if (text(at) === "EXIF") {
       // Some writers keep JPEG's "Exif\0\0" in front of the TIFF header.
