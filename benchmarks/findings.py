@@ -7,6 +7,7 @@ from typing import Any
 
 # A section's raw figures, as JSON, by the name of the case.
 Cases = Mapping[str, Any]
+MET, MISSED = "yes", "**no**"
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,7 @@ class Target:
         except KeyError:
             return [*head, "not measured", ""]
         applies = not self.only_if or self.only_if[1](cases)
-        verdict = "yes" if self._is_met(value) else "**no**"
+        verdict = MET if self._is_met(value) else MISSED
         return [*head, f"{number(value)}{self.unit}", verdict if applies else ""]
 
     def _is_met(self, value: float) -> bool:

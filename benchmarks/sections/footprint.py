@@ -68,8 +68,10 @@ def _to_mosec(workload: str, figure: str, cases: Cases) -> float:
 
 TARGETS = [
     *(
-        Target(f"{name}: {words} to mosec's", partial(_to_mosec, name, figure), at_most=bound)
-        for figure, words, bound in (("ready", "time to ready,", 1.5), ("memory", "memory,", 1))
+        Target(
+            f"{name}: {words}, relative to mosec", partial(_to_mosec, name, figure), at_most=bound
+        )
+        for figure, words, bound in (("ready", "time to start", 1.5), ("memory", "memory", 1))
         for name in _WORKLOADS
     ),
     Target(

@@ -47,6 +47,6 @@ def tables(cases: Cases) -> Iterator[str]:
 
 
 TARGETS = [
-    Target(f"{name}: time of `backward` to `predict`'s", partial(_cost, name), at_most=4)
+    Target(f"{name}: time of `backward`, relative to `predict`", partial(_cost, name), at_most=4)
     for name in _WORKLOADS
 ]

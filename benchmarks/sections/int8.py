@@ -50,7 +50,7 @@ def _has_vnni(name: str, cases: Cases) -> bool:
     return cases[name]["has_vnni"]
 
 
-HEAD = ["Model", "Its answers, against float32's", "Over a float32 session"]
+HEAD = ["Model", "Agreement with float32", "Lead over a plain float32 session"]
 
 
 def summarize(name: str, cases: Cases) -> list[str]:
@@ -71,7 +71,7 @@ def tables(cases: Cases) -> Iterator[str]:
 
 
 def _targets() -> Iterator[Target]:
-    speed = "{}: int8's speed to a float32 session's".format
+    speed = "{} in int8: lead over a plain float32 session".format
     for name, least in {"MiniLM": 2, "SST-2": 2, "tinyyolo": 1.5}.items():
         yield Target(speed(name), partial(gain, name), at_least=least)
     for name, least in {"ResNet-18": 3, "ResNet-50": 3, "YOLOv8n": 2}.items():

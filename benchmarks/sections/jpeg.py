@@ -54,7 +54,7 @@ def tables(cases: Cases) -> Iterator[str]:
 
 TARGETS = [
     Target(
-        "tinyyolo: time from a JPEG to boxes, to an array's",
+        "tinyyolo: time of `detect` on a JPEG, relative to `predict` on an array",
         lambda cases: _ratio(cases["1280x720"]),
         at_most=1.1,
     )

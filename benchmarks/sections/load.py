@@ -60,6 +60,11 @@ def tables(cases: Cases) -> Iterator[str]:
 
 
 TARGETS = [
-    Target(f"`ndserve load`: {word} to wrk's", partial(_ratio, figure), at_least=0.9, at_most=1.1)
+    Target(
+        f"`ndserve load`: {word}, relative to wrk",
+        partial(_ratio, figure),
+        at_least=0.9,
+        at_most=1.1,
+    )
     for figure, word in ((LATENCY, "latency"), (THROUGHPUT, "throughput"))
 ]

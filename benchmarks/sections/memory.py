@@ -1,4 +1,4 @@
-"""A large model's memory beside a bare session's, and what its load does to a small model."""
+"""A large model's memory beside a plain session's, and what its load does to a small model."""
 
 import json
 import shutil
@@ -30,12 +30,12 @@ from tests.support.zips import write_affine, write_products_zip
 MODELS = ("products", "products as a zip", "SST-2", "ResNet-50", "ResNet50", "tinyyolo")
 HEAD = [
     "Model",
-    "Bare session, MB",
+    "Plain session, MB",
     "ndserve, MB",
-    "Of that, rewrites",
-    "Ratio",
-    "At the peak",
-    "Beside it, ms",
+    "Of which rewrites, MB",
+    "Ratio at rest",
+    "Ratio at the peak",
+    "Another model's p99, ms",
 ]
 _BARE = Path(__file__).parents[1] / "programs/bare_session.py"
 _WIDTH, _LAYERS, _VARIANTS, _MANY = 1024, 25, 6, 1000
@@ -153,8 +153,8 @@ def _take_worst(measure: Callable[[str, Cases], float]) -> Callable[[Cases], flo
 
 
 TARGETS = [
-    Target("Memory, to a bare session's", _take_worst(_held), at_most=1.15),
-    Target("Peak memory of a load, to a bare session's", _take_worst(_peak), at_most=1.5),
+    Target("Memory, relative to a plain session", _take_worst(_held), at_most=1.15),
+    Target("Peak memory of a load, relative to a plain session", _take_worst(_peak), at_most=1.5),
     Target(
         "Beside a load: p99 of mlp",
         _take_worst(lambda name, cases: cases[name]["load"]["p99"]),

@@ -139,11 +139,11 @@ def _cells(figure: str, starts: list[Start]) -> list[str]:
 
 
 TARGETS = [
-    Target(f"{name}: {words}, to the release's", partial(_ratio, name, figure), **bound)
+    Target(f"{name}: {words}, relative to the last release", partial(_ratio, name, figure), **bound)
     for figure, words, bound in (
         (LATENCY, "speed on one connection", {"at_least": 0.95}),
         (THROUGHPUT, "throughput", {"at_least": 0.95}),
-        (READY, "time to ready", {"at_most": 1.05}),
+        (READY, "time to start", {"at_most": 1.05}),
         (MEMORY, "idle memory", {"at_most": 1.05}),
     )
     for name, case in _CASES.items()

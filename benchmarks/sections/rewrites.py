@@ -116,8 +116,9 @@ def _is_rewritten(name: str, cases: Cases) -> bool:
     return bool(cases[name]["optimizations"])
 
 
-HEAD = ["Model", "Rewrites", "Over a session", "At its worst"]
-HEAD += [*(f"Over OpenVINO {precision}" for precision in openvino.TOLERANCES), "MB added", "Error"]
+HEAD = ["Model", "Rewrites", "Lead over a plain session", "Smallest lead"]
+HEAD += [f"Lead over OpenVINO in {precision}" for precision in openvino.TOLERANCES]
+HEAD += ["Memory added, MB", "Error"]
 
 
 def summarize(name: str, cases: Cases) -> list[str]:

@@ -115,7 +115,9 @@ def _targets() -> Iterator[Target]:
             yield Target(f"mlp with no fast path: {word} over {peer}", measured, at_least=3)
     for workload in WORKLOADS:
         measured = partial(lead, workload, THROUGHPUT, V2, OURS)
-        yield Target(f"{workload}: V2 binary's throughput to msgpack's", measured, at_least=0.8)
+        yield Target(
+            f"{workload}: throughput in V2 binary, relative to msgpack", measured, at_least=0.8
+        )
 
 
 TARGETS = list(_targets())

@@ -53,7 +53,7 @@ def tables(cases: Cases) -> Iterator[str]:
 TARGETS = [
     Target("Forest, one record: lead in throughput over MLServer", lead_over_mlserver, at_least=5),
     Target(
-        f"Forest: peak memory of `run` on {_COPIES * ROWS:,} rows, to that on {ROWS:,}",
+        f"Forest: peak memory of `run` on {_COPIES * ROWS:,} rows, relative to {ROWS:,}",
         _memory_growth,
         at_most=1.1,
     ),

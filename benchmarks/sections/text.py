@@ -145,8 +145,12 @@ TARGETS = [
             ("infinity", "Infinity", 1.5),
         ]
     ),
-    Target("MiniLM, one query: time of `embed` to `session.run`'s", _query_ratio, at_most=1.2),
     Target(
-        f"MiniLM, one query: p99 beside {_BULK:,} texts, to its time alone", _p99_ratio, at_most=10
+        "MiniLM, one query: time of `embed`, relative to `session.run`", _query_ratio, at_most=1.2
+    ),
+    Target(
+        f"MiniLM, one query: p99 beside {_BULK:,} texts, relative to its time alone",
+        _p99_ratio,
+        at_most=10,
     ),
 ]

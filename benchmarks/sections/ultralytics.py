@@ -117,6 +117,10 @@ def tables(cases: Cases) -> Iterator[str]:
 
 
 TARGETS = [
-    Target(f"yolov8n: time for a JPEG of {name}, to Ultralytics'", partial(ratio, name), at_most=1)
+    Target(
+        f"yolov8n: time for a JPEG of {name}, relative to Ultralytics",
+        partial(ratio, name),
+        at_most=1,
+    )
     for name in SIZES
 ]

@@ -10,7 +10,7 @@ from benchmarks.page import Page
 from benchmarks.quantized import COSINE, MAP_LOST, RMS_ERROR, SAME_CLASS
 from benchmarks.record import DOCS, Record
 from benchmarks.rounds import LATENCY, THROUGHPUT
-from benchmarks.sections import SECTIONS, int8, rewrites
+from benchmarks.sections import SECTIONS, dl4j, int8, rewrites
 from benchmarks.sections.servers import ASGI, OURS, V2
 
 
@@ -36,7 +36,7 @@ def test_a_lead_is_over_the_peers_best_median():
     found = verdicts("servers", {"mlp": cells})
     assert found["mlp: lead in latency over mosec"] == ("3.00x", "yes")
     assert found["mlp: lead in throughput over mosec"] == ("1.20x", "no")
-    assert found["mlp: V2 binary's throughput to msgpack's"] == ("0.750x", "no")
+    assert found["mlp: throughput in V2 binary, relative to msgpack"] == ("0.750x", "no")
     assert found["mlp with no fast path: lead in throughput over BentoML"] == ("4.00x", "yes")
     assert found["lenet: lead in latency over mosec"] == ("not measured", "")
 
@@ -109,8 +109,8 @@ def test_a_rewritten_model_is_judged_by_its_worst_shape():
 @pytest.mark.parametrize(("has_vnni", "met"), [(True, "no"), (False, "")])
 def test_only_a_picture_models_speed_needs_vnni_for_a_verdict(has_vnni, met):
     found = verdicts("int8", dict.fromkeys(("ResNet-18", "MiniLM"), quantized(1.5, has_vnni)))
-    assert found["ResNet-18: int8's speed to a float32 session's"] == ("1.50x", met)
-    assert found["MiniLM: int8's speed to a float32 session's"] == ("1.50x", "no")
+    assert found["ResNet-18 in int8: lead over a plain float32 session"] == ("1.50x", met)
+    assert found["MiniLM in int8: lead over a plain float32 session"] == ("1.50x", "no")
 
 
 @pytest.mark.parametrize(("value", "met"), [(0.8999, "**no**"), (1.1, "yes"), (1.1001, "**no**")])
@@ -130,21 +130,46 @@ def test_an_interval_is_as_wide_as_the_groups_differ():
     assert pairs.confidence_interval([[value] * 5 for value in values]) == pytest.approx((0.9, 1.1))
 
 
+def write_page(record):
+    Page(record).write()
+    return record.page.read_text()
+
+
 def test_a_rerun_replaces_only_its_own_figures_and_each_names_its_machine(tmp_path):
     first = Record(tmp_path)
     first.keep("int8", "MiniLM", quantized(7), "Here.")
     first.keep("int8", "SST-2", quantized(6), "Here.")
+    for network in dl4j.NETWORKS:
+        first.keep("dl4j", network.name, {"dl4j": [7], "ndserve": [1]}, "Here.")
     second = Record(tmp_path)
     second.keep("int8", "SST-2", quantized(3), "There.")
-    Page(second).write()
-    page = second.page.read_text()
+    second.keep("dl4j", "LeNet", {"dl4j": [3], "ndserve": [1]}, "There.")
+    page = write_page(second)
     assert "- **A**: Here.\n- **B**: There.\n" in page
     assert all(x in page for x in ("| 3.00x to 7.00x | A, B |", "| 7.00x | A |", "| 3.00x | B |"))
     assert "6.00x" not in page
-    assert "| DL4J | not measured |  |" in page
+    assert "| Ultralytics | not measured |  |" in page
+
+
+def test_the_page_lists_only_the_targets_that_are_missed(tmp_path):
+    record = Record(tmp_path)
+    for name, backward in ("lenet", 3), ("tinyyolo", 5):
+        record.keep("gradients", name, {"forward": [1], "backward": [backward]}, "Here.")
+    page = write_page(record)
+    assert "ndserve meets 1 and misses 1," in page
+    assert "| tinyyolo: time of `backward`, relative to `predict` | at most 4x | 5.00x |\n" in page
+    assert "lenet: time of `backward`" not in page
+    record.keep("gradients", "tinyyolo", {"forward": [1], "backward": [3]}, "Here.")
+    assert "| Missed |" not in write_page(record)
+
+
+def test_the_page_says_what_the_fast_path_gains(tmp_path):
+    cells = [cell(OURS, LATENCY, 1), cell(ASGI, LATENCY, 2)]
+    cells += [cell(OURS, THROUGHPUT, 50), cell(ASGI, THROUGHPUT, 10)]
+    (record := Record(tmp_path)).keep("servers", "mlp", cells, "Here.")
+    assert "\n| mlp | 2.00x | 5.00x |\n" in write_page(record)
 
 
 def test_the_page_shows_the_saved_figures(tmp_path):
     shutil.copy(DOCS / "performance.json", tmp_path)
-    Page(record := Record(tmp_path)).write()
-    assert record.page.read_text() == (DOCS / "performance.md").read_text()
+    assert write_page(Record(tmp_path)) == (DOCS / "performance.md").read_text()
