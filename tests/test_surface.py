@@ -6,8 +6,8 @@ import ndserve
 from ndserve import layers
 from ndserve.layers.tracing.component import BY_DL4J_CLASS
 from tests import observed
-from tests.support.paths import ROOT
-from tests.surface import PINNED, PLUG_IN_MEMBERS, surface
+from tests.support.manual import section
+from tests.surface import PINNED, surface
 
 
 def test_the_surface_is_the_pinned_one():
@@ -21,10 +21,10 @@ def test_the_running_product_shows_what_is_pinned():
 
 
 def test_the_plug_in_members_are_those_of_the_manual():
-    reference = (ROOT / "docs/networks.md").read_text().partition("## Reference")[2]
-    cells = " ".join(re.findall(r"^\| (`.*?) \|", reference, re.MULTILINE))
-    pinned = PLUG_IN_MEMBERS[layers.Builder] + PLUG_IN_MEMBERS[layers.Tensor]
-    assert set(re.findall(r"`(\w+)[(`]", cells)) == {name for name in pinned if name[0] != "_"}
+    for name in "Activation", "Builder", "Layer", "Tensor":
+        block = re.search(rf"^ndserve\.layers\.{name}\b.*\n((?: .*\n)+)", PINNED.read_text(), re.M)
+        pinned = set(re.findall(r"^    ([a-z].*)", block[1].replace("'", '"'), re.M))
+        assert set(re.findall(r"^- \*\*`(.*?)`", section("layers.md", name), re.M)) == pinned
 
 
 def test_every_class_that_reads_dl4j_is_public():

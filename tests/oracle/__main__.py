@@ -100,9 +100,9 @@ def _datavec(arguments: argparse.Namespace) -> None:
 
 
 def _table(_: argparse.Namespace) -> None:
-    from . import supported
+    from tests.manual import layers_page
 
-    supported.PAGE.write_text(supported.page())
+    layers_page.PAGE.write_text(layers_page.make_page())
 
 
 def main() -> None:

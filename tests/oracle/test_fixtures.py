@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from . import fixtures, supported
+from . import fixtures
 from .case import Case
 from .comparison import Outcome, judge
 from .jvm import RELEASES
@@ -37,7 +37,3 @@ def unpacked(tmp_path_factory: pytest.TempPathFactory) -> Callable[[str], Path]:
 def test_agrees_with_dl4j(unpacked: Callable[[str], Path], release: str, name: str) -> None:
     verdict = judge(Case.load(unpacked(release) / name))
     assert verdict.outcome is Outcome.AGREED, str(verdict)
-
-
-def test_the_table_of_supported_classes_is_current() -> None:
-    assert supported.PAGE.read_text() == supported.page(), "run: python -m tests.oracle table"

@@ -72,10 +72,10 @@ class SelfAttention(_Attention, dl4j="SelfAttentionLayer"):
     """Scaled dot-product attention of a sequence to its own unmasked steps.
 
     Args:
-        n_out: The output's features. `project_input` needs it.
-        n_heads: The number of heads, with `project_input`.
-        n_in: The input's features. None infers them.
-        head_size: The features of each head. 0 takes n_out // n_heads.
+        n_out: The number of output features. It must be given if `project_input` is set.
+        n_heads: The number of attention heads. It applies only if `project_input` is set.
+        n_in: The number of input features. None infers it.
+        head_size: The number of features in each head. 0 takes n_out // n_heads.
         project_input: Whether queries, keys and values are projected into heads. Without it there
             is one head, and no Wq, Wk, Wv or Wo.
         name: The name in a network. None gives a numbered one, such as "layer0".
@@ -109,11 +109,11 @@ class LearnedSelfAttention(_Attention, dl4j="LearnedSelfAttentionLayer"):
     """Attention of learned queries to the unmasked steps of a sequence.
 
     Args:
-        n_out: The output's features. `project_input` needs it.
-        n_heads: The number of heads, with `project_input`.
+        n_out: The number of output features. It must be given if `project_input` is set.
+        n_heads: The number of attention heads. It applies only if `project_input` is set.
         n_queries: The number of queries.
-        n_in: The input's features. None infers them.
-        head_size: The features of each head. 0 takes n_out // n_heads.
+        n_in: The number of input features. None infers it.
+        head_size: The number of features in each head. 0 takes n_out // n_heads.
         project_input: Whether queries, keys and values are projected into heads. Without it there
             is one head, and no Wq, Wk, Wv or Wo.
         name: The name in a network. None gives a numbered one, such as "layer0".
@@ -155,13 +155,13 @@ class RecurrentAttention(_Attention, dl4j="RecurrentAttentionLayer"):
     attention term.
 
     Args:
-        n_out: The output's features, which must be given. Without `project_input` they must equal
-            n_in.
-        n_heads: The number of heads, with `project_input`.
-        activation: An `Activation`, or its name.
+        n_out: The number of output features, which must be given. Without `project_input` it must
+            equal n_in.
+        n_heads: The number of attention heads. It applies only if `project_input` is set.
+        activation: The function applied to the result, as an `Activation` or its name.
         has_bias: Whether the bias b is added.
-        n_in: The input's features. None infers them.
-        head_size: The features of each head. 0 takes n_out // n_heads.
+        n_in: The number of input features. None infers it.
+        head_size: The number of features in each head. 0 takes n_out // n_heads.
         project_input: Whether queries, keys and values are projected into heads. Without it there
             is one head, and no Wq, Wk, Wv or Wo.
         name: The name in a network. None gives a numbered one, such as "layer0".
@@ -217,12 +217,12 @@ class Attention(_Attention, dl4j="AttentionVertex"):
     A step that is masked in the keys or in the values is skipped, and a masked query gives zero.
 
     Args:
-        n_out: The output's features. `project_input` needs it.
-        n_heads: The number of heads, with `project_input`.
-        n_in_queries: The features of the queries. None infers them.
-        n_in_keys: The features of the keys. None infers them.
-        n_in_values: The features of the values. None infers them.
-        head_size: The features of each head. 0 takes n_out // n_heads.
+        n_out: The number of output features. It must be given if `project_input` is set.
+        n_heads: The number of attention heads. It applies only if `project_input` is set.
+        n_in_queries: The number of features in the queries. None infers it.
+        n_in_keys: The number of features in the keys. None infers it.
+        n_in_values: The number of features in the values. None infers it.
+        head_size: The number of features in each head. 0 takes n_out // n_heads.
         project_input: Whether queries, keys and values are projected into heads. Without it there
             is one head, and no Wq, Wk, Wv or Wo.
         name: The name in a network. None gives a numbered one, such as "layer0".

@@ -1,4 +1,4 @@
-"""Layers that give a row's code, and hold the weights to decode it again."""
+"""Layers that encode each row, and can also hold the weights that decode it again."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -15,10 +15,11 @@ class AutoEncoder(LayerWithLoss, dl4j="AutoEncoder"):
 
     Args:
         n_out: The size of the code.
-        activation: An `Activation`, or its name.
-        n_in: The input's features. None infers them.
+        activation: The function applied to the result, as an `Activation` or its name.
+        n_in: The number of input features. None infers it.
         reconstruct: Whether to give the reconstruction, activation(y W^T + vb), in place of y.
-        loss: The name of a loss, such as "mse". With one, `reconstruction` can be asked for.
+        loss: The name of a loss, such as "mse". If it is set, callers can ask for the outputs
+            `reconstruction` and `reconstruction_error`.
         name: The name in a network. None gives a numbered one, such as "layer0".
 
     Input shape:
@@ -74,11 +75,13 @@ class VariationalAutoencoder(LayerWithLoss, dl4j="VariationalAutoencoder"):
         encoder_layer_sizes: The widths of the encoder's hidden layers.
         activation: The hidden layers' `Activation`, or its name.
         pzx_activation: The mean's `Activation`, or its name.
-        decoder_sizes: The decoder's widths, its output last. That has one value for each feature,
-            or two for "gaussian": the means, and then the logarithms of the variances.
-        n_in: The input's features. None infers them.
-        loss: "gaussian", "bernoulli", "exponential" or the name of a loss, such as "mse". With one,
-            the layer has its decoder, and `reconstruction` can be asked for.
+        decoder_sizes: The widths of the decoder's hidden layers, and then of its output. The output
+            has one value for each input feature, or two for "gaussian": the means, and then the
+            logarithms of the variances.
+        n_in: The number of input features. None infers it.
+        loss: The distribution of the reconstruction ("gaussian", "bernoulli" or "exponential"), or
+            the name of a loss, such as "mse". If it is set, the layer has its decoder, and callers
+            can ask for the outputs `reconstruction` and `reconstruction_error`.
         name: The name in a network. None gives a numbered one, such as "layer0".
 
     Input shape:
@@ -159,10 +162,11 @@ class RBM(AutoEncoder, dl4j="RBM"):
 
     Args:
         n_out: The number of hidden units.
-        activation: An `Activation`, or its name.
-        n_in: The input's features. None infers them.
+        activation: The function applied to the result, as an `Activation` or its name.
+        n_in: The number of input features. None infers it.
         reconstruct: Whether to give the reconstruction, activation(y W^T + vb), in place of y.
-        loss: The name of a loss, such as "mse". With one, `reconstruction` can be asked for.
+        loss: The name of a loss, such as "mse". If it is set, callers can ask for the outputs
+            `reconstruction` and `reconstruction_error`.
         name: The name in a network. None gives a numbered one, such as "layer0".
 
     Input shape:

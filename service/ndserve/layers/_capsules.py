@@ -20,20 +20,23 @@ class PrimaryCapsules(Layer, dl4j="PrimaryCapsules"):
     """A 2D convolution whose result is cut into capsules, each squashed to a length below 1.
 
     Args:
-        capsule_dimensions: The size of each capsule.
+        capsule_dimensions: The size of each output capsule.
         channels: The number of capsules for each position.
         kernel_size: The size of the kernel, as one number or one for each axis.
         stride: How far the kernel moves, as one number or one for each axis.
-        padding: The cells added at both ends, as one number or one for each axis. "same" ignores
-            it.
-        dilation: The spacing of the kernel's cells, as one number or one for each axis.
-        mode: "truncate" to drop leftover cells, "strict" to refuse them, or "same" to pad for
-            ceil(size / stride) cells.
+        padding: The cells added at both ends, as one number or one for each axis. The modes "same"
+            and "causal" ignore it.
+        dilation: The distance between the kernel's cells, as one number or one for each axis. 1
+            leaves no gaps.
+        mode: How the ends are treated. "truncate" drops the cells that the last window does not
+            reach, and "strict" refuses an input that has such cells. "same" pads so that a size
+            becomes ceil(size / stride). "causal", in 1D only, does that with all the padding at the
+            start.
         has_bias: Whether the bias is added.
         use_relu: Whether a leaky ReLU follows the convolution.
-        leak: That ReLU's slope below zero.
-        input_channels: The input's channels. None infers them.
-        capsules: The number of capsules that the input has to give. 0 allows any.
+        leak: The slope of the leaky ReLU below zero, with `use_relu`.
+        input_channels: The number of input channels. None infers it.
+        capsules: The number of output capsules to check for. 0 allows any number.
         name: The name in a network. None gives a numbered one, such as "layer0".
 
     Input shape:
@@ -89,11 +92,11 @@ class Capsules(Layer, dl4j="CapsuleLayer"):
 
     Args:
         capsules: The number of output capsules.
-        capsule_dimensions: The size of each.
+        capsule_dimensions: The size of each output capsule.
         routings: The rounds of routing, from 1 to 100.
         has_bias: Whether the bias is added.
         input_capsules: The number of input capsules. None infers it.
-        input_capsule_dimensions: The size of each. None infers it.
+        input_capsule_dimensions: The size of each input capsule. None infers it.
         name: The name in a network. None gives a numbered one, such as "layer0".
 
     Input shape:

@@ -72,19 +72,23 @@ class Conv1D(_Convolution, dl4j=["Convolution1DLayer", "Convolution1D"]):
     """A convolution over time.
 
     Args:
-        n_out: The output's channels.
-        kernel_size: The size of the kernel.
-        stride: How far the kernel moves.
-        padding: The cells added at both ends. "same" and "causal" ignore it.
-        dilation: The spacing of the kernel's cells.
-        mode: "truncate" to drop leftover cells, "strict" to refuse them, or "same" or "causal" to
-            pad for ceil(size / stride) cells, "causal" only at the start.
-        activation: An `Activation`, or its name.
+        n_out: The number of output channels.
+        kernel_size: The size of the kernel, as one number or one for each axis.
+        stride: How far the kernel moves, as one number or one for each axis.
+        padding: The cells added at both ends, as one number or one for each axis. The modes "same"
+            and "causal" ignore it.
+        dilation: The distance between the kernel's cells, as one number or one for each axis. 1
+            leaves no gaps.
+        mode: How the ends are treated. "truncate" drops the cells that the last window does not
+            reach, and "strict" refuses an input that has such cells. "same" pads so that a size
+            becomes ceil(size / stride). "causal", in 1D only, does that with all the padding at the
+            start.
+        activation: The function applied to the result, as an `Activation` or its name.
         has_bias: Whether the bias b is added.
         channels_last: Whether the channels are the last axis, and not axis 1.
-        n_in: The input's channels. None infers them.
+        n_in: The number of input channels. None infers it.
         kernel_first: Whether the values of W are read as [k, n_in, n_out], as DL4J reads them from
-            M1 on. W keeps its shape.
+            release 1.0.0-M1 on. The shape of W stays the same.
         name: The name in a network. None gives a numbered one, such as "layer0".
 
     Input shape:
@@ -128,18 +132,21 @@ class Conv2D(_Convolution, dl4j=["ConvolutionLayer", "Convolution2D"]):
     """A convolution over images.
 
     Args:
-        n_out: The output's channels.
+        n_out: The number of output channels.
         kernel_size: The size of the kernel, as one number or one for each axis.
         stride: How far the kernel moves, as one number or one for each axis.
-        padding: The cells added at both ends, as one number or one for each axis. "same" ignores
-            it.
-        dilation: The spacing of the kernel's cells, as one number or one for each axis.
-        mode: "truncate" to drop leftover cells, "strict" to refuse them, or "same" to pad for
-            ceil(size / stride) cells.
-        activation: An `Activation`, or its name.
+        padding: The cells added at both ends, as one number or one for each axis. The modes "same"
+            and "causal" ignore it.
+        dilation: The distance between the kernel's cells, as one number or one for each axis. 1
+            leaves no gaps.
+        mode: How the ends are treated. "truncate" drops the cells that the last window does not
+            reach, and "strict" refuses an input that has such cells. "same" pads so that a size
+            becomes ceil(size / stride). "causal", in 1D only, does that with all the padding at the
+            start.
+        activation: The function applied to the result, as an `Activation` or its name.
         has_bias: Whether the bias b is added.
         channels_last: Whether the channels are the last axis, and not axis 1.
-        n_in: The input's channels. None infers them.
+        n_in: The number of input channels. None infers it.
         name: The name in a network. None gives a numbered one, such as "layer0".
 
     Input shape:
@@ -166,18 +173,21 @@ class Conv3D(_Convolution, dl4j="Convolution3D"):
     """A convolution over volumes.
 
     Args:
-        n_out: The output's channels.
+        n_out: The number of output channels.
         kernel_size: The size of the kernel, as one number or one for each axis.
         stride: How far the kernel moves, as one number or one for each axis.
-        padding: The cells added at both ends, as one number or one for each axis. "same" ignores
-            it.
-        dilation: The spacing of the kernel's cells, as one number or one for each axis.
-        mode: "truncate" to drop leftover cells, "strict" to refuse them, or "same" to pad for
-            ceil(size / stride) cells.
-        activation: An `Activation`, or its name.
+        padding: The cells added at both ends, as one number or one for each axis. The modes "same"
+            and "causal" ignore it.
+        dilation: The distance between the kernel's cells, as one number or one for each axis. 1
+            leaves no gaps.
+        mode: How the ends are treated. "truncate" drops the cells that the last window does not
+            reach, and "strict" refuses an input that has such cells. "same" pads so that a size
+            becomes ceil(size / stride). "causal", in 1D only, does that with all the padding at the
+            start.
+        activation: The function applied to the result, as an `Activation` or its name.
         has_bias: Whether the bias b is added.
         channels_last: Whether the channels are the last axis, and not axis 1.
-        n_in: The input's channels. None infers them.
+        n_in: The number of input channels. None infers it.
         name: The name in a network. None gives a numbered one, such as "layer0".
 
     Input shape:
@@ -207,18 +217,21 @@ class DepthwiseConv2D(_Convolution, dl4j="DepthwiseConvolution2D"):
     """A convolution of each channel by itself, into n_out / n_in channels.
 
     Args:
-        n_out: The output's channels, a multiple of n_in.
+        n_out: The number of output channels, which must be a multiple of n_in.
         kernel_size: The size of the kernel, as one number or one for each axis.
         stride: How far the kernel moves, as one number or one for each axis.
-        padding: The cells added at both ends, as one number or one for each axis. "same" ignores
-            it.
-        dilation: The spacing of the kernel's cells, as one number or one for each axis.
-        mode: "truncate" to drop leftover cells, "strict" to refuse them, or "same" to pad for
-            ceil(size / stride) cells.
-        activation: An `Activation`, or its name.
+        padding: The cells added at both ends, as one number or one for each axis. The modes "same"
+            and "causal" ignore it.
+        dilation: The distance between the kernel's cells, as one number or one for each axis. 1
+            leaves no gaps.
+        mode: How the ends are treated. "truncate" drops the cells that the last window does not
+            reach, and "strict" refuses an input that has such cells. "same" pads so that a size
+            becomes ceil(size / stride). "causal", in 1D only, does that with all the padding at the
+            start.
+        activation: The function applied to the result, as an `Activation` or its name.
         has_bias: Whether the bias b is added.
         channels_last: Whether the channels are the last axis, and not axis 1.
-        n_in: The input's channels. None infers them.
+        n_in: The number of input channels. None infers it.
         name: The name in a network. None gives a numbered one, such as "layer0".
 
     Input shape:
@@ -255,19 +268,22 @@ class SeparableConv2D(_Convolution, dl4j="SeparableConvolution2D"):
     """A depthwise convolution, followed by a 1x1 convolution.
 
     Args:
-        n_out: The output's channels.
+        n_out: The number of output channels.
         kernel_size: The size of the kernel, as one number or one for each axis.
         stride: How far the kernel moves, as one number or one for each axis.
-        padding: The cells added at both ends, as one number or one for each axis. "same" ignores
-            it.
-        dilation: The spacing of the kernel's cells, as one number or one for each axis.
-        mode: "truncate" to drop leftover cells, "strict" to refuse them, or "same" to pad for
-            ceil(size / stride) cells.
-        activation: An `Activation`, or its name.
+        padding: The cells added at both ends, as one number or one for each axis. The modes "same"
+            and "causal" ignore it.
+        dilation: The distance between the kernel's cells, as one number or one for each axis. 1
+            leaves no gaps.
+        mode: How the ends are treated. "truncate" drops the cells that the last window does not
+            reach, and "strict" refuses an input that has such cells. "same" pads so that a size
+            becomes ceil(size / stride). "causal", in 1D only, does that with all the padding at the
+            start.
+        activation: The function applied to the result, as an `Activation` or its name.
         has_bias: Whether the bias b is added.
         channels_last: Whether the channels are the last axis, and not axis 1.
-        n_in: The input's channels. None infers them.
-        depth_multiplier: How many channels the depthwise part makes of each.
+        n_in: The number of input channels. None infers it.
+        depth_multiplier: How many channels the depthwise convolution makes of each input channel.
         name: The name in a network. None gives a numbered one, such as "layer0".
 
     Input shape:
@@ -306,17 +322,19 @@ class Deconv2D(_Convolution, dl4j="Deconvolution2D"):
     """A transposed convolution over images.
 
     Args:
-        n_out: The output's channels.
+        n_out: The number of output channels.
         kernel_size: The size of the kernel, as one number or one for each axis.
         stride: How far the kernel moves in the output, as one number or one for each axis.
-        padding: The cells cut from both ends, as one number or one for each axis. "same" ignores
-            it.
-        dilation: The spacing of the kernel's cells, as one number or one for each axis.
-        mode: "same" for size * stride cells, or "truncate" or "strict" to use `padding`.
-        activation: An `Activation`, or its name.
+        padding: The cells cut from both ends of the output, as one number or one for each axis. The
+            mode "same" ignores it.
+        dilation: The distance between the kernel's cells, as one number or one for each axis. 1
+            leaves no gaps.
+        mode: "same" makes each size `stride` times as large. "truncate" and "strict" both use
+            `padding`. "causal" is refused.
+        activation: The function applied to the result, as an `Activation` or its name.
         has_bias: Whether the bias b is added.
         channels_last: Whether the channels are the last axis, and not axis 1.
-        n_in: The input's channels. None infers them.
+        n_in: The number of input channels. None infers it.
         name: The name in a network. None gives a numbered one, such as "layer0".
 
     Input shape:
@@ -348,17 +366,19 @@ class Deconv3D(_Convolution, dl4j="Deconvolution3D"):
     """A transposed convolution over volumes.
 
     Args:
-        n_out: The output's channels.
+        n_out: The number of output channels.
         kernel_size: The size of the kernel, as one number or one for each axis.
         stride: How far the kernel moves in the output, as one number or one for each axis.
-        padding: The cells cut from both ends, as one number or one for each axis. "same" ignores
-            it.
-        dilation: The spacing of the kernel's cells, as one number or one for each axis.
-        mode: "same" for size * stride cells, or "truncate" or "strict" to use `padding`.
-        activation: An `Activation`, or its name.
+        padding: The cells cut from both ends of the output, as one number or one for each axis. The
+            mode "same" ignores it.
+        dilation: The distance between the kernel's cells, as one number or one for each axis. 1
+            leaves no gaps.
+        mode: "same" makes each size `stride` times as large. "truncate" and "strict" both use
+            `padding`. "causal" is refused.
+        activation: The function applied to the result, as an `Activation` or its name.
         has_bias: Whether the bias b is added.
         channels_last: Whether the channels are the last axis, and not axis 1.
-        n_in: The input's channels. None infers them.
+        n_in: The number of input channels. None infers it.
         name: The name in a network. None gives a numbered one, such as "layer0".
 
     Input shape:
@@ -468,18 +488,21 @@ class LocallyConnected1D(_LocallyConnected, dl4j="LocallyConnected1D"):
     """A convolution over one fixed T, with separate weights at every position.
 
     Args:
-        n_out: The output's channels.
-        kernel_size: The size of the kernel.
-        stride: How far the kernel moves.
-        padding: The cells added at both ends. "same" and "causal" ignore it.
-        dilation: As in DL4J, it enters the output size and the padding, but does not spread the
-            kernel.
-        mode: "truncate" to drop leftover cells, "strict" to refuse them, or "same" or "causal" to
-            pad for ceil(size / stride) cells, "causal" only at the start.
-        activation: An `Activation`, or its name.
+        n_out: The number of output channels.
+        kernel_size: The size of the kernel, as one number or one for each axis.
+        stride: How far the kernel moves, as one number or one for each axis.
+        padding: The cells added at both ends, as one number or one for each axis. The modes "same"
+            and "causal" ignore it.
+        dilation: It changes the output's size and the padding as in a convolution. As in DL4J, it
+            leaves no gaps between the kernel's cells.
+        mode: How the ends are treated. "truncate" drops the cells that the last window does not
+            reach, and "strict" refuses an input that has such cells. "same" pads so that a size
+            becomes ceil(size / stride). "causal", in 1D only, does that with all the padding at the
+            start.
+        activation: The function applied to the result, as an `Activation` or its name.
         has_bias: Whether the bias b is added.
         channels_last: Whether the channels are the last axis, and not axis 1.
-        n_in: The input's channels. None infers them.
+        n_in: The number of input channels. None infers it.
         input_size: The input's T. None infers it.
         name: The name in a network. None gives a numbered one, such as "layer0".
 
@@ -507,19 +530,21 @@ class LocallyConnected2D(_LocallyConnected, dl4j="LocallyConnected2D"):
     """A convolution over one fixed H and W, with separate weights at every position.
 
     Args:
-        n_out: The output's channels.
+        n_out: The number of output channels.
         kernel_size: The size of the kernel, as one number or one for each axis.
         stride: How far the kernel moves, as one number or one for each axis.
-        padding: The cells added at both ends, as one number or one for each axis. "same" ignores
-            it.
-        dilation: As in DL4J, it enters the output size and the padding, but does not spread the
-            kernel.
-        mode: "truncate" to drop leftover cells, "strict" to refuse them, or "same" to pad for
-            ceil(size / stride) cells.
-        activation: An `Activation`, or its name.
+        padding: The cells added at both ends, as one number or one for each axis. The modes "same"
+            and "causal" ignore it.
+        dilation: It changes the output's size and the padding as in a convolution. As in DL4J, it
+            leaves no gaps between the kernel's cells.
+        mode: How the ends are treated. "truncate" drops the cells that the last window does not
+            reach, and "strict" refuses an input that has such cells. "same" pads so that a size
+            becomes ceil(size / stride). "causal", in 1D only, does that with all the padding at the
+            start.
+        activation: The function applied to the result, as an `Activation` or its name.
         has_bias: Whether the bias b is added.
         channels_last: Whether the channels are the last axis, and not axis 1.
-        n_in: The input's channels. None infers them.
+        n_in: The number of input channels. None infers it.
         input_size: The input's (H, W), or one number for both. None infers them.
         name: The name in a network. None gives a numbered one, such as "layer0".
 

@@ -1,4 +1,4 @@
-"""Layers that work on one row of features at a time."""
+"""Layers that work on one row of features, or on one step of a sequence, at a time."""
 
 from ndserve.layers._layout import from_time_major, mask_rows, to_time_major
 from ndserve.layers._losses import LayerWithLoss
@@ -36,13 +36,14 @@ class Dense(LayerWithLoss, dl4j=["DenseLayer", "OutputLayer"]):
     """A fully connected layer: activation(x W + b).
 
     Args:
-        n_out: The output's features.
-        activation: An `Activation`, or its name.
+        n_out: The number of output features.
+        activation: The function applied to the result, as an `Activation` or its name.
         has_bias: Whether the bias b is added.
-        has_layer_norm: Whether each row of x W is standardized and multiplied by g, before the
-            bias.
-        n_in: The input's features. None infers them.
-        loss: The loss's name, such as "mse", which serves only for `reconstruction_error`.
+        has_layer_norm: Whether each row of x W is standardized and multiplied by the weight g,
+            before the bias is added.
+        n_in: The number of input features. None infers it.
+        loss: The name of the loss that the network was trained with, such as "mse". It changes no
+            output but an autoencoder's `reconstruction_error`.
         name: The name in a network. None gives a numbered one, such as "layer0".
 
     Input shape:
@@ -83,17 +84,18 @@ class Dense(LayerWithLoss, dl4j=["DenseLayer", "OutputLayer"]):
 class CenterLossOutput(Dense, dl4j="CenterLossOutputLayer"):
     """A `Dense` layer that was trained with a centre loss.
 
-    A DL4J file also stores class centres for it, and a bias even without `has_bias`. Those are
-    skipped.
+    A DL4J file also stores this layer's class centres, and a bias even without `has_bias`. Neither
+    is used.
 
     Args:
-        n_out: The output's features.
-        activation: An `Activation`, or its name.
+        n_out: The number of output features.
+        activation: The function applied to the result, as an `Activation` or its name.
         has_bias: Whether the bias b is added.
-        has_layer_norm: Whether each row of x W is standardized and multiplied by g, before the
-            bias.
-        n_in: The input's features. None infers them.
-        loss: The loss's name, such as "mse", which serves only for `reconstruction_error`.
+        has_layer_norm: Whether each row of x W is standardized and multiplied by the weight g,
+            before the bias is added.
+        n_in: The number of input features. None infers it.
+        loss: The name of the loss that the network was trained with, such as "mse". It changes no
+            output but an autoencoder's `reconstruction_error`.
         name: The name in a network. None gives a numbered one, such as "layer0".
 
     Input shape:
@@ -126,12 +128,13 @@ class RnnOutput(LayerWithLoss, dl4j="RnnOutputLayer"):
     """A dense layer at every step. It computes masked steps too, and passes no mask on.
 
     Args:
-        n_out: The output's features.
+        n_out: The number of output features.
         activation: An `Activation` or its name, applied across the features of each step.
         has_bias: Whether the bias b is added.
         channels_last: Whether the channels are the last axis, and not axis 1.
-        n_in: The input's features. None infers them.
-        loss: The loss's name, such as "mse", which serves only for `reconstruction_error`.
+        n_in: The number of input features. None infers it.
+        loss: The name of the loss that the network was trained with, such as "mse". It changes no
+            output but an autoencoder's `reconstruction_error`.
         name: The name in a network. None gives a numbered one, such as "layer0".
 
     Input shape:
@@ -165,18 +168,18 @@ class RnnOutput(LayerWithLoss, dl4j="RnnOutputLayer"):
 
 
 class ElementWiseMultiplication(Layer, dl4j="ElementWiseMultiplicationLayer"):
-    """activation(x * W + b), with one weight and one bias for each feature.
+    """Computes activation(x * W + b), with one weight and one bias for each feature.
 
     Args:
-        activation: An `Activation`, or its name.
-        n_in: The input's features. None infers them.
+        activation: The function applied to the result, as an `Activation` or its name.
+        n_in: The number of input features. None infers it.
         name: The name in a network. None gives a numbered one, such as "layer0".
 
     Input shape:
         [N, n_in].
 
     Output shape:
-        That of the input.
+        The same as the input.
 
     Weights:
         W, b: [n_in] each.
@@ -203,8 +206,8 @@ class OCNNOutput(Layer, dl4j="OCNNOutputLayer"):
 
     Args:
         hidden_size: The number of hidden units.
-        activation: An `Activation`, or its name.
-        n_in: The input's features. None infers them.
+        activation: The function applied to the result, as an `Activation` or its name.
+        n_in: The number of input features. None infers it.
         name: The name in a network. None gives a numbered one, such as "layer0".
 
     Input shape:

@@ -1,4 +1,4 @@
-"""Look-ups of row numbers, which arrive as floats."""
+"""Layers that look up a vector for a token. A token is a whole number, which may be a float."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -34,7 +34,7 @@ class Embedding(_Table, dl4j="EmbeddingLayer"):
     Args:
         n_in: The size of the vocabulary. Tokens run from 0 to n_in - 1.
         n_out: The size of each vector.
-        activation: An `Activation`, or its name.
+        activation: The function applied to the result, as an `Activation` or its name.
         has_bias: Whether the bias b is added.
         name: The name in a network. None gives a numbered one, such as "layer0".
 
@@ -73,7 +73,7 @@ class EmbeddingSequence(_Table, dl4j="EmbeddingSequenceLayer"):
     Args:
         n_in: The size of the vocabulary. Tokens run from 0 to n_in - 1.
         n_out: The size of each vector.
-        activation: An `Activation`, or its name.
+        activation: The function applied to the result, as an `Activation` or its name.
         has_bias: Whether the bias b is added.
         input_length: The T that is required. None allows any.
         channels_last: Whether the output has its vectors on the last axis, and not on axis 1.

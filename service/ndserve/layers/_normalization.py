@@ -1,4 +1,4 @@
-"""Batch normalization, local response normalization and PReLU: per-channel arithmetic."""
+"""Layers that rescale each channel: batch normalization, local response normalization and PReLU."""
 
 from collections.abc import Mapping
 from typing import Annotated, Any
@@ -11,7 +11,7 @@ from ndserve.layers.tracing import Builder, Count, Layer, Tensor
 
 
 class BatchNormalization(Layer, dl4j="BatchNormalization"):
-    """gamma * (x - mean) / sqrt(var + eps) + beta, with the stored statistics of each channel.
+    """Computes gamma * (x - mean) / sqrt(var + eps) + beta, with each channel's stored statistics.
 
     Args:
         eps: What is added to the variance.
@@ -27,7 +27,7 @@ class BatchNormalization(Layer, dl4j="BatchNormalization"):
         [N, C, ...] of rank 2 to 5, or [N, ..., C] with `channels_last`.
 
     Output shape:
-        That of the input.
+        The same as the input.
 
     Weights:
         gamma, beta: [C] each, unless `lock_gamma_beta` is set.
@@ -89,7 +89,7 @@ class BatchNormalization(Layer, dl4j="BatchNormalization"):
 
 
 class LocalResponseNormalization(Layer, dl4j="LocalResponseNormalization"):
-    """x * (k + alpha * S) ** -beta, where S sums x ** 2 over neighbouring channels.
+    """Computes x * (k + alpha * S) ** -beta, where S sums x ** 2 over neighbouring channels.
 
     Args:
         n: The width of the sum, which takes the channel itself and n // 2 on each side.
@@ -103,7 +103,7 @@ class LocalResponseNormalization(Layer, dl4j="LocalResponseNormalization"):
         [N, C, H, W], or [N, H, W, C] with `channels_last`.
 
     Output shape:
-        That of the input.
+        The same as the input.
 
     Example:
         >>> net = Network.stack([layers.LocalResponseNormalization(n=3)], input_shape=(4, 5, 5))
@@ -139,7 +139,7 @@ class PReLU(Layer, dl4j="PReLULayer"):
         [N, ...].
 
     Output shape:
-        That of the input.
+        The same as the input.
 
     Weights:
         W: A row's shape, with size 1 on each shared axis.

@@ -12,14 +12,14 @@ class ActivationLayer(Layer, dl4j="ActivationLayer"):
     """Applies an activation.
 
     Args:
-        activation: An `Activation`, or its name.
+        activation: The function applied to the result, as an `Activation` or its name.
         name: The name in a network. None gives a numbered one, such as "layer0".
 
     Input shape:
         Any.
 
     Output shape:
-        That of the input.
+        The same as the input.
 
     Example:
         >>> net = Network.stack([layers.ActivationLayer("relu")], input_shape=(2,))
@@ -44,7 +44,7 @@ class Dropout(Layer, dl4j="DropoutLayer"):
         Any.
 
     Output shape:
-        That of the input.
+        The same as the input.
 
     Example:
         >>> net = Network.stack([layers.Dropout(0.5)], input_shape=(2,))
@@ -59,20 +59,21 @@ class Dropout(Layer, dl4j="DropoutLayer"):
 
 
 class Loss(LayerWithLoss, dl4j="LossLayer"):
-    """The end of a network that has no weights there: the activation alone.
+    """An output layer without weights, which only applies its activation.
 
     No loss is computed. A masked row of an [N, C] input becomes zero.
 
     Args:
-        activation: An `Activation`, or its name.
-        loss: The loss's name, such as "mse", which serves only for `reconstruction_error`.
+        activation: The function applied to the result, as an `Activation` or its name.
+        loss: The name of the loss that the network was trained with, such as "mse". It changes no
+            output but an autoencoder's `reconstruction_error`.
         name: The name in a network. None gives a numbered one, such as "layer0".
 
     Input shape:
         Any.
 
     Output shape:
-        That of the input.
+        The same as the input.
 
     Example:
         >>> net = Network.stack([layers.Loss("softmax")], input_shape=(2,))
@@ -106,16 +107,17 @@ class RnnLoss(_PositionLoss, dl4j="RnnLossLayer"):
     No loss is computed, and a mask is neither applied nor passed on.
 
     Args:
-        activation: An `Activation`, or its name.
+        activation: The function applied to the result, as an `Activation` or its name.
         channels_last: Whether the channels are the last axis, and not axis 1.
-        loss: The loss's name, such as "mse", which serves only for `reconstruction_error`.
+        loss: The name of the loss that the network was trained with, such as "mse". It changes no
+            output but an autoencoder's `reconstruction_error`.
         name: The name in a network. None gives a numbered one, such as "layer0".
 
     Input shape:
         [N, C, T], or [N, T, C] with `channels_last`.
 
     Output shape:
-        That of the input.
+        The same as the input.
 
     Example:
         >>> net = Network.stack([layers.RnnLoss("softmax")], input_shape=(2, 1))
@@ -132,16 +134,17 @@ class CnnLoss(_PositionLoss, dl4j="CnnLossLayer"):
     No loss is computed, and a mask is neither applied nor passed on.
 
     Args:
-        activation: An `Activation`, or its name.
+        activation: The function applied to the result, as an `Activation` or its name.
         channels_last: Whether the channels are the last axis, and not axis 1.
-        loss: The loss's name, such as "mse", which serves only for `reconstruction_error`.
+        loss: The name of the loss that the network was trained with, such as "mse". It changes no
+            output but an autoencoder's `reconstruction_error`.
         name: The name in a network. None gives a numbered one, such as "layer0".
 
     Input shape:
         [N, C, H, W], or [N, H, W, C] with `channels_last`.
 
     Output shape:
-        That of the input.
+        The same as the input.
 
     Example:
         >>> net = Network.stack([layers.CnnLoss("softmax")], input_shape=(2, 1, 1))
@@ -158,16 +161,17 @@ class Cnn3DLoss(_PositionLoss, dl4j="Cnn3DLossLayer"):
     No loss is computed, and a mask is neither applied nor passed on.
 
     Args:
-        activation: An `Activation`, or its name.
+        activation: The function applied to the result, as an `Activation` or its name.
         channels_last: Whether the channels are the last axis, and not axis 1.
-        loss: The loss's name, such as "mse", which serves only for `reconstruction_error`.
+        loss: The name of the loss that the network was trained with, such as "mse". It changes no
+            output but an autoencoder's `reconstruction_error`.
         name: The name in a network. None gives a numbered one, such as "layer0".
 
     Input shape:
         [N, C, D, H, W], or [N, D, H, W, C] with `channels_last`.
 
     Output shape:
-        That of the input.
+        The same as the input.
 
     Example:
         >>> net = Network.stack([layers.Cnn3DLoss("softmax")], input_shape=(3, 4, 4, 4))
@@ -188,7 +192,7 @@ class Mask(Layer, dl4j="MaskLayer"):
         [N, C] with a mask [N, 1], [N, C, T] with a mask [N, T], or an image with a mask of rank 4.
 
     Output shape:
-        That of the input.
+        The same as the input.
 
     Example:
         >>> net = Network.stack([layers.Mask()], input_shape=(1, 3))

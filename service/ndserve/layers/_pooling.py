@@ -84,13 +84,19 @@ class Pooling1D(_Pooling, dl4j=["Subsampling1DLayer", "Pooling1D"]):
     """Pools each channel in a window that slides over time.
 
     Args:
-        pooling_type: "max", "avg", "sum" or "pnorm".
-        kernel_size: The size of the window.
-        stride: How far the window moves. None takes `kernel_size`.
-        padding: The cells added at both ends. "same" and "causal" ignore it.
-        dilation: The spacing of the window's cells.
-        mode: "truncate" to drop leftover cells, "strict" to refuse them, or "same" or "causal" to
-            pad for ceil(size / stride) cells, "causal" only at the start.
+        pooling_type: What the pooled cells become: their maximum, their mean, their sum or their
+            p-norm.
+        kernel_size: The size of the window, as one number or one for each axis.
+        stride: How far the window moves, as one number or one for each axis. None takes
+            `kernel_size`.
+        padding: The cells added at both ends, as one number or one for each axis. The modes "same"
+            and "causal" ignore it.
+        dilation: The distance between the window's cells, as one number or one for each axis. 1
+            leaves no gaps.
+        mode: How the ends are treated. "truncate" drops the cells that the last window does not
+            reach, and "strict" refuses an input that has such cells. "same" pads so that a size
+            becomes ceil(size / stride). "causal", in 1D only, does that with all the padding at the
+            start.
         pnorm: The p of "pnorm", which gives sum(|x| ** p) ** (1 / p).
         avg_pool_include_pad_in_divisor: Whether "avg" counts the padding as cells.
         channels_last: Whether the channels are the last axis, and not axis 1.
@@ -119,15 +125,19 @@ class Pooling2D(_Pooling, dl4j=["SubsamplingLayer", "Pooling2D"]):
     """Pools each channel in a window that slides over images.
 
     Args:
-        pooling_type: "max", "avg", "sum" or "pnorm".
+        pooling_type: What the pooled cells become: their maximum, their mean, their sum or their
+            p-norm.
         kernel_size: The size of the window, as one number or one for each axis.
         stride: How far the window moves, as one number or one for each axis. None takes
             `kernel_size`.
-        padding: The cells added at both ends, as one number or one for each axis. "same" ignores
-            it.
-        dilation: The spacing of the window's cells, as one number or one for each axis.
-        mode: "truncate" to drop leftover cells, "strict" to refuse them, or "same" to pad for
-            ceil(size / stride) cells.
+        padding: The cells added at both ends, as one number or one for each axis. The modes "same"
+            and "causal" ignore it.
+        dilation: The distance between the window's cells, as one number or one for each axis. 1
+            leaves no gaps.
+        mode: How the ends are treated. "truncate" drops the cells that the last window does not
+            reach, and "strict" refuses an input that has such cells. "same" pads so that a size
+            becomes ceil(size / stride). "causal", in 1D only, does that with all the padding at the
+            start.
         pnorm: The p of "pnorm", which gives sum(|x| ** p) ** (1 / p).
         avg_pool_include_pad_in_divisor: Whether "avg" counts the padding as cells.
         channels_last: Whether the channels are the last axis, and not axis 1.
@@ -150,15 +160,19 @@ class Pooling3D(_Pooling, dl4j="Subsampling3DLayer"):
     """Pools each channel in a window that slides over volumes.
 
     Args:
-        pooling_type: "max", "avg", "sum" or "pnorm".
+        pooling_type: What the pooled cells become: their maximum, their mean, their sum or their
+            p-norm.
         kernel_size: The size of the window, as one number or one for each axis.
         stride: How far the window moves, as one number or one for each axis. None takes
             `kernel_size`.
-        padding: The cells added at both ends, as one number or one for each axis. "same" ignores
-            it.
-        dilation: The spacing of the window's cells, as one number or one for each axis.
-        mode: "truncate" to drop leftover cells, "strict" to refuse them, or "same" to pad for
-            ceil(size / stride) cells.
+        padding: The cells added at both ends, as one number or one for each axis. The modes "same"
+            and "causal" ignore it.
+        dilation: The distance between the window's cells, as one number or one for each axis. 1
+            leaves no gaps.
+        mode: How the ends are treated. "truncate" drops the cells that the last window does not
+            reach, and "strict" refuses an input that has such cells. "same" pads so that a size
+            becomes ceil(size / stride). "causal", in 1D only, does that with all the padding at the
+            start.
         pnorm: The p of "pnorm", which gives sum(|x| ** p) ** (1 / p).
         avg_pool_include_pad_in_divisor: Whether "avg" counts the padding as cells.
         channels_last: Whether the channels are the last axis, and not axis 1.
@@ -188,9 +202,10 @@ class GlobalPooling(Layer, dl4j="GlobalPoolingLayer"):
     """Pools each channel over all of time or space, skipping what is masked.
 
     Args:
-        pooling_type: "max", "avg", "sum" or "pnorm".
-        pooling_dimensions: Other axes to pool, where the batch is axis 0. As in DL4J, it is ignored
-            under a mask.
+        pooling_type: What the pooled cells become: their maximum, their mean, their sum or their
+            p-norm.
+        pooling_dimensions: The axes to pool, where the batch is axis 0. None pools the axes of time
+            or space. As in DL4J, the field is ignored if the input has a mask.
         pnorm: The p of "pnorm", which gives sum(|x| ** p) ** (1 / p).
         collapse_dimensions: Whether the axes of time or space are removed, and not kept with size
             1.

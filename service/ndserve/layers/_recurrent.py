@@ -1,4 +1,4 @@
-"""Recurrent cells. Each is written once as a step; ONNX's fused operator is used where exact."""
+"""Layers that carry a state from step to step, and give an output for every step."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
@@ -23,7 +23,10 @@ def _as_sequence(g: Builder, x: Tensor) -> Tensor:
 
 
 class Recurrent(Layer):
-    """[N, n_in, T] -> [N, n_out, T]. A masked step outputs zero and resets the state."""
+    """[N, n_in, T] -> [N, n_out, T]. A masked step outputs zero and resets the state.
+
+    Each cell is written once, as a step. ONNX's fused operator is used where it is exact.
+    """
 
     n_out: Count
     activation: Activation | str = "tanh"
@@ -165,15 +168,16 @@ def _function_attributes(*activations: Activation | str) -> dict[str, Any] | Non
 class SimpleRnn(Recurrent, dl4j="SimpleRnn"):
     """A plain recurrent layer: h = activation(x W + h RW + b).
 
-    A masked step gives zero and resets the state. A DL4J file keeps DL4J's own treatment.
+    A masked step gives zero and resets the state, unless the layer comes from a DL4J file, where
+    masks work as they do in DL4J.
 
     Args:
         n_out: The number of units.
-        activation: An `Activation`, or its name.
+        activation: The function applied to the result, as an `Activation` or its name.
         channels_last: Whether the channels are the last axis, and not axis 1.
-        n_in: The input's features. None infers them.
+        n_in: The number of input features. None infers it.
         has_layer_norm: Whether x W and h RW are each standardized, and multiplied by their half of
-            g.
+            the weight g.
         name: The name in a network. None gives a numbered one, such as "layer0".
 
     Input shape:
@@ -237,13 +241,14 @@ class SimpleRnn(Recurrent, dl4j="SimpleRnn"):
 class LSTM(Recurrent, dl4j="LSTM"):
     """A long short-term memory, which gives the output of every step.
 
-    A masked step gives zero and resets the state. A DL4J file keeps DL4J's own treatment.
+    A masked step gives zero and resets the state, unless the layer comes from a DL4J file, where
+    masks work as they do in DL4J.
 
     Args:
         n_out: The number of units.
         activation: The `Activation` of the candidate and of the cell's output, or its name.
         channels_last: Whether the channels are the last axis, and not axis 1.
-        n_in: The input's features. None infers them.
+        n_in: The number of input features. None infers it.
         gate_activation: The `Activation` of the three gates, or its name.
         name: The name in a network. None gives a numbered one, such as "layer0".
 
@@ -321,13 +326,14 @@ class LSTM(Recurrent, dl4j="LSTM"):
 class GravesLSTM(LSTM, dl4j="GravesLSTM"):
     """An `LSTM` with peepholes, through which the gates see the cell.
 
-    A masked step gives zero and resets the state. A DL4J file keeps DL4J's own treatment.
+    A masked step gives zero and resets the state, unless the layer comes from a DL4J file, where
+    masks work as they do in DL4J.
 
     Args:
         n_out: The number of units.
         activation: The `Activation` of the candidate and of the cell's output, or its name.
         channels_last: Whether the channels are the last axis, and not axis 1.
-        n_in: The input's features. None infers them.
+        n_in: The number of input features. None infers it.
         gate_activation: The `Activation` of the three gates, or its name.
         name: The name in a network. None gives a numbered one, such as "layer0".
 
@@ -361,7 +367,7 @@ class GravesBidirectionalLSTM(GravesLSTM, dl4j="GravesBidirectionalLSTM"):
         n_out: The number of units in each direction.
         activation: The `Activation` of the candidate and of the cell's output, or its name.
         channels_last: Whether the channels are the last axis, and not axis 1.
-        n_in: The input's features. None infers them.
+        n_in: The number of input features. None infers it.
         gate_activation: The `Activation` of the three gates, or its name.
         name: The name in a network. None gives a numbered one, such as "layer0".
 
@@ -373,7 +379,7 @@ class GravesBidirectionalLSTM(GravesLSTM, dl4j="GravesBidirectionalLSTM"):
 
     Weights:
         WF, RWF, bF: The forward W, RW and b, as in `GravesLSTM`.
-        WB, RWB, bB: The backward ones.
+        WB, RWB, bB: The backward W, RW and b.
 
     Example:
         >>> net = Network.stack([layers.GravesBidirectionalLSTM(4)], input_shape=(3, None))

@@ -42,8 +42,8 @@ class Flatten(Layer, dl4j=["CnnToFeedForwardPreProcessor", "Cnn3DToFeedForwardPr
 
     Args:
         row_shape: The shape that a row must have. None allows any.
-        channels_last: It moves nothing, but tells how to lay out pictures that are sent to this
-            layer.
+        channels_last: Whether a picture that is sent straight to this layer is laid out with its
+            channels last. The layer itself moves no axis.
         name: The name in a network. None gives a numbered one, such as "layer0".
 
     Input shape:
@@ -80,8 +80,8 @@ class TensorFlowFlatten(Flatten, dl4j="TensorFlowCnnToFeedForwardPreProcessor"):
 
     Args:
         row_shape: The (C, H, W) that an image must have. None allows any.
-        channels_last: It moves nothing, but tells how to lay out pictures that are sent to this
-            layer.
+        channels_last: Whether a picture that is sent straight to this layer is laid out with its
+            channels last. The layer itself moves no axis.
         name: The name in a network. None gives a numbered one, such as "layer0".
 
     Input shape:
@@ -313,7 +313,7 @@ class Reshape(Layer, dl4j=["ReshapePreprocessor", "KerasFlattenRnnPreprocessor"]
         name: The name in a network. None gives a numbered one, such as "layer0".
 
     Input shape:
-        Any that has the right number of values.
+        Any shape that has the right number of values.
 
     Output shape:
         [N, *target_shape], where N is that of the network's input.
@@ -360,7 +360,7 @@ class ReshapeBatch(Layer, dl4j="ReshapeVertex"):
         name: The name in a network. None gives a numbered one, such as "layer0".
 
     Input shape:
-        Any that has the right number of values.
+        Any shape that has the right number of values.
 
     Output shape:
         `new_shape`.

@@ -211,7 +211,7 @@ class Upsampling1D(_Upsampling, dl4j="Upsampling1D"):
     """Repeats each step. A mask is passed on as it is.
 
     Args:
-        size: The factor.
+        size: How many times each cell is repeated, as one number or one for each axis.
         channels_last: Whether the channels are the last axis, and not axis 1.
         name: The name in a network. None gives a numbered one, such as "layer0".
 
@@ -238,7 +238,7 @@ class Upsampling2D(_Upsampling, dl4j="Upsampling2D"):
     """Repeats each pixel. A mask is passed on as it is.
 
     Args:
-        size: The factor, as one number or one for each axis.
+        size: How many times each cell is repeated, as one number or one for each axis.
         channels_last: Whether the channels are the last axis, and not axis 1.
         name: The name in a network. None gives a numbered one, such as "layer0".
 
@@ -259,7 +259,7 @@ class Upsampling3D(_Upsampling, dl4j="Upsampling3D"):
     """Repeats each voxel. A mask is passed on as it is.
 
     Args:
-        size: The factor, as one number or one for each axis.
+        size: How many times each cell is repeated, as one number or one for each axis.
         channels_last: Whether the channels are the last axis, and not axis 1.
         name: The name in a network. None gives a numbered one, such as "layer0".
 

@@ -1,4 +1,4 @@
-"""Vertices that pick, repeat or reverse time steps."""
+"""Layers that pick, repeat or reverse the steps of a sequence."""
 
 import numpy as np
 
@@ -44,7 +44,7 @@ def _input_mask(g: Builder, x: Tensor, input_name: str | None, axis: int) -> Ten
 class LastStep(Layer, dl4j="LastTimeStepVertex"):
     """Takes each row's last unmasked step.
 
-    A row whose steps are all masked is refused. In a DL4J file it gives its first step.
+    A row whose steps are all masked is refused. In a DL4J file, such a row gives its first step.
 
     Args:
         mask_array_input_name: The network input whose mask is used. None uses the mask of this
@@ -90,7 +90,7 @@ class ReverseTimeSeries(Layer, dl4j="ReverseTimeSeriesVertex"):
         [N, C, T], or [N, T, C] with `channels_last`.
 
     Output shape:
-        That of the input.
+        The same as the input.
 
     Example:
         >>> net = Network.stack([layers.ReverseTimeSeries()], input_shape=(1, 3))

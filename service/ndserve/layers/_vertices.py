@@ -1,4 +1,4 @@
-"""Vertices that join, split or rescale the tensors of a graph."""
+"""Layers that join, split or rescale the tensors of a graph. DL4J calls them vertices."""
 
 from collections.abc import Mapping, Sequence
 from functools import reduce
@@ -55,10 +55,10 @@ class Merge(Layer, dl4j="MergeVertex"):
         name: The name in a network. None gives a numbered one, such as "layer0".
 
     Input shape:
-        One or more, which are equal but for the merged axis.
+        One or more inputs, whose shapes are equal but for the merged axis.
 
     Output shape:
-        The same, with the sum of their sizes on that axis.
+        The inputs' shape, with the sum of their sizes on the merged axis.
 
     Example:
         >>> a, b = layers.Input((2,), "a"), layers.Input((1,), "b")
@@ -88,14 +88,14 @@ class ElementWise(Layer, dl4j="ElementWiseVertex"):
     The result's mask keeps a step if any input keeps it.
 
     Args:
-        op: "add", "product", "average", "max", or "subtract" for the first input less the second.
+        op: How the cells are combined. "subtract" gives the first input minus the second.
         name: The name in a network. None gives a numbered one, such as "layer0".
 
     Input shape:
-        One or more of the same rank. An axis of size 1 broadcasts.
+        One or more inputs of the same rank. An axis of size 1 broadcasts.
 
     Output shape:
-        The shape that they broadcast to.
+        The shape that the inputs broadcast to.
 
     Example:
         >>> a, b = layers.Input((2,), "a"), layers.Input((2,), "b")
@@ -158,8 +158,8 @@ class Stack(Layer, dl4j="StackVertex"):
         name: The name in a network. None gives a numbered one, such as "layer0".
 
     Input shape:
-        One or more, [N, ...] each, whose rows have one shape. [N, C, T] sequences may differ in T,
-        and the shorter ones get zeros at the end.
+        One or more inputs of shape [N, ...], whose rows have the same shape. Sequences of shape [N,
+        C, T] may differ in T, and the shorter ones get zeros at the end.
 
     Output shape:
         [the sum of the inputs' rows, ...].
@@ -261,14 +261,14 @@ class Scale(Layer, dl4j="ScaleVertex"):
     """Multiplies by a constant.
 
     Args:
-        scale_factor: The constant.
+        scale_factor: The number to multiply by.
         name: The name in a network. None gives a numbered one, such as "layer0".
 
     Input shape:
         Any.
 
     Output shape:
-        That of the input.
+        The same as the input.
 
     Example:
         >>> net = Network.stack([layers.Scale(0.5)], input_shape=(2,))
@@ -286,14 +286,14 @@ class Shift(Layer, dl4j="ShiftVertex"):
     """Adds a constant.
 
     Args:
-        shift_factor: The constant.
+        shift_factor: The number to add.
         name: The name in a network. None gives a numbered one, such as "layer0".
 
     Input shape:
         Any.
 
     Output shape:
-        That of the input.
+        The same as the input.
 
     Example:
         >>> net = Network.stack([layers.Shift(0.5)], input_shape=(2,))
@@ -311,7 +311,8 @@ class L2Normalize(Layer, dl4j="L2NormalizeVertex"):
     """Divides by the Euclidean norm: x / max(norm, eps).
 
     Args:
-        dimension: The axes that the norm spans, from 1 up. With none, it spans the whole row.
+        dimension: The axes that the norm spans, where the batch is axis 0 and may not be named.
+            With no axes, the norm spans the whole row.
         eps: The least divisor.
         name: The name in a network. None gives a numbered one, such as "layer0".
 
@@ -319,7 +320,7 @@ class L2Normalize(Layer, dl4j="L2NormalizeVertex"):
         [N, ...].
 
     Output shape:
-        That of the input.
+        The same as the input.
 
     Example:
         >>> net = Network.stack([layers.L2Normalize()], input_shape=(4,))
@@ -346,7 +347,7 @@ class L2Distance(Layer, dl4j="L2Vertex"):
         name: The name in a network. None gives a numbered one, such as "layer0".
 
     Input shape:
-        Two of the same shape, [N, ...].
+        Two inputs of the same shape, [N, ...].
 
     Output shape:
         [N, 1].

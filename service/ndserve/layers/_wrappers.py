@@ -35,7 +35,8 @@ class Chain(Layer, dl4j=_CHAINS):
         What the last layer gives.
 
     Weights:
-        Those of its layers, under this layer's name. No two may have a weight of the same name.
+        The weights of its layers, under this layer's name. No two of the layers may have a weight
+        of the same name.
 
     Example:
         >>> layer = layers.Chain((layers.Flatten(), layers.Dense(4)))
@@ -99,7 +100,8 @@ class Bidirectional(_SequenceWrapper, dl4j="Bidirectional"):
 
     Args:
         layer: The layer that runs forwards.
-        mode: "concat", "add", "mul" or "average".
+        mode: How the two results are merged: joined along the features, added, multiplied or
+            averaged.
         backward_layer: The layer that runs backwards. None takes `layer`, with weights of its own.
         name: The name in a network. None gives a numbered one, such as "layer0".
 
@@ -107,11 +109,12 @@ class Bidirectional(_SequenceWrapper, dl4j="Bidirectional"):
         A sequence in the layout of `layer`, such as [N, n_in, T].
 
     Output shape:
-        That of `layer`. With "concat" it has the features of both directions, the forward ones
-        first.
+        The shape that `layer` gives. With "concat", the features of the backward direction follow
+        those of the forward one.
 
     Weights:
-        Those of each direction, with "f" or "b" in front: fW, fRW, fb, bW, bRW and bb for an LSTM.
+        The weights of each direction, with "f" or "b" in front of their names: fW, fRW, fb, bW, bRW
+        and bb for an LSTM.
 
     Example:
         >>> net = Network.stack([layers.Bidirectional(layers.LSTM(4))], input_shape=(3, None))
@@ -180,7 +183,7 @@ class LastTimeStep(_SequenceWrapper, dl4j="LastTimeStep"):
         [N, the features that `layer` gives].
 
     Weights:
-        Those of `layer`, under this layer's name.
+        The weights of `layer`, under this layer's name.
 
     Example:
         >>> net = Network.stack([layers.LastTimeStep(layers.LSTM(4))], input_shape=(3, None))
@@ -213,10 +216,10 @@ class MaskZero(_SequenceWrapper, dl4j="MaskZeroLayer"):
         A sequence in the layout of `layer`, such as [N, n_in, T].
 
     Output shape:
-        That of `layer`.
+        The shape that `layer` gives.
 
     Weights:
-        Those of `layer`, under this layer's name.
+        The weights of `layer`, under this layer's name.
 
     Example:
         >>> net = Network.stack([layers.MaskZero(layers.GlobalPooling("avg"))], input_shape=(1, 3))
@@ -257,7 +260,7 @@ class TimeDistributed(_Wrapper, dl4j="TimeDistributed"):
         What `layer` gives for one step, with T on the axis where the input has it.
 
     Weights:
-        Those of `layer`, under this layer's name.
+        The weights of `layer`, under this layer's name.
 
     Example:
         >>> net = Network.stack([layers.TimeDistributed(layers.Dense(4))], input_shape=(3, None))

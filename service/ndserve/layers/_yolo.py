@@ -25,7 +25,7 @@ class Yolo2Output(Layer, dl4j="Yolo2OutputLayer"):
         [N, B * (5 + classes), H, W], or [N, H, W, B * (5 + classes)] with `channels_last`.
 
     Output shape:
-        That of the input.
+        The same as the input.
 
     Example:
         >>> net = Network.stack([layers.Yolo2Output(((2, 3),))], input_shape=(7, 1, 1))

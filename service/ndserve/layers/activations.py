@@ -1,4 +1,8 @@
-"""DL4J's activation functions. A layer takes one of these, or its name in any case."""
+"""DL4J's activation functions, which are in `ndserve.layers.activations`.
+
+A layer takes an instance, such as `LeakyReLU(alpha=0.1)`, or a class's name in any case, such as
+"relu". Each function gives a result in the shape of its input x.
+"""
 
 import math
 
@@ -113,7 +117,7 @@ class LeakyReLU(Activation, dl4j="ActivationLReLU"):
 class RReLU(Activation, dl4j="ActivationRReLU"):
     """DL4J's randomized ReLU at inference: max(x, (l + u) / 2).
 
-    DL4J uses the mean of the two slopes as a floor there, and not as a slope.
+    DL4J thus uses the mean of the two slopes as a floor, and not as a slope.
 
     Args:
         l: The lowest slope in training.
@@ -200,7 +204,8 @@ class SELU(Activation, dl4j="ActivationSELU"):
 class GELU(Activation, dl4j="ActivationGELU"):
     """DL4J's Gaussian error linear unit: x * sigmoid(1.702 * x).
 
-    Neither form is ONNX's Gelu: in the precise one, DL4J cubes the constant along with x.
+    Neither this form nor the `precise` one equals ONNX's Gelu: in the precise form, DL4J cubes the
+    constant along with x.
 
     Args:
         precise: Whether to use x / 2 * (1 + tanh(sqrt(2 / pi) * (x + (0.044715 * x) ** 3)))
@@ -434,7 +439,7 @@ class Cube(Activation, dl4j="ActivationCube"):
 class Softmax(Activation, dl4j="ActivationSoftmax"):
     """exp(x) / sum(exp(x)) over the last axis, whatever that axis holds.
 
-    `RnnOutput`, `RnnLoss`, `CnnLoss` and `Cnn3DLoss` put the channels there first.
+    `RnnOutput`, `RnnLoss`, `CnnLoss` and `Cnn3DLoss` apply it across the channels in either layout.
 
     Shape:
         Any, and the output has the input's.

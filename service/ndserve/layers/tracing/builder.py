@@ -92,11 +92,12 @@ class Rule:
 class Builder:
     """What a layer's `emit` is given, by convention as `g`, to declare weights and check sizes.
 
-    A check that fails raises `ModelError`. One that depends on a free size is kept, and refuses
-    each request that breaks it. In the examples of its methods, `x` is a `Tensor` of shape (-1, 4,
-    6).
+    A check on fixed sizes is made at load, and raises `ModelError` if it fails. A check that
+    depends on a free size is made for each request, and refuses a request that fails it.
 
     Example:
+        Here and in the methods' examples, `x` is a `Tensor` of shape (-1, 4, 6).
+
         >>> weights = g.parameter("W", g.size_of(x, -1, None), 2)
         >>> (x @ weights).shape
         (-1, 4, 2)
@@ -186,7 +187,7 @@ class Builder:
         Args:
             x: The tensor.
             shape: The shape that it must have. Sizes may be symbolic.
-            what: The words for it in the error, as in "needs shape [...], got [...]".
+            what: The words for the shape in the error, as in "needs shape [...], got [...]".
 
         Example:
             >>> g.require_shape(x, (x.shape[0], 4, 6))

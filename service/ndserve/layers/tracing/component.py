@@ -68,8 +68,8 @@ class Component:
 class Activation(Component):
     """The base of every activation, and of a plug-in's: a function of one tensor.
 
-    Where a layer takes one, the name of a built-in activation will do, in any case. A subclass has
-    fields, `dl4j=` and `independent_rows` as one of `Layer` does.
+    Where a layer takes an activation, it also takes the name of a built-in one, in any case. A
+    subclass has fields, `dl4j=` and `independent_rows`, as a subclass of `Layer` does.
 
     Example:
         >>> class Square(layers.Activation):

@@ -59,8 +59,8 @@ class Layer(Component):
 
         Args:
             g: The `Builder`, which declares weights and checks sizes.
-            args: The input `Tensor`s, `arity` in number.
-            kwargs: None are passed.
+            args: The input `Tensor`s, as many as `arity` says.
+            kwargs: ndserve passes no keyword arguments.
 
         Returns:
             The output `Tensor`.

@@ -24,9 +24,8 @@ class Tensor:
     """The symbolic value that layers compute with: it has a shape and a mask, but no numbers.
 
     A result keeps the mask of the tensor that it was made from, as a DL4J layer's does by default.
-    `+ - * / **` take a tensor, an array or a number on the right, and broadcast. `@` multiplies by
-    a matrix or a stack of matrices. In the examples of its methods, `x` is a `Tensor` of shape (-1,
-    4, 6).
+    `+ - * / **` take a tensor, an array or a number on the right, and broadcast. `@` takes a tensor
+    on the right, which is a matrix or a stack of matrices.
 
     Attributes:
         shape: The size of each axis: an `int`, or a symbol for a size that depends on the request.
@@ -35,6 +34,8 @@ class Tensor:
             None.
 
     Example:
+        Here and in the methods' examples, `x` is a `Tensor` of shape (-1, 4, 6).
+
         >>> ((x * 2.0 + x) @ np.ones((6, 2))).shape
         (-1, 4, 2)
     """
