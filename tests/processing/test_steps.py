@@ -26,6 +26,14 @@ import sys
 import time
 
 
+class Clip(Step, name="clip"):
+    low: float = 0.0
+    high: float = 1.0
+
+    def apply(self, value):
+        return np.clip(value, self.low, self.high)
+
+
 class Fussy(Step, name="fussy"):
     def apply(self, value):
         if value.flat[0] == 1:
@@ -85,9 +93,10 @@ class Ratio(Step, name="ratio"):
         return value["sum"] / value["product"]
 """
 SETTINGS = {
-    "clipped": "\n".join(blocks("python.md", "toml", "Processing steps")).replace(
-        '["clip"]', '[{name="clip", high=25}]'
-    ),
+    "clipped": """
+        inputs.input.steps = [{name = "clip", high = 5}]
+        outputs.output.steps = [{name = "clip", high = 25}]
+    """,
     "before": 'inputs.input.steps = ["fussy"]',
     # The network gives 1 to 5 for the inputs -4.5 to -2.5.
     "after": 'outputs.output.steps = ["fussy"]',
@@ -108,7 +117,7 @@ def wav(*samples):
 @pytest.fixture(scope="module")
 def plugin(tmp_path_factory):
     path = tmp_path_factory.mktemp("plugin") / "steps_of_the_manual.py"
-    path.write_text("\n".join([*blocks("python.md", "python", "Processing steps"), MORE]))
+    path.write_text("\n".join([*blocks("python.md", "python file=.*", "Processing steps"), MORE]))
     import_plugins([str(path)])
     return path
 
