@@ -1,13 +1,14 @@
 PYTHON ?= python3
 VENV ?= .venv
 JS_TOOLS = .ci/tools/js
+LOWEST = .ci/tools/lowest
 INSTALL = $(VENV)/bin/python -m pip install --quiet --constraint constraints.txt --editable
 
 export ORT_DISABLE_TELEMETRY = 1
 # The tests start hundreds of processes, and each would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: serve test clients libraries reliability fuzz lint gpu-check
+.PHONY: serve test clients libraries reliability fuzz lint lowest-versions gpu-check
 
 # Serves the example models. Pass flags or your own models as ARGS.
 serve: $(VENV)/.serve
@@ -54,6 +55,20 @@ lint: $(VENV)/.lint $(JS_TOOLS)/.installed
 # The console's linter and type checker. They need Node.js, which nothing else does.
 $(JS_TOOLS)/.installed: Makefile
 	npm install --silent --no-audit --no-fund --no-save --prefix $(@D) @biomejs/biome@2.6.12 typescript@7.1.2
+	@touch $@
+
+# Serves a model of each kind, over each transport, with the lowest versions that pyproject.toml allows.
+lowest-versions: $(LOWEST)/.installed
+	$(LOWEST)/bin/python -m pytest --all tests/deploy/test_kinds.py tests/test_transports.py \
+		tests/loading/test_hub.py tests/server/http/test_observability.py $(ARGS)
+
+$(LOWEST)/.installed: UV = $(@D)/bin/uv pip --quiet --no-cache --system-certs
+$(LOWEST)/.installed: pyproject.toml
+	$(PYTHON) -m venv --clear $(@D)
+	$(@D)/bin/python -m pip install --quiet uv==0.14.0
+	$(UV) compile --python $(@D) --resolution lowest-direct --only-binary :all: \
+		--extra grpc --extra otel --output-file $(@D)/versions.txt $<
+	$(UV) install --python $(@D) --constraints $(@D)/versions.txt --editable '.[test]'
 	@touch $@
 
 # Fails without a working GPU. Pass flags for the benchmark as ARGS.

@@ -3,11 +3,7 @@
 import shutil
 import subprocess
 import sys
-import tomllib
 import zipfile
-
-from packaging.requirements import Requirement
-from packaging.version import Version
 
 from tests.support.paths import ROOT
 
@@ -42,15 +38,3 @@ def test_the_wheel_holds_the_package_and_the_examples_and_no_litter(tmp_path):
     with zipfile.ZipFile(wheel) as archive:
         held = {name for name in archive.namelist() if ".dist-info/" not in name}
     assert held == {f"ndserve/{name}" for name in wanted}
-
-
-def test_the_lowest_versions_have_what_the_server_calls():
-    listed = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
-    floors = {
-        x.name: Version(s.version)
-        for x in map(Requirement, listed)
-        for s in x.specifier
-        if s.operator == ">="
-    }
-    # For CONTENT_TYPE_PLAIN_0_0_4 and set_dangerous_leniencies.
-    assert floors["prometheus-client"] >= Version("0.23") and floors["httptools"] >= Version("0.8")
