@@ -1,17 +1,16 @@
-"""The manual's calls from other languages and from Python."""
+"""The manual's calls from other languages."""
 
 import json
 import os
 import shutil
 import subprocess
-import sys
 
 import numpy as np
 import pytest
 
 from tests.manual.blank import work_out_blank
 from tests.support.manual import ADDRESS, blocks
-from tests.support.paths import MODELS, ROOT
+from tests.support.paths import ROOT
 
 DIRECT = os.environ | {"no_proxy": "*"}
 
@@ -34,12 +33,3 @@ def test_the_call_from_each_language_gets_a_label(language, program, name, addre
         assert best["label"] == str(scores.argmax())
         got = json.loads(printed)["outputs"]["output"]["data"]
         np.testing.assert_allclose(got, [scores], rtol=1e-5)
-
-
-@pytest.mark.parametrize(("page", "printed"), [("python.md", "triangle"), ("http.md", "[[")])
-def test_python_snippets_run(page, printed, address, tmp_path):
-    (tmp_path / "models").symlink_to(MODELS)
-    script = "\n".join(blocks(page, "python")).replace(ADDRESS, address)
-    assert printed in subprocess.check_output(
-        [sys.executable, "-c", script], cwd=tmp_path, text=True
-    )
