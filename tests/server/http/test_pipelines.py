@@ -13,7 +13,8 @@ from ndserve import layers
 from tests.server.http.test_tables import CSV, read_outputs
 from tests.support.checks import assert_refused
 from tests.support.graphs import random_stack
-from tests.support.paths import ROOT, shared
+from tests.support.manual import blocks
+from tests.support.paths import shared
 from tests.support.server import serving
 
 PACKAGE = "org.datavec.api.transform."
@@ -166,8 +167,8 @@ def test_dl4js_sequence_file_gives_its_answer_once_the_label_is_removed():
 
 def test_the_recipe_for_vgg16s_means_gives_dl4js_answer():
     case = shared("dl4j-pipelines/photo_vgg_means")
-    page = (ROOT / "docs/pictures.md").read_text().partition("## VGG16's means")[2]
-    image = tomllib.loads(page.split("```")[1].removeprefix("toml"))["image"]
+    [recipe] = blocks("dl4j.md", "toml", "VGG16's means")
+    image = tomllib.loads(recipe)["image"]
     model = ndserve.load(
         case / "model.zip", settings={"image": image | {"height": 16, "width": 16}}
     )
