@@ -203,7 +203,7 @@ def test_an_input_may_hold_a_token_beside_measurements():
 
 
 @pytest.mark.parametrize("opset", [11, 21])
-def test_a_foreign_embedding_is_found_and_its_mask_is_held(tmp_path, opset):
+def test_an_onnx_embedding_is_found_and_its_mask_is_held(tmp_path, opset):
     path = write_onnx(
         tmp_path / "text.onnx",
         """g (int64[N, 3] ids, int64[N, 3] keep) => (float[N, 2] p)
@@ -284,7 +284,7 @@ def test_grad_cam_after_global_pooling_is_the_class_activation_map(channels_last
         np.testing.assert_allclose(found["input"], np.stack([heat] * 2, axis), atol=1e-6)
 
 
-def test_grad_cam_finds_a_foreign_map_behind_a_pooled_head(tmp_path):
+def test_grad_cam_finds_an_onnx_map_behind_a_pooled_head(tmp_path):
     path = write_onnx(
         tmp_path / "cnn.onnx",
         """g (float[N, 1, 2, 4] x) => (float[N, 2] y)
@@ -303,7 +303,7 @@ def test_grad_cam_finds_a_foreign_map_behind_a_pooled_head(tmp_path):
 
 
 @pytest.mark.parametrize("turned", [False, True])
-def test_grad_cam_reads_a_foreign_sequences_layout_off_its_graph(tmp_path, turned):
+def test_grad_cam_reads_an_onnx_sequences_layout_off_its_graph(tmp_path, turned):
     path = write_onnx(
         tmp_path / "series.onnx",
         f"""g (float[N, 2, 2] x) => (float[N, 1, 1] y) <float[1, 2, 1] W = {{2, 4}}> {{

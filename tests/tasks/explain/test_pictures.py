@@ -5,17 +5,29 @@ import io
 import numpy as np
 import pytest
 from fastapi.testclient import TestClient
-from PIL import ExifTags, Image
+from PIL import ExifTags, Image, ImageDraw, ImageFilter
 
 import ndserve
 from ndserve import layers as L
 from ndserve.core.errors import InputError
 from ndserve.core.explain_options import METHODS
 from tests.support.boxes import drawn_scenes
-from tests.support.manual import blocks
 from tests.support.paths import MODELS
 
 SAMPLE = (MODELS / "shapes/sample.png").read_bytes()
+# Each digit is one stroke through these x, y.
+STROKES = [
+    [15, 5, 9, 8, 7, 16, 10, 23, 17, 22, 21, 14, 19, 6, 15, 5],
+    [14, 5, 14, 23],
+    [8, 9, 12, 5, 18, 6, 18, 12, 7, 22, 22, 22],
+    [9, 7, 15, 5, 19, 8, 12, 14, 17, 14, 20, 18, 16, 23, 8, 22],
+    [11, 5, 7, 16, 21, 16, 17, 16, 17, 6, 17, 24],
+    [20, 5, 10, 5, 9, 13, 16, 12, 20, 17, 16, 23, 8, 22],
+    [17, 4, 11, 10, 9, 18, 13, 23, 19, 19, 17, 14, 10, 16],
+    [7, 7, 21, 7, 12, 24],
+    [14, 14, 9, 9, 14, 5, 19, 8, 9, 19, 13, 24, 19, 20, 14, 14],
+    [19, 9, 15, 5, 9, 8, 10, 14, 18, 12, 19, 8, 16, 24],
+]
 
 
 @pytest.fixture(scope="module")
@@ -102,30 +114,61 @@ def test_a_box_is_chosen_by_label_or_rank(shapes):
         shapes.explain(SAMPLE, target="circles")
 
 
-@pytest.mark.parametrize("resize", ["stretch", "letterbox"])
-@pytest.mark.parametrize("channels_last", [False, True])
-def test_a_heat_map_lies_on_the_upright_picture(tmp_path, resize, channels_last):
-    """The network sums its pixels, so the heat is where the one bright spot is."""
-    pooling = L.GlobalPooling("sum", channels_last=channels_last)
-    network = ndserve.Network.stack([pooling], (64, 64, 3) if channels_last else (3, 64, 64))
+@pytest.mark.parametrize("resize", ["stretch", "letterbox", "crop"])
+@pytest.mark.parametrize(
+    ("method", "channels_last"),
+    [("integrated_gradients", False), ("integrated_gradients", True), ("grad_cam", True)],
+)
+def test_a_heat_map_lies_on_the_upright_picture(tmp_path, resize, method, channels_last):
+    """The network sums the pixels of a part of its input, so the heat is at the one bright spot."""
+    layout = {"channels_last": channels_last}
+    stack = [
+        L.Cropping2D((0, 20, 24, 0), **layout),
+        L.Conv2D(1, 3, has_bias=False, **layout),
+        L.GlobalPooling("sum", **layout),
+    ]
+    network = ndserve.Network.stack(stack, (64, 64, 3) if channels_last else (3, 64, 64))
+    network.set_weights({"layer1/W": np.ones((1, 3, 3, 3))})
     network.export(
         tmp_path / "sum.onnx", {"image": {"range": [0, 1], "channels": "rgb", "resize": resize}}
     )
     upright = Image.new("RGB", (300, 120))
-    upright.paste("white", spot := (220, 15, 240, 35))
+    upright.paste("white", spot := (170, 15, 190, 35))
     exif = Image.Exif()
     exif[ExifTags.Base.Orientation] = 6
     stored = encoded(upright.transpose(Image.Transpose.ROTATE_90), exif=exif)
     client = TestClient(ndserve.create_app(tmp_path / "sum.onnx"))
-    answer = client.post("/models/sum/explain", content=stored, headers={"accept": "image/png"})
-    size, point = hottest(answer.content)
+    route = f"/models/sum/explain?method={method}"
+    size, point = hottest(
+        client.post(route, content=stored, headers={"accept": "image/png"}).content
+    )
     assert (size, holds(spot, point)) == ((300, 120), True)
 
 
-def test_the_manuals_example_runs(monkeypatch, capsys):
-    monkeypatch.chdir(MODELS.parent)
-    exec(blocks("explanations.md", "python")[0], {})
-    assert capsys.readouterr().out.startswith("(1, 784) 3 0.00")
+def draw_digit(points):
+    large = Image.new("L", (224, 224))
+    ImageDraw.Draw(large).line([8 * n for n in points], fill=255, width=22, joint="curve")
+    return large.reduce(8)
+
+
+def test_grad_cam_of_a_dl4j_zip_lies_nearer_the_strokes_than_an_even_map():
+    """With `-s`, it prints the manual's figures."""
+    digits, pictures = ndserve.load(MODELS / "digits"), list(map(draw_digit, STROKES))
+    x = np.reshape(pictures, (10, 784)) / 255
+    found = digits.explain(x, method="grad_cam")
+    assert [target["label"] for target in found.targets] == list("0123456789")
+    # The 8 x 8 cells are centred on the pixels 6.5 to 20.5, and the map ends a cell further out.
+    heat = found["input"].reshape(10, 28, 28)
+    assert np.array_equal(np.flatnonzero(heat.any(axis=(0, 1))), range(4, 24))
+    maps = digits.predict(x, outputs="conv2")["conv2"]
+    # The other classes are lowered, since a probability near 1 has no precise gradient.
+    gradients = digits.backward(x, np.eye(10) - 1, wrt=["conv2"])["conv2"]
+    cells = np.maximum((maps * gradients.mean(axis=(2, 3), keepdims=True)).sum(axis=1), 0)
+    even = np.array([Image.fromarray(c).resize((28, 28), Image.Resampling.BILINEAR) for c in cells])
+    near = np.array([picture.filter(ImageFilter.MaxFilter(3)) for picture in pictures]) > 63
+    ours, evens = ((h * near).sum(axis=(1, 2)) / h.sum(axis=(1, 2)) for h in (heat, even))
+    print(f"\non the strokes: {ours.mean():.0%}, and {evens.mean():.0%} if spread evenly")
+    assert (ours > evens).all()
 
 
 def test_the_command_writes_a_heat_map_or_arrays(ndserve, tmp_path):

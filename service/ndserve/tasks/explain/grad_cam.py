@@ -1,17 +1,19 @@
 """Grad-CAM (Selvaraju et al., 2017): a layer's feature maps, weighted by their gradients."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from itertools import chain
 
 import numpy as np
 
-from ndserve.core.card import MASK_SUFFIX, Shape, TensorSpec
+from ndserve.core.card import FREE, MASK_SUFFIX, Shape, TensorSpec
 from ndserve.core.errors import InputError, listed, quoted, unknown
 from ndserve.core.source import Array
 from ndserve.tasks.explain.context import ExplainContext, Runs
-from ndserve.tasks.explain.layouts import find_layout
-from ndserve.tasks.explain.receptive_fields import Cells, find_cells
+from ndserve.tasks.explain.heat_maps import spread_heat
+from ndserve.tasks.explain.layouts import Layout, find_layout
+from ndserve.tasks.explain.receptive_fields import average
 from ndserve.tasks.explain.targets import select_targets
 
 # Convolutions after a global pooling, and those that gate channels, have no map to show.
@@ -25,34 +27,38 @@ def attribute(context: ExplainContext) -> Runs[dict[str, Array]]:
     has_place = context.output in facts.time_axes or (
         epsilon.ndim > 2 and epsilon[0].size > max(epsilon.shape[1:])
     )
-    feeding = facts.find_upstream(candidates[0]) & specs.keys()
+    inputs = facts.find_upstream(candidates[0]) & specs.keys()
     # ONNX's own convolutions always have their channels first.
-    is_last = facts.signature.layers and any(specs[name].channels_last for name in feeding)
-    channel_axis = -1 if is_last else 1
-    layer = _choose_layer(candidates, activations, epsilon.shape, channel_axis)
+    is_last = facts.signature.layers and any(specs[name].channels_last for name in inputs)
+    usual_axis = -1 if is_last else 1
+    layer = _choose_layer(candidates, activations, epsilon.shape, usual_axis)
+    maps = activations[layer]
+    layouts = _find_layouts(context, layer, maps.shape)
+    centres = {
+        name: _find_centres(context, layer, maps.shape, name, x) for name, x in layouts.items()
+    }
+    channel_axis = _choose_channel_axis(chain(*centres.values()), usual_axis)
     context.result.layer = layer
     layers = tuple(sorted({*request.variant.activations, layer}))
     request = replace(request, variant=request.variant._replace(activations=layers))
     gradients = yield from context.compute_target_gradient(request, epsilon, [layer])
-    heat = _compute_heat(activations[layer], gradients[layer], channel_axis, pooled=not has_place)
+    heat = _compute_heat(maps, gradients[layer], channel_axis, pooled=not has_place)
     # Training ties each cell of a detector's grid to its own part of the picture.
     is_grid = context.decoder and heat.shape[1:] == context.decoder.get_grid(epsilon.shape)
-    upstream = facts.find_upstream(layer)
-    maps = {
-        name: _upsample(context, heat, None if is_grid else layer, spec, fading=has_place)
-        for name, spec in specs.items()
-        if name in upstream
-    }
-    if found := {name: array for name, array in maps.items() if array is not None}:
-        return found
-    raise InputError(
-        f"the layer {quoted(layer)} has shape {list(activations[layer].shape)}, which cannot be "
-        f"laid over the input {listed(maps)}; name another as layer, or use another method"
-    )
+    found = {}
+    for name, layout in layouts.items():
+        cells = [
+            None if x is None or is_grid else average(x, [channel_axis]).squeeze(channel_axis)[0]
+            for x in centres[name]
+        ]
+        sizes = tuple(layout.shape[axis] for axis in layout.position_axes)
+        spread = spread_heat(heat, cells, sizes, has_place=has_place)
+        found[name] = _fill_input(spread, specs[name], layout, request.feeds)
+    return found
 
 
 def _list_candidates(context: ExplainContext) -> list[str]:
-    """List the layers that may do, the best first. Only a run tells a foreign graph's shapes."""
+    """List the layers that may do, the best first. Only a run tells an ONNX file's shapes."""
     asked, output, layers = context.options.layer, context.output, context.engine.offered
     upstream = context.facts.find_upstream(output)
     if asked is not None:
@@ -94,6 +100,43 @@ def _choose_layer(
     return maps[1] if is_head and len(maps) > 1 else maps[0]
 
 
+def _find_layouts(context: ExplainContext, layer: str, shape: Shape) -> dict[str, Layout]:
+    """Find the inputs that lead to a layer, and that have its rows and its number of axes."""
+    upstream, feeds = context.facts.find_upstream(layer), context.request.feeds
+    layouts = {
+        name: find_layout(spec, feeds[name].shape, len(shape), context.card)
+        for name, spec in context.specs.items()
+        if name in upstream
+    }
+    if found := {name: x for name, x in layouts.items() if x and x.shape[0] == shape[0]}:
+        return found
+    raise InputError(
+        f"the layer {quoted(layer)} has shape {list(shape)}, which cannot be "
+        f"laid over the input {listed(layouts)}; name another as layer, or use another method"
+    )
+
+
+def _find_centres(
+    context: ExplainContext, layer: str, shape: Shape, name: str, layout: Layout
+) -> list[Array | None]:
+    facts, shapes = context.facts, {x: context.request.feeds[x].shape for x in context.specs}
+    if all(spec.shape[:1] == (FREE,) for spec in context.specs.values()):
+        # One row takes less memory, and has the same centres as any other.
+        shapes = {x: (1, *sizes[1:]) for x, sizes in shapes.items()}
+    value = facts.values.get(layer, layer)
+    return facts.receptive_fields.find_centres(value, shape, name, layout, shapes)
+
+
+def _choose_channel_axis(centres: Iterable[Array | None], usual: int) -> int:
+    """A graph may transpose its maps. Their centres then show which axis has no positions."""
+    arrays = [x for x in centres if x is not None]
+
+    def measure_extent(axis: int) -> float:
+        return sum(float(np.nanmax(x - np.fmin.reduce(x, axis, keepdims=True))) for x in arrays)
+
+    return min(usual, -usual, key=measure_extent)
+
+
 def _compute_heat(
     activations: Array, gradients: Array, channel_axis: int, *, pooled: bool
 ) -> Array:
@@ -106,50 +149,11 @@ def _compute_heat(
     return heat
 
 
-def _upsample(
-    context: ExplainContext, heat: Array, layer: str | None, spec: TensorSpec, *, fading: bool
-) -> Array | None:
-    """Lay heat over an input, the same in each channel. Give None if the input has other axes.
-
-    Each cell lies at the centre of its receptive field in `layer`. With no layer, the cells divide
-    the input evenly.
-    """
-    facts, feeds = context.facts, context.request.feeds
-    feed = feeds[spec.name]
-    layout = find_layout(spec, feed.shape, heat.ndim + 1, context.card)
-    if layout is None or len(heat) != len(feed):
-        return None
-    form, channel_axis = layout
-    sizes = {axis: size for axis, size in enumerate(form) if axis not in (0, channel_axis)}
-    found = tuple(map(Cells, sizes.values()))
-    if layer is not None:
-        shapes = {name: array.shape for name, array in feeds.items()}
-        value = facts.values.get(layer, layer)
-        found = find_cells(facts.inference, shapes, spec.name, sizes, value)
-    for axis, (size, cells) in enumerate(zip(sizes.values(), found, strict=True), 1):
-        heat = _interpolate(heat, axis, size, cells.stretch(heat.shape[axis]), fading)
-    heat = np.expand_dims(heat, channel_axis)
+def _fill_input(heat: Array, spec: TensorSpec, layout: Layout, feeds: Mapping[str, Array]) -> Array:
+    """Give an input's attributions: the same heat in each channel, and none where it is masked."""
+    heat = np.expand_dims(heat, layout.channel_axis)
     if spec.maskable and (mask := feeds.get(spec.name + MASK_SUFFIX)) is not None:
         if mask.ndim == 2 and mask.shape[1] > 1:
-            mask = np.expand_dims(mask, channel_axis)
+            mask = np.expand_dims(mask, layout.channel_axis)
         heat = heat * mask.reshape(*mask.shape, *[1] * (heat.ndim - mask.ndim))
-    return np.broadcast_to(heat, form).reshape(feed.shape).copy()
-
-
-def _interpolate(heat: Array, axis: int, size: int, cells: Cells, fading: bool) -> Array:
-    """Go linearly between the centres of the cells, and then down to zero over one more cell.
-
-    Without `fading`, it first stays level to the edge of the last cell. With it, a lone hot cell
-    at the border still peaks at its centre.
-    """
-    places = (np.arange(size) - cells.first) / cells.step
-    inside = places.clip(0, cells.size - 1)
-    kept = ((1 if fading else 1.5) - abs(places - inside)).clip(0, 1) if cells.size > 1 else 1
-    below = inside.astype(int)
-    above, share = np.minimum(below + 1, cells.size - 1), inside - below
-    lower, upper = (
-        (weights * kept).astype(np.float32).reshape(-1, *[1] * (heat.ndim - 1 - axis))
-        for weights in (1 - share, share)
-    )
-    result: Array = heat.take(below, axis) * lower + heat.take(above, axis) * upper
-    return result
+    return np.broadcast_to(heat, layout.shape).reshape(feeds[spec.name].shape).copy()

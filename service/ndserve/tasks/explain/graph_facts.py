@@ -5,12 +5,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from weakref import WeakKeyDictionary
 
+from onnx import NodeProto
+
 from ndserve.core.card import FREE, MASK_SUFFIX, Shape, Signature, TensorSpec
 from ndserve.core.source import Array, GraphSource, Variant
 from ndserve.core.walks import find_reachable
-from ndserve.transforms.graphs import find_ancestors, get_operator
+from ndserve.tasks.explain.receptive_fields import ReceptiveFields
+from ndserve.transforms.graphs import get_operator, read_attributes
 from ndserve.transforms.probes import GraphIndex
-from ndserve.transforms.shapes import ShapeInference
 
 # These match the types of layers, and ONNX operators too.
 _CONVOLUTION = re.compile(r"(Conv|Deconv|LocallyConnected)\dD|^Conv(Transpose)?$")
@@ -18,9 +20,9 @@ _POINTWISE = frozenset(
     """ActivationLayer Add BatchNormalization Clip Div Dropout ElementWise Elu Gelu HardSwish
     Identity LeakyRelu Mish Mul PReLU PRelu Relu Selu Tanh""".split()
 )
-_SQUASHING = {"Sigmoid", "Softmax"}
+_PROBABILITIES = {"Sigmoid", "Softmax"}
 
-# A step is a layer, or a value of a foreign graph. It has a name, a type and what it reads.
+# A step is a layer, or a value of an ONNX file. It has a name, a type and what it reads.
 _Step = tuple[str, str, Sequence[str]]
 
 
@@ -36,8 +38,8 @@ class GraphFacts:
     # The convolutions are in order, each named by the end of its normalization and activation.
     convolutions: tuple[str, ...]
     _reads: Mapping[str, Sequence[str]]
-    inference: ShapeInference
-    # This names the graph's value for each layer. A foreign graph's values stand for themselves.
+    receptive_fields: ReceptiveFields
+    # This names the graph's value for each layer. An ONNX file's values stand for themselves.
     values: Mapping[str, str]
 
     def find_upstream(self, name: str) -> set[str]:
@@ -93,25 +95,33 @@ def _read_facts(source: GraphSource, alternative: int | None) -> GraphFacts:
     return GraphFacts(
         signature,
         tuple(sorted({name for name, *_ in index.find_embeddings()})),
-        frozenset(name for name, found in makers.items() if found <= _SQUASHING),
-        frozenset(name for name, found in makers.items() if found & _SQUASHING),
+        frozenset(name for name, found in makers.items() if found <= _PROBABILITIES),
+        frozenset(name for name, found in makers.items() if found & _PROBABILITIES),
         graph.time_axes,
         _list_convolutions(steps),
         reads,
-        ShapeInference(index.model, index.nodes, graph.weights),
+        ReceptiveFields(index.model, index.nodes, graph.weights),
         graph.taps,
     )
 
 
 def _add_layout(spec: TensorSpec, index: GraphIndex) -> TensorSpec:
-    """A foreign input has its channels last if they are moved up before its first convolution."""
-    for node in index.nodes:
-        if get_operator(node) == "Conv" and spec.name in index.origins.get(node.input[0], ()):
-            before = find_ancestors(node.input[:1], index.nodes)
-            orders = (y.ints for x in before if x.op_type == "Transpose" for y in x.attribute)
-            moved = any(order[1:2] == [len(order) - 1] for order in orders)
-            return replace(spec, channels_last=moved)
-    return spec
+    """An ONNX input has its channels last if that axis is its first convolution's axis 1."""
+
+    def find_fed(node: NodeProto) -> str:
+        return next((x for x in node.input if spec.name in index.origins.get(x, ())), "")
+
+    convolutions = (x for x in index.nodes if get_operator(x) in ("Conv", "ConvTranspose"))
+    if not (value := next(filter(None, map(find_fed, convolutions)), "")):
+        return spec
+    axis = 1
+    while node := index.makers.get(value):
+        if get_operator(node) == "Transpose" and (order := read_attributes(node).get("perm")):
+            # A reshape between two transposes may have changed the rank.
+            axis = order[axis % len(order)]
+            axis = -1 if axis == len(order) - 1 else axis
+        value = find_fed(node)
+    return replace(spec, channels_last=axis == -1)
 
 
 def _list_convolutions(steps: Sequence[_Step]) -> tuple[str, ...]:

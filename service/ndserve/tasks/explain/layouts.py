@@ -14,6 +14,10 @@ class Layout(NamedTuple):
     shape: Shape
     channel_axis: int
 
+    @property
+    def position_axes(self) -> list[int]:
+        return [axis for axis in range(1, len(self.shape)) if axis != self.channel_axis]
+
     def move_channels(self, array: Array, axis: int) -> Array:
         """Give the array in this layout's shape, but with its channels at `axis`."""
         return np.moveaxis(array.reshape(self.shape), self.channel_axis, axis)
