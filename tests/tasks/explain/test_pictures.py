@@ -12,6 +12,7 @@ from ndserve import layers as L
 from ndserve.core.errors import InputError
 from ndserve.core.explain_options import METHODS
 from tests.support.boxes import drawn_scenes
+from tests.support.manual import blocks
 from tests.support.paths import MODELS
 
 SAMPLE = (MODELS / "shapes/sample.png").read_bytes()
@@ -169,6 +170,12 @@ def test_grad_cam_of_a_dl4j_zip_lies_nearer_the_strokes_than_an_even_map():
     ours, evens = ((h * near).sum(axis=(1, 2)) / h.sum(axis=(1, 2)) for h in (heat, even))
     print(f"\non the strokes: {ours.mean():.0%}, and {evens.mean():.0%} if spread evenly")
     assert (ours > evens).all()
+
+
+def test_the_manuals_example_runs(monkeypatch, capsys):
+    monkeypatch.chdir(MODELS.parent)
+    exec(blocks("explanations.md", "python")[0], {})
+    assert capsys.readouterr().out.startswith("(1, 784) 3 0.00")
 
 
 def test_the_command_writes_a_heat_map_or_arrays(ndserve, tmp_path):

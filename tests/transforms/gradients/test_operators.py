@@ -9,7 +9,7 @@ import pytest
 
 from ndserve.transforms.gradients.cells import DEFAULT_FUNCTIONS
 from ndserve.transforms.gradients.rules import RULES
-from tests.support.paths import ROOT
+from tests.support.manual import section
 from tests.transforms.gradients.differences import SINGLE, assert_gradients
 from tests.transforms.gradients.foreign import load_row
 from tests.transforms.gradients.operators import ROWS
@@ -53,8 +53,7 @@ def test_every_rule_has_a_row():
 
 
 def test_the_manual_lists_the_operators_that_are_covered():
-    table = (
-        (ROOT / "docs/explanations.md").read_text().partition("| Family |")[2].partition("\n\n")[0]
-    )
-    cells = (line.split("|")[2].strip() for line in table.splitlines()[2:])
+    table = section("explanations.md", "What is covered").partition("| Family |")[2]
+    rows = table.partition("\n\n")[0].splitlines()[2:]
+    cells = (line.split("|")[2].strip() for line in rows)
     assert {op for cell in cells for op in cell.split(", ")} == {*RULES, *DEFAULT_FUNCTIONS, "Scan"}
