@@ -30,7 +30,10 @@ RUN /opt/ndserve/bin/hatchling build --target wheel \
 
 FROM ${BASE} AS runtime
 COPY deploy/healthcheck.py /opt/healthcheck.py
+# For models from the hub. A new named volume takes its owner from the folder that it is mounted on.
+RUN install -d -o 10001 -g 10001 /cache
 ENV PATH=/opt/ndserve/bin:$PATH \
+    HF_HOME=/cache \
     ORT_DISABLE_TELEMETRY=1 \
     NDSERVE_HOST=0.0.0.0
 # Numeric, so that Kubernetes can verify runAsNonRoot.

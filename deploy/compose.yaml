@@ -14,17 +14,19 @@ services:
       target: cpu
     image: ndserve:cpu
     pull_policy: build
-    command: [serve, /models, --watch]
+    command: serve ${SERVE:-/models --watch}
     environment:
       NDSERVE_API_KEY: ${API_KEY:?choose a key for callers and for Prometheus}
+      # For a private or gated model on the hub. It is passed on only if it is set.
+      HF_TOKEN:
       NDSERVE_DRAIN_SECONDS: "25"
-      # By the sum in docs/operations.md, these keep two models within mem_limit.
+      # By the sum in docs/operations.md, these keep three models within mem_limit.
       NDSERVE_MAX_BODY_BYTES: 64MiB
       NDSERVE_MAX_QUEUE_BYTES: 256MiB
       NDSERVE_MAX_RUN_BYTES: 512MiB
       NDSERVE_MAX_PIXELS: "50000000"
       NDSERVE_MAX_LIST_VALUES: "4000000"
-    mem_limit: 8g
+    mem_limit: 12g
     stop_grace_period: 30s
     read_only: true
     tmpfs: [/tmp]
@@ -32,6 +34,7 @@ services:
       - ${MODELS:-../models}:/models:ro
       # It holds the copies of weights.
       - /var/tmp
+      - hub-cache:/cache
     ports: ["127.0.0.1:8080:8080"]
 
   prometheus:
@@ -70,5 +73,6 @@ secrets:
     environment: API_KEY
 
 volumes:
+  hub-cache:
   prometheus:
   grafana:

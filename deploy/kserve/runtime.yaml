@@ -1,4 +1,4 @@
-# Serves the model format `dl4j` in one namespace. See docs/deployment.md.
+# Serves the model formats `dl4j` and `onnx` in one namespace. See docs/deployment.md.
 apiVersion: serving.kserve.io/v1alpha1
 kind: ServingRuntime
 metadata:

@@ -17,12 +17,14 @@ import pytest
 import trustme
 import yaml
 
+from tests.support.manual import blocks
 from tests.support.paths import ROOT
 from tests.support.server import wait_until
 
 DEPLOY = ROOT / "deploy"
 DOCKERFILE = (ROOT / "Dockerfile").read_text()
-OVERLAYS = ("base", "gpu", "documented")
+[CACHE] = re.findall(r"\bHF_HOME=(\S+)", DOCKERFILE)
+OVERLAYS = ("base", "gpu", "mine", "from-hub")
 COMPOSE_VARIABLES = {"API_KEY": "a-key-for-the-tests", "GRAFANA_PASSWORD": "a-password"}
 
 
@@ -51,7 +53,7 @@ def free_ports(count):
 
 
 @contextmanager
-def running(command, log, client, path):
+def running(command, log, client, path, stop=subprocess.Popen.kill):
     """A server's process, once `client` gets a 200 for `path`."""
     with log.open("w") as file:
         process = subprocess.Popen(list(map(str, command)), stdout=file, stderr=file)
@@ -67,8 +69,8 @@ def running(command, log, client, path):
         wait_until(ready)
         yield process
     finally:
-        process.kill()
-        process.wait()
+        stop(process)
+        process.wait(60)
 
 
 def write_certificate(folder, name):
@@ -85,19 +87,21 @@ def image_variables():
 
 
 @cache
-def compose():
+def compose(**variables):
     command = [tool("docker-compose"), "--file", DEPLOY / "compose.yaml", "config", "--format=json"]
-    return json.loads(output(*command, env={"PATH": os.environ["PATH"], **COMPOSE_VARIABLES}))
+    env = {"PATH": os.environ["PATH"], **COMPOSE_VARIABLES, **variables}
+    return json.loads(output(*command, env=env))
 
 
 @cache
 def manifests(overlay):
-    """An overlay's objects by kind. `documented` is the one that the manual has users write."""
+    """An overlay's objects by kind. `mine` and `from-hub` are those that the manual shows."""
     with tempfile.TemporaryDirectory() as name:
         folder = Path(shutil.copytree(DEPLOY / "kubernetes", Path(name, "kubernetes")))
-        [text] = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/deployment.md").read_text(), re.S)
-        (folder / "documented").mkdir()
-        (folder / "documented/kustomization.yaml").write_text(text)
+        for text in blocks("deployment.md", "yaml", "Kubernetes"):
+            path = folder / text.splitlines()[0].removeprefix("# deploy/kubernetes/")
+            path.parent.mkdir()
+            path.write_text(text)
         built = output(tool("kubectl"), "kustomize", folder / overlay)
     return {item["kind"]: item for item in yaml.safe_load_all(built)}
 

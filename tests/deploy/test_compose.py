@@ -5,7 +5,7 @@ from pathlib import Path, PurePosixPath
 
 import yaml
 
-from tests.deploy.support import COMPOSE_VARIABLES, compose
+from tests.deploy.support import CACHE, COMPOSE_VARIABLES, compose
 
 
 def mounted(service):
@@ -38,6 +38,15 @@ def test_the_server_may_drain_before_it_is_killed():
     service = compose()["services"]["ndserve"]
     grace = float(service["stop_grace_period"].removesuffix("s"))
     assert float(service["environment"]["NDSERVE_DRAIN_SECONDS"]) < grace
+
+
+def test_a_hub_model_gets_its_token_and_a_named_volume():
+    config = compose(SERVE="hf://acme/net --set file=a.onnx", HF_TOKEN="a-token")
+    service = config["services"]["ndserve"]
+    assert service["command"] == ["serve", "hf://acme/net", "--set", "file=a.onnx"]
+    assert service["environment"]["HF_TOKEN"] == "a-token"
+    [volume] = [volume for volume in service["volumes"] if volume["target"] == CACHE]
+    assert volume["source"] in config["volumes"] and not volume.get("read_only")
 
 
 def test_prometheus_finds_the_server_its_key_and_the_rules():

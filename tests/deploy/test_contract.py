@@ -40,7 +40,8 @@ def launch(name):
     """The arguments, variables and port of a deployment's container."""
     if name == "compose":
         service = compose()["services"]["ndserve"]
-        return service["command"], service["environment"], service["ports"][0]["target"]
+        variables = {name: value for name, value in service["environment"].items() if value}
+        return service["command"], variables, service["ports"][0]["target"]
     return (
         container(name)["args"],
         pod_variables(name),
@@ -49,7 +50,8 @@ def launch(name):
 
 
 def as_flags(variables):
-    return {"--" + name.removeprefix("NDSERVE_").lower().replace("_", "-") for name in variables}
+    ours = set(variables) - {"HF_TOKEN"}
+    return {"--" + name.removeprefix("NDSERVE_").lower().replace("_", "-") for name in ours}
 
 
 def test_hadolint_passes_the_dockerfile():
@@ -65,7 +67,7 @@ def test_the_image_names_the_servers_variables_and_port(flags):
 
 
 def test_the_manual_names_the_servers_variables(flags):
-    variables = re.findall(r"NDSERVE_[A-Z_]+", (ROOT / "docs/deployment.md").read_text())
+    variables = re.findall(r"NDSERVE_(?!TEST_)[A-Z_]+", (ROOT / "docs/deployment.md").read_text())
     assert variables
     assert as_flags(variables) <= flags.keys()
 
@@ -74,12 +76,12 @@ def test_the_manual_names_the_servers_variables(flags):
 def test_a_deployment_names_the_servers_flags_variables_and_port(name, flags):
     arguments, variables, port = launch(name)
     assert arguments[0] == "serve"
-    assert {word for word in arguments if word.startswith("-")} <= flags.keys()
+    assert {word.split("=")[0] for word in arguments if word.startswith("-")} <= flags.keys()
     assert as_flags(variables) <= flags.keys()
     assert f"({port})" in flags["--port"]
 
 
-@pytest.mark.parametrize("name", ["compose", "documented"])
+@pytest.mark.parametrize("name", ["compose", "mine"])
 def test_the_server_runs_as_deployed_and_only_its_probes_need_no_key(name):
     (_, *arguments), variables, _ = launch(name)
     probes = [value for key, value in container("base").items() if key.endswith("Probe")]
@@ -145,6 +147,8 @@ def test_the_memory_limit_holds_the_sum_that_the_manual_gives(name):
     manual = (ROOT / "docs/deployment.md").read_text()
     row = re.search(rf"(?i){name}.* \| (\d+) GiB \| (\d+) \| (\d+) MiB", manual)
     assert int(row[1]) << 30 == memory
+    # Compose and the base serve every example unless they are told otherwise.
+    assert name == "kserve" or int(row[2]) >= len(list(MODELS.glob("*/")))
 
     def read(limit):
         text = variables[f"NDSERVE_MAX_{limit}"]

@@ -1,6 +1,6 @@
-"""Builds the images with buildah and serves from inside them. Slow, and so only on request:
+"""Builds the images with buildah and serves from inside them. It needs root, and runs on request:
 
-    CHECK_IMAGES="cpu cuda" pytest -s tests/deploy/test_image.py
+    CHECK_IMAGES="cpu cuda" NDSERVE_TEST_HUB=1 pytest -s tests/deploy/test_image.py
 
 CHECK_BASE names another base image. The images stay, as ndserve:cpu and ndserve:cuda.
 """
@@ -8,26 +8,15 @@ CHECK_BASE names another base image. The images stay, as ndserve:cpu and ndserve
 import json
 import os
 import re
-import signal
-from pathlib import Path
+from contextlib import closing
 
-import httpx
+import numpy as np
 import pytest
 
-from tests.deploy.support import free_ports, output, run, running, tool
-from tests.support.paths import MODELS, ROOT
-
-# Needs no container runtime. The container shares the machine's network and process ids.
-CHROOT = "--isolation=chroot"
-
-
-class Container:
-    def __init__(self, target, name, config):
-        self.target, self.name, self.config = target, name, config
-
-    def command(self, *words, options=(), **variables):
-        settings = [f"--env={name}={value}" for name, value in variables.items()]
-        return ["buildah", "run", CHROOT, "--cap-drop=all", *options, *settings, self.name, *words]
+from tests.deploy.container import Container, build_image
+from tests.deploy.kinds import REQUESTS, Kinds
+from tests.deploy.support import CACHE, output, run
+from tests.support.paths import ROOT
 
 
 @pytest.fixture(scope="module", params=["cpu", "cuda"])
@@ -35,25 +24,33 @@ def image(request):
     target = request.param
     if target not in os.environ.get("CHECK_IMAGES", "").split():
         pytest.skip(f"set CHECK_IMAGES={target} to build this image")
-    buildah, tag = tool("buildah"), f"ndserve:{target}"
-    # The OCI format has no field for a health check.
-    options = [CHROOT, "--layers", "--format=docker", f"--tag={tag}"]
-    options += [] if target == "cpu" else [f"--target={target}"]
-    options += [f"--build-arg=BASE={base}"] if (base := os.environ.get("CHECK_BASE")) else []
-    output(buildah, "build", *options, ROOT)
-    print(output(buildah, "images", tag))
-    config = json.loads(output(buildah, "inspect", "--type=image", tag))["Docker"]["config"]
-    name = output(buildah, "from", "--pull-never", tag).strip()
-    yield Container(target, name, config)
-    output(buildah, "rm", name)
+    tag = build_image(target)
+    print(f"\n{output('buildah', 'images', tag)}")
+    with closing(Container(target, tag)) as container:
+        yield container
 
 
-def test_it_is_not_root_and_can_write_to_temporary_folders_only(image):
+@pytest.fixture(scope="module")
+def kinds(tmp_path_factory):
+    kinds = Kinds(tmp_path_factory.mktemp("kinds"))
+    output("chmod", "-R", "a+rX", kinds.folder)
+    return kinds
+
+
+def list_writable(image, **options):
+    kernels = "( -path /dev -o -path /proc -o -path /sys ) -prune"
+    search = f"find / {kernels} -o ( -type d -o -type f ) -writable -prune -print".split()
+    return set(run(*image.command(*search, **options)).stdout.split())
+
+
+def test_it_is_not_root_and_can_write_only_to_temporary_folders_and_the_cache(image):
     assert output(*image.command("id", "-u")).strip() == "10001"
-    search = "find / -xdev ( -type d -o -type f ) -writable -prune -print".split()
-    writable = set(run(*image.command(*search)).stdout.split())
-    assert "/tmp" in writable
-    assert writable <= {"/tmp", "/var/tmp", "/run/lock", "/dev"}
+    assert list_writable(image, read_only=False) == {"/tmp", "/var/tmp", "/run/lock", CACHE}
+
+
+def test_the_containers_of_these_tests_are_read_only(image):
+    assert not list_writable(image)
+    assert "Read-only file system" in run(*image.command("touch", "/var/tmp/file")).stderr
 
 
 def test_only_the_cuda_image_has_gpu_libraries(image):
@@ -80,45 +77,59 @@ def test_without_a_gpu_the_cuda_image_refuses_to_start(image):
     assert "there is no NVIDIA driver" in result.stderr
 
 
-def server_id(parent):
-    """The entry point's process: the first below `parent` that is not buildah's own."""
-    [child] = [
-        int(word)
-        for task in Path(f"/proc/{parent}/task").iterdir()
-        for word in (task / "children").read_text().split()
-    ]
-    return server_id(child) if b"buildah" in Path(f"/proc/{child}/cmdline").read_bytes() else child
-
-
 @pytest.mark.parametrize("workers", [1, 2])
-def test_the_examples_answer_and_sigterm_ends_it_cleanly(image, workers, tmp_path):
-    [port] = free_ports(1)
-    variables = {"NDSERVE_HOST": "127.0.0.1", "NDSERVE_PORT": port, "NDSERVE_DEVICE": "cpu"}
-    # With these closed, no file can be written at all. Workers need /tmp.
-    closed = ["/var/tmp", "/run/lock", *(["/tmp"] if workers == 1 else [])]
-    (tmp_path / "empty").mkdir(mode=0o755)
-    mounts = [f"--volume={tmp_path}/empty:{folder}:ro" for folder in closed]
-    start = [*image.config["Entrypoint"], *image.config["Cmd"]]
-    command = image.command(*start, options=mounts, NDSERVE_WORKERS=workers, **variables)
-    health_check = image.command(*image.config["Healthcheck"]["Test"][1:], **variables)
+def test_the_examples_answer_and_sigterm_ends_it_cleanly(image, kinds, workers, tmp_path):
+    # One worker needs no folder that it can write to.
+    volumes = [f"{image.make_volume(tmp_path / 'tmp', '/tmp')}:/tmp"] if workers > 1 else []
+    with image.serving(tmp_path / "log", volumes=volumes, NDSERVE_WORKERS=workers) as client:
+        for model in "digits", "shapes", "iris":
+            kinds.check(client, model)
+        output(*image.health_command(client.base_url.port))
+    assert run(*image.health_command(client.base_url.port)).returncode == 1
 
-    def post(model, route):
-        picture = (MODELS / model / "sample.png").read_bytes()
-        headers = {"content-type": "image/png"}
-        answer = client.post(f"/models/{model}/{route}", content=picture, headers=headers)
-        return answer.raise_for_status().json()
 
-    with (
-        httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=60, trust_env=False) as client,
-        running(command, tmp_path / "log", client, "/v2/health/ready") as process,
-    ):
-        server = server_id(process.pid)
-        try:
-            [boxes] = post("shapes", "detect")["detections"]
-            assert sorted(box["label"] for box in boxes) == ["circle", "rectangle", "triangle"]
-            assert post("digits", "predict")["outputs"]["output"]["data"][0][3] > 0.9
-            output(*health_check)
-        finally:
-            os.kill(server, signal.SIGTERM)
-        assert process.wait(60) == 0, (tmp_path / "log").read_text()
-    assert run(*health_check).returncode == 1
+def test_each_kind_of_model_answers_rightly_before_and_after_a_load_test(image, kinds, tmp_path):
+    # The TF-IDF pipeline asks for this locale, and must do without it.
+    assert "en_US" not in output(*image.command("locale", "--all-locales"))
+    models = f"{kinds.folder}:/mnt:ro"
+    with image.serving(tmp_path / "log", "serve", "/mnt/models", volumes=[models]) as client:
+        for model, (file, route) in REQUESTS.items():
+            kinds.check(client, model)
+            load = ["ndserve", "load", client.base_url, f"--model={model}", f"--input=/mnt/{file}"]
+            load += ["--detect" if route == "detect" else f"--task={route}"]
+            load += ["--concurrency=8", "--duration=3s", "--json=-"]
+            [step] = json.loads(output(*image.command(*load, volumes=[models])))["steps"]
+            latency = step["latency_ms"]
+            assert step["succeeded"] and not step["failed"], step
+            print(
+                f"\n{model}: {step['throughput']:.0f} requests a second, "
+                f"median {latency['p50']:.1f} ms, p99 {latency['p99']:.1f} ms"
+            )
+            kinds.check(client, model)
+    assert "Traceback" not in (tmp_path / "log").read_text()
+
+
+@pytest.mark.skipif(
+    not os.environ.get("NDSERVE_TEST_HUB"),
+    reason="it downloads 23 MB from huggingface.co: set NDSERVE_TEST_HUB=1",
+)
+def test_a_hub_model_is_downloaded_once_into_a_new_volume(image, tmp_path):
+    cache = image.make_volume(tmp_path / "cache", CACHE)
+    arguments = "serve", "hf://Xenova/all-MiniLM-L6-v2", "--set=file=onnx/model_quantized.onnx"
+    # These say how this machine reaches the hub.
+    names = "HF_ENDPOINT", "HF_HUB_DISABLE_XET", "HF_HUB_DOWNLOAD_TIMEOUT", "HF_HUB_ETAG_TIMEOUT"
+    route = {name: os.environ[name] for name in names if name in os.environ}
+
+    def start(mode, **variables):
+        """Give the model's answer, and when each file in the cache was written."""
+        volumes = [f"{cache}:{CACHE}:{mode}"]
+        with image.serving(tmp_path / "log", *arguments, volumes=volumes, **variables) as client:
+            answer = client.post("/models/all-MiniLM-L6-v2/predict", json={"inputs": "Hello"})
+        states = answer.raise_for_status().json()["outputs"]["last_hidden_state"]["data"]
+        return states, {path: path.stat().st_mtime_ns for path in cache.glob("hub/*/blobs/*")}
+
+    states, files = first = start("rw", **route)
+    assert np.shape(states) == (1, 3, 384)
+    assert sum(path.stat().st_size for path in files) > 20_000_000
+    assert start("rw", **route) == first
+    assert start("ro", HF_HUB_OFFLINE=1) == first

@@ -9,6 +9,7 @@ import pytest
 import yaml
 
 from tests.deploy.support import (
+    CACHE,
     DEPLOY,
     DOCKERFILE,
     OVERLAYS,
@@ -116,13 +117,14 @@ def test_the_api_server_would_notice_a_mistake(right, wrong, complaint, apply):
     assert complaint in result.stderr
 
 
-def test_kserves_own_schemas_accept_the_runtime_and_its_example(apply):
+def test_kserves_own_schemas_accept_the_runtime_and_its_examples(apply):
     schemas = sorted((ROOT / ".ci/tools/kserve").glob("*.yaml"))
     if not schemas:
         pytest.skip("needs KServe's schemas, which .ci/run fetches")
     installed = apply([yaml.load(path.read_text(), yaml.CSafeLoader) for path in schemas], "none")
     assert installed.stdout.count("serverside-applied") == 2, installed.stderr
-    texts = [(DEPLOY / f"kserve/{name}.yaml").read_text() for name in ("runtime", "service")]
+    names = "runtime", "service", "onnx-service"
+    texts = [(DEPLOY / f"kserve/{name}.yaml").read_text() for name in names]
     # The new kinds take a moment to be served.
     wait_until(lambda: apply(map(yaml.safe_load, texts)).returncode == 0, 60)
     misspelt = apply([yaml.safe_load(texts[0].replace("autoSelect", "autoselect"))])
@@ -175,3 +177,20 @@ def test_the_pod_suits_the_image(overlay):
     target = "cuda" if "nvidia.com/gpu" in container(overlay)["resources"]["limits"] else "cpu"
     assert target in container(overlay)["image"].rpartition(":")[2]
     assert re.search(rf"^FROM \S+ AS {target}$", DOCKERFILE, re.MULTILINE)
+
+
+def test_the_hub_component_gives_the_images_cache_a_claim_that_the_pod_can_write_to():
+    [mount] = [x for x in container("from-hub")["volumeMounts"] if x["mountPath"] == CACHE]
+    [volume] = [x for x in pod("from-hub")["volumes"] if x["name"] == mount["name"]]
+    claim = manifests("from-hub")["PersistentVolumeClaim"]["metadata"]["name"]
+    assert volume["persistentVolumeClaim"] == {"claimName": claim} and not mount.get("readOnly")
+    security = pod("from-hub")["securityContext"]
+    assert security["fsGroup"] == security["runAsGroup"]
+
+
+@each_overlay
+def test_only_the_hub_component_lets_a_pod_call_out(overlay):
+    policy = manifests(overlay)["NetworkPolicy"]["spec"]
+    assert "Egress" in policy["policyTypes"]
+    ports = {item["port"] for rule in policy.get("egress", []) for item in rule["ports"]}
+    assert ports == ({53, 443} if overlay == "from-hub" else set())

@@ -57,7 +57,7 @@ spec:
               value: "20"
             - name: NDSERVE_DRAIN_SECONDS
               value: "25"
-            # By the sum in docs/operations.md, these keep two models within the memory limit below.
+            # By the sum in docs/operations.md, these keep three models within the memory limit below.
             - name: NDSERVE_MAX_BODY_BYTES
               value: "67108864" # 64 MiB
             - name: NDSERVE_MAX_QUEUE_BYTES
@@ -78,7 +78,7 @@ spec:
             limits:
               # ndserve sizes its thread pools from this.
               cpu: "2"
-              memory: 8Gi
+              memory: 12Gi
           # Live answers while models load, so a large model needs no longer allowance here.
           startupProbe:
             httpGet:

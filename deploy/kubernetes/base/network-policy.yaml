@@ -6,7 +6,7 @@ spec:
   podSelector:
     matchLabels:
       app.kubernetes.io/name: ndserve
-  # No egress rule: the server calls nobody unless it is given --otlp-endpoint.
+  # No egress rule: the server calls nobody unless it is given --otlp-endpoint or hf://.
   policyTypes: [Ingress, Egress]
   ingress:
     - from:

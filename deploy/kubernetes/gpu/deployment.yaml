@@ -25,5 +25,5 @@ spec:
               memory: 8Gi
             limits:
               # CUDA's libraries are not in the sum.
-              memory: 12Gi
+              memory: 16Gi
               nvidia.com/gpu: 1
