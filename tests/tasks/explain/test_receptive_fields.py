@@ -130,15 +130,15 @@ def test_steps_keep_their_places_through_a_recurrent_layer(recurrent):
 
 
 def test_steps_keep_their_places_through_attention(tmp_path):
-    text = """g (float[N, 1, 16] x) => (float[N, 1, 4] y)
-        <float[1, 1, 7] w = {1, 1, 1, 1, 1, 1, 1}> {
+    text = """g (float[N, 1, 16] x) => (float[N, 2, 4] y)
+        <float[2, 1, 5] w = {1, 1, 1, 1, 1, 1, 1, 1, 1, 1}> {
         keys = Conv<strides = [3]>(x, w) steps = Transpose<perm = [0, 2, 1]>(keys)
         scores = MatMul(steps, keys) weights = Softmax(scores) mixed = MatMul(weights, steps)
         y = Transpose<perm = [0, 2, 1]>(mixed)
     }"""
     model = ndserve.load(write_onnx(tmp_path / "g.onnx", text))
     found = model.explain(np.ones((1, 1, 16)), method="grad_cam", target=(0, 2), layer="y")
-    assert found["x"].argmax() == 2 * 3 + 3
+    assert found["x"].argmax() == 2 * 3 + 2
 
 
 def test_cells_that_all_see_the_whole_input_divide_it_evenly(tmp_path):
