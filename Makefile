@@ -60,7 +60,8 @@ $(JS_TOOLS)/.installed: Makefile
 # Serves a model of each kind, over each transport, with the lowest versions that pyproject.toml allows.
 lowest-versions: $(LOWEST)/.installed
 	$(LOWEST)/bin/python -m pytest --all tests/deploy/test_kinds.py tests/test_transports.py \
-		tests/loading/test_hub.py tests/server/http/test_observability.py $(ARGS)
+		tests/loading/test_hub.py tests/processing/test_tokenizer.py \
+		tests/server/http/test_observability.py $(ARGS)
 
 $(LOWEST)/.installed: UV = $(@D)/bin/uv pip --quiet --no-cache --system-certs
 $(LOWEST)/.installed: pyproject.toml
