@@ -13,10 +13,9 @@ from tests.support.paths import ROOT
 
 # Needs no container runtime. The container shares the machine's network and process ids.
 _CHROOT = "--isolation=chroot"
-# It ends a server that runs away, as a container's memory limit would.
+# This ends a server that runs away, as a container's memory limit would.
 _MEMORY_LIMIT = f"--ulimit=data={6 << 30}"
-# buildah mounts these itself, or keeps a file of its own there.
-_BUILDAHS = ("dev", "proc", "run", "sys")
+_MOUNTED_BY_BUILDAH = ("dev", "proc", "run", "sys")
 
 
 def build_image(target):
@@ -37,7 +36,7 @@ class Container:
         self.config = described["Docker"]["config"]
         self.name = output("buildah", "from", "--pull-never", _MEMORY_LIMIT, tag).strip()
         self.root = Path(output("buildah", "mount", self.name).strip())
-        # buildah mounts the machine's over it, and could not create it in a read-only folder.
+        # buildah mounts a file here, and cannot create the place for it in a read-only folder.
         (self.root / "etc/hosts").touch()
 
     def close(self):
@@ -54,7 +53,7 @@ class Container:
         if read_only:
             # buildah has no such option, so each folder is mounted over itself.
             folders = [x.name for x in self.root.iterdir() if x.is_dir() and not x.is_symlink()]
-            closed = [*(name for name in folders if name not in _BUILDAHS), "run/lock"]
+            closed = [*(name for name in folders if name not in _MOUNTED_BY_BUILDAH), "run/lock"]
             mounts = {f"/{name}": f"{self.root}/{name}:/{name}:ro" for name in closed} | mounts
         options = [f"--volume={volume}" for volume in mounts.values()]
         options += [f"--env={name}={value}" for name, value in variables.items()]
@@ -67,11 +66,10 @@ class Container:
         variables = {"NDSERVE_HOST": "127.0.0.1", "NDSERVE_PORT": port, "NDSERVE_DEVICE": "cpu"}
         words = [*self.config["Entrypoint"], *(arguments or self.config["Cmd"])]
         command = self.command(*words, NDSERVE_STRICT_READY=1, **variables, **options)
+        address = f"http://127.0.0.1:{port}"
         with (
-            httpx.Client(
-                base_url=f"http://127.0.0.1:{port}", timeout=60, trust_env=False
-            ) as client,
-            running(command, log, client, "/v2/health/ready", self._stop) as process,
+            httpx.Client(base_url=address, timeout=60, trust_env=False) as client,
+            running(command, log, client, "/v2/health/ready", _terminate) as process,
         ):
             yield client
         assert process.returncode == 0, log.read_text()
@@ -80,10 +78,10 @@ class Container:
         words = self.config["Healthcheck"]["Test"][1:]
         return self.command(*words, NDSERVE_HOST="127.0.0.1", NDSERVE_PORT=port)
 
-    @staticmethod
-    def _stop(process):
-        if process.poll() is None:
-            os.kill(_find_entry_point(process.pid), signal.SIGTERM)
+
+def _terminate(process):
+    if process.poll() is None:
+        os.kill(_find_entry_point(process.pid), signal.SIGTERM)
 
 
 def _find_entry_point(parent):

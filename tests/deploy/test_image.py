@@ -43,6 +43,13 @@ def list_writable(image, **options):
     return set(run(*image.command(*search, **options)).stdout.split())
 
 
+def test_it_holds_the_code_of_this_checkout(image):
+    """A stale layer in buildah's cache would make every other test here say nothing."""
+    [installed] = image.root.glob("opt/ndserve/lib/*/site-packages/ndserve")
+    ignored = "--exclude=__pycache__", "--exclude=examples"
+    output("diff", "--recursive", "--brief", *ignored, ROOT / "service/ndserve", installed)
+
+
 def test_it_is_not_root_and_can_write_only_to_temporary_folders_and_the_cache(image):
     assert output(*image.command("id", "-u")).strip() == "10001"
     assert list_writable(image, read_only=False) == {"/tmp", "/var/tmp", "/run/lock", CACHE}
