@@ -19,7 +19,7 @@ from tests.support.zips import write_affine
 
 PINNED = Path(__file__).with_suffix(".txt")
 
-# These classes also serve ndserve's own layers, and only what docs/networks.md shows is public.
+# These classes also serve ndserve's own layers, and only what docs/layers.md shows is public.
 PLUG_IN_MEMBERS = {
     layers.Activation: "emit".split(),
     layers.Builder: "parameter require_rank require_shape size_of spans_time".split(),

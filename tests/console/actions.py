@@ -1,5 +1,7 @@
 """What a user does on the page."""
 
+import csv
+import io
 import json
 import os
 import subprocess
@@ -37,6 +39,29 @@ def draw(page, *points):
         if number == 0:
             page.mouse.down()
     page.mouse.up()
+
+
+def upload(name, content):
+    return {"name": name, "mimeType": "application/octet-stream", "buffer": content}
+
+
+def run(page, text):
+    card(page, "Input").locator("textarea:visible").first.fill(text)
+    press(page, "Run")
+
+
+def alert(page):
+    return card(page, "Answer").get_by_role("alert")
+
+
+def save(page, button):
+    with page.expect_download() as download:
+        press(page, button)
+    return download.value.path().read_text("utf-8-sig")
+
+
+def save_csv(page):
+    return list(csv.DictReader(io.StringIO(save(page, "Save as CSV"))))
 
 
 def run_copied(page, language, folder, **variables):

@@ -10,14 +10,22 @@ from tests.support.paths import MODELS
 # Each would do something if it were taken for markup, a shell word or Python.
 ODD_MODEL = '<b>it\'s "$(touch ran)" #1 & 100%\\'
 ODD_LAYER = "<img src=x onerror=alert(1)>"
-ODD_INPUT = 'a\'); print("ran") # `touch ran`\\'
+ODD_INPUT = 'a\'); print("ran") # \\t`touch ran`'
 ODD_LABELS = ["<script>alert(1)</script>", "chat & chien 猫", "<i>third"]
 BLOCKS = 40
+# These give their input back, and so show how it was read.
+UNCHANGED = {
+    "single": "float[N, 1]",
+    "same": "float[N, 4]",
+    "steps": "float[N, 3, T]",
+    "whole": "int64[N, 1]",
+}
 
 
 def write_repository(folder):
-    for name in "digits", "shapes":
+    for name in "digits", "iris", "shapes":
         shutil.copytree(MODELS / name, folder / name)
+    shutil.copy(MODELS / "digits/model.zip", folder / "unscaled.zip")
     (folder / "broken.zip").write_bytes((MODELS / "digits/model.zip").read_bytes()[:2000])
     for version in 1, 2:
         write_onnx(
@@ -29,6 +37,12 @@ def write_repository(folder):
         )
     write_onnx(
         folder / "wide.onnx", "g (float[N, 300, 300] x) => (float[N, 300, 300] y) { y = Neg(x) }"
+    )
+    for name, tensor in UNCHANGED.items():
+        write_onnx(folder / f"{name}.onnx", f"g ({tensor} x) => ({tensor} y) {{ y = Identity(x) }}")
+    write_onnx(
+        folder / "minus.onnx",
+        "g (float[N, 2] a, float[N, 2] b) => (float[N, 2] c) { c = Sub(a, b) }",
     )
     (folder / ODD_MODEL).mkdir()
     two_inputs().export(folder / ODD_MODEL / "model.onnx")

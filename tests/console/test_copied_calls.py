@@ -1,14 +1,17 @@
 """What the Copy button gives is run, in a folder with the files that the page was given."""
 
+import json
 import re
 import shutil
+from ast import literal_eval
+from base64 import b64decode
 
 import numpy as np
 import pytest
 from playwright.sync_api import expect
 
 import ndserve
-from tests.console.actions import cells, choose_file, draw, press, run_copied
+from tests.console.actions import card, cells, choose_file, draw, press, run, run_copied
 from tests.console.repository import ODD_INPUT, ODD_MODEL, two_inputs
 from tests.support.paths import MODELS
 
@@ -43,22 +46,47 @@ def test_several_inputs_from_a_file_and_a_paste_give_the_networks_numbers(visit,
     np.save(tmp_path / f"{ODD_FILE}.npy", np.asfortranarray(series))
 
     page = visit(ODD_MODEL)
-    choose_file(page, "Choose a .npy for series", tmp_path / f"{ODD_FILE}.npy")
+    choose_file(page, "Choose a file for series", tmp_path / f"{ODD_FILE}.npy")
     page.get_by_role("textbox", name=ODD_INPUT).fill("0.5\t-1\t2")
     page.get_by_role("textbox", name="series_mask").fill(str(mask))
     press(page, "Run")
-    page.locator("summary").click()
+    card(page, "Answer").locator("summary").click()
     assert np.array(cells(page, "Values of kind"), float)[0, 1:] == pytest.approx(want, rel=1e-4)
     assert run_copied(page, "curl", tmp_path)["outputs"]["kind"]["data"][0] == pytest.approx(want)
+    [printed] = literal_eval(run_copied(page, "Python", tmp_path))["outputs"]["kind"]["data"]
+    assert printed == pytest.approx(want)
+
+    page.get_by_role("textbox", name=ODD_INPUT).fill(str(profile))
+    run(page, str(series.tolist()))
     scores = re.findall(r"score=([\d.]+)", run_copied(page, "Python", tmp_path))
     assert list(map(float, scores)) == pytest.approx(sorted(want, reverse=True))
+
+
+def test_two_files_of_one_name_stay_two(visit, tmp_path):
+    page = visit("minus")
+    for name, values in ("a", [[5, 7]]), ("b", [[1, 2]]):
+        (tmp_path / name).mkdir()
+        np.save(tmp_path / name / "data.npy", values)
+        choose_file(page, f"Choose a file for {name}", tmp_path / name / "data.npy")
+    press(page, "Run")
+    assert run_copied(page, "curl", tmp_path / "a")["outputs"]["c"]["data"] == [[4, 5]]
+    assert "[[4., 5.]]" in run_copied(page, "Python", tmp_path / "a")
+
+
+def test_pasted_cells_are_copied_as_they_are(visit, tmp_path):
+    page = visit("same")
+    run(page, '@a;it\'s $(touch ran);"c\\";größe\n4,5;3;2;1')
+    want = {"dtype": "float32", "shape": [1, 4], "data": [[4.5, 3, 2, 1]]}
+    assert run_copied(page, "curl", tmp_path)["outputs"]["y"] == want
+    assert literal_eval(run_copied(page, "Python", tmp_path))["outputs"]["y"] == want
 
 
 def test_large_inputs_go_through_files(visit, tmp_path):
     page = visit("wide")
     press(page, "Run a sample")
     answer = run_copied(page, "curl", tmp_path)["outputs"]["y"]["data"]
-    np.testing.assert_array_equal(np.float32(answer), -np.load(tmp_path / "sample-1.npy"))
+    sample = b64decode(json.loads((tmp_path / "sample-1.json").read_text())["data"])
+    np.testing.assert_array_equal(np.float32(answer).ravel(), -np.frombuffer(sample, "float32"))
 
     rows = np.arange(9000).reshape(-1, 3)
     page.get_by_role("link", name="foreign").click()

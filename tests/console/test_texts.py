@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from playwright.sync_api import expect
 
-from tests.console.actions import card, cells, press, run_copied
+from tests.console.actions import card, cells, press, run_copied, save_csv
 from tests.support.encoders import LABELS, sigmoid, write_encoder
 from tests.support.server import serving
 
@@ -35,7 +35,7 @@ def texts_server(encoders):
 def open_model(visit, texts_server):
     def open_model(name):
         page = visit(name, base=str(texts_server.base_url.join("/")))
-        page.get_by_label("Texts").fill("\n".join(TEXTS))
+        page.get_by_role("textbox", name="Texts").fill("\n".join(TEXTS))
         return page
 
     return open_model
@@ -46,6 +46,11 @@ def test_vectors_are_shown_copied_and_counted(open_model, encoders, texts_server
     page = open_model("embed")
     page.get_by_label("Prompt").select_option("nice")
     press(page, "Run")
+    units = want / np.linalg.norm(want, axis=1, keepdims=True)
+    likeness = np.array([row[2:] for row in cells(page, "Likeness")], float)
+    np.testing.assert_allclose(likeness, units @ units.T, atol=0.0051)
+    assert [row["text"] for row in save_csv(page)] == TEXTS
+    card(page, "Answer").locator("summary").click()
     shown = np.array(cells(page, "Values of embeddings"), float)[:, 1:]
     np.testing.assert_allclose(shown, want, atol=1e-4)
     expect(page.get_by_text("Cut to 32 tokens: row 2")).to_be_visible()
@@ -64,9 +69,10 @@ def test_documents_are_ranked_and_stay_text(open_model, encoders, tmp_path):
     scores = sigmoid(np.ravel([encoders["rerank"].logits(("old river", x)) for x in TEXTS]))
     order = np.argsort(-scores).tolist()
     page = open_model("rerank")
-    page.get_by_label("Query").fill("old river")
+    page.get_by_role("textbox", name="Query").fill("old river")
     press(page, "Run")
-    expect(page.locator(".ranking .name")).to_have_text([TEXTS[n] for n in order])
+    expect(page.locator(".ranking .label")).to_have_text([TEXTS[n] for n in order])
+    assert [int(row["index"]) for row in save_csv(page)] == order
     assert [x["index"] for x in run_copied(page, "curl", tmp_path)["results"]] == order
     printed = re.findall(r"relevance_score=([\d.]+)", run_copied(page, "Python", tmp_path))
     assert [*map(float, printed)] == pytest.approx(scores[order], abs=1e-5)
@@ -77,7 +83,8 @@ def test_pairs_get_their_classes(open_model, encoders, tmp_path):
     page = open_model("classes")
     page.get_by_label("First of each pair").fill("hello")
     press(page, "Run")
-    expect(page.locator(".ranking li:first-child .name")).to_have_text(best)
+    texts, labels, *_ = zip(*cells(page, "Classes"), strict=True)
+    assert (list(texts), list(labels)) == (TEXTS, best)
     assert re.findall(r"label='(\w+)'", run_copied(page, "Python", tmp_path))[::3] == best
 
 

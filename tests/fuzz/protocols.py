@@ -124,7 +124,7 @@ def decode_and_answer(kind, body, engine, limits):
     elif kind == b"N":
         inputs = from_npy("the body", body)
     elif kind == b"F":
-        inputs = decode_form(body, b"multipart/form-data; boundary=b", ["input"], limits).inputs
+        inputs = decode_form(body, b"multipart/form-data; boundary=b", engine.card, limits).inputs
     else:
         inputs = MSGPACK.decode(body, limits).inputs
     if isinstance(inputs, list):

@@ -26,6 +26,7 @@ DIALECTS = [
     TableOptions("cp1252"),
 ]
 PARAMETERS = ["", "; header=absent", "; charset=utf-16", "; charset=cp1252; header=present"]
+MORE = ["", "; delimiter=space", "; decimal=comma", "; steps=across"]
 GAPS = ColumnUse(takes_gaps=True)
 TEXTS = [
     "1,2\n3,4e5\n",
@@ -57,6 +58,8 @@ CARDS = [
         for second in ("int64", "str")
     ),
 ]
+_STEPS = TensorSpec("x", "float32", (-1, 2, -1), time_axis=2)
+SEQUENCES = replace(CARDS[0], signature=Signature((_STEPS,), ()))
 
 
 def seeds(scratch):
@@ -79,8 +82,10 @@ def check(rows):
 def run(data, scratch):
     options = data[0] if data else 0
     flags, card = replace(DIALECTS[options >> 2 & 3], **CHOICES[options & 3]), CARDS[options >> 4]
-    with suppress(InputError):
-        check(decode_csv(data[1:], f"text/csv{PARAMETERS[options >> 2 & 3]}", card, Limits()))
+    content_type = f"text/csv{PARAMETERS[options >> 2 & 3]}{MORE[options & 3]}"
+    for target in card, SEQUENCES:
+        with suppress(InputError):
+            check(decode_csv(data[1:], content_type, target, Limits()))
     lines = open_lines(written(scratch / "rows.csv", data[1:]), flags)
     table = open_table(open_text("rows.csv", lines, flags, HINTS, card), card, [].append)
     for chunk in read_chunks(table, 2):

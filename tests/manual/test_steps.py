@@ -10,7 +10,7 @@ from tests.manual.answers import matches
 from tests.manual.reader import Reader
 from tests.manual.steps import find_steps
 from tests.support.manual import PAGES
-from tests.support.paths import MODELS
+from tests.support.paths import MODELS, ROOT
 from tests.support.zips import nd4j, write_affine
 
 FIRST_PAGES = ("README.md", "quickstart.md")
@@ -18,6 +18,7 @@ FIRST_PAGES = ("README.md", "quickstart.md")
 
 def write_supposed_files(folder):
     """What the later pages suppose their reader to have."""
+    shutil.copytree(ROOT / "docs/examples", folder / "docs/examples")
     for name in "model.zip", "churn.zip", "my-models/mine/model.zip":
         write_affine(folder / name)
     (folder / "in.bin").write_bytes(nd4j(np.array([[1, 2]], "float32")))

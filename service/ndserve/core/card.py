@@ -61,6 +61,12 @@ class TensorSpec:
         """The shape of one step of a sequence, or of a whole row where there is no time axis."""
         return tuple(n for axis, n in enumerate(self.shape) if axis not in (0, self.time_axis))
 
+    @property
+    def free_axis(self) -> int | None:
+        """The only free axis of a row stands for time, in an output or in an ONNX file."""
+        is_clear = len(self.shape) == 3 and self.shape[1:].count(FREE) == 1
+        return self.shape.index(FREE, 1) if is_clear else None
+
 
 @dataclass(frozen=True)
 class LayerSpec:
@@ -250,6 +256,13 @@ class Card:
     def added_outputs(self) -> tuple[str, ...]:
         """The served graph has these too, and gives them to a caller who names them."""
         return (self.text.embedding.name,) if self.text and self.text.embedding else ()
+
+    def find_time_axis(self, spec: TensorSpec) -> int | None:
+        """Find where the steps go in an input, if a table is said to be one sequence."""
+        if self.inputs[spec.name].kind != "array" or self.inputs[spec.name].steps:
+            return None
+        is_stated = spec.time_axis or self.table or self.signature.layers
+        return spec.time_axis if is_stated else spec.free_axis
 
     def may_be_column(self, name: str) -> bool:
         """Tell whether a named input may be one of a table's columns, or one to ignore."""

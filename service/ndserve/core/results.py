@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, TypedDict, TypeVar
 
 import numpy as np
 
@@ -148,3 +148,11 @@ def describe_detection(detection: Detection) -> dict[str, Any]:
         "probability": detection.probability,
         "box": detection.box,
     }
+
+
+class Thumbnail(TypedDict):
+    """A picture's own size, and a data URL of it, which is reduced if the picture is large."""
+
+    width: int
+    height: int
+    url: str

@@ -75,6 +75,7 @@ def make_gradient_request(
 
 def add_batch_axis(inputs: _Arrays, signature: Signature, *, stateful: bool) -> _Arrays:
     """Add the axis only if every input lacks it, and can be read in no other way."""
+    inputs = _add_channel_axis(inputs, signature.inputs[0])
     named = inputs if isinstance(inputs, dict) else {signature.inputs[0].name: inputs}
     for spec in signature.inputs:
         if spec.optional:
@@ -95,6 +96,19 @@ def add_batch_axis(inputs: _Arrays, signature: Signature, *, stateful: bool) -> 
         if x.optional and x.name in inputs and fits(inputs[x.name].shape, x.shape)
     }
     return cast(_Arrays, {name: x if name in whole else x[None] for name, x in inputs.items()})
+
+
+def _add_channel_axis(inputs: _Arrays, spec: TensorSpec) -> _Arrays:
+    """NumPy and Pillow keep a gray picture as `[height, width]`."""
+    array = inputs.get(spec.name) if isinstance(inputs, dict) else inputs
+    if array is None or array.ndim != 2:
+        return inputs
+    for form in spec.forms:
+        is_gray = len(form) == 4 and form[1:] in ((1, *array.shape), (*array.shape, 1))
+        if is_gray and not any(fits(array.shape, other) for other in spec.forms):
+            array = array.reshape(form[1:])
+            return cast(_Arrays, inputs | {spec.name: array} if isinstance(inputs, dict) else array)
+    return inputs
 
 
 def _list_forms(spec: TensorSpec, stateful: bool) -> tuple[Shape, ...]:

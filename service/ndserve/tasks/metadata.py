@@ -130,6 +130,10 @@ def _describe_tensor(spec: TensorSpec, side: Mapping[str, Processing]) -> dict[s
 def _describe_input(spec: TensorSpec, card: Card) -> dict[str, Any]:
     twins = card.signature.find_twins(spec.name)
     shapes = dict.fromkeys([*spec.forms, *(twin.shape for twin in twins)])
-    extras = {"also_accepts": list(shapes)[1:], "vocabulary": spec.vocabulary}
+    extras = {
+        "also_accepts": list(shapes)[1:],
+        "vocabulary": spec.vocabulary,
+        "time_axis": card.find_time_axis(spec),
+    }
     described = _describe_tensor(spec, card.inputs) | {"optional": spec.optional}
     return described | {k: v for k, v in extras.items() if v}

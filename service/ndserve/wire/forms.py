@@ -1,40 +1,80 @@
-"""Multipart forms: several pictures, a .npy for each input, or both."""
+"""Multipart forms: several pictures, an array for each input, or both."""
 
 import io
 import math
-from collections.abc import Container
+from codecs import BOM_UTF8
+from typing import NamedTuple
 
+import numpy as np
 from python_multipart import create_form_parser
 from python_multipart.multipart import Field, File
 
+from ndserve.core.card import Card
 from ndserve.core.errors import InputError, TooLarge, quoted
 from ndserve.core.limits import MOST_FILES, Limits
-from ndserve.core.signatures import NPY_MAGIC
-from ndserve.core.source import Sent
-from ndserve.wire.codecs import Arguments
+from ndserve.core.signatures import NPY_MAGIC, is_picture
+from ndserve.core.source import Array, Sent
+from ndserve.wire.codecs import JSON, Arguments, find_codec
 from ndserve.wire.ndarray import from_npy
+from ndserve.wire.texts import is_csv_type
 
 
-def decode_form(
-    body: bytes, content_type: bytes, inputs: Container[str], limits: Limits
-) -> Arguments:
-    """A lone .npy is the only input's, unless its field names one of `inputs`."""
-    files = _split_files(body, content_type, min(MOST_FILES, limits.max_rows))
-    if not any(data.startswith(NPY_MAGIC) for _, data in files):
-        return Arguments([data for _, data in files])
+class _Part(NamedTuple):
+    name: str
+    content_type: str
+    data: bytes
+
+
+def decode_form(body: bytes, content_type: bytes, card: Card, limits: Limits) -> Arguments:
+    """A lone array is the only input's, unless its field names one of the model's."""
+    parts = _split_files(body, content_type, min(MOST_FILES, limits.max_rows))
+    formats = [_find_format(part, card) for part in parts]
+    if not any(formats):
+        return Arguments([part.data for part in parts])
     named: dict[str, Sent] = {}
-    for name, data in files:
-        if not data.startswith(NPY_MAGIC) and isinstance(same := named.setdefault(name, []), list):
-            same.append(data)
-        elif name in named:
-            raise InputError(f"the form has two files for {quoted(name)}; expected one .npy")
+    for part, found in zip(parts, formats, strict=True):
+        if not found and isinstance(same := named.setdefault(part.name, []), list):
+            same.append(part.data)
+        elif part.name in named:
+            raise InputError(f"the form has two files for {quoted(part.name)}; expected one array")
         else:
-            named[name] = from_npy(f"the file for {quoted(name)}", data)
-    return Arguments(named if len(named) > 1 or name in inputs else named[name])
+            named[part.name] = _read_array(part, found, card, limits)
+    return Arguments(named if len(named) > 1 or part.name in card.inputs else named[part.name])
 
 
-def _split_files(body: bytes, content_type: bytes, most: int) -> list[tuple[str, bytes]]:
-    files: list[tuple[str, bytes]] = []
+def _find_format(part: _Part, card: Card) -> str | None:
+    """Give "npy", "csv" or "json", or None for a picture or a file that a step reads."""
+    if part.data.startswith(NPY_MAGIC):
+        return "npy"
+    processing = card.inputs.get(part.name)
+    if not processing or processing.kind == "file" or is_picture(part.data):
+        return None
+    if is_csv_type(part.content_type):
+        return "csv"
+    return "json" if find_codec(part.content_type) is JSON else None
+
+
+def _read_array(part: _Part, found: str | None, card: Card, limits: Limits) -> Array:
+    what = f"the file for {quoted(part.name)}"
+    if found == "npy":
+        return from_npy(what, part.data)
+    # A server that gets no CSV starts sooner without its reader.
+    from ndserve.wire.csv import decode_input_csv
+
+    try:
+        if found == "csv":
+            return decode_input_csv(part.data, part.content_type, part.name, card, limits)
+        array = JSON.decode(part.data.removeprefix(BOM_UTF8), limits).inputs
+    except InputError as error:
+        error.args = (f"{what}: {error}",)
+        raise
+    if not isinstance(array, np.ndarray):
+        raise InputError(f"{what} holds no array; expected lists of numbers, or an NDArray")
+    return array
+
+
+def _split_files(body: bytes, content_type: bytes, most: int) -> list[_Part]:
+    files: list[_Part] = []
     ends: list[None] = []
 
     def on_field(field: Field) -> None:
@@ -47,7 +87,7 @@ def _split_files(body: bytes, content_type: bytes, most: int) -> list[tuple[str,
         if len(files) == most:
             raise TooLarge(f"the form has over {most} files, which is the limit")
         assert isinstance(file.file_object, io.BytesIO)
-        files.append((_get_name(file), file.file_object.getvalue()))
+        files.append(_Part(_get_name(file), file.content_type or "", file.file_object.getvalue()))
 
     try:
         config = {"MAX_MEMORY_FILE_SIZE": math.inf}
@@ -63,4 +103,5 @@ def _split_files(body: bytes, content_type: bytes, most: int) -> list[tuple[str,
 
 
 def _get_name(part: Field | File) -> str:
-    return (part.field_name or b"").decode(errors="replace")
+    # Browsers and curl write a quotation mark in a name as HTML's standard says.
+    return (part.field_name or b"").decode(errors="replace").replace("%22", '"')

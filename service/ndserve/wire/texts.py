@@ -21,6 +21,11 @@ _MOST_COMMAS = 1 << 19
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
+def is_csv_type(content_type: str) -> bool:
+    media_type = content_type.partition(";")[0].strip().lower()
+    return media_type in ("text/csv", "text/tab-separated-values")
+
+
 def is_json_container(body: bytes) -> bool:
     """Tell a JSON object or list from a text that only starts as one, such as "[Music] Hello"."""
     if not (start := JSON_START.match(body)):

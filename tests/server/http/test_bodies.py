@@ -31,6 +31,8 @@ def server(tmp_path_factory, serving_each_way):
     write_onnx(
         folder / "minus.onnx", "g (int64[N] a, int64[N] b) => (int64[N] c) { c = Sub(a, b) }"
     )
+    graph = "g (float[N, 2] a, float[N, 2] b) => (float[N, 2] c) { c = Sub(a, b) }"
+    write_onnx(folder / "pairs.onnx", graph)
     for name, labels in ("animals", "cat\ndog\nemu"), ("spam", "ham\nspam"):
         size = 3 if name == "animals" else 1
         graph = f"g (float[N, {size}] x) => (float[N, {size}] y) {{ y = Identity(x) }}"
@@ -261,4 +263,46 @@ def test_every_example_in_the_openapi_page_runs(server):
             body = content["application/json"]["example"] if content else None
             assert server.request(method, path.format(**values), json=body).status_code == 200, path
             ran += body is not None
-    assert ran == 11
+    assert ran == 12
+
+
+def test_each_file_of_a_form_is_read_by_its_own_type(server):
+    def subtract(a, b):
+        return server.post("/models/pairs/predict", files={"a": ("a", *a), "b": ("b", *b)})
+
+    table = "x;y\n5,5;7\n1;2", "text/csv"
+    for other in [
+        (npy([[1, 2], [0, 1]]), "text/csv"),
+        ("[[1, 2], [0, 1]]", "application/json"),
+        ("1 2\n0 1", "text/csv; delimiter=space; header=absent"),
+    ]:
+        assert output(subtract(table, other)) == [[4.5, 5], [1, 1]]
+    for other, cause in [
+        (("4,3\n5,x", "text/csv"), "the file for 'b': line 2"),
+        (('["x"]', "application/json"), "the file for 'b' holds no array"),
+        (("4,3", "text/csv; decimal=dot"), "expected point or comma"),
+        (("4,3", "text/csv; steps=down"), "only for a model of sequences"),
+    ]:
+        assert cause in subtract(table, other).json()["error"]
+
+
+@pytest.mark.parametrize("count", [2, 5])
+def test_a_csv_holds_a_sequence_in_the_way_that_its_type_states(server, count):
+    features = np.random.default_rng(0).normal(size=(2, count)).round(3)
+    for way, lines in ("down", features.T), ("across", features):
+        body = "\n".join(",".join(map(str, line)) for line in lines)
+        headers = {"content-type": f"text/csv; steps={way}"}
+        got = output(server.post("/models/summing/predict", content=body, headers=headers))
+        np.testing.assert_allclose(got, [features.cumsum(axis=1)], atol=1e-5)
+
+
+def test_a_gray_picture_may_come_as_height_by_width(server):
+    picture = np.random.default_rng(0).random((28, 28))
+    alone, whole = (
+        server.post("/models/digits/predict", content=npy(x))
+        for x in (picture, picture[None, None])
+    )
+    assert output(alone) == output(whole)
+    explained = server.post("/models/digits/explain?method=saliency", content=npy(picture))
+    assert explained.json()["attributions"]["input"]["shape"] == [28, 28]
+    assert server.post("/models/digits/predict", content=npy(picture[1:])).status_code == 400

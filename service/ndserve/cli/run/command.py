@@ -17,7 +17,7 @@ from ndserve.cli.options import escape, open_as_asked, warn
 from ndserve.cli.run.batches import Batch, RunOptions, Source, choose_batch_size, run_batches
 from ndserve.cli.run.expect import check_expected, read_expected
 from ndserve.cli.run.results import Result, split_steps
-from ndserve.cli.run.sequences import SequenceSource, find_free_axis
+from ndserve.cli.run.sequences import SequenceSource
 from ndserve.cli.run.sources import Arrays, FileSource, open_source
 from ndserve.cli.run.text_outputs import choose_outputs, count_rows_at_once
 from ndserve.cli.run.texts import TextSource
@@ -105,7 +105,7 @@ def _arrange(
     """Give a result the rows and the classes that are written."""
     # Only JSON has room for sequences of any length on one line.
     if batch.step_keys is not None and get_output_format(options.output) != "JSON lines":
-        axes = {x.name: axis for x in card.signature.outputs if (axis := find_free_axis(x))}
+        axes = {x.name: x.free_axis for x in card.signature.outputs if x.free_axis}
         result = split_steps(result, axes, batch.step_keys)
     if wanted.top:
         result.rank(wanted.top, card)

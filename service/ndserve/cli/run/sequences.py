@@ -11,26 +11,11 @@ from ndserve.cli.run.batches import Batch
 from ndserve.cli.run.folders import format_path, walk
 from ndserve.cli.run.results import FILE, STEP, rename_key
 from ndserve.cli.run.tables import RowSource, open_rows
-from ndserve.core.card import FREE, Card, TensorSpec
 from ndserve.core.errors import InputError, listed
 from ndserve.runtime.engine import Engine
 from ndserve.tasks.inputs import Inputs
 from ndserve.wire.csv.options import TableOptions
 from ndserve.wire.csv.table import join_steps, make_step
-
-
-def find_time_axis(card: Card) -> int | None:
-    spec = card.main_spec
-    if card.main_input.kind != "array" or card.main_input.steps:
-        return None
-    is_stated = spec.time_axis or card.table or card.signature.layers
-    return spec.time_axis if is_stated else find_free_axis(spec)
-
-
-def find_free_axis(spec: TensorSpec) -> int | None:
-    """Neither an output nor an ONNX file says which axis is time, so it is the only free one."""
-    is_clear = len(spec.shape) == 3 and spec.shape[1:].count(FREE) == 1
-    return spec.shape.index(FREE, 1) if is_clear else None
 
 
 class SequenceSource:
@@ -39,7 +24,7 @@ class SequenceSource:
 
     def __init__(self, paths: Sequence[Path], options: TableOptions, engine: Engine) -> None:
         self._options, self._engine = options, engine
-        spec, axis = engine.card.main_spec, find_time_axis(engine.card)
+        spec, axis = engine.card.main_spec, engine.card.find_time_axis(engine.card.main_spec)
         if axis is None:
             raise InputError(
                 f"--sequence is for an input with steps, and this has the shape {list(spec.shape)}"

@@ -15,7 +15,7 @@ from ndserve.cli.options import warn
 from ndserve.cli.run.batches import Batch, Source
 from ndserve.cli.run.folders import format_path, walk
 from ndserve.cli.run.results import FILE
-from ndserve.cli.run.sequences import SequenceSource, find_time_axis
+from ndserve.cli.run.sequences import SequenceSource
 from ndserve.cli.run.tables import TABLE_SUFFIXES, open_rows
 from ndserve.cli.run.texts import TextSource, holds_tokens
 from ndserve.core.card import Card
@@ -66,7 +66,7 @@ def open_tables(options: Namespace, engine: Engine) -> Source | None:
     """Open the inputs as rows or as sequences, if they are tables."""
     card, paths = engine.card, [Path(argument) for argument in options.inputs]
     table = msgspec.convert(options, TableOptions, from_attributes=True)
-    has_steps = find_time_axis(card) is not None
+    has_steps = card.find_time_axis(card.main_spec) is not None
     if has_steps and any(path.is_dir() for path in paths):
         return SequenceSource(paths, table, engine)
     if not card.main_input.file_step and paths[0].is_dir() and any(paths[0].glob("*.[ct]sv")):

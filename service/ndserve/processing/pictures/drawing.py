@@ -1,5 +1,6 @@
-"""Draws a detector's boxes, or an explanation's heat, on the picture that was sent."""
+"""Draws the picture that was sent: as it is, with boxes, or under an explanation's heat."""
 
+import base64
 import colorsys
 import io
 import re
@@ -13,11 +14,13 @@ from PIL.PngImagePlugin import PngInfo
 from ndserve.core.card import Colour, ImageSpec
 from ndserve.core.errors import InputError
 from ndserve.core.limits import Limits
-from ndserve.core.results import Detection
+from ndserve.core.results import Detection, Thumbnail
 from ndserve.core.source import Array
 from ndserve.processing.pictures.decoding import open_picture
 from ndserve.processing.pictures.geometry import Frame, stretch
 from ndserve.processing.pictures.resizing import resize
+
+_Size = tuple[int, int]
 
 _LONGEST_SIDE = 2048
 _LONGEST_LABEL = 32
@@ -39,13 +42,40 @@ def draw_boxes(
     data: bytes, detections: Sequence[Detection], limits: Limits, background: Colour | None = None
 ) -> bytes:
     """Make a PNG of the upright picture with its boxes, at most 2048 pixels a side."""
-    with open_picture(data, limits, background) as source:
-        planes = resize(source, stretch(source.size, _reduce_size(source.size)), "fast", gray=False)
-    return _draw_detections(Image.fromarray(planes.transpose(1, 2, 0)), source.size, detections)
+    return _draw_detections(*_decode_reduced(data, limits, background), detections)
 
 
 def draw_boxes_on_array(array: Array, spec: ImageSpec, detections: Sequence[Detection]) -> bytes:
     """Do the same for an input of one picture, which may be of another size than `spec` gives."""
+    return _draw_detections(*_unscale_reduced(array, spec), detections)
+
+
+def preview_file(data: bytes, limits: Limits, background: Colour | None) -> Thumbnail:
+    # As a PNG, a photo would be ten times the size.
+    return _make_thumbnail(*_decode_reduced(data, limits, background), "jpeg", quality=90)
+
+
+def preview_array(array: Array, spec: ImageSpec) -> Thumbnail:
+    return _make_thumbnail(*_unscale_reduced(array, spec), "png", compress_level=1)
+
+
+def _make_thumbnail(picture: Image.Image, size: _Size, kind: str, **options: int) -> Thumbnail:
+    picture.save(file := io.BytesIO(), kind, **options)
+    url = f"data:image/{kind};base64,{base64.b64encode(file.getvalue()).decode()}"
+    return {"width": size[0], "height": size[1], "url": url}
+
+
+def _decode_reduced(
+    data: bytes, limits: Limits, background: Colour | None
+) -> tuple[Image.Image, _Size]:
+    """Give the upright picture, reduced if it is large, and its own size."""
+    with open_picture(data, limits, background) as source:
+        planes = resize(source, stretch(source.size, _reduce_size(source.size)), "fast", gray=False)
+    return Image.fromarray(planes.transpose(1, 2, 0)), source.size
+
+
+def _unscale_reduced(array: Array, spec: ImageSpec) -> tuple[Image.Image, _Size]:
+    """Do the same for an input, by undoing its scaling."""
     planes = _split_planes(array, spec)
     bands = []
     for plane, scale, offset in zip(planes, spec.scale, spec.offset, strict=True):
@@ -54,8 +84,7 @@ def draw_boxes_on_array(array: Array, spec: ImageSpec, detections: Sequence[Dete
         bands.append(Image.fromarray(np.rint(levels.clip(0, 255)).astype(np.uint8)))
     ordered = {"rgb": bands, "bgr": bands[::-1], "gray": bands * 3}[spec.channels]
     whole = Image.merge("RGB", ordered)
-    canvas = whole.resize(_reduce_size(whole.size), Image.Resampling.BILINEAR)
-    return _draw_detections(canvas, whole.size, detections)
+    return whole.resize(_reduce_size(whole.size), Image.Resampling.BILINEAR), whole.size
 
 
 def _split_planes(array: Array, spec: ImageSpec) -> Array:
@@ -67,19 +96,17 @@ def _split_planes(array: Array, spec: ImageSpec) -> Array:
         if len(planes) == depth:
             return planes
     raise InputError(
-        f"boxes are drawn on one picture at a time, such as {list(spec.shape)}; "
+        f"one picture is drawn at a time, such as {list(spec.shape)}; "
         f"got an array of shape {list(array.shape)}"
     )
 
 
-def _reduce_size(size: tuple[int, int]) -> tuple[int, int]:
+def _reduce_size(size: _Size) -> _Size:
     ratio = min(1, _LONGEST_SIDE / max(size))
     return max(1, round(size[0] * ratio)), max(1, round(size[1] * ratio))
 
 
-def _draw_detections(
-    canvas: Image.Image, size: tuple[int, int], detections: Sequence[Detection]
-) -> bytes:
+def _draw_detections(canvas: Image.Image, size: _Size, detections: Sequence[Detection]) -> bytes:
     """The boxes are in pixels of a picture of `size`, which the canvas may be a reduction of."""
     pen = ImageDraw.Draw(canvas)
     font = ImageFont.load_default(max(_SMALLEST_TEXT, max(canvas.size) // 50))

@@ -24,7 +24,7 @@ from ndserve.wire.codecs import (
 from ndserve.wire.forms import decode_form
 from ndserve.wire.ndarray import from_npy
 from ndserve.wire.scans import scan_msgpack
-from ndserve.wire.texts import JSON_START, decode_plain_text, is_json_container
+from ndserve.wire.texts import JSON_START, decode_plain_text, is_csv_type, is_json_container
 
 # curl sends this unless it is told otherwise.
 CURL_TYPE = "application/x-www-form-urlencoded"
@@ -32,7 +32,6 @@ CURL_HINT = ". With curl, send a file as --data-binary @FILE, since -d changes i
 
 # Scripts, curl and browsers send JSON under these types.
 _VAGUE_TYPES = ("", CURL_TYPE, "text/plain")
-_CSV_TYPES = ("text/csv", "text/tab-separated-values")
 _INLINE_CSV = 1 << 12
 _FEW_VALUES = Limits(max_list_values=1 << 10)
 
@@ -84,9 +83,7 @@ class NativeEndpoint(Endpoint[Q], ABC):
 
             call = Arguments(decode_csv(body, self._get_stated_type(), engine.card, engine.limits))
         elif found == "multipart":
-            call = decode_form(
-                body, self.headers[b"content-type"], engine.card.inputs, engine.limits
-            )
+            call = decode_form(body, self.headers[b"content-type"], engine.card, engine.limits)
         else:
             call = Arguments(from_npy("the body", body) if found == "npy" else [body])
         self.choose_answer(MSGPACK if found is MSGPACK else JSON)
@@ -129,7 +126,7 @@ class NativeEndpoint(Endpoint[Q], ABC):
             return "npy"
         if card.takes_texts and media_type == "text/plain":
             return "text"
-        if media_type in _CSV_TYPES and card.main_input.kind != "file":
+        if is_csv_type(stated) and card.main_input.kind != "file":
             return "csv"
         if not card.takes_texts and (media_type.startswith("image/") or is_picture(body)):
             return "file"

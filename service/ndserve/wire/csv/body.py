@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any, cast
 
 from ndserve.core.card import FREE, Card, TensorSpec
 from ndserve.core.errors import InputError, UnsupportedMedia, quoted
@@ -31,13 +32,21 @@ _CHARSETS = re.compile(
     r"utf-?(8|16|32)(-?[lb]e|-sig)?|(us-)?ascii|latin-?\d|iso-?8859-\d\d?|(windows-|cp|ibm)\d{3,4}"
     r"|shift[-_]jis|gbk|gb2312|gb18030|big5|euc-(jp|kr)|koi8-[ru]|macintosh"
 )
+# A Content-Type may have these parameters, beside its charset.
+_PARAMETERS: dict[str, dict[str, object]] = {
+    "header": {"present": True, "absent": False},
+    "delimiter": {"comma": ",", "semicolon": ";", "tab": "\t", "bar": "|", "space": " "},
+    "decimal": {"point": ".", "comma": ","},
+    "steps": {"down": "down", "across": "across"},
+}
 _TO_UTF8 = "send UTF-8, or add a charset such as windows-1252 or utf-16 to the Content-Type"
 _HINTS = Hints(
     state_header="add header=present or header=absent to the Content-Type",
     confirm_header="add header=present to the Content-Type if it is a header",
     skip_title="remove any title above the table",
-    state_decimal="send decimal points, commas between the cells and no thousands separators",
-    state_delimiter="name the delimiter in a first line such as sep=;",
+    state_decimal="remove thousands separators, or add decimal=point or decimal=comma to the "
+    "Content-Type",
+    state_delimiter="add a delimiter, such as delimiter=semicolon, to the Content-Type",
     leave_out="remove it",
     state_shape="send an array as JSON or msgpack",
     confirm_shape="send an array as JSON or msgpack",
@@ -52,10 +61,27 @@ def decode_csv(body: bytes, content_type: str, card: Card, limits: Limits) -> Ro
     return _read_whole(body, open_text("", lines, options, _HINTS, card), card, limits)
 
 
+def decode_input_csv(
+    body: bytes, content_type: str, name: str, card: Card, limits: Limits
+) -> Array:
+    """Read the array for one input, as if the model had no other."""
+    if card.table:
+        raise InputError("this model's columns have names, so send the CSV as the whole body")
+    [spec] = (replace(x, optional=False) for x in card.signature.inputs if x.name == name)
+    alone = replace(card, signature=replace(card.signature, inputs=(spec,)))
+    return cast(Array, decode_csv(body, content_type, alone, limits))
+
+
 def read_sample(path: Path, card: Card) -> Rows | Array:
     """Read a folder's sample as a request with no Content-Type to say more of it."""
     body, add_header = path.read_bytes(), "put the columns' names in the first line"
-    hints = replace(_HINTS, state_header=add_header, confirm_header=add_header)
+    hints = replace(
+        _HINTS,
+        state_header=add_header,
+        confirm_header=add_header,
+        state_decimal="use decimal points, commas between the cells and no thousands separators",
+        state_delimiter="name the delimiter in a first line such as sep=;",
+    )
     text = open_text(path.name, _Lines(body, None, "save it as UTF-8"), TableOptions(), hints, card)
     return _read_whole(body, text, card, DEFAULT_LIMITS)
 
@@ -63,7 +89,11 @@ def read_sample(path: Path, card: Card) -> Rows | Array:
 def _read_whole(body: bytes, text: CsvText, card: Card, limits: Limits) -> Rows | Array:
     lines = _count_lines(body, text, limits)
     _check_width(text, card)
-    step, axis = _find_step(text, card), card.main_spec.time_axis
+    way, spec = text.options.steps, card.main_spec
+    axis = card.find_time_axis(spec) if way else spec.time_axis
+    if way and (not axis or (card.table and way == "across")):
+        raise InputError(f"steps={way} is only for a model of sequences with unnamed columns")
+    step = _find_step(text, card, axis) if axis else None
     # With names, the rows for a model of sequences are always the steps of one.
     limit = "max_steps" if axis and (card.table or step) else "max_rows"
     most = getattr(limits, limit)
@@ -74,18 +104,26 @@ def _read_whole(body: bytes, text: CsvText, card: Card, limits: Limits) -> Rows 
         if len(chunk.rows) > most:
             raise limits.refuse(limit, f"the CSV has over {most} rows")
     rows = table.convert(chunk)
-    return join_steps(rows, axis) if step and axis and not isinstance(rows, Rows) else rows
+    if isinstance(rows, Rows) or not (step and axis):
+        return rows
+    if way == "across":
+        rows = _turn_to_steps(rows, make_step(spec, axis))
+    return join_steps(rows, axis)
 
 
-def _find_step(text: CsvText, card: Card) -> TensorSpec | None:
-    """Give the spec of a line, if the model has no names and each line is a step."""
-    spec, *others = card.signature.required_inputs
-    if card.table or others or card.main_input.steps or not spec.time_axis:
+def _find_step(text: CsvText, card: Card, axis: int) -> TensorSpec | None:
+    """Give the spec of a line, if the model has no names and the table is one sequence."""
+    (spec, *others), way = card.signature.required_inputs, text.options.steps
+    if card.table or others or card.main_input.steps:
         return None
-    step, columns = make_step(spec, spec.time_axis), Columns(text, text.read_head())
+    step, columns = make_step(spec, axis), Columns(text, text.read_head())
     count, width = len(columns.features) - columns.starts_with_index, math.prod(step.shape[1:])
     whole_rows = [math.prod(form[1:]) for form in spec.forms if FREE not in form[1:]]
-    if FREE in step.shape[1:] or count in whole_rows:
+    if FREE in step.shape[1:] or (count in whole_rows and count != width):
+        return None
+    if way:
+        return step if way == "down" else replace(step, shape=(FREE, count))
+    if count in whole_rows:
         return None
     # A sequence of tokens lies along a line, which may well have two.
     if count == width + 1 and len(spec.shape) > 2:
@@ -95,6 +133,16 @@ def _find_step(text: CsvText, card: Card) -> TensorSpec | None:
             "[table]\ncolumns = [<the features' names, in quotes, in the order of training>]"
         )
     return step if count == width else None
+
+
+def _turn_to_steps(lines: Array, step: TensorSpec) -> Array:
+    """Make a row for each step of a table that has a line for each feature."""
+    if len(lines) != (width := math.prod(step.shape[1:])):
+        raise InputError(
+            f"the table has {len(lines)} line(s), and a step of the model's sequences has {width} "
+            "feature(s). If each line is a step, add steps=down to the Content-Type"
+        )
+    return lines.T.reshape(step.shape)
 
 
 @dataclass
@@ -121,15 +169,16 @@ def _read_options(content_type: str) -> TableOptions:
     media, *parts = (part.strip() for part in content_type.lower().split(";"))
     pairs = (part.partition("=") for part in parts)
     given = {key.strip(): value.strip(' "') for key, _, value in pairs}
-    if (header := given.get("header")) not in (None, "present", "absent"):
-        raise InputError(
-            f"the Content-Type has header={quoted(header)}; expected present or absent"
-        )
-    return TableOptions(
-        encoding=_check_charset(given["charset"]) if "charset" in given else None,
-        delimiter="\t" if media == _TSV else None,
-        header=None if header is None else header == "present",
-    )
+    options: dict[str, Any] = {"delimiter": "\t" if media == _TSV else None}
+    for name, choices in _PARAMETERS.items():
+        if (word := given.get(name)) is None:
+            continue
+        if word not in choices:
+            expected = " or ".join(choices)
+            raise InputError(f"the Content-Type has {name}={quoted(word)}; expected {expected}")
+        options[name] = choices[word]
+    encoding = _check_charset(given["charset"]) if "charset" in given else None
+    return TableOptions(encoding, **options)
 
 
 def _check_charset(name: str) -> str:

@@ -20,6 +20,8 @@ class TableOptions:
     keep: Sequence[str] | None = None
     skip: Sequence[str] | None = None
     shape: Shape | None = None
+    # In a table that is one sequence, the steps run "down" the lines or "across" the columns.
+    steps: str | None = None
 
 
 @dataclass(frozen=True)

@@ -13,13 +13,10 @@ _FOLDER = Path(__file__).with_name("static")
 _MEDIA_TYPES = {".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}
 _POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; "
-    "base-uri 'none'; form-action 'none'; frame-ancestors 'self'"
+    "img-src 'self' data: blob:; base-uri 'none'; form-action 'none'; frame-ancestors 'self'"
 )
 # With no trusted type allowed, the browser itself refuses to turn a string into markup.
-_CONSOLE_POLICY = (
-    f"{_POLICY}; img-src 'self' blob:; require-trusted-types-for 'script'; trusted-types 'none'"
-)
-_DOCS_POLICY = f"{_POLICY}; img-src 'self' data: blob:"
+_CONSOLE_POLICY = f"{_POLICY}; require-trusted-types-for 'script'; trusted-types 'none'"
 
 
 def make_console_routes() -> APIRouter:
@@ -32,7 +29,7 @@ def make_console_routes() -> APIRouter:
 
     @router.api_route("/docs", methods=["GET", "HEAD"])
     async def docs() -> FileResponse:
-        return _serve_file(_FOLDER / "docs.html", "text/html", _DOCS_POLICY)
+        return _serve_file(_FOLDER / "docs.html", "text/html", _POLICY)
 
     @router.get("/console/{file}")
     async def asset(request: Request) -> FileResponse:

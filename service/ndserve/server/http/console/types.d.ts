@@ -18,6 +18,7 @@ interface Input {
   optional: boolean;
   also_accepts?: Shape[];
   vocabulary?: number;
+  time_axis?: number;
 }
 
 interface Output {
@@ -70,6 +71,7 @@ interface Model {
   detector: { threshold: number } | null;
   image: {
     input: string;
+    mask: string | null;
     width: number;
     height: number;
     channels: string;
@@ -80,6 +82,7 @@ interface Model {
     max_tokens: number;
     prompts: Record<string, string>;
     default_prompt: string | null;
+    words?: object;
   } | null;
-  table: { columns: Column[]; example: Record<string, unknown> } | null;
+  table: { columns: Column[]; example: Record<string, string | number> | null } | null;
 }

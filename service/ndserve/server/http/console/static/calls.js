@@ -1,48 +1,56 @@
-// What is sent for the inputs that were given.
-//
-// An input is {name, picture} or {name, npy}, each with a File, or {name, array}. `unsaved` marks
-// a file that the page has made, and so is not on the user's disk. Texts come alone, as
-// {texts, first, prompt}, where `first` is a query or the first text of every pair. So does
-// JSON, as {written}.
+// Makes a request of what the user gave. Tables and files go as they are, for the server to read.
 
-import { nested } from "./arrays.js";
-import { readNpy } from "./npy.js";
+export const JSON_TYPE = "application/json";
+export const NPY_TYPE = "application/x-npy";
+export const CSV_TYPE = "text/csv";
 
 const TOP = 5;
 
-/** Returns {inputs, action, query, body}. The body is a lone file as it is, or else JSON. */
-export async function makeCall(model, inputs) {
-  if (inputs[0].texts) return makeTextCall(model, inputs);
-  const kinds = new Set(model.outputs.map((output) => output.kind));
-  const call = {
-    inputs,
-    action: kinds.has("boxes") ? "detect" : "predict",
-    query: kinds.has("classes") && !kinds.has("boxes") ? { top: TOP } : {},
-  };
-  if (inputs[0].written) return { ...call, body: `{"inputs": ${inputs[0].written}}` };
-  const file = inputs[0].picture ?? inputs[0].npy;
-  const isOnlyInput =
-    inputs.length === 1 && model.inputs.filter((spec) => !spec.optional).length === 1;
-  if (isOnlyInput && file) return { ...call, body: file };
-  const named = inputs.map(async ({ name, npy, array }) => [
-    name,
-    npy ? await readNpy(npy) : nested(array),
-  ]);
-  return {
-    ...call,
-    body: JSON.stringify({ inputs: Object.fromEntries(await Promise.all(named)) }),
-  };
+/** @type {(model: Model, given: Given) => Call} */
+export function makeCall(model, given) {
+  for (const { body } of given.parts) {
+    if (body instanceof File && !body.size) throw new Error(`${body.name} is empty.`);
+  }
+  const task = given.task ?? (model.tasks.includes("detect") ? "detect" : "predict");
+  const isRanked = task === "predict" && model.outputs.some(({ kind }) => kind === "classes");
+  const parameters = { top: isRanked ? TOP : undefined, prompt: given.prompt };
+  const call = { ...given, task, parameters };
+  if (task === "rerank") {
+    const body = JSON.stringify({ query: given.query, documents: given.texts });
+    return { ...call, request: { body, type: JSON_TYPE } };
+  }
+  const [first, ...others] = given.parts;
+  const takesOne = model.inputs.filter(({ optional }) => !optional).length === 1;
+  if (!others.length && (takesOne || !first.name)) {
+    const body = isWrittenJson(first) ? `{"inputs": ${first.body}}` : first.body;
+    return { ...call, request: { body, type: first.type } };
+  }
+  if (given.parts.every(isWrittenJson)) {
+    const named = given.parts.map(({ name, body }) => `${JSON.stringify(name)}: ${body}`);
+    return { ...call, request: { body: `{"inputs": {${named.join(", ")}}}`, type: JSON_TYPE } };
+  }
+  const [parts, body] = [toFiles(given.parts), new FormData()];
+  for (const part of parts) body.append(part.name ?? "", part.body);
+  return { ...call, parts, request: { body } };
 }
 
-/** Calls the task that the model is for. `sent` is the body before it becomes JSON. */
-function makeTextCall(model, inputs) {
-  const [{ texts, first, prompt }] = inputs;
-  const wanted = ["embed", first && "rerank", "classify"];
-  const action = wanted.find((task) => model.tasks.includes(task)) ?? "predict";
-  const sent =
-    action === "rerank"
-      ? { query: first, documents: texts }
-      : { inputs: first ? texts.map((text) => [first, text]) : texts };
-  const hasPrompt = prompt !== undefined && ["embed", "rerank"].includes(action);
-  return { inputs, action, query: hasPrompt ? { prompt } : {}, sent, body: JSON.stringify(sent) };
+/** @param {Part} part */
+export function isWrittenJson({ body, type }) {
+  return typeof body === "string" && type === JSON_TYPE;
+}
+
+/**
+ * A form holds only files. A copied call reads them from one folder, so their names must differ.
+ * @type {(parts: Part[]) => (Part & { body: File })[]}
+ */
+function toFiles(parts) {
+  const names = new Set();
+  return parts.map((part, index) => {
+    const own = part.body instanceof File ? part.body.name : null;
+    let name = own ?? `input-${index + 1}.${part.type === JSON_TYPE ? "json" : "csv"}`;
+    while (names.has(name)) name = `${index + 1}-${name}`;
+    names.add(name);
+    const body = new File([part.body], name, { type: part.type });
+    return { ...part, body, unsaved: part.unsaved || name !== own };
+  });
 }

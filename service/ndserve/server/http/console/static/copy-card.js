@@ -1,10 +1,11 @@
 // Shows the last call as curl or Python, to copy.
 
 import { button, card, choice, fill, h, hint } from "./dom.js";
+import { saveFile } from "./files.js";
 import { WRITERS } from "./snippets.js";
 
-/** Returns the card, and a function that gives it a call, or null to hide it. */
-export function copyCard(model) {
+/** `offer` gives the card a call, or null to hide it. */
+export function copyCard(/** @type {Model} */ model) {
   const code = h("pre", {
     class: "scroller",
     tabindex: 0,
@@ -13,23 +14,29 @@ export function copyCard(model) {
   });
   const files = h("div", { class: "row" });
   const status = h("output", { class: "hint" });
-  let [call, language] = [null, "curl"];
+  /** @type {Call | null} */
+  let call = null;
+  let write = WRITERS.curl;
 
-  function update() {
+  /** @param {Call | null} latest */
+  function offer(latest) {
+    call = latest;
     element.hidden = !call;
     if (!call) return;
-    const { text, unsaved } = WRITERS[language](model, call);
+    const { text, parts } = write(model, call);
+    const read = parts.flatMap(({ body, unsaved }) =>
+      body instanceof File ? [{ body, unsaved }] : [],
+    );
     fill(code, text);
     fill(status);
-    const hasFiles = unsaved.length > 0 || call.inputs.some((input) => input.picture ?? input.npy);
     fill(
       files,
-      unsaved.map((file) => button(`Save ${file.name}`, () => save(file))),
-      hasFiles && hint("Run it in the folder that has the files."),
+      read.map(({ body, unsaved }) => unsaved && button(`Save ${body.name}`, () => saveFile(body))),
+      read.length > 0 && hint("Run it in the folder that has the files."),
     );
   }
   async function copy() {
-    getSelection().selectAllChildren(code);
+    getSelection()?.selectAllChildren(code);
     // The clipboard API exists only on https and on localhost.
     const copying = navigator.clipboard?.writeText(code.textContent) ?? Promise.reject();
     const isCopied = await copying.then(
@@ -39,25 +46,12 @@ export function copyCard(model) {
     fill(status, isCopied ? "Copied" : "Selected: copy it with the keyboard");
   }
   const languages = choice("Language", Object.keys(WRITERS), (name) => {
-    language = name;
-    update();
+    write = WRITERS[/** @type {keyof typeof WRITERS} */ (name)];
+    offer(call);
   });
-  const element = card(
-    "The same call",
-    h("div", { class: "row" }, languages, button("Copy", copy), status),
-    code,
-    files,
-  );
-  update();
-  function show(latest) {
-    call = latest;
-    update();
-  }
-  return [element, show];
-}
-
-function save(file) {
-  const link = h("a", { href: URL.createObjectURL(file), download: file.name });
-  link.click();
-  URL.revokeObjectURL(link.href);
+  const controls = h("div", { class: "row" }, languages, button("Copy", copy), status);
+  const element = card("The same call", controls, code, files);
+  element.classList.add("if-current");
+  offer(null);
+  return { element, offer };
 }

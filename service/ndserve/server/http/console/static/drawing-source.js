@@ -1,87 +1,95 @@
-// A pad to draw on, white on black, with a pointer or with the keyboard.
+// A pad to draw on, with a pointer or with the keyboard.
 
 import { button, h } from "./dom.js";
+import { keepState } from "./drafts.js";
+import { PICTURE_TYPE } from "./picture-source.js";
+import { centre, paint, SIDE, toPicture } from "./strokes.js";
 
-const SIDE = 280;
-const PEN_WIDTH = 22;
 const KEY_STEP = 14;
+/** @type {Record<string, number[] | undefined>} */
 const ARROWS = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] };
+const KEYS = "By keyboard, the arrows move the pen, and Space lowers and lifts it.";
 
+/** @type {Source} */
 export function drawingSource(model, submit) {
-  const label = {
+  const image = /** @type {NonNullable<Model["image"]>} */ (model.image);
+  const drawing = keepState(model, "drawing", {
+    strokes: /** @type {import("./strokes.js").Stroke[]} */ ([]),
+    isCentred: true,
+  });
+  const canvas = h("canvas", {
+    width: SIDE,
+    height: SIDE,
+    tabindex: 0,
     role: "application",
     "aria-label": "Drawing pad",
     "aria-describedby": "pad-keys",
-  };
-  const canvas = h("canvas", { width: SIDE, height: SIDE, tabindex: 0, ...label });
+  });
   const cursor = h("span", { class: "pen" });
-  const context = canvas.getContext("2d");
-  Object.assign(context, { strokeStyle: "white", lineWidth: PEN_WIDTH, lineCap: "round" });
+  const centring = h("input", { type: "checkbox", checked: drawing.isCentred });
   let [pen, isDown] = [[SIDE / 2, SIDE / 2], false];
 
+  async function read() {
+    const body = await toPicture(
+      drawing.isCentred ? centre(drawing.strokes) : drawing.strokes,
+      image,
+    );
+    return { parts: [{ name: image.input, body, type: PICTURE_TYPE, unsaved: true }] };
+  }
+  function run() {
+    submit(drawing.strokes.length ? read : null);
+  }
+  /** @param {number[]} point */
   function moveTo(point) {
-    if (isDown) context.stroke(new Path2D(`M${pen}L${point}`));
-    pen = point;
-    Object.assign(cursor.style, {
-      left: `${(100 * pen[0]) / SIDE}%`,
-      top: `${(100 * pen[1]) / SIDE}%`,
-    });
+    pen = point.map((at) => Math.min(SIDE, Math.max(0, at)));
+    if (isDown) drawing.strokes.at(-1)?.push(pen);
+    paint(canvas, drawing.strokes);
+    cursor.style.left = `${(100 * pen[0]) / SIDE}%`;
+    cursor.style.top = `${(100 * pen[1]) / SIDE}%`;
     cursor.classList.toggle("down", isDown);
   }
+  /** @param {boolean} down */
   function setPen(down) {
-    const hasDrawn = isDown && !down;
+    if (down === isDown) return;
     isDown = down;
+    if (down) drawing.strokes.push([]);
     moveTo(pen);
-    if (hasDrawn)
-      submit(async () => [
-        { name: model.inputs[0].name, picture: await shrunk(canvas, model.image), unsaved: true },
-      ]);
+    if (!down) run();
   }
   function clear() {
-    context.fillRect(0, 0, SIDE, SIDE);
+    drawing.strokes = [];
+    moveTo(pen);
+    run();
   }
-  const pointAt = (event) =>
-    [event.offsetX, event.offsetY].map((offset) => (offset * SIDE) / canvas.clientWidth);
+  /** @param {PointerEvent} event */
+  const locate = (event) =>
+    [event.offsetX, event.offsetY].map((at) => (at * SIDE) / canvas.clientWidth);
 
   canvas.onpointerdown = (event) => {
     canvas.setPointerCapture(event.pointerId);
-    pen = pointAt(event);
+    moveTo(locate(event));
     setPen(true);
   };
-  canvas.onpointermove = (event) => event.buttons && moveTo(pointAt(event));
+  canvas.onpointermove = (event) => event.buttons && moveTo(locate(event));
   canvas.onpointerup = canvas.onpointercancel = canvas.onblur = () => setPen(false);
   canvas.onkeydown = (event) => {
     const step = ARROWS[event.key];
-    if (step)
-      moveTo(pen.map((at, axis) => Math.min(SIDE, Math.max(0, at + KEY_STEP * step[axis]))));
+    if (step) moveTo(pen.map((at, axis) => at + KEY_STEP * step[axis]));
     else if (event.key === " ") setPen(!isDown);
     else return;
     event.preventDefault();
   };
-  clear();
-  moveTo(pen);
-  const startAgain = () => {
-    clear();
-    submit(null);
+  centring.onchange = () => {
+    drawing.isCentred = centring.checked;
+    run();
   };
+  moveTo(pen);
   return h(
     "div",
     { class: "stack" },
     h("div", { class: "pad" }, canvas, cursor),
-    h("div", {}, button("Clear", startAgain)),
-    h(
-      "p",
-      { class: "hint", id: "pad-keys" },
-      "By keyboard, the arrows move the pen, and Space lowers and lifts it.",
-    ),
+    h("label", { class: "row" }, centring, "Centre and scale it, as MNIST's digits are"),
+    h("div", { class: "row" }, button("Run", run, { class: "primary" }), button("Clear", clear)),
+    h("p", { class: "hint", id: "pad-keys" }, KEYS),
   );
-}
-
-/** Shrunk here, by averaging. The server's default filter would leave the strokes jagged. */
-async function shrunk(canvas, { width, height }) {
-  const small = new OffscreenCanvas(width, height);
-  const context = small.getContext("2d", { alpha: false });
-  context.imageSmoothingQuality = "high";
-  context.drawImage(canvas, 0, 0, width, height);
-  return new File([await small.convertToBlob()], "drawing.png");
 }

@@ -1,10 +1,11 @@
 // Asks which parts of the last input decided the answer, and shows that as heat.
 
 import { json, modelUrl, send } from "./api.js";
-import { flattened } from "./arrays.js";
-import { button, card, field, fill, h } from "./dom.js";
+import { flatten } from "./arrays.js";
+import { card, field, fill, h } from "./dom.js";
 import { heatMap } from "./heat-map.js";
-import { framed, shownPicture } from "./pictures.js";
+import { PICTURE_TYPE } from "./picture-source.js";
+import { framed } from "./pictures.js";
 import { latestIn } from "./tasks.js";
 
 const METHODS = {
@@ -13,49 +14,54 @@ const METHODS = {
   grad_cam: "Grad-CAM",
 };
 
-/** Returns the card, and a function that gives it a call and its targets, each {query, text}. */
-export function explanationCard(model) {
-  const method = h(
-    "select",
-    {},
-    Object.entries(METHODS).map(([value, text]) => h("option", { value }, text)),
-  );
-  const target = h("select", {});
+/** `offer` gives the card a call, and what can be explained in its answer. */
+export function explanationCard(/** @type {Model} */ model) {
   const result = h("div", { class: "stack", "aria-live": "polite" });
   const show = latestIn(result);
-  let [call, targets] = [null, []];
-
-  async function explain(signal) {
-    const url = modelUrl(model, "explain", {
-      method: method.value,
-      ...targets[target.selectedIndex].query,
-    });
-    if (call.inputs[0].picture) {
-      const response = await send(url, { body: call.body, accept: "image/png", signal });
-      return framed(await shownPicture(await response.blob(), "Heat map"));
-    }
-    const { attributions } = await json(url, { body: call.body, signal });
-    const explained = model.inputs.filter(({ name }) => Object.hasOwn(attributions, name));
-    return explained.map((spec) => heatMap(spec, flattened(attributions[spec.name]), model.image));
-  }
-  const controls = h(
-    "div",
-    { class: "row" },
-    field("Of", target),
-    field("By", method),
-    button("Explain", () => show(explain)),
-  );
+  const clear = () => show(() => null);
+  const methods = Object.entries(METHODS).map(([value, text]) => h("option", { value }, text));
+  const method = h("select", { onchange: clear }, methods);
+  const target = h("select", { onchange: clear });
+  const start = h("button", { type: "button" }, "Explain");
+  const controls = h("div", { class: "row" }, field("Of", target), field("By", method), start);
   const element = card("Explanation", controls, result);
 
-  function offer(latest, offered = []) {
-    [call, targets] = [latest, offered];
+  /** @type {(call: Call | null, targets: Target[]) => void} */
+  function offer(call, targets) {
     element.hidden = !targets.length;
     fill(
       target,
       targets.map(({ text }) => h("option", {}, text)),
     );
-    show(() => null);
+    start.onclick = () => {
+      const parameters = { method: method.value, ...targets[target.selectedIndex].parameters };
+      show((signal) => call && explain(model, call, parameters, signal));
+    };
+    clear();
   }
-  offer(null);
-  return [element, offer];
+  element.classList.add("if-current");
+  offer(null, []);
+  return { element, offer };
+}
+
+/** @type {(model: Model, call: Call, parameters: Query, signal: AbortSignal) => Promise<Content>} */
+async function explain(model, { parts, request }, parameters, signal) {
+  const url = modelUrl(model, "explain", parameters);
+  if (parts[0].type === PICTURE_TYPE) {
+    const response = await send(url, { ...request, accept: "image/png", signal });
+    return showPng(await response.blob());
+  }
+  const { attributions } = await json(url, { ...request, signal });
+  const explained = model.inputs.filter(({ name }) => Object.hasOwn(attributions, name));
+  return explained.map((spec) => heatMap(spec, flatten(attributions[spec.name]), model.image));
+}
+
+/** @param {Blob} png */
+async function showPng(png) {
+  const image = h("img", { src: URL.createObjectURL(png) });
+  await image.decode();
+  const size = { width: image.naturalWidth, height: image.naturalHeight };
+  const element = framed({ ...size, url: image.src }, "Heat map");
+  element.addEventListener("load", () => URL.revokeObjectURL(image.src), { capture: true });
+  return element;
 }

@@ -11,23 +11,23 @@ const [FOR, AGAINST] = [
 // Browsers refuse a larger canvas.
 const LONGEST_SIDE = 16_384;
 
+/** @type {(spec: Input, array: FlatValues, image: Model["image"]) => HTMLElement} */
 export function heatMap(spec, array, image) {
-  const { rows, columns, cells, axes } = grid(spec, array, image);
+  const { rows, columns, cells, axes } = layOut(spec, array, image);
   const most = cells.reduce((most, cell) => Math.max(most, Math.abs(cell)), 0);
   const pixels = new ImageData(columns, rows);
-  cells.forEach((cell, at) =>
-    pixels.data.set([...(cell < 0 ? AGAINST : FOR), (255 * Math.abs(cell)) / most], 4 * at),
-  );
-  const size = { width: Math.min(columns, LONGEST_SIDE), height: Math.min(rows, LONGEST_SIDE) };
-  const style = { "--aspect": Math.min(Math.max(columns / rows, 0.25), 12) };
+  for (const [at, cell] of cells.entries()) {
+    pixels.data.set([...(cell < 0 ? AGAINST : FOR), (255 * Math.abs(cell)) / most], 4 * at);
+  }
   const canvas = h("canvas", {
-    ...size,
+    width: Math.min(columns, LONGEST_SIDE),
+    height: Math.min(rows, LONGEST_SIDE),
     class: "heat",
-    style,
+    style: { "--aspect": Math.min(Math.max(columns / rows, 0.25), 12) },
     role: "img",
     "aria-label": `Heat map of ${spec.name}`,
   });
-  canvas.getContext("2d").putImageData(pixels, 0, 0);
+  canvas.getContext("2d")?.putImageData(pixels, 0, 0);
   const colours = cells.some((cell) => cell < 0)
     ? "Red raises the target and blue lowers it"
     : "The redder, the more it counts";
@@ -40,13 +40,19 @@ export function heatMap(spec, array, image) {
   );
 }
 
-/** A picture's channels are summed. Of anything else, the last axis runs across. */
-function grid(spec, { shape, values }, image) {
-  const sample = shape.length > 1 ? shape.slice(1) : shape;
+/**
+ * A picture's channels are summed. Of anything else, the last axis runs across.
+ * @param {Input} spec
+ * @param {FlatValues} array
+ * @param {Model["image"]} image
+ */
+function layOut(spec, { shape, values }, image) {
+  const forms = [spec.shape, ...(spec.also_accepts ?? [])];
+  // Attributions have the shape that was sent, which may lack the batch axis.
+  const isBatch = shape.length > 1 && forms.some((form) => fits(shape, form));
+  const sample = isBatch ? shape.slice(1) : shape;
   const first = values.slice(0, sizeOf(sample)).map(Number);
-  const folded = spec.also_accepts?.find(
-    (form) => form.length === 4 && sizeOf(form.slice(1)) === first.length,
-  );
+  const folded = forms.find((form) => form.length === 4 && sizeOf(form.slice(1)) === first.length);
   const sizes = sample.length === 1 && folded ? folded.slice(1) : sample;
   if (sizes.length !== 3) {
     const columns = sizes.at(-1) ?? 1;
@@ -59,9 +65,17 @@ function grid(spec, { shape, values }, image) {
   }
   const channelsLast = image?.channels_last ?? sizes[2] < Math.min(sizes[0], 5);
   const [rows, columns] = channelsLast ? sizes : sizes.slice(1);
+  /** @type {number[]} */
   const cells = Array(rows * columns).fill(0);
-  first.forEach(
-    (one, at) => (cells[channelsLast ? Math.floor(at / sizes[2]) : at % cells.length] += one),
-  );
+  for (const [at, one] of first.entries()) {
+    cells[channelsLast ? Math.floor(at / sizes[2]) : at % cells.length] += one;
+  }
   return { rows, columns, cells, axes: "summed over its channels" };
+}
+
+/** @type {(shape: Shape, form: Shape) => boolean} */
+function fits(shape, form) {
+  return (
+    shape.length === form.length && form.every((size, axis) => size < 0 || size === shape[axis])
+  );
 }

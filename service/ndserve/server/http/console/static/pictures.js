@@ -1,44 +1,41 @@
-// Shows a picture the way up that the server reads it.
+// Shows the pictures that the server has decoded, so that the page cannot show others.
 
+import { json, modelUrl } from "./api.js";
 import { h } from "./dom.js";
-import { withoutWebpOrientation } from "./webp.js";
 
-const LONGEST_SIDE = 1600;
-// For each EXIF orientation, the canvas transform that sets a picture upright about its centre.
-const TURNS = {
-  1: [1, 0, 0, 1],
-  2: [-1, 0, 0, 1],
-  3: [-1, 0, 0, -1],
-  4: [1, 0, 0, -1],
-  5: [0, 1, 1, 0],
-  6: [0, 1, -1, 0],
-  7: [0, -1, -1, 0],
-  8: [0, -1, 1, 0],
-};
+// Smaller pictures are enlarged without smoothing, so that their pixels show.
+const LEAST_SMOOTH_SIDE = 100;
 
-/** Returns a canvas to show, and the size of the upright picture in its own pixels. */
-export async function shownPicture(picture, label = "The picture that was sent") {
-  const { file, orientation } = await withoutWebpOrientation(picture);
-  const [bitmap, turn] = [await createImageBitmap(file), TURNS[orientation] ?? TURNS[1]];
-  const [width, height] = turn[0] ? [bitmap.width, bitmap.height] : [bitmap.height, bitmap.width];
-  const scale = Math.min(1, LONGEST_SIDE / Math.max(width, height));
-  const size = { width: Math.ceil(width * scale), height: Math.ceil(height * scale) };
-  const canvas = h("canvas", { ...size, role: "img", "aria-label": label });
-  const context = canvas.getContext("2d");
-  context.imageSmoothingQuality = "high";
-  context.setTransform(...turn.map((one) => one * scale), size.width / 2, size.height / 2);
-  context.drawImage(bitmap, -bitmap.width / 2, -bitmap.height / 2);
-  bitmap.close();
-  return { canvas, width, height };
+/**
+ * Gives null where there is no one picture to show.
+ * @type {(model: Model, call: Call, answer: Answer, signal: AbortSignal) => Promise<Preview | null>}
+ */
+export async function fetchPreview(model, call, answer, signal) {
+  const rows = answer.detections?.length ?? Object.values(answer.outputs ?? {})[0]?.shape[0];
+  if (!model.image || (rows > 1 && !call.parts[0].type.startsWith("image/"))) return null;
+  // The answer is still worth showing without it.
+  return json(modelUrl(model, "preview"), { ...call.request, signal }).catch(() => null);
 }
 
-/** The picture, as large as fits, under elements that are placed in percent of its size. */
-export function framed({ canvas, width, height }, ...overlays) {
-  const style = { "--aspect": width / height };
+/**
+ * The picture, as large as fits, under elements that are placed in percent of its size.
+ * @type {(picture: Thumbnail, label: string, ...overlays: Content[]) => HTMLElement}
+ */
+export function framed({ url, width, height }, label, ...overlays) {
+  const kind = Math.max(width, height) < LEAST_SMOOTH_SIDE ? "picture tiny" : "picture";
+  const image = h("img", { src: url, alt: label, width, height });
+  return h("div", { class: kind, style: { "--aspect": width / height } }, image, overlays);
+}
+
+/** @type {(picture: Thumbnail, label: string) => HTMLElement} */
+export function thumbnail(picture, label) {
+  const caption = `${label}, ${picture.width} × ${picture.height}`;
   return h(
-    "div",
-    { class: Math.max(width, height) < 100 ? "picture tiny" : "picture", style },
-    canvas,
-    overlays,
+    "figure",
+    { class: "thumbnail" },
+    framed(picture, label),
+    h("figcaption", { class: "hint" }, caption),
   );
 }
+
+export const [SENT, SEEN] = ["The picture that was sent", "As the model saw it"];

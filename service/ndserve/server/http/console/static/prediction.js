@@ -1,88 +1,56 @@
 // Shows the answer of predict: the best classes where there are any, and each output's values.
 
-import { flattened, sizeOf } from "./arrays.js";
-import { h, hint, table } from "./dom.js";
-import { count, percent, shape, value } from "./format.js";
-import { framed } from "./pictures.js";
+import { flatten } from "./arrays.js";
+import { classColumns, showClasses } from "./classes.js";
+import { h } from "./dom.js";
+import { SEEN, SENT, thumbnail } from "./pictures.js";
+import { showValues, valueColumns } from "./values.js";
 
-const MOST_RANKINGS = 8;
-const [MOST_ROWS, MOST_COLUMNS] = [50, 50];
-
-/** Returns the content, and what can be explained in its first row. */
-export function prediction(model, answer, picture) {
+/** @type {(model: Model, answer: Answer, preview?: Preview | null, texts?: string[]) => Shown} */
+export function showPrediction(model, answer, preview, texts) {
   const top = new Map(Object.entries(answer.top ?? {}));
   const outputs = model.outputs.map(({ name, kind, activation }) => {
-    const array = flattened(answer.outputs[name]);
-    const isShare = activation !== null;
-    const isRanked = kind === "classes" && top.has(name);
-    return { name, array, isShare, rankings: isRanked ? top.get(name) : [] };
+    const array = flatten(answer.outputs[name]);
+    const classes = kind === "classes" ? top.get(name) : undefined;
+    const isLabelled =
+      classes && array.shape.length === 2 && array.shape[1] === model.labels?.length;
+    const labels = (isLabelled && model.labels) || undefined;
+    return { name, array, classes, labels, isShare: activation !== null };
   });
-  const content = outputs.map(({ name, array, isShare, rankings }) => [
-    rankings
-      .slice(0, MOST_RANKINGS)
-      .map((classes, row) => [
-        rankings.length > 1 && hint(`${name}, row ${row}`),
-        ranking(classes, isShare),
-      ]),
-    h(
-      "details",
-      { open: !rankings.length },
-      h("summary", {}, h("strong", {}, name), ` ${shape(array.shape)}`),
-      values(name, array),
-    ),
-  ]);
+  const ranked = outputs.flatMap(({ classes, ...rest }) => (classes ? [{ ...rest, classes }] : []));
   return {
     content: [
-      picture && h("div", { class: "thumbnail" }, framed(picture)),
-      answer.filtered &&
+      preview &&
         h(
-          "p",
-          { class: "warning" },
-          `Filtered out, so its values mean nothing: row ${answer.filtered.join(", ")}`,
+          "div",
+          { class: "row" },
+          thumbnail(preview.picture, SENT),
+          thumbnail(preview.input, SEEN),
         ),
-      content,
+      ranked.map(({ name, classes, isShare }) => [
+        ranked.length > 1 && h("strong", {}, name),
+        showClasses(`Classes of ${name}`, classes, isShare, texts),
+      ]),
+      outputs.map(({ name, array, labels }) => showValues(name, array, !ranked.length, labels)),
     ],
-    targets: outputs.flatMap((output) => targetsIn(output, outputs.length > 1)),
+    results: [
+      ...ranked.map(({ name, classes }) =>
+        classColumns(classes, ranked.length > 1 ? `${name}_` : ""),
+      ),
+      ...outputs.map(({ name, array, labels }) => valueColumns(name, array, labels)),
+    ],
+    targets: outputs.flatMap(({ name, classes }) =>
+      listTargets(name, classes?.[0], outputs.length > 1),
+    ),
   };
 }
 
-function targetsIn({ name, rankings: [classes = []] }, isOneOfSeveral) {
-  const known = classes.filter((one) => one.class >= 0);
-  if (!known.length) return [{ query: { output: name }, text: `the highest of ${name}` }];
+/** @type {(output: string, classes: RankedClass[] | undefined, isOneOfSeveral: boolean) => Target[]} */
+function listTargets(output, classes, isOneOfSeveral) {
+  const known = classes?.filter((one) => one.class >= 0);
+  if (!known?.length) return [{ parameters: { output }, text: `the highest of ${output}` }];
   return known.map((one) => ({
-    query: { output: name, target: `index:${one.class}` },
-    text: isOneOfSeveral ? `${name}: ${one.label}` : one.label,
+    parameters: { output, target: `index:${one.class}` },
+    text: isOneOfSeveral ? `${output}: ${one.label}` : one.label,
   }));
-}
-
-export function ranking(classes, isShare) {
-  const items = classes.map(({ label, score }) =>
-    h(
-      "li",
-      { style: { "--share": isShare ? score : 0 } },
-      h("span", { class: "name" }, label),
-      h("span", {}, isShare ? percent(score) : value(score)),
-    ),
-  );
-  return h("ol", { class: "ranking" }, items);
-}
-
-/** The last axis runs across, and the others down. */
-export function values(name, array) {
-  const [leading, width] = [array.shape.slice(0, -1), array.shape.at(-1) ?? 1];
-  const upTo = (length, most) => [...Array(Math.min(length, most)).keys()];
-  const columns = upTo(width, MOST_COLUMNS);
-  const rows = upTo(sizeOf(leading), MOST_ROWS).map((row) => [
-    hint(
-      leading
-        .map((size, axis) => Math.floor(row / sizeOf(leading.slice(axis + 1))) % size)
-        .join(", "),
-    ),
-    ...columns.map((column) => value(array.values[row * width + column])),
-  ]);
-  const shown = rows.length * columns.length;
-  return [
-    table(`Values of ${name}`, ["", ...columns.map(String)], rows),
-    shown < array.values.length && hint(`${count(shown)} of ${count(array.values.length)} values`),
-  ];
 }

@@ -1,39 +1,44 @@
-// Shows what a model made of texts: vectors, classes, ranked documents, or the graph's outputs.
+// Shows what a model made of texts: their likeness, classes or ranking, or the graph's outputs.
 
-import { flattened } from "./arrays.js";
-import { h, hint } from "./dom.js";
-import { count, shape } from "./format.js";
-import { prediction, ranking, values } from "./prediction.js";
+import { flatten } from "./arrays.js";
+import { classColumns, ranking, showClasses } from "./classes.js";
+import { showLikeness } from "./likeness.js";
+import { showPrediction } from "./prediction.js";
+import { showValues, valueColumns } from "./values.js";
 
-const [MOST_TEXTS, MOST_CHARACTERS] = [50, 200];
+/** @type {(model: Model, task: string, texts: string[], answer: Answer) => Shown} */
+export function showTextAnswer(model, task, texts, answer) {
+  if (task === "rerank") return showRanking(texts, answer.results);
+  const { content, results } = showRows(model, task, texts, answer);
+  const first = { headings: ["text"], count: texts.length, rowAt: (row = 0) => [texts[row]] };
+  return { content, results: [first, ...results] };
+}
 
-export function textAnswer(model, { action, inputs: [{ texts }] }, answer) {
-  const excerpt = (row) => texts[row].slice(0, MOST_CHARACTERS);
-  const views = {
-    embed: () => [
-      h("p", {}, h("strong", {}, "embeddings"), ` ${shape(answer.embeddings.shape)}`),
-      values("embeddings", flattened(answer.embeddings)),
-    ],
-    classify: () =>
-      answer.classes.slice(0, MOST_TEXTS).map((row, n) => [hint(excerpt(n)), ranking(row, true)]),
-    rerank: () =>
-      ranking(
-        answer.results
-          .slice(0, MOST_TEXTS)
-          .map(({ index, relevance_score: score }) => ({ label: excerpt(index), score })),
-        true,
-      ),
-    predict: () => prediction(model, answer).content,
+/** @type {(model: Model, task: string, texts: string[], answer: Answer) => Shown} */
+function showRows(model, task, texts, answer) {
+  if (task === "predict") return showPrediction(model, answer, null, texts);
+  if (task === "classify") {
+    const content = showClasses("Classes", answer.classes, true, texts);
+    return { content, results: [classColumns(answer.classes)] };
+  }
+  const vectors = flatten(answer.embeddings);
+  return {
+    content: [showLikeness(vectors, texts), showValues("embeddings", vectors, texts.length < 2)],
+    results: [valueColumns("embedding", vectors)],
   };
-  const isPart = texts.length > MOST_TEXTS && ["classify", "rerank"].includes(action);
-  return [
-    answer.truncated &&
-      h(
-        "p",
-        { class: "warning" },
-        `Cut to ${count(model.text.max_tokens)} tokens: row ${answer.truncated.join(", ")}`,
-      ),
-    views[action](),
-    isPart && hint(`${MOST_TEXTS} of ${count(texts.length)} texts`),
-  ];
+}
+
+/** @type {(texts: string[], results: Answer["results"]) => Shown} */
+function showRanking(texts, results) {
+  const ranked = results.map(({ index, relevance_score: score }) => ({
+    index,
+    label: texts[index],
+    score,
+  }));
+  const columns = {
+    headings: ["index", "text", "relevance_score"],
+    count: ranked.length,
+    rowAt: (row = 0) => Object.values(ranked[row]),
+  };
+  return { content: ranking(ranked, true), results: [columns] };
 }

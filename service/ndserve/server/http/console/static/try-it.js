@@ -1,87 +1,102 @@
-// Runs the model on a picture, a drawing, texts, records or numbers, and shows what came of it.
+// Runs the model on what the user gives, and shows what came of it.
 
-import { json, modelUrl } from "./api.js";
-import { arraySource } from "./array-source.js";
+import { modelUrl, send } from "./api.js";
 import { makeCall } from "./calls.js";
+import { adviseOnPage } from "./cell-options.js";
 import { copyCard } from "./copy-card.js";
-import { detections, LOWEST_THRESHOLD } from "./detections.js";
-import { card, choice, h, hint } from "./dom.js";
-import { drawingSource } from "./drawing-source.js";
+import { findLowestThreshold, showDetections } from "./detections.js";
+import { card, h, hint, problem, warning } from "./dom.js";
 import { explanationCard } from "./explanation.js";
-import { jsonSource } from "./json-source.js";
-import { pictureSource } from "./picture-source.js";
-import { shownPicture } from "./pictures.js";
-import { prediction } from "./prediction.js";
+import { count } from "./format.js";
+import { fetchPreview } from "./pictures.js";
+import { showPrediction } from "./prediction.js";
+import { saveButtons } from "./saving.js";
+import { sources } from "./sources.js";
 import { latestIn } from "./tasks.js";
-import { textAnswer } from "./text-answer.js";
-import { textSource } from "./text-source.js";
+import { showTextAnswer } from "./text-answer.js";
 
+const OUTDATED = "The input has changed since this answer. Press Run for a new one.";
+
+/** @param {Model} model */
 export function tryView(model) {
-  const waiting = () => hint("The answer appears here.");
-  const result = h("div", { class: "stack", "aria-live": "polite" }, waiting());
+  const wait = () => hint("The answer appears here.");
+  const result = h("div", { class: "stack result", "aria-live": "polite" }, wait());
   const show = latestIn(result);
-  const [copying, offerCopy] = copyCard(model);
-  const [explaining, offerExplanation] = explanationCard(model);
-  let threshold = model.detector?.threshold;
+  const [copying, explaining] = [copyCard(model), explanationCard(model)];
+  let [threshold, hasRun] = [model.detector?.threshold ?? 0, false];
 
-  function offer(call, targets) {
-    offerCopy(call);
-    offerExplanation(call, model.tasks.includes("explain") ? targets : []);
+  /** @type {(call: Call | null, targets?: Target[]) => void} */
+  function offer(call, targets = []) {
+    copying.offer(call);
+    explaining.offer(call, model.tasks.includes("explain") ? targets : []);
   }
-  async function run(readInputs, signal) {
-    const call = await makeCall(model, await readInputs());
-    const query = model.detector ? { threshold: LOWEST_THRESHOLD } : call.query;
-    const answer = await json(modelUrl(model, call.action, query), { body: call.body, signal });
-    // Few browsers can show a HEIC or a TIFF, and the answer then comes without its picture.
-    const sent = call.inputs[0].picture;
-    const picture = sent && (await shownPicture(sent).catch(() => null));
+  /** @type {(call: Call, signal: AbortSignal) => Promise<Content>} */
+  async function run(call, signal) {
+    const detects = call.task === "detect";
+    const parameters = detects ? { threshold: findLowestThreshold(model) } : call.parameters;
+    const url = modelUrl(model, call.task, parameters);
+    let text = await (await send(url, { ...call.request, signal })).text();
+    const answer = parseAnswer(model, text);
+    const preview = await fetchPreview(model, call, answer, signal);
     signal.throwIfAborted();
-    if (call.inputs[0].texts) {
-      offer(call);
-      return textAnswer(model, call, answer);
-    }
-    if (model.detector) {
-      return detections(answer.detections, picture, threshold, (chosen, targets) => {
-        threshold = chosen;
-        offer({ ...call, query: { threshold } }, targets);
+    /** @type {Shown} */
+    let shown;
+    if (detects) {
+      shown = showDetections(model, answer, preview, threshold, (chosen, targets, detections) => {
+        [threshold, text] = [chosen, JSON.stringify({ ...answer, detections })];
+        offer({ ...call, parameters: { threshold } }, targets);
       });
+    } else {
+      shown = call.texts
+        ? showTextAnswer(model, call.task, call.texts, answer)
+        : showPrediction(model, answer, preview);
+      offer(call, shown.targets);
     }
-    const { content, targets } = prediction(model, answer, picture);
-    offer(call, targets);
-    return content;
+    return [listWarnings(model, answer), shown.content, saveButtons(shown.results, () => text)];
   }
-  /** `readInputs` gives the inputs of a call, or is null to clear the last one. */
-  function submit(readInputs) {
+  /** @type {Submit} */
+  function submit(read) {
+    hasRun = read !== null;
+    view.classList.remove("outdated");
     offer(null);
-    show(readInputs ? (signal) => run(readInputs, signal) : waiting);
+    show(async (signal) => {
+      try {
+        return read ? await run(makeCall(model, await read()), signal) : wait();
+      } catch (error) {
+        return problem(adviseOnPage(/** @type {Error} */ (error).message));
+      }
+    });
   }
 
-  return h(
+  const input = card("Input", sources(model, submit));
+  input.addEventListener("input", () => view.classList.toggle("outdated", hasRun));
+  const answer = card("Answer", h("div", { class: "if-outdated" }, warning(OUTDATED)), result);
+  const view = h(
     "div",
     { class: "columns try" },
-    card("Input", sources(model, submit)),
-    h("div", { class: "stack answer" }, card("Answer", result), explaining),
-    copying,
+    input,
+    h("div", { class: "stack answer" }, answer, explaining.element),
+    copying.element,
+  );
+  return view;
+}
+
+/** @type {(model: Model, text: string) => Answer} */
+function parseAnswer(model, text) {
+  if (!model.outputs.some(({ dtype }) => dtype.endsWith("int64"))) return JSON.parse(text);
+  // A Number would round a large integer, so that becomes a string.
+  return JSON.parse(
+    text.replace(/"(?:[^"\\]|\\.)*"|(?<![\d.])(-?\d{16,})(?![\d.e])/g, (all, digits) =>
+      digits ? `"${digits}"` : all,
+    ),
   );
 }
 
-function sources(model, submit) {
-  const takesStrings = model.inputs.some((spec) => spec.dtype === "str");
-  const panels = [
-    model.image?.channels === "gray" && ["Draw", drawingSource(model, submit)],
-    model.image && ["Picture", pictureSource(model, submit)],
-    model.text && ["Text", textSource(model, submit)],
-    (model.table || takesStrings) && ["JSON", jsonSource(model, submit)],
-    !takesStrings && ["Numbers", arraySource(model, submit)],
-  ].filter(Boolean);
-  const choose = (chosen) => panels.forEach(([name, panel]) => (panel.hidden = name !== chosen));
-  choose(panels[0][0]);
-  const kinds =
-    panels.length > 1 &&
-    choice(
-      "Kind of input",
-      panels.map(([name]) => name),
-      choose,
-    );
-  return [kinds, panels.map(([, panel]) => panel)];
+/** @type {(model: Model, answer: Answer) => Content} */
+function listWarnings(model, { truncated, filtered }) {
+  const tokens = count(model.text?.max_tokens ?? 0);
+  return [
+    truncated && warning(`Cut to ${tokens} tokens: row ${truncated.join(", ")}`),
+    filtered && warning(`Filtered out, so its values mean nothing: row ${filtered.join(", ")}`),
+  ];
 }

@@ -1,0 +1,65 @@
+// Lets the user settle what the server cannot tell of a table. Each choice is a parameter of the
+// media type, under the same words.
+
+import { sizeOf } from "./arrays.js";
+import { CSV_TYPE } from "./calls.js";
+import { field, h } from "./dom.js";
+import { keepValue } from "./drafts.js";
+
+const TITLE = "How cells are read";
+const PARAMETERS = {
+  header: ["present", "absent"],
+  delimiter: ["comma", "semicolon", "tab", "bar", "space"],
+  decimal: ["point", "comma"],
+  charset: ["windows-1252", "windows-1251", "utf-16"],
+};
+
+/** `spec` is the input that the cells fill by position, if they do. */
+export function cellOptions(/** @type {Model} */ model, /** @type {Input | null} */ spec) {
+  /** @type {(name: string, options: HTMLElement[]) => HTMLSelectElement} */
+  const select = (name, options) =>
+    keepValue(model, `${name} of ${spec?.name}`, h("select", { name }, options));
+  const selects = Object.entries(PARAMETERS).map(([name, words]) =>
+    select(name, [
+      h("option", { value: "" }, name === "charset" ? "utf-8" : "as the table shows"),
+      ...words.map((word) => h("option", {}, word)),
+    ]),
+  );
+  const fields = selects.map((one) => field(one.name, one));
+  const steps =
+    hasWideSteps(spec) &&
+    select("steps", [
+      h("option", { value: "down" }, "down, with a column for each feature"),
+      h("option", { value: "across" }, "across, with a line for each feature"),
+    ]);
+
+  /** Pasted text is always sent in UTF-8. */
+  function readType(/** @type {boolean} */ isFile) {
+    const chosen = [...selects, ...(steps ? [steps] : [])].filter(
+      ({ name, value }) => value && (isFile || name !== "charset"),
+    );
+    return [CSV_TYPE, ...chosen.map(({ name, value }) => `${name}=${value}`)].join(";");
+  }
+  const folded = h("details", { class: "cell-options" }, h("summary", {}, TITLE), fields);
+  return { controls: [steps && field("Steps run", steps), folded], readType };
+}
+
+/**
+ * The server's advice is for a program, which would change the request's header.
+ * @param {string} message
+ */
+export function adviseOnPage(message) {
+  return message
+    .replace(/add steps=(\w+) to the Content-Type/, "let the steps run $1")
+    .replace(/add ((?:(?!add ).)+?) to the Content-Type/g, `choose $1 under “${TITLE}”`);
+}
+
+/**
+ * With one feature, a column and a line cannot be mistaken for each other.
+ * @param {Input | null} spec
+ */
+function hasWideSteps(spec) {
+  if (!spec?.time_axis) return false;
+  const sizes = spec.shape.filter((_, axis) => axis && axis !== spec.time_axis);
+  return sizes.every((size) => size > 0) && sizeOf(sizes) > 1;
+}
