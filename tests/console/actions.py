@@ -41,6 +41,16 @@ def draw(page, *points):
     page.mouse.up()
 
 
+def read_boxes(page, width):
+    """Each box's label and corners as it lies on the screen, in pixels of a picture this wide."""
+    frame = page.get_by_role("img", name="The picture that was sent").bounding_box()
+    for box in page.locator(".box").all():
+        at = box.bounding_box()
+        x, y = at["x"] - frame["x"], at["y"] - frame["y"]
+        corners = x, y, x + at["width"], y + at["height"]
+        yield box.text_content().split()[0], [width / frame["width"] * one for one in corners]
+
+
 def upload(name, content):
     return {"name": name, "mimeType": "application/octet-stream", "buffer": content}
 

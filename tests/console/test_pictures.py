@@ -9,7 +9,17 @@ import pytest
 from PIL import ExifTags, Image
 from playwright.sync_api import expect
 
-from tests.console.actions import alert, card, cells, choose_file, draw, press, save_csv, upload
+from tests.console.actions import (
+    alert,
+    card,
+    cells,
+    choose_file,
+    draw,
+    press,
+    read_boxes,
+    save_csv,
+    upload,
+)
 from tests.support.boxes import iou
 from tests.support.paths import MODELS
 
@@ -31,16 +41,7 @@ def photo(kind, orientation):
 
 
 def drawn_boxes(page):
-    """By label, in the scene's pixels, as they lie on the screen."""
-    frame = page.get_by_role("img", name="The picture that was sent").bounding_box()
-    scale = Image.open(SCENE).width / frame["width"]
-    found = {}
-    for box in page.locator(".box").all():
-        at = box.bounding_box()
-        x, y = at["x"] - frame["x"], at["y"] - frame["y"]
-        corners = x, y, x + at["width"], y + at["height"]
-        found[box.text_content().split()[0]] = [scale * corner for corner in corners]
-    return found
+    return dict(read_boxes(page, Image.open(SCENE).width))
 
 
 def pixels(image):

@@ -51,3 +51,7 @@ def graph_file(folder):
     """Hub repositories keep their graph in `onnx/`, and other exports lie at the top."""
     nested = folder / "onnx/model.onnx"
     return nested if nested.exists() else folder / "model.onnx"
+
+
+ANSWERED = [name for name, entry in CATALOGUE.items() if not entry.is_refused]
+DETECTORS = [name for name in ANSWERED if CATALOGUE[name].task == "detect"]

@@ -6,6 +6,9 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
+from tests.libraries.catalogue import CATALOGUE
+from tests.libraries.recording import read_arrays, read_case
+
 SHOWN = "shown"
 
 
@@ -41,6 +44,15 @@ def write_stand_in(folder, case, outputs=None, show_input=False):
     for name, content in case["files"].items():
         (folder / name).write_text(json.dumps(content))
     return folder
+
+
+def write_for_wide_photo(name, folder):
+    """The folder has the model's settings, and its graph gives what it gave for the wide photo."""
+    case, arrays = read_case(name), read_arrays(name)
+    write_stand_in(folder, case, {output: arrays[output][0] for output in case["outputs"]})
+    if kind := CATALOGUE[name].settings.get("detector", {}).get("kind"):
+        (folder / "model.toml").write_text(f'[detector]\nkind = "{kind}"')
+    return folder, [answer for answer in case["answers"] if answer["photo"] == "wide"]
 
 
 def _fixed(size):

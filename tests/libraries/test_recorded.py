@@ -10,16 +10,14 @@ from fastapi.testclient import TestClient
 from PIL import Image
 
 import ndserve
-from tests.libraries.catalogue import CATALOGUE
+from tests.libraries.catalogue import ANSWERED, CATALOGUE, DETECTORS
 from tests.libraries.comparison import check_refusal, compare
 from tests.libraries.photos import PHOTOS, SIZES, photo_file
 from tests.libraries.recording import read_arrays, read_case
 from tests.libraries.samples import sample
-from tests.libraries.stand_ins import SHOWN, write_stand_in
+from tests.libraries.stand_ins import SHOWN, write_for_wide_photo, write_stand_in
 from tests.support.commands import run_command
 
-ANSWERED = [name for name, entry in CATALOGUE.items() if not entry.is_refused]
-DETECTORS = [name for name in ANSWERED if CATALOGUE[name].task == "detect"]
 PREPARATIONS = read_case("preparations")
 # The arithmetic is the library's, but a crop with Pillow's filters can tip a rounding.
 MOST_LEVELS, MEAN_LEVELS = 1.5, 0.02
@@ -55,15 +53,6 @@ def test_a_models_outputs_become_its_librarys_answer(name, tmp_path):
 
     assert entry.task in model_for("wide").metadata["tasks"]
     assert compare(model_for, entry.task, case["answers"]).faults == []
-
-
-def write_for_wide_photo(name, folder):
-    """The folder has the model's settings, and its graph gives what it gave for the wide photo."""
-    case, arrays = read_case(name), read_arrays(name)
-    write_stand_in(folder, case, {output: arrays[output][0] for output in case["outputs"]})
-    if kind := CATALOGUE[name].settings.get("detector", {}).get("kind"):
-        (folder / "model.toml").write_text(f'[detector]\nkind = "{kind}"')
-    return folder, [answer for answer in case["answers"] if answer["photo"] == "wide"]
 
 
 @pytest.mark.parametrize("name", ANSWERED)

@@ -44,7 +44,7 @@ def test_the_input_is_the_crop_that_the_model_gets_in_its_own_colours(client):
     body = encode(Image.fromarray(PIXELS))
     answer = client.post("/models/cropping/preview", content=body).json()
     np.testing.assert_array_equal(decode(answer["input"]), PIXELS[:, 4:12])
-    assert decode(answer["picture"]).size == (16, 8)
+    np.testing.assert_array_equal(decode(answer["picture"]), PIXELS)
 
     array = client.post("/models/cropping/predict", content=body).json()["outputs"]["y"]
     of_array = client.post("/models/cropping/preview", json=array).json()

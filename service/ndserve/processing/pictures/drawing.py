@@ -23,6 +23,9 @@ from ndserve.processing.pictures.resizing import resize
 _Size = tuple[int, int]
 
 _LONGEST_SIDE = 2048
+# A JPEG's noise shows in a small picture, and a large photo is ten times the size as a PNG.
+_LONGEST_PNG_SIDE = 256
+_THUMBNAIL_OPTIONS = {"jpeg": {"quality": 90}, "png": {"compress_level": 1}}
 _LONGEST_LABEL = 32
 # Text is the slow part, and more captions than this only cover each other.
 _MOST_CAPTIONS = 300
@@ -51,16 +54,16 @@ def draw_boxes_on_array(array: Array, spec: ImageSpec, detections: Sequence[Dete
 
 
 def preview_file(data: bytes, limits: Limits, background: Colour | None) -> Thumbnail:
-    # As a PNG, a photo would be ten times the size.
-    return _make_thumbnail(*_decode_reduced(data, limits, background), "jpeg", quality=90)
+    picture, size = _decode_reduced(data, limits, background)
+    return _make_thumbnail(picture, size, "jpeg" if max(size) > _LONGEST_PNG_SIDE else "png")
 
 
 def preview_array(array: Array, spec: ImageSpec) -> Thumbnail:
-    return _make_thumbnail(*_unscale_reduced(array, spec), "png", compress_level=1)
+    return _make_thumbnail(*_unscale_reduced(array, spec), "png")
 
 
-def _make_thumbnail(picture: Image.Image, size: _Size, kind: str, **options: int) -> Thumbnail:
-    picture.save(file := io.BytesIO(), kind, **options)
+def _make_thumbnail(picture: Image.Image, size: _Size, kind: str) -> Thumbnail:
+    picture.save(file := io.BytesIO(), kind, **_THUMBNAIL_OPTIONS[kind])
     url = f"data:image/{kind};base64,{base64.b64encode(file.getvalue()).decode()}"
     return {"width": size[0], "height": size[1], "url": url}
 

@@ -46,7 +46,7 @@ _HINTS = Hints(
     skip_title="remove any title above the table",
     state_decimal="remove thousands separators, or add decimal=point or decimal=comma to the "
     "Content-Type",
-    state_delimiter="add a delimiter, such as delimiter=semicolon, to the Content-Type",
+    state_delimiter="add delimiter=space, or whichever it is, to the Content-Type",
     leave_out="remove it",
     state_shape="send an array as JSON or msgpack",
     confirm_shape="send an array as JSON or msgpack",

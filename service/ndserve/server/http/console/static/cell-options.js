@@ -29,8 +29,8 @@ export function cellOptions(/** @type {Model} */ model, /** @type {Input | null}
   const steps =
     hasWideSteps(spec) &&
     select("steps", [
-      h("option", { value: "down" }, "down, with a column for each feature"),
-      h("option", { value: "across" }, "across, with a line for each feature"),
+      h("option", { value: "down" }, "down: each line is a step"),
+      h("option", { value: "across" }, "across: each column is a step"),
     ]);
 
   /** Pasted text is always sent in UTF-8. */
