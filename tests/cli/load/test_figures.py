@@ -8,6 +8,7 @@ from collections import Counter
 import numpy as np
 import pytest
 
+from ndserve.cli.load.report import Report, Step
 from ndserve.cli.load.runner import Load, find_highest_passing, run_step
 from ndserve.cli.load.stats import Histogram, StepStats
 from ndserve.cli.load.target import TargetOptions, find_target
@@ -113,6 +114,16 @@ def test_a_generator_that_cannot_keep_up_says_so(load, hindrance, words):
 def test_too_few_connections_for_a_rate_are_named():
     with scripted(lambda number: time.sleep(0.2) or reply()) as server:
         assert "Raise --concurrency" in measure(server, Load(2, 0.2, rate=20)).warning
+
+
+def test_steps_share_a_warning_only_if_its_cause_is_the_same():
+    warnings = {10: "9.5 ms late", 20: None, 30: "64 are too few", 40: "12.0 ms late"}
+    steps = [Step(64, rate, 1, 1, 0, {}, 1, None, text, []) for rate, text in warnings.items()]
+    report = Report(url="", model="m", version="1", request="", started="", steps=steps)
+    assert [text for _, text in report.list_remarks()] == [
+        "at 40 a second, 12.0 ms late. Likewise at 10 a second",
+        "at 30 a second, 64 are too few",
+    ]
 
 
 def test_a_slow_server_brings_no_warning():

@@ -3,6 +3,7 @@
 The structs are also the JSON report, so the names of their fields are public.
 """
 
+import re
 from collections.abc import Iterator
 
 from msgspec import Struct
@@ -78,8 +79,12 @@ class Report(Struct, kw_only=True):
         return f"The highest rate with a p99 within {budget:g} ms is {rate} requests a second."
 
     def list_remarks(self) -> Iterator[tuple[str, str]]:
-        """Yield kinds and texts. Steps share one warning, since its cause is the same."""
-        if warned := [step for step in self.steps if step.warning]:
+        """Yield kinds and texts. Steps share a warning if theirs differ only in figures."""
+        by_cause: dict[str, list[Step]] = {}
+        for step in self.steps:
+            if step.warning:
+                by_cause.setdefault(re.sub(r"\d+", "", step.warning), []).append(step)
+        for warned in by_cause.values():
             *others, last = (describe_load(step.concurrency, step.rate) for step in warned)
             also = f". Likewise {'; '.join(others)}" if others else ""
             yield "warning", f"{last}, {warned[-1].warning}{also}"
