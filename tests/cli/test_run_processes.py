@@ -2,12 +2,14 @@
 
 import csv
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 from tests.support.paths import shared
+from tests.support.server import serving
 from tests.support.zips import normalizer, write_affine
 
 
@@ -68,6 +70,19 @@ def test_expected_outputs_may_have_all_rows_or_only_those_kept(ndserve):
         assert ndserve("run m in.csv --expect scaled.npy")[0] == 0
         code, text = ndserve("run m in.csv --expect plain.npy")
         assert code == 1 and "They match with normalize = false" in text
+
+
+def test_a_server_takes_the_same_outputs_for_its_sample(ndserve):
+    for name in "kept", "earlier", "wrong":
+        shutil.copytree("m", f"all/{name}")
+        shutil.copy("in.csv", f"all/{name}/sample_input.csv")
+    np.save("all/kept/sample_output.npy", [[28, 24]])
+    np.save("all/wrong/sample_output.npy", [[28, 25]])
+    assert ndserve("run m in.csv --keep id -o all/earlier/sample_output.npz")[0] == 0
+    with serving(Path("all").resolve()) as server:
+        errors = {name: state["error"] for name, state in server.states().items()}
+    assert "is 24 and should be 25" in errors.pop("wrong")
+    assert errors == {"kept": None, "earlier": None}
 
 
 def test_the_column_is_there_when_no_row_is_filtered(ndserve):

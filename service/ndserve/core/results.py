@@ -10,6 +10,9 @@ from ndserve.core.source import Array
 
 _T = TypeVar("_T")
 
+# A file of outputs tells under these names which texts were cut, and which rows a filter dropped.
+TRUNCATED, FILTERED = "truncated", "filtered"
+
 
 class Prediction(dict[str, Array]):
     """A dict of output arrays by name, each with the batch axis first.

@@ -1,6 +1,6 @@
 """Runs a model on inputs saved in files, and compares its outputs with saved ones."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +8,7 @@ import numpy as np
 
 from ndserve.core.card import Card
 from ndserve.core.errors import InputError, ModelError, NdserveError, quoted
+from ndserve.core.results import FILTERED, TRUNCATED
 from ndserve.core.signatures import ARRAY_START, is_picture, read_head
 from ndserve.core.source import Array
 from ndserve.core.table import Rows
@@ -50,12 +51,12 @@ def check_sample(
         # The library's answer to a text is its vector, so an array with no name is that.
         vectors = engine.card.added_outputs if isinstance(sample, list) else ()
         saved = [str(path) for path in files.sample_outputs]
-        expected = read_named(saved, [*vectors, *outputs], "output")
+        expected = read_saved_outputs(saved, [*vectors, *outputs])
         result = Predict(engine, [*(vectors or outputs), *expected]).run(sample)
     except (NdserveError, OSError) as error:
         raise ModelError(f"the sample does not run: {error}") from None
-    for name, want in expected.items():
-        matches, report = compare(result[name], want, atol)
+    kept = {x: np.delete(y, result.filtered, 0) for x, y in result.items() if result.filtered}
+    for name, (matches, report) in compare_outputs(result, kept or result, expected, atol).items():
         if not matches:
             raise ModelError(f"the sample's output {quoted(name)} on {engine.device}: {report}")
 
@@ -104,7 +105,32 @@ def is_for_file_step(path: Path, card: Card) -> bool:
     return path.is_file() and is_picture(read_head(path))
 
 
-def compare(got: Array, want: Array, atol: float | None) -> tuple[bool, str]:
+def read_saved_outputs(paths: Sequence[str], names: Sequence[str]) -> dict[str, Array]:
+    saved = read_named(paths, names, "output")
+    # An earlier run's .npz also holds file names, kept columns and which rows were cut or filtered.
+    others = {
+        key for key, x in saved.items() if x.dtype.kind == "U" or key in (TRUNCATED, FILTERED)
+    }
+    expected = {key: x for key, x in saved.items() if key in names or key not in others}
+    if saved and not expected:
+        raise InputError("the files of expected outputs hold text and no output")
+    return expected
+
+
+def compare_outputs(
+    whole: Mapping[str, Array],
+    kept: Mapping[str, Array],
+    expected: Mapping[str, Array],
+    atol: float | None,
+) -> dict[str, tuple[bool, str]]:
+    """`kept` lacks the rows that a filter dropped. DL4J saves none, while an earlier run does."""
+    return {
+        name: _compare((kept if kept[name].size == want.size else whole)[name], want, atol)
+        for name, want in expected.items()
+    }
+
+
+def _compare(got: Array, want: Array, atol: float | None) -> tuple[bool, str]:
     is_text = got.dtype == object
     # DL4J and its users add and drop axes of size 1 freely.
     fits = got.squeeze().shape == want.squeeze().shape

@@ -6,10 +6,11 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol, cast
 
-from ndserve.cli.run.results import FILTERED, TRUNCATED, Result
+from ndserve.cli.run.results import Result
 from ndserve.cli.run.text_outputs import run_texts
 from ndserve.core.card import FREE, Card
 from ndserve.core.errors import InputError
+from ndserve.core.results import FILTERED, TRUNCATED
 from ndserve.core.source import Array
 from ndserve.core.table import STRING
 from ndserve.runtime.engine import Engine

@@ -9,8 +9,9 @@ from typing import IO
 import numpy as np
 import orjson
 
-from ndserve.cli.run.results import FILTERED, Result, rename_key
+from ndserve.cli.run.results import Result, rename_key
 from ndserve.core.errors import InputError, quoted
+from ndserve.core.results import FILTERED
 from ndserve.core.source import Array
 
 _BOX_COLUMNS = "label class confidence probability x1 y1 x2 y2".split()

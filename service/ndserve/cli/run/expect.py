@@ -7,12 +7,11 @@ from typing import Any
 
 from ndserve.cli.options import escape, open_with_changes
 from ndserve.cli.run.batches import Batch, RunOptions, run_batch
-from ndserve.cli.run.results import FILTERED, TRUNCATED, Result, join_sequences
+from ndserve.cli.run.results import Result, join_sequences
 from ndserve.core.errors import InputError, NdserveError
 from ndserve.core.source import Array
-from ndserve.formats.array_files import read_named
 from ndserve.loading.models import start
-from ndserve.loading.samples import compare
+from ndserve.loading.samples import compare_outputs, read_saved_outputs
 from ndserve.runtime.engine import Engine
 from ndserve.tasks.inputs import Inputs, make_request
 
@@ -35,15 +34,7 @@ _ALTERNATIVES: list[tuple[dict[str, Any], str]] = [
 def read_expected(options: Namespace, names: Sequence[str]) -> dict[str, Array]:
     if options.atol is not None and not options.expect:
         raise InputError("--atol is for --expect")
-    saved = read_named(options.expect or (), names, "output")
-    # An earlier run's .npz also holds file names, kept columns and which rows were cut or filtered.
-    others = {
-        key for key, x in saved.items() if x.dtype.kind == "U" or key in (TRUNCATED, FILTERED)
-    }
-    expected = {key: x for key, x in saved.items() if key in names or key not in others}
-    if saved and not expected:
-        raise InputError("the files of --expect hold text and no output")
-    return expected
+    return read_saved_outputs(options.expect or (), names)
 
 
 def check_expected(
@@ -64,15 +55,11 @@ def check_expected(
 def _compare_all(
     results: Sequence[Result], wanted: RunOptions, atol: float | None
 ) -> dict[str, tuple[bool, str]]:
-    """DL4J saves no row for one that a filter dropped, while an earlier run has them all."""
     if not wanted.expected:
         return {}
     passed = [result.drop_filtered() for result in results]
     whole, kept = _join(results), _join([x for x in passed if x.rows] or passed)
-    return {
-        name: compare((kept if kept[name].size == want.size else whole)[name], want, atol)
-        for name, want in wanted.expected.items()
-    }
+    return compare_outputs(whole, kept, wanted.expected, atol)
 
 
 def _join(results: Sequence[Result]) -> dict[str, Array]:

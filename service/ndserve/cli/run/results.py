@@ -7,13 +7,11 @@ import numpy as np
 
 from ndserve.core.card import Card
 from ndserve.core.errors import InputError
-from ndserve.core.results import Prediction
+from ndserve.core.results import FILTERED, Prediction
 from ndserve.core.source import Array
 from ndserve.processing.classes import Ranking, rank_outputs
 from ndserve.tasks.detect import Detections
 
-# The output tells under these names which texts were cut, and which rows a filter dropped.
-TRUNCATED, FILTERED = "truncated", "filtered"
 # These name the file that a row came from, and its step there.
 FILE, STEP = "file", "step"
 

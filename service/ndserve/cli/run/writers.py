@@ -17,11 +17,11 @@ from ndserve.cli.options import warn
 from ndserve.cli.run.batches import Source
 from ndserve.cli.run.csv_writer import CsvWriter
 from ndserve.cli.run.npz_writer import NpzWriter
-from ndserve.cli.run.results import FILE, FILTERED, TRUNCATED, Result, rename_key
+from ndserve.cli.run.results import FILE, Result, rename_key
 from ndserve.cli.run.text_outputs import RELEVANCE
 from ndserve.cli.run.texts import TextSource
 from ndserve.core.atomic import open_atomic
-from ndserve.core.results import describe_detection
+from ndserve.core.results import FILTERED, TRUNCATED, describe_detection
 from ndserve.core.signatures import read_head
 from ndserve.core.source import Array
 from ndserve.runtime.engine import Engine
