@@ -10,7 +10,7 @@ from onnx import GraphProto, ModelProto, NodeProto, TensorProto, TypeProto, help
 
 from ndserve.core.card import Shape
 from ndserve.core.source import Array
-from ndserve.transforms.graphs import POOLS, get_opset, is_small, read_values
+from ndserve.transforms.graphs import POOLS, get_opset, is_small, read_attributes, read_values
 
 # Arithmetic on shapes has no more values than this.
 _SMALL = 64
@@ -65,12 +65,26 @@ class ShapeInference:
             {name: numpy_helper.from_array(array) for name, array in known.items()},
             opset_imports=[helper.make_opsetid("", self._opset)],
         )
+        if node.op_type in ("Resize", "Upsample"):
+            self._correct_resize(node, types, values)
         if node.op_type == "Shape" and (shape := _read_shape(types[names[0]])):
             known = {names[0]: np.broadcast_to(0, shape)}
         fits = all(math.prod(_read_shape(types[name]) or ()) <= _SMALL for name in node.output)
         if fits and known.keys() == set(names):
             results = ReferenceEvaluator(node, opsets={"": self._opset}).run(None, known)
             values.update(zip(node.output, map(np.asarray, results), strict=True))
+
+    def _correct_resize(
+        self, node: NodeProto, types: Mapping[str, TypeProto], values: Mapping[str, Array]
+    ) -> None:
+        """onnxruntime multiplies in float32, so 200 * 0.7 gives 140 where ONNX infers 139."""
+        attributes, index = read_attributes(node), 1 if self._opset < 11 else 2
+        name = "".join(node.input[index : index + 1])
+        scales = values.get(name, attributes.get("scales", ()))
+        old, new = (types[x].tensor_type.shape.dim for x in (node.input[0], node.output[0]))
+        for axis, scale in zip(attributes.get("axes", range(len(old))), scales, strict=False):
+            if old[axis].HasField("dim_value"):
+                new[axis].dim_value = int(np.float32(old[axis].dim_value) * np.float32(scale))
 
 
 def _read_shape(kind: TypeProto) -> Shape | None:

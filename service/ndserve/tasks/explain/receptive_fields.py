@@ -241,13 +241,11 @@ def _resize(node: _Node) -> list[Array]:
         if is_old:
             # Neither could be chosen then, and this is what onnxruntime does.
             mode, rounding = "asymmetric", "ceil" if scale < 1 else "floor"
-        # onnxruntime multiplies in float32, and so may make one cell more than ONNX infers.
-        size = int(np.float32(old) * np.float32(scale)) if axis in factors else new
-        places = _find_resized_places(mode, old, size, scale)
+        places = _find_resized_places(mode, old, new, scale)
         if attributes.get("mode", "nearest") == "nearest":
             # Copies of one cell are spread evenly about it, so that they stay apart in a heat map.
             places = places + (_ROUNDINGS[rounding](places) - places).mean()
-        centres = _sample(centres, axis, places[:new])
+        centres = _sample(centres, axis, places)
     return [centres]
 
 
