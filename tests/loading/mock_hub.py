@@ -46,6 +46,7 @@ class _Handler(BaseHTTPRequestHandler):
         files = hub.commits[commit]
         if route == "revision":
             info = {"id": name, "sha": commit, "siblings": [{"rfilename": x} for x in files]}
+            info["config"] = json.loads(files.get("config.json", "null"))
             return self._send(200, body=json.dumps(info).encode())
         if route == "tree":
             tree = [

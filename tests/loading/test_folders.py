@@ -1,3 +1,4 @@
+import pickle
 import zipfile
 
 import pytest
@@ -42,6 +43,29 @@ def test_a_damaged_model_is_found_so_that_it_can_fail(tmp_path):
     for name, message in (("junk", "not a DL4J zip"), ("lonely", "no model file")):
         with pytest.raises(ModelError, match=message):
             ndserve.load(tmp_path / name)
+
+
+@pytest.mark.parametrize(
+    ("name", "kind"),
+    [
+        ("model.pt", "a PyTorch checkpoint"),
+        ("pytorch_model.bin", "a PyTorch checkpoint"),
+        ("net.keras", "a Keras model"),
+        ("NET.H5", "a Keras model"),
+        ("model.safetensors", "weights without a graph"),
+        ("forest.joblib", "a Python pickle"),
+    ],
+)
+def test_another_librarys_file_needs_an_export(tmp_path, name, kind):
+    path = tmp_path / name
+    with zipfile.ZipFile(path, "w") as archive:
+        archive.writestr("model/data.pkl", pickle.dumps({}))
+    for content in path.read_bytes(), pickle.dumps({}):
+        path.write_bytes(content)
+        with pytest.raises(ModelError, match=f"{name} looks like {kind}.*to ONNX"):
+            ndserve.load(path)
+    # What a file holds counts for more than its name.
+    assert ndserve.load(write_affine(path)).predict([[1, 2]])["output"].tolist() == [[12, 24]]
 
 
 def test_two_of_one_name_are_an_error(tmp_path):

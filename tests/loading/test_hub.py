@@ -165,12 +165,16 @@ def test_a_gated_repository_needs_the_token(hub, monkeypatch):
     [
         ("acme/missing", "hf://acme/missing does not exist"),
         ("acme/net@v9", "has no revision 'v9'"),
-        ("acme/weights", "\noptimum-cli export onnx --model acme/weights weights$"),
+        ("acme/weights", "(?s)another environment.*\noptimum-cli .* acme/weights weights\n"),
+        ("acme/ranker", "ranker --task text-classification --library-name transformers ranker\n"),
         ("acme/variant", f'\nfile = "{QUANTIZED}"$'),
     ],
 )
 def test_a_repository_that_cannot_serve_says_why(hub, tmp_path, name, message):
     hub.publish("acme/weights", write_weights(tmp_path / "other"))
+    config = '{"architectures": ["BertForSequenceClassification"]}'
+    (tmp_path / "other/config.json").write_text(config)
+    hub.publish("acme/ranker", tmp_path / "other")
     write_scaler(tmp_path / "other" / QUANTIZED)
     hub.publish("acme/variant", tmp_path / "other")
     with pytest.raises(ModelError, match=message):

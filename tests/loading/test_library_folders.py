@@ -169,6 +169,7 @@ def test_a_missing_graph_gets_the_line_to_add(tmp_path):
     [
         ({"architectures": ["ViTForImageClassification"]}, "--task image-classification"),
         ({"architectures": ["BertModel"]}, "--task feature-extraction"),
+        ({"architectures": ["BertForSequenceClassification"]}, "--library-name transformers"),
         ({"architectures": 3}, "--task <its task>"),
         ({"pretrained_cfg": {}}, "onnx_export"),
         (3, "with the library that saved it"),

@@ -1,5 +1,6 @@
 """The formats of model files. A new one needs a module that reads it, and an entry in `FORMATS`."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
@@ -66,6 +67,15 @@ FORMATS = (
 SERVED = {format.suffix: format for format in FORMATS if format.suffix}
 SERVED_NAMES = " or ".join(format.name for format in SERVED.values())
 
+# Other libraries' files are told by name, since a pickle or a zip may hold anything.
+_NEED_EXPORT = {
+    "a PyTorch checkpoint": r".*\.(pt|pt2|pth)|pytorch_model.*\.bin",
+    "a training checkpoint": r".*\.ckpt",
+    "a Keras model": r".*\.(keras|h5|hdf5)",
+    "weights without a graph": r".*\.safetensors",
+    "a Python pickle": r".*\.(joblib|pkl|pickle)",
+}
+
 
 def identify(path: Path) -> Format | Kind:
     """The format of a model's file, or the kind of any other file."""
@@ -89,6 +99,12 @@ def choose_format(path: Path) -> Format:
     """The format whose reader is to read a model's file."""
     kind, head = identify(path), read_head(path)
     refuse_pointer(head, path.name)
+    for name, pattern in _NEED_EXPORT.items():
+        if kind == "other" and re.fullmatch(pattern, path.name.lower()):
+            raise ModelError(
+                f"{path.name} looks like {name}, which ndserve does not read. Export the model to "
+                "ONNX with the library that saved it, and use the ONNX file"
+            )
     for format in FORMATS:
         if format.claim(path, head) if format.claim else format is kind:
             return format

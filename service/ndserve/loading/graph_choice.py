@@ -2,7 +2,7 @@
 
 import json
 import shlex
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from pathlib import Path, PurePosixPath, PureWindowsPath
 
@@ -15,7 +15,12 @@ ONNX_FOLDER, GRAPH = "onnx", "model.onnx"
 DEFAULT_GRAPHS = (GRAPH, f"{ONNX_FOLDER}/{GRAPH}")
 
 # timm brings Pillow, without which Optimum silently leaves out preprocessor_config.json.
-_INSTALL = 'pip install "optimum-onnx[onnxruntime]" timm'
+_WITH_OPTIMUM = (
+    "Export it in another environment, since Optimum would replace packages that ndserve needs:\n"
+    'pip install "optimum-onnx[onnxruntime]" timm\noptimum-cli export onnx --model'
+)
+# Optimum would take a cross-encoder for a sentence-transformers model that gives vectors.
+_CLASSIFIER_TASK = "text-classification --library-name transformers"
 # Optimum takes timm's models only from the hub.
 _TIMM_EXPORT = (
     "import sys, timm.utils.onnx; folder = sys.argv[1]; "
@@ -26,7 +31,7 @@ _TIMM_EXPORT = (
 _TASKS = {
     "ForImageClassification": "image-classification",
     "ForObjectDetection": "object-detection",
-    "ForSequenceClassification": "text-classification",
+    "ForSequenceClassification": _CLASSIFIER_TASK,
     "ForTokenClassification": "token-classification",
     "ForMaskedLM": "fill-mask",
     "Model": "feature-extraction",
@@ -68,27 +73,29 @@ def suggest_file(graphs: Sequence[str]) -> str:
     )
 
 
-def suggest_hub_export(name: str) -> str:
+def suggest_hub_export(name: str, config: Mapping[str, object]) -> str:
     folder = PurePosixPath(name).name
-    return (
-        f"Export it, and then use the folder {quoted(folder)}:\n{_INSTALL}\n"
-        f"optimum-cli export onnx --model {name} {folder}"
-    )
+    # The hub gives a cross-encoder the task "text-ranking", which Optimum does not know.
+    task = f" --task {_CLASSIFIER_TASK}" if _find_task(config) == _CLASSIFIER_TASK else ""
+    return f"{_WITH_OPTIMUM} {name}{task} {folder}\nThen use the folder {quoted(folder)}"
 
 
 def suggest_export(folder: Path) -> str:
     """For a folder that has another library's weights."""
-    if name := find_hub_name(folder):
-        return suggest_hub_export(name)
     try:
         config = dict(json.loads((folder / CONFIG).read_bytes()))
     except (OSError, ValueError, TypeError, RecursionError):
+        config = None
+    if name := find_hub_name(folder):
+        return suggest_hub_export(name, config or {})
+    if config is None:
         return f"Export it as {GRAPH} with the library that saved it"
     source, target = shlex.quote(str(folder)), shlex.quote(str(folder / ONNX_FOLDER))
     if "pretrained_cfg" in config:
         return f'Export it:\npip install timm onnx\npython -c "{_TIMM_EXPORT}" {source}'
+    return f"{_WITH_OPTIMUM} {source} --task {_find_task(config)} {target}"
+
+
+def _find_task(config: Mapping[str, object]) -> str:
     classes = str(config.get("architectures")).rstrip("']")
-    task = next((_TASKS[end] for end in _TASKS if classes.endswith(end)), "<its task>")
-    return (
-        f"Export it:\n{_INSTALL}\noptimum-cli export onnx --model {source} --task {task} {target}"
-    )
+    return next((_TASKS[end] for end in _TASKS if classes.endswith(end)), "<its task>")

@@ -5,7 +5,7 @@ import glob
 import logging
 import os
 import warnings
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from pathlib import Path, PurePosixPath
 
 from ndserve.core.atomic import NO_ROOM
@@ -77,7 +77,7 @@ def _download(name: str, revision: str, file: object) -> Path:
 
     if file is None and SETTINGS in names:
         file = read_file_key([fetch(SETTINGS)])
-    graph = _choose_graph(name, names, file)
+    graph = _choose_graph(name, names, file, info.config or {})
     texts = {item for item in names if TRITON_CONFIG in names and item.endswith(".txt")}
     patterns = MODULE_FILES if MODULES in names else ()
     inner = [item for pattern in patterns for item in fnmatch.filter(names, pattern)]
@@ -124,10 +124,12 @@ def _find_cached(name: str, revision: str, file: object) -> Path | None:
     return None
 
 
-def _choose_graph(name: str, names: Collection[str], file: object) -> str:
+def _choose_graph(
+    name: str, names: Collection[str], file: object, config: Mapping[str, object]
+) -> str:
     graphs = sorted(item for item in names if item.endswith(".onnx"))
     if not graphs:
-        raise ModelError(f"hf://{name} has no ONNX file. {suggest_hub_export(name)}")
+        raise ModelError(f"hf://{name} has no ONNX file. {suggest_hub_export(name, config)}")
     wanted = DEFAULT_GRAPHS if file is None else [check_file_key(file)]
     if graph := next((item for item in wanted if item in graphs), None):
         return graph

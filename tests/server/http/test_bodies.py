@@ -3,6 +3,8 @@
 import gzip
 import io
 import json
+import re
+import shlex
 import shutil
 import subprocess
 
@@ -246,6 +248,9 @@ def test_curls_default_content_type_works_or_says_what_to_change(server):
     assert len(curl(DETECT, "--data-binary", "@sample.png")["detections"][0]) == 3
     assert len(curl(DETECT, "-F", "a=@sample.png", "-F", "a=@sample.png")["detections"]) == 2
     assert "--data-binary" in curl(DETECT, "-d", "@sample.png")["error"]
+    rows = "--data-binary", "1,2\n3,4\n"
+    advice = shlex.split(re.search("give curl (-H '.*?')", curl(AFFINE, *rows)["error"])[1])
+    assert curl(AFFINE, *rows, *advice)["outputs"]["output"]["data"] == [[12, 24], [16, 28]]
 
 
 def test_every_example_in_the_openapi_page_runs(server):

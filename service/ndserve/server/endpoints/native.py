@@ -28,7 +28,8 @@ from ndserve.wire.texts import JSON_START, decode_plain_text, is_csv_type, is_js
 
 # curl sends this unless it is told otherwise.
 CURL_TYPE = "application/x-www-form-urlencoded"
-CURL_HINT = ". With curl, send a file as --data-binary @FILE, since -d changes its bytes"
+CURL_HINT = ". If you used curl's -d for a file, use --data-binary, since -d changes its bytes"
+_CSV_HINT = f". For a CSV, give curl -H 'Content-Type: text/csv'{CURL_HINT}"
 
 # Scripts, curl and browsers send JSON under these types.
 _VAGUE_TYPES = ("", CURL_TYPE, "text/plain")
@@ -145,7 +146,7 @@ class NativeEndpoint(Endpoint[Q], ABC):
         raise UnsupportedMedia(
             f"{got}; expected JSON, a .npy, a picture, a multipart form, a CSV with Content-Type: "
             "text/csv, or msgpack with "
-            f"Content-Type: application/msgpack{CURL_HINT if media_type == CURL_TYPE else ''}"
+            f"Content-Type: application/msgpack{_CSV_HINT if media_type == CURL_TYPE else ''}"
         )
 
 
