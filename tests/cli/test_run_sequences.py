@@ -31,7 +31,10 @@ def test_each_file_has_its_own_answer_in_natural_order(ndserve):
         ",4.0,1.0\n"
     )
     Path("in/README.txt").write_text("a note")
-    assert "not sequences, or links to folders: 'in/README.txt'" in ndserve("run mean.onnx in")[1]
+    Path("in/link").symlink_to("..")
+    text = ndserve("run mean.onnx in")[1]
+    assert "skipped 1 file(s) that are not sequences: 'in/README.txt'" in text
+    assert "skipped 1 link(s) to folders: 'in/link'" in text
 
 
 def test_outputs_with_steps_hold_only_real_ones(ndserve):

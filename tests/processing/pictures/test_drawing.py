@@ -115,5 +115,5 @@ def test_an_array_may_have_another_size_and_any_values():
 
 @pytest.mark.parametrize("shape", [(2, 1, 8, 8), (1, 3, 8, 8), (1, 63), (1, 1, 0, 8)])
 def test_an_array_that_is_not_one_picture_is_refused(shape):
-    with pytest.raises(InputError, match="one picture at a time"):
+    with pytest.raises(InputError, match="one picture is drawn at a time"):
         draw_boxes_on_array(np.zeros(shape), GRAY, [])

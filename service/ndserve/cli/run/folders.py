@@ -2,8 +2,11 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+
+from ndserve.cli.options import warn
+from ndserve.core.errors import listed
 
 
 def walk(folder: Path) -> Iterator[Path]:
@@ -15,6 +18,15 @@ def walk(folder: Path) -> Iterator[Path]:
             yield from walk(entry)
         else:
             yield entry
+
+
+def warn_of_skipped(entries: Sequence[str], unit: str) -> None:
+    """Name the entries from `walk` that are not a `unit`, such as a picture."""
+    entries = list(dict.fromkeys(entries))
+    if files := [x for x in entries if not Path(x).is_dir()]:
+        warn(f"skipped {len(files)} file(s) that are not {unit}s: {listed(files, 3)}")
+    if links := [x for x in entries if Path(x).is_dir()]:
+        warn(f"skipped {len(links)} link(s) to folders: {listed(links, 3)}")
 
 
 def format_path(path: str | Path) -> str:

@@ -6,12 +6,11 @@ from pathlib import Path
 
 import numpy as np
 
-from ndserve.cli.options import warn
 from ndserve.cli.run.batches import Batch
-from ndserve.cli.run.folders import format_path, walk
+from ndserve.cli.run.folders import format_path, walk, warn_of_skipped
 from ndserve.cli.run.results import FILE, STEP, rename_key
 from ndserve.cli.run.tables import RowSource, open_rows
-from ndserve.core.errors import InputError, listed
+from ndserve.core.errors import InputError
 from ndserve.runtime.engine import Engine
 from ndserve.tasks.inputs import Inputs
 from ndserve.wire.csv.options import TableOptions
@@ -57,7 +56,6 @@ def _list_tables(path: Path) -> list[Path]:
     entries = list(walk(path))
     for suffixes in (".csv", ".tsv"), (".txt",):
         if tables := [x for x in entries if x.suffix.lower() in suffixes and x.is_file()]:
-            if others := sorted(map(str, set(entries) - set(tables))):
-                warn(f"not sequences, or links to folders: {listed(others, 3)}")
+            warn_of_skipped(sorted(map(str, set(entries) - set(tables))), "sequence")
             return tables
     raise InputError(f"there is no .csv, .tsv or .txt file in {path}")

@@ -13,7 +13,7 @@ import numpy as np
 from ndserve.cli.flags import TABLE_FLAGS, TEXT_FLAGS
 from ndserve.cli.options import warn
 from ndserve.cli.run.batches import Batch, Source
-from ndserve.cli.run.folders import format_path, walk
+from ndserve.cli.run.folders import format_path, walk, warn_of_skipped
 from ndserve.cli.run.results import FILE
 from ndserve.cli.run.sequences import SequenceSource
 from ndserve.cli.run.tables import TABLE_SUFFIXES, open_rows
@@ -128,8 +128,7 @@ class FileSource:
         self.files = [file for path in paths for file in self._walk(path)]
         if not self.files:
             raise InputError(f"there are no {self.unit}s in {listed(map(str, paths))}")
-        if self._others:
-            warn(f"not {self.unit}s, or links to folders: {listed(self._others, 3)}")
+        warn_of_skipped(self._others, self.unit)
         self.total = len(self.files)
         # A plug-in's rows may differ in shape, so they run one at a time.
         self.row_bytes = 4 * math.prod(card.image.shape) if card.image else 0
