@@ -71,6 +71,10 @@ def _convolve(
 class Conv1D(_Convolution, dl4j=["Convolution1DLayer", "Convolution1D"]):
     """A convolution over time.
 
+    A window reads masked steps like any others. A step of the result is masked if its whole window
+    is, but "same" and "causal" with stride 1 keep the mask as it is. A masked step gives zero,
+    unless the layer comes from a DL4J file, where masks work as they do in DL4J.
+
     Args:
         n_out: The number of output channels.
         kernel_size: The size of the kernel, as one number or one for each axis.

@@ -83,6 +83,10 @@ class _Pooling(Layer):
 class Pooling1D(_Pooling, dl4j=["Subsampling1DLayer", "Pooling1D"]):
     """Pools each channel in a window that slides over time.
 
+    A window reads masked steps like any others. A step of the result is masked if its whole window
+    is, but "same" and "causal" with stride 1 keep the mask as it is. A masked step gives zero,
+    unless the layer comes from a DL4J file, where masks work as they do in DL4J.
+
     Args:
         pooling_type: What the pooled cells become: their maximum, their mean, their sum or their
             p-norm.
