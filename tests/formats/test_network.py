@@ -145,3 +145,16 @@ def test_the_docstrings_examples_run(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     failed, attempted = doctest.testmod(sys.modules[Network.__module__])
     assert attempted and not failed
+
+
+def test_weights_beside_an_export_are_not_taken_for_a_normalizer(tmp_path):
+    network = Network.stack([layers.Dense(3), layers.BatchNormalization()], (3,))
+    network.randomize_weights()
+    network.export(path := tmp_path / "model.onnx")
+    as_torch = {f"bn.{name}": np.ones(3) for name in ("weight", "running_mean", "running_var")}
+    for weights in network.get_weights(), as_torch:
+        np.savez(tmp_path / "weights.npz", **weights)
+        assert not ndserve.load(path).metadata["ignored"]
+        np.savez(tmp_path / "weights.npz", input_mean=np.ones(3), **weights)
+        with pytest.raises(ndserve.ModelError, match="may be a normalizer's statistics"):
+            ndserve.load(path)

@@ -57,6 +57,8 @@ _TEXT_ARRAY = re.compile(rb'\{\s*"filefrom"|(\xef\xbb\xbf)?[-+.,;eE\d\s\[\]]+\Z'
 _STATISTIC = re.compile(
     r"(mean|stdd?ev|std|sigma|variance|var|deviation|min|max)(?:s(?!td)|imum|ima)?"
 )
+# A `Network` and PyTorch have these names for a batch normalization's scale.
+_LAYER_SCALE = re.compile(r"(.+[/.])(gamma|weight)\.npy")
 _BOUND, _OPPOSITE = re.compile("^(min|max)"), {"min": "max", "max": "min"}
 
 
@@ -129,7 +131,7 @@ def classify_file(path: Path) -> tuple[Kind, bytes]:
         is_named = _NORMALIZER_NAME.search(path.name) and path.suffix.lower() == ".bin"
         return "normalizer" if is_named else "other", b""
     is_npz = head.startswith(signatures.ZIP_MAGIC) and path.suffix.lower() == ".npz"
-    if kind == "other" and is_npz and select_statistics([path.name, *(list_entries(path) or ())]):
+    if kind == "other" and is_npz and select_statistics([path.name, *_list_loose_arrays(path)]):
         return "statistic", head
     return kind, head
 
@@ -192,6 +194,13 @@ def _is_damaged(name: str, text: bytes, is_whole: bool) -> bool:
 
 def _classify_datavec(data: bytes) -> Kind:
     return next((kind for kind, mark in DATAVEC_KINDS.items() if mark.search(data)), "other")
+
+
+def _list_loose_arrays(npz: Path) -> list[str]:
+    """A batch normalization's mean and variance lie beside its scale, and are only weights."""
+    entries = list_entries(npz) or ()
+    layers = tuple(found[1] for found in map(_LAYER_SCALE.fullmatch, entries) if found)
+    return [entry for entry in entries if not entry.startswith(layers)]
 
 
 def select_statistics(names: Collection[str]) -> list[str]:

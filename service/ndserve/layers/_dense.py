@@ -29,7 +29,8 @@ def standardize(x: Tensor) -> Tensor:
 
 
 def require_rows(g: Builder, x: Tensor) -> None:
-    g.require(x.rank == 2, "needs rank 2, got shape {}; flatten it first", x.shape)
+    advice = "flatten it first, or for a sequence use LastStep or RnnOutput"
+    g.require(x.rank == 2, f"needs rank 2, got shape {{}}; {advice}", x.shape)
 
 
 class Dense(LayerWithLoss, dl4j=["DenseLayer", "OutputLayer"]):
