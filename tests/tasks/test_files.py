@@ -15,6 +15,7 @@ from tests.support.checks import assert_refused
 from tests.support.commands import run_command
 from tests.support.graphs import write_onnx
 from tests.support.server import pack, serving, unpack
+from tests.support.zips import write_affine
 
 MEAN = "<int64[2] axes = {2, 3}> { mean = ReduceMean<keepdims = 0>(image, axes)"
 GRAPHS = {
@@ -173,3 +174,8 @@ def test_a_graph_that_suppresses_for_one_image_never_gets_several(tmp_path):
     assert list(map(len, model.detect([gray(0), gray(255)]))) == [0, 1]
     with pytest.raises(InputError, match="got 2 images for one run"):
         model.detect(np.ones((2, 1, 2, 3)))
+
+
+def test_a_sentence_for_a_dl4j_network_leads_to_its_word_vectors(tmp_path):
+    with pytest.raises(InputError, match=r"is text; expected numbers.*\n\[text\]\nvectors = <"):
+        ndserve.load(write_affine(tmp_path / "model.zip")).predict("a good film")

@@ -14,6 +14,11 @@ from ndserve.processing.steps import apply_file_step
 from ndserve.runtime.engine import Engine
 from ndserve.tasks.inputs import Inputs
 
+_NAME_VECTORS = (
+    ". If the network was trained on word vectors, name their file in model.toml:\n"
+    "[text]\nvectors = <its name, in quotes>"
+)
+
 
 @dataclass(slots=True)
 class Files:
@@ -29,7 +34,8 @@ class Files:
         card, item, count = self.card, self.items[index], len(self.items)
         if (step := card.main_input.file_step) is None:
             if isinstance(item, str) and not _holds_picture(item):
-                raise InputError(f"input {quoted(card.main_spec.name)} is text; expected numbers")
+                problem = f"input {quoted(card.main_spec.name)} is text; expected numbers"
+                raise InputError(problem + (_NAME_VECTORS if card.format == "dl4j" else ""))
             raise InputError(card.refusals["pictures"])
         try:
             data = item if isinstance(item, bytes) else _decode_text(item, card)
