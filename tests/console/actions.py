@@ -14,6 +14,12 @@ def press(page, name):
     page.get_by_role("button", name=name, exact=True).click()
 
 
+def skip_to_next_poll(page):
+    """It needs a page whose clock is Playwright's."""
+    with page.expect_response("**/models"):
+        page.clock.fast_forward(2000)
+
+
 def choose_file(page, button, file):
     with page.expect_file_chooser() as chooser:
         press(page, button)

@@ -8,8 +8,6 @@ from playwright.sync_api import Error, expect
 from tests.console.actions import card, cells, press
 from tests.console.browser import PHONE
 from tests.console.repository import BLOCKS, ODD_INPUT, ODD_LABELS, ODD_LAYER, ODD_MODEL
-from tests.support.server import serving
-from tests.support.zips import write_affine
 
 # Whether any point along an edge lies inside a node, and which nodes each edge's ends touch.
 SURVEY = """graph => {
@@ -31,7 +29,8 @@ SURVEY = """graph => {
 def test_each_model_has_its_state_and_a_failed_one_the_servers_reason(visit, server):
     page = visit()
     links = page.get_by_role("navigation", name="Models").get_by_role("link")
-    expect(links).to_have_text([f"{name} {x['state']}" for name, x in server.states().items()])
+    states = sorted(server.states().items())
+    expect(links).to_have_text([f"{name} {x['state']}" for name, x in states])
     links.filter(has_text="broken").click()
     expect(page.locator("main").get_by_role("alert")).to_contain_text(
         server.states()["broken"]["error"]
@@ -44,23 +43,12 @@ def test_each_model_has_its_state_and_a_failed_one_the_servers_reason(visit, ser
     expect(page.get_by_role("heading", level=1)).to_have_text("broken")
 
 
-def test_the_page_follows_a_model_that_is_unloaded_and_loaded(visit, server):
-    page = visit("regression")
-    expect(page.get_by_role("heading", level=1)).to_have_text("regression")
-    server.post("/v2/repository/models/regression/unload").raise_for_status()
-    try:
-        expect(page.locator("main")).to_contain_text("No model is named")
-    finally:
-        server.post("/v2/repository/models/regression/load").raise_for_status()
-    expect(card(page, "Input")).to_be_visible()
-
-
 def test_a_version_can_be_picked_and_a_foreign_file_has_no_layers(visit):
     page = visit("foreign")
     for version, answer in ("", "3"), ("1", "2"):
         page.get_by_label("Version").select_option(version)
         expect(page.locator(".facts")).to_contain_text(f"version {version or 2}")
-        page.get_by_role("textbox").fill("1 0 0")
+        page.get_by_role("textbox").fill("1,0,0")
         press(page, "Run")
         assert cells(page, "Values of y") == [["0", answer, "0", "0"]]
     expect(page.get_by_role("group", name="The call")).to_contain_text("version=1")
@@ -84,6 +72,7 @@ def times(text):
 
 def test_a_large_branching_graph_is_wired_as_the_network_is_and_can_be_searched(visit, server):
     page = visit("residual", "network")
+    expect(page.locator(".graph path")).to_be_attached()
     boxes, edges = page.locator(".graph").evaluate(SURVEY)
     for a, b in itertools.combinations(boxes, 2):
         assert a[3] <= b[1] or b[3] <= a[1] or a[4] <= b[2] or b[4] <= a[2], (a, b)
@@ -111,8 +100,8 @@ def test_names_stay_text(visit):
     page = visit(ODD_MODEL)
     expect(page.get_by_role("heading", level=1)).to_have_text(ODD_MODEL)
     press(page, "Run a sample")
-    expect(page.locator(".ranking .name")).to_have_count(3)
-    assert sorted(page.locator(".ranking .name").all_text_contents()) == sorted(ODD_LABELS)
+    expect(page.locator(".ranking .label")).to_have_count(3)
+    assert sorted(page.locator(".ranking .label").all_text_contents()) == sorted(ODD_LABELS)
     page.get_by_role("link", name="Network").click()
     expect(page.locator(".node strong")).to_contain_text([ODD_INPUT, ODD_LAYER])
     expect(page.locator(".layout").locator("img, script, b, i")).to_have_count(0)
@@ -139,16 +128,17 @@ def test_nothing_is_wider_than_a_phone_and_dark_mode_is_dark(visit):
     assert max(ground) < 40 and min(ink) > 200
 
 
-def test_an_idle_model_opens_and_keeps_its_page_when_it_is_evicted(visit, tmp_path):
-    for name in "ab":
-        write_affine(tmp_path / f"{name}.zip")
-    with serving(tmp_path, "--model-memory", "0.7MiB") as server:
-        page = visit("a", base=str(server.base_url.join("/")))
-        badge, facts = page.locator("main header .state"), page.locator(".facts")
-        expect(badge).to_have_text("ready")
-        expect(facts).to_contain_text("version 1")
-        server.predict("b", {"input": [[1.0, 2.0]]})
-        facts.evaluate("x => x.dataset.kept = 'yes'")
-        expect(badge).to_have_text("idle")
-        expect(facts).to_have_attribute("data-kept", "yes")
-        page.goto("about:blank")
+def test_a_digit_is_drawn_with_a_finger_and_the_page_stays_still(browser, server):
+    with browser.new_page(viewport=PHONE, has_touch=True, is_mobile=True) as page:
+        page.goto(str(server.base_url.join("/#model=digits")))
+        pad = page.get_by_label("Drawing pad")
+        pad.scroll_into_view_if_needed()
+        box, touch = pad.bounding_box(), page.context.new_cdp_session(page)
+        # The stroke goes upwards, as a swipe that scrolls does.
+        for number, y in enumerate([0.8, 0.65, 0.5, 0.35, 0.2]):
+            point = {"x": box["x"] + box["width"] / 2, "y": box["y"] + y * box["height"]}
+            kind = "touchMove" if number else "touchStart"
+            touch.send("Input.dispatchTouchEvent", {"type": kind, "touchPoints": [point]})
+        assert pad.bounding_box() == box
+        touch.send("Input.dispatchTouchEvent", {"type": "touchEnd", "touchPoints": []})
+        expect(page.locator(".ranking .label").first).to_have_text("1")

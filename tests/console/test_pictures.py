@@ -177,10 +177,10 @@ def test_a_model_is_chosen_and_a_digit_drawn_by_keyboard_alone(visit):
                 return
         pytest.fail("Tab does not reach it")
 
-    tab_to(link := page.get_by_role("link", name="digits"))
+    tab_to(page.get_by_label("Find a model"))
+    page.keyboard.type("digits")
     page.keyboard.press("Enter")
     expect(page.get_by_role("heading", level=1)).to_have_text("digits")
-    expect(link).to_be_focused()
     tab_to(page.get_by_label("Drawing pad"))
     for key in ["ArrowUp"] * 6 + ["Space"] + ["ArrowDown"] * 12 + ["Space"]:
         page.keyboard.press(key)

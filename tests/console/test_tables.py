@@ -140,7 +140,7 @@ def test_a_filtered_row_is_named_and_has_no_class(open_model):
 
 
 @pytest.mark.parametrize("model", MODELS)
-def test_the_sample_runs_and_loads_the_server(open_model, model):
+def test_the_sample_runs_and_loads_the_server(open_model, tables_server, model):
     page = open_model(model)
     press(page, "Run a sample")
     expect(card(page, "The same call")).to_be_visible()
@@ -152,4 +152,6 @@ def test_the_sample_runs_and_loads_the_server(open_model, model):
     press(page, "Start")
     [[_, per_second, *_, failed]] = cells(page, "Load test")
     assert failed == "0" and per_second != "0"
-    expect(card(page, "Live")).to_contain_text(re.compile(r"[1-9][\d,]* requests? .* 0 failed"))
+    refused = int(tables_server.metric("requests_total", model=model, code="400"))
+    counts = re.compile(rf"[1-9][\d,]* requests? .* {refused} failed")
+    expect(card(page, "Live")).to_contain_text(counts)

@@ -64,8 +64,31 @@ def test_a_load_test_gives_its_curve_and_moves_the_live_figures(visit):
         expect(points.first).to_be_visible()
 
 
-def test_a_load_test_that_is_too_long_gets_the_servers_words(visit):
+def test_a_load_test_past_the_bounds_is_told_the_allowed_range(visit):
     page = visit("regression", "traffic", logs=[400])
-    page.get_by_label("Seconds each").fill("60")
-    press(page, "Start")
-    expect(card(page, "Load test").get_by_role("alert")).to_contain_text("would take 360 s")
+    for connections, seconds, words in [
+        ("0", "1", "a load test takes from 1 to 256 connections, not 0"),
+        ("1, 999", "1", "a load test takes from 1 to 256 connections, not 999"),
+        ("1", "0.05", "a load test takes from 0.1 to 60 seconds for each level, not 0.05"),
+        ("1 2", "60", "2 levels would take 120 s, and a load test may take 60 s in all"),
+    ]:
+        page.get_by_label("Connections", exact=True).fill(connections)
+        page.get_by_label("Seconds each").fill(seconds)
+        press(page, "Start")
+        expect(card(page, "Load test").get_by_role("alert")).to_have_text(words)
+
+
+def test_the_focus_goes_from_start_to_stop_and_back(visit):
+    page = visit("regression", "traffic")
+    start, stop = (page.get_by_role("button", name=name) for name in ("Start", "Stop"))
+    # The request is held back, so the server is not left with a test to end.
+    held = []
+    with page.route("**/load-test", lambda route: held.append(route)):
+        with page.expect_request("**/load-test"):
+            start.press("Enter")
+        expect(stop).to_be_focused()
+        with page.expect_event("requestfailed"):
+            page.keyboard.press("Enter")
+        held[0].abort()
+    expect(card(page, "Load test")).to_contain_text("The test was stopped.")
+    expect(start).to_be_focused()

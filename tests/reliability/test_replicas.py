@@ -1,40 +1,21 @@
 """Two replicas behind deploy/nginx.conf are restarted in turn, while sequences run across them."""
 
-import re
-import subprocess
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 
 import httpx
 import pytest
 
 from ndserve import Network, layers
-from tests.deploy.support import DEPLOY, free_ports, tool
+from tests.deploy.support import free_ports
 from tests.reliability.mix import Mix
 from tests.support import raw
 from tests.support.load import traffic
+from tests.support.nginx import nginx
 from tests.support.server import serving, wait_until
 
 pytestmark = pytest.mark.slow
 
 CALLERS = 16
-
-
-@contextmanager
-def nginx(folder, ports):
-    config = (DEPLOY / "nginx.conf").read_text()
-    config = re.sub(r":808([012])\b", lambda found: f":{ports[int(found[1])]}", config)
-    kinds = "client_body proxy fastcgi uwsgi scgi".split()
-    scratch = "".join(f"{kind}_temp_path {folder}/{kind};" for kind in kinds)
-    (folder / "nginx.conf").write_text(config.replace("http {", f"http {{ {scratch}"))
-    settings = f"daemon off; master_process off; pid {folder}/pid;"
-    command = [tool("nginx"), "-e", folder / "log", "-c", folder / "nginx.conf", "-g", settings]
-    with subprocess.Popen(command) as process:
-        try:
-            wait_until(lambda: process.poll() is not None or (folder / "pid").exists())
-            assert process.poll() is None, (folder / "log").read_text()
-            yield
-        finally:
-            process.terminate()
 
 
 def test_no_request_fails_and_sequences_carry_on(tmp_path, long):

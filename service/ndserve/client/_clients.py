@@ -362,7 +362,7 @@ class Client(_BaseClient[httpx.Client]):
         """List the server's models.
 
         Returns:
-            For each model, a dict with its "name", "state", "error" and "versions".
+            For each model, a dict with its "name", "state", "error", "stale" and "versions".
 
         Example:
             >>> {model["name"]: model["state"] for model in client.models()}["digits"]

@@ -119,6 +119,11 @@ def quoted(text: object, limit: int = 120) -> str:
     return shown if len(shown) <= limit else f"{shown[:limit]}..."
 
 
+def make_printable(text: str) -> str:
+    """A file's name need not be UTF-8, and an answer has to be."""
+    return text.encode(errors="backslashreplace").decode()
+
+
 def format_toml_key(name: str) -> str:
     """A name as a suggested line of model.toml has to spell it."""
     return name if re.fullmatch(r"[A-Za-z0-9_-]+", name) else json.dumps(name, ensure_ascii=False)

@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 
 from ndserve.core.card import Card, Processing, TensorSpec
+from ndserve.core.errors import make_printable
 from ndserve.core.table import STRING, TableSpec
 from ndserve.core.text import TextSpec
 from ndserve.core.words import WordSpec
@@ -53,7 +54,7 @@ def describe_model(engine: Engine) -> dict[str, Any]:
         "labels": card.labels,
         "settings": card.settings,
         "refusals": card.refusals,
-        "ignored": card.ignored,
+        "ignored": list(map(make_printable, card.ignored)),
         "layers": signature.layers,
     }
     # Through JSON, so that a Python caller gets the very lists and dicts that an HTTP caller does.

@@ -102,23 +102,23 @@ def test_a_load_test_gives_a_curve_that_the_servers_own_counts_bear_out(server):
 
 
 @pytest.mark.parametrize(
-    "order",
+    ("order", "words"),
     [
-        {"url": "http://127.0.0.1:0"},
-        {"duration": 61, "concurrency": 1},
-        {"duration": 31, "concurrency": [1, 2]},
-        {"duration": 0},
-        {"duration": "1"},
-        {"concurrency": 257},
-        {"concurrency": [1, 0]},
-        {"concurrency": []},
-        {"concurrency": [1] * 11},
-        [],
+        ({"url": "http://127.0.0.1:0"}, "up to 256 connections"),
+        ({"duration": 61, "concurrency": 1}, "from 0.1 to 60 seconds for each level, not 61"),
+        ({"duration": 31, "concurrency": [1, 2]}, "would take 62 s, and a load test may take 60"),
+        ({"duration": 0}, "from 0.1 to 60 seconds"),
+        ({"duration": "1"}, "up to 256 connections"),
+        ({"concurrency": 257}, "from 1 to 256 connections, not 257"),
+        ({"concurrency": [1, 0]}, "from 1 to 256 connections, not 0"),
+        ({"concurrency": []}, "from 1 to 10 levels, not 0"),
+        ({"concurrency": [1] * 11}, "from 1 to 10 levels, not 11"),
+        ([], "up to 256 connections"),
     ],
 )
-def test_an_order_past_the_bounds_is_refused(server, order):
+def test_an_order_past_the_bounds_is_refused(server, order, words):
     answer = server.post(TEST, json=order)
-    assert answer.status_code == 400 and "up to 256 connections" in answer.json()["error"]
+    assert answer.status_code == 400 and words in answer.json()["error"]
 
 
 def test_a_model_that_cannot_be_tested_is_refused(server):

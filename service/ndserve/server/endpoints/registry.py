@@ -6,7 +6,7 @@ import re
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from ndserve.core.errors import NdserveError
+from ndserve.core.errors import NdserveError, make_printable
 from ndserve.server import endpoints
 from ndserve.server.endpoints.endpoint import Endpoint
 from ndserve.server.endpoints.foreign import FOREIGN
@@ -42,6 +42,6 @@ def find_target(path: str) -> Target | None:
 
 def describe_error(path: str, error: NdserveError) -> dict[str, Any]:
     """Give an error's body, in the form of the API that the path belongs to."""
-    message = str(error).encode(errors="backslashreplace").decode()
+    message = make_printable(str(error))
     endpoint = FOREIGN.get(path, OpenAiEndpoint if path.startswith("/v1/") else None)
     return endpoint.describe_error(error, message) if endpoint else {"error": message}

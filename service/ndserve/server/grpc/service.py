@@ -12,7 +12,7 @@ import grpc
 from opentelemetry.propagate import extract
 from opentelemetry.trace import Span, SpanKind, StatusCode
 
-from ndserve.core.errors import NdserveError, SlowClient
+from ndserve.core.errors import NdserveError, SlowClient, make_printable
 from ndserve.core.limits import to_flag
 from ndserve.core.results import Prediction
 from ndserve.server.endpoints import v2_repository
@@ -97,7 +97,7 @@ class _GrpcTransport(Transport):
         if (error := self.error) is None:
             self._context.set_trailing_metadata(trailers)
             return self._answer
-        text = str(error)[:_LONGEST_STATUS].encode(errors="backslashreplace").decode()
+        text = make_printable(str(error)[:_LONGEST_STATUS])
         code = _CODES.get(error.status, grpc.StatusCode.INTERNAL)
         return await self._context.abort(code, text, trailers)
 

@@ -34,27 +34,46 @@ from ndserve.wire.synthetic import (
 # More values than this are base64 in JSON, since writing them as text holds the GIL.
 _MOST_LISTED = 1 << 16
 _LARGEST_BODY = 1 << 12
-_LONGEST_SECONDS, _MOST_CONNECTIONS, _MOST_LEVELS = 60, 256, 10
+_SHORTEST_SECONDS, _LONGEST_SECONDS, _MOST_CONNECTIONS, _MOST_LEVELS = 0.1, 60, 256, 10
 _EXPECTED = (
     f'expected {{"duration": seconds, "concurrency": [1, 4, 16]}}, with up to {_MOST_LEVELS} '
     f"levels of up to {_MOST_CONNECTIONS} connections, and {_LONGEST_SECONDS} s in all"
 )
 
-_Level = Annotated[int, Meta(ge=1, le=_MOST_CONNECTIONS)]
+# These bounds only describe the route. `_Plan.check` applies them, in words for the console's user.
+_Seconds = Annotated[
+    float, Meta(extra_json_schema={"minimum": _SHORTEST_SECONDS, "maximum": _LONGEST_SECONDS})
+]
+_Level = Annotated[int, Meta(extra_json_schema={"minimum": 1, "maximum": _MOST_CONNECTIONS})]
+_Levels = Annotated[
+    tuple[_Level, ...], Meta(extra_json_schema={"minItems": 1, "maxItems": _MOST_LEVELS})
+]
 
 
 class _Plan(msgspec.Struct, forbid_unknown_fields=True):
-    duration: Annotated[
-        float, Meta(ge=0.1, le=_LONGEST_SECONDS, description="Seconds at each level")
-    ] = 2
+    duration: Annotated[_Seconds, Meta(description="Seconds at each level")] = 2
     concurrency: Annotated[
-        _Level | Annotated[tuple[_Level, ...], Meta(min_length=1, max_length=_MOST_LEVELS)],
-        Meta(description="Connections, or a list of levels to run in turn"),
+        _Level | _Levels, Meta(description="Connections, or a list of levels to run in turn")
     ] = (1, 2, 4, 8, 16, 32)
 
     @property
     def levels(self) -> tuple[int, ...]:
         return (self.concurrency,) if isinstance(self.concurrency, int) else self.concurrency
+
+    def check(self) -> None:
+        count = len(self.levels)
+        for given, least, most, unit in (
+            (count, 1, _MOST_LEVELS, "levels"),
+            *((level, 1, _MOST_CONNECTIONS, "connections") for level in self.levels),
+            (self.duration, _SHORTEST_SECONDS, _LONGEST_SECONDS, "seconds for each level"),
+        ):
+            if not least <= given <= most:
+                raise InputError(f"a load test takes from {least} to {most} {unit}, not {given}")
+        if (seconds := self.duration * count) > _LONGEST_SECONDS:
+            raise InputError(
+                f"{count} levels would take {seconds:g} s, "
+                f"and a load test may take {_LONGEST_SECONDS} s in all"
+            )
 
 
 _ROWS = TEXT, list_of(TEXT), {"type": "object"}
@@ -130,8 +149,7 @@ def make_load_routes(host: ModelHost, access: Access, generator: LoadGenerator |
         if generator is None:
             raise Forbidden("load tests are off; start the server with `ndserve serve --load-test`")
         plan = await read_json(request, _Plan, limits, _EXPECTED)
-        if (seconds := plan.duration * len(plan.levels)) > _LONGEST_SECONDS:
-            raise InputError(f"{len(plan.levels)} levels would take {seconds:g} s; {_EXPECTED}")
+        plan.check()
         engine = await find_engine(request)
         if engine.card.main_input.kind != "text":
             check_examples(engine.card.signature.required_inputs)

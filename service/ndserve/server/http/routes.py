@@ -22,8 +22,10 @@ from ndserve.server.repository.reports import merge_reports
 from ndserve.wire.codecs import JSON, choose_codec
 
 _STATUS = {"state": {"enum": ["loading", "ready", "idle", "failed"]}, "error": s.MAYBE_TEXT}
-_VERSION = s.record({"version": s.TEXT, **_STATUS, "revision": s.MAYBE_TEXT})
-_MODEL = s.record({"name": s.TEXT, **_STATUS, "versions": s.list_of(_VERSION)})
+_TAG = s.MAYBE_TEXT | {"description": "Changes with its files and settings; null until it loads"}
+_VERSION = s.record({"version": s.TEXT, **_STATUS, "revision": s.MAYBE_TEXT, "metadata_tag": _TAG})
+_STALE = s.BOOLEAN | {"description": "Its newest files failed to load, and older ones serve"}
+_MODEL = s.record({"name": s.TEXT, **_STATUS, "stale": _STALE, "versions": s.list_of(_VERSION)})
 _INDEX = s.record({"models": s.list_of(_MODEL)})
 _TENSOR: s.Schema = {"name": s.TEXT, "dtype": s.TEXT, "shape": s.SHAPE, "kind": s.TEXT}
 _TENSOR["example_shape"] = {"type": ["array", "null"]}
@@ -72,6 +74,7 @@ def make_model_routes(pipeline: Pipeline) -> APIRouter:
                 "name": model.name,
                 "state": model.default.state,
                 "error": model.default.error,
+                "stale": model.is_stale,
                 "versions": msgspec.to_builtins(model.versions),
             }
             for model in merge_reports(host.read_reports())

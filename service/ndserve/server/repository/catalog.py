@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from ndserve.core.errors import ModelError, listed, quoted
+from ndserve.core.errors import ModelError, listed, make_printable, quoted
 from ndserve.formats.model_files import ModelFiles, Stamp, read_stamp
 from ndserve.loading.folders import describe_skipped, find_models
 from ndserve.loading.model_folder import Entry
@@ -42,7 +42,7 @@ class Catalog:
             entries = [replace(entry, name=self.name) for entry in entries]
         by_name: dict[str, list[Entry]] = {}
         for entry in entries:
-            by_name.setdefault(_make_printable(entry.name), []).append(entry)
+            by_name.setdefault(make_printable(entry.name), []).append(entry)
         if not allow_none and all(others for _, *others in by_name.values()):
             raise ModelError(f"two models have the same name: {listed(by_name)}")
         return {name: _choose_entry(name, same) for name, same in by_name.items()}
@@ -68,21 +68,16 @@ class Catalog:
         }
         for parent in sorted(parents - {".", "/"}, key=len, reverse=True):
             message = message.replace(f"{parent}/", "")
-        return _make_printable(message)
+        return make_printable(message)
 
 
 def _choose_entry(name: str, entries: Sequence[Entry]) -> Entry:
     entry = replace(entries[0], name=name)
     if len(entries) == 1:
         return entry
-    places = listed(_make_printable(item.path.name) for item in entries)
+    places = listed(make_printable(item.path.name) for item in entries)
     problem = f"two models have the same name: {quoted(name)}, from {places}; rename or remove one"
     return replace(entry, versions=(ModelFiles(problem=problem),))
-
-
-def _make_printable(name: str) -> str:
-    """A file's name need not be UTF-8, and an answer has to be."""
-    return name.encode(errors="backslashreplace").decode()
 
 
 def take_snapshot(files: ModelFiles) -> Snapshot:

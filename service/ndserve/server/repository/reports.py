@@ -20,6 +20,8 @@ class VersionReport(Struct, frozen=True):
     # In a version that serves: newer files failed to load, and the older ones still serve.
     error: str | None = None
     revision: str | None = None
+    # It changes with the metadata, which also shows settings that the revision leaves out.
+    metadata_tag: str | None = None
 
     @property
     def serves(self) -> bool:
@@ -91,4 +93,6 @@ def _merge_views(views: list[VersionReport], workers: int) -> VersionReport:
         views, key=lambda v: (v.serves, v.state != "failed", not v.error, v.state != "idle")
     )
     lacking = len(views) < workers and worst.serves
-    return replace(worst, state="loading") if lacking else worst
+    # A caller may have read the metadata of any worker, so a change in any of them counts.
+    tag = "+".join(sorted({view.metadata_tag for view in views if view.metadata_tag}))
+    return replace(worst, state="loading" if lacking else worst.state, metadata_tag=tag or None)

@@ -1,5 +1,6 @@
 """One version of a model, whether it is in memory or not, and who is using it."""
 
+import hashlib
 import threading
 import time
 from collections.abc import Iterator
@@ -9,6 +10,7 @@ from typing import Any
 
 import msgspec
 
+from ndserve.runtime.engine import Engine
 from ndserve.server.repository.catalog import Snapshot
 from ndserve.server.scheduling.admission import Admission
 from ndserve.server.scheduling.metrics import Statistics
@@ -24,6 +26,7 @@ class VersionSlot:
         self.statistics = Statistics()
         self.queue: ModelQueue | None = None
         self.revision: str | None = None
+        self.metadata_tag: str | None = None
         # This counts those who wait for `loading`.
         self.waiters = 0
         self.loading: Future[None] | None = None
@@ -66,6 +69,7 @@ class VersionSlot:
         return msgspec.json.decode(self._metadata, type=dict) if self._metadata else None
 
     def fill(self, queue: ModelQueue) -> None:
+        self.metadata_tag = _tag_metadata(queue.engine)
         self.revision, self.last_used = queue.engine.revision, time.monotonic()
         self.queue = queue
 
@@ -103,3 +107,10 @@ class VersionSlot:
             self.queue = None
         queue.engine.close()
         return True
+
+
+def _tag_metadata(engine: Engine) -> str:
+    """A hash of the revision, and of what the metadata shows that the revision does not cover."""
+    how_it_runs = engine.device, engine.batching, engine.optimizations
+    facts = engine.revision, how_it_runs, engine.card.settings, engine.card.ignored
+    return hashlib.sha256(ascii(facts).encode()).hexdigest()[:12]

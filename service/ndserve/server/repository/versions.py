@@ -30,8 +30,8 @@ class Version:
         return "failed" if self.error else "loading"
 
     def report(self) -> VersionReport:
-        revision = self.slot.revision if self.slot else None
-        return VersionReport(self.number, self.state, self.error, revision)
+        revision, tag = (self.slot.revision, self.slot.metadata_tag) if self.slot else (None, None)
+        return VersionReport(self.number, self.state, self.error, revision, tag)
 
 
 class Repository:

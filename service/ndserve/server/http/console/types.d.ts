@@ -59,6 +59,9 @@ interface Model {
   compute_dtype: string | null;
   parameters: number | null;
   batching: boolean;
+  batching_refusal: string | null;
+  optimizations: string[];
+  optimization_bytes: number;
   inputs: Input[];
   outputs: Output[];
   layers: Layer[];

@@ -1,18 +1,21 @@
 // Calls the server that this page came from, and asks for a key when it wants one.
 
-import { askForKey, keyFor } from "./keys.js";
+import { askForKey, keyFor, lackOfKey } from "./keys.js";
 
 /**
  * @typedef {object} Options
  * @property {string | Blob | FormData} [body] A call with a body is a POST.
  * @property {string} [type] The body's media type. A form needs none.
  * @property {string} [accept]
- * @property {"api" | "admin"} [role]
+ * @property {import("./keys.js").Role} [role]
  * @property {boolean} [ask] If false, a missing key is a refusal like any other.
+ * @property {boolean} [brief] If true, the call fails unless its answer comes in a few seconds.
  * @property {AbortSignal} [signal]
  */
 
 export const BASE = new URL(".", location.href);
+
+const BRIEF_SECONDS = 8;
 
 /** Its message is the server's own. */
 export class Refusal extends Error {
@@ -22,6 +25,9 @@ export class Refusal extends Error {
     this.status = status;
   }
 }
+
+/** The server wants a key, and none was given. Its own message would speak of headers. */
+export class KeyRefusal extends Refusal {}
 
 /** @type {(model: Pick<Model, "name" | "picked">, action?: string, query?: Query) => URL} */
 export function modelUrl(model, action = "", query = {}) {
@@ -38,39 +44,40 @@ export async function json(url, options) {
 }
 
 /** @type {(url: URL, options?: Options) => Promise<Response>} */
-export async function send(
-  url,
-  { body, type, accept = "application/json", role = "api", ask = true, signal } = {},
-) {
+export async function send(url, options = {}) {
+  const { role = "api", ask = true } = options;
   for (;;) {
     const key = keyFor(role);
-    // Not Authorization, which a proxy in front may be using for a login of its own.
-    const headers = new Headers({ Accept: accept, ...(key && { "X-API-Key": key }) });
-    if (type) headers.set("Content-Type", type);
-    const response = await reach(url, { method: body ? "POST" : "GET", headers, body, signal });
+    const response = await reach(url, key, options);
     if (response.ok) return response;
-    const refusal = new Refusal(response.status, await reason(response));
-    const wantsKey =
-      refusal.status === 401 ||
-      (refusal.status === 403 && /needs an admin key/.test(refusal.message));
-    if (!(wantsKey && ask && (await askForKey(role, refusal.message)))) throw refusal;
+    const { status } = response;
+    // A proxy's error is not JSON, and its 401 does not ask for a key of ours.
+    const error = (await response.json().catch(() => null))?.error;
+    if (!error) throw new Refusal(status, `The answer had the HTTP status ${status}.`);
+    const wantsKey = status === 401 || (status === 403 && /needs an admin key/.test(error));
+    if (!wantsKey) throw new Refusal(status, error);
+    if (!(ask && (await askForKey(role, key)))) throw new KeyRefusal(status, lackOfKey(role));
   }
 }
 
-/** @type {(url: URL, options: RequestInit) => Promise<Response>} */
-async function reach(url, options) {
+/** @type {(url: URL, key: string | null, options: Options) => Promise<Response>} */
+async function reach(url, key, { body, type, accept = "application/json", brief, signal }) {
+  // Not Authorization, which a proxy in front may be using for a login of its own.
+  const headers = new Headers({ Accept: accept, ...(key && { "X-API-Key": key }) });
+  if (type) headers.set("Content-Type", type);
+  // A server that hangs still accepts connections, so only a deadline shows it.
+  const deadline = brief ? AbortSignal.timeout(1000 * BRIEF_SECONDS) : undefined;
   try {
-    return await fetch(url, { ...options, cache: "no-store" });
+    return await fetch(url, {
+      method: body ? "POST" : "GET",
+      headers,
+      body,
+      cache: "no-store",
+      signal: AbortSignal.any([signal, deadline].filter((one) => one !== undefined)),
+    });
   } catch (error) {
-    throw options.signal?.aborted ? error : new Error("The server cannot be reached.");
+    if (signal?.aborted) throw error;
+    if (deadline?.aborted) throw new Error(`The server did not answer within ${BRIEF_SECONDS} s.`);
+    throw new Error("The server cannot be reached.");
   }
-}
-
-/**
- * A proxy's error is not JSON.
- * @param {Response} response
- */
-async function reason(response) {
-  const answer = await response.json().catch(() => null);
-  return answer?.error ?? `The answer was ${response.status} ${response.statusText}`;
 }

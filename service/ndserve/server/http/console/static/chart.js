@@ -7,15 +7,24 @@ const [WIDTH, HEIGHT] = [320, 150];
 const PLOT = { left: 46, right: 308, top: 8, bottom: 128 };
 
 /**
- * `series` is a list of {name, points}, and `ticks` of [x, text]. A point is [x, y], with x from
- * 0 to 1, and a y that is not finite leaves a gap. `headline` stands beside the title.
+ * @typedef {[x: number, y: number]} Point x is from 0 to 1. A y that is not finite leaves a gap.
+ * @typedef {{ name: string, points: Point[] }} Series
+ * @typedef {[x: number, text: string]} Tick
+ */
+
+/**
+ * `headline` stands beside the title.
+ * @param {{ title: string, headline?: string, series: Series[], ticks: Tick[] }} parts
  */
 export function chart({ title, headline, series, ticks }) {
+  /** @param {Point} point */
   const finite = ([, y]) => Number.isFinite(y);
   const ceiling = roundUp(
     Math.max(0, ...series.flatMap(({ points }) => points.filter(finite).map(([, y]) => y))),
   );
+  /** @param {number} x */
   const across = (x) => PLOT.left + x * (PLOT.right - PLOT.left);
+  /** @param {number} y */
   const up = (y) => PLOT.bottom - (y / ceiling) * (PLOT.bottom - PLOT.top);
   const grid = [0, ceiling / 2, ceiling].map((y) => [
     svg("line", { x1: PLOT.left, x2: PLOT.right, y1: up(y), y2: up(y) }),
@@ -50,8 +59,9 @@ export function chart({ title, headline, series, ticks }) {
   );
 }
 
+/** @param {number} number */
 function roundUp(number) {
   if (number === 0) return 1;
   const power = 10 ** Math.floor(Math.log10(number));
-  return power * [1, 2, 3, 4, 6, 8, 10].find((step) => step * power >= number);
+  return power * ([1, 2, 3, 4, 6, 8].find((step) => step * power >= number) ?? 10);
 }

@@ -29,6 +29,24 @@ export function fill(element, ...children) {
   return element;
 }
 
+/**
+ * Like `fill`, for what is drawn at every poll. Children that would look the same are left alone,
+ * so they keep the focus and the selection, and an alert is not read out again.
+ * @type {(element: Element, ...children: Content[]) => void}
+ */
+export function refill(element, ...children) {
+  const fresh = fill(/** @type {Element} */ (element.cloneNode()), children);
+  if (!fresh.isEqualNode(element)) fill(element, [...fresh.childNodes]);
+}
+
+/**
+ * An element of index.html.
+ * @param {string} id
+ */
+export function byId(id) {
+  return /** @type {HTMLElement} */ (document.getElementById(id));
+}
+
 /** @type {(text: string, onclick: () => unknown, attributes?: Attributes) => HTMLButtonElement} */
 export function button(text, onclick, attributes = {}) {
   return h("button", { type: "button", onclick, ...attributes }, text);

@@ -1,87 +1,99 @@
 // Places a network's nodes in rows, from its inputs down to its outputs.
 
-export const NODE = { width: 232, height: 52 };
 const ROW_GAP = 22;
 const COLUMN_GAP = 14;
 const LANE_WIDTH = 6;
 
 /**
- * `nodes` have a name and the names of their inputs, which come before them. Returns the size of
- * the whole, each node's top left corner, and the edges as SVG path data.
+ * @typedef {Pick<Layer, "name" | "inputs">} GraphNode
+ * @typedef {{ row: number, x: number, width: number, parents: Slot[], readers: number }} Slot
+ * @typedef {{ slots: Slot[], left: number, right: number }} Block
+ */
+
+/**
+ * A node's inputs come before it in `nodes`, and every node has the given size. Returns the size
+ * of the whole, each node's top left corner, and the edges as SVG path data.
  *
  * A value that skips rows passes each in a narrow lane, which all its readers share. So no edge
  * runs under a node, and dense skip connections stay cheap.
+ * @param {GraphNode[]} nodes
+ * @param {{ width: number, height: number }} size
  */
-export function layOut(nodes) {
-  const { rows, slots } = slotsInRows(nodes);
+export function layOut(nodes, { width, height }) {
+  const { rows, slots } = slotsInRows(nodes, width);
   rows.forEach(arrange);
   const all = rows.flat();
   const left = all.reduce((least, slot) => Math.min(least, slot.x - slot.width / 2), Infinity);
   const right = all.reduce((most, slot) => Math.max(most, slot.x + slot.width / 2), -Infinity);
-  all.forEach((slot) => (slot.x -= left));
+  for (const slot of all) slot.x -= left;
+  /** @param {number} row */
+  const top = (row) => row * (height + ROW_GAP);
   return {
     width: right - left,
     height: top(rows.length) - ROW_GAP,
-    corners: slots.map((slot) => ({ x: slot.x - NODE.width / 2, y: top(slot.row) })),
-    edges: all.flatMap(edgesInto),
+    corners: slots.map((slot) => ({ left: slot.x - width / 2, top: top(slot.row) })),
+    edges: all.flatMap((slot) => edgesInto(slot, top(slot.row), height)),
   };
 }
 
-function slotsInRows(nodes) {
-  const depths = rowNumbers(nodes);
+/** @type {(nodes: GraphNode[], nodeWidth: number) => { rows: Slot[][], slots: Slot[] }} */
+function slotsInRows(nodes, nodeWidth) {
+  /** @type {Slot[][]} */
   const rows = [];
-  // For each value, its node's slot and then its lanes, a row apart.
+  /** @type {Map<string, Slot[]>} For each value, its node's slot and then its lanes. */
   const trails = new Map();
+  /** @type {(row: number, width: number, parents: Slot[]) => Slot} */
   function add(row, width, parents) {
     const slot = { row, width, parents, readers: 0, x: 0 };
-    parents.forEach((parent) => parent.readers++);
-    (rows[row] ??= []).push(slot);
+    for (const parent of parents) parent.readers++;
+    rows[row] ??= [];
+    rows[row].push(slot);
     return slot;
   }
-  function slotIn(row, name) {
-    const trail = trails.get(name);
-    while (trail.at(-1).row < row)
-      trail.push(add(trail.at(-1).row + 1, LANE_WIDTH, [trail.at(-1)]));
-    return trail[row - trail[0].row];
+  /** @type {(row: number, trail: Slot[]) => Slot} */
+  function slotIn(row, trail) {
+    const first = trail[0].row;
+    while (first + trail.length <= row)
+      trail.push(add(first + trail.length, LANE_WIDTH, trail.slice(-1)));
+    return trail[row - first];
   }
   const slots = nodes.map(({ name, inputs }) => {
-    const row = depths.get(name);
-    const slot = add(
-      row,
-      NODE.width,
-      inputs.map((input) => slotIn(row - 1, input)),
-    );
+    const sources = inputs.map((input) => trails.get(input)).filter((one) => one !== undefined);
+    const row = Math.max(-1, ...sources.map(([source]) => source.row)) + 1;
+    const parents = sources.map((trail) => slotIn(row - 1, trail));
+    const slot = add(row, nodeWidth, parents);
     trails.set(name, [slot]);
     return slot;
   });
   return { rows, slots };
 }
 
-function rowNumbers(nodes) {
-  const depths = new Map();
-  for (const { name, inputs } of nodes) {
-    depths.set(name, Math.max(-1, ...inputs.map((input) => depths.get(input))) + 1);
-  }
-  return depths;
-}
-
-/** Each slot wants to be under its parents. Those that would overlap move as one block. */
+/**
+ * Each slot wants to be under its parents. Those that would overlap move as one block.
+ * @param {Slot[]} row
+ */
 function arrange(row) {
+  /** @type {Block[]} The rightmost comes first. */
   const blocks = [];
   for (const slot of row.toSorted((a, b) => wanted(a) - wanted(b))) {
     let block = packed([slot]);
-    while (blocks.length && blocks.at(-1).right + COLUMN_GAP > block.left) {
-      block = packed([...blocks.pop().slots, ...block.slots]);
+    while (blocks.length && blocks[0].right + COLUMN_GAP > block.left) {
+      block = packed([...blocks[0].slots, ...block.slots]);
+      blocks.shift();
     }
-    blocks.push(block);
+    blocks.unshift(block);
   }
 }
 
-/** A merge goes back under the fork that it closes, or a deep network would drift sideways. */
+/**
+ * A merge goes back under the fork that it closes, or a deep network would drift sideways.
+ * @param {Slot} slot
+ */
 function wanted({ parents }) {
   return parents.length > 1 ? mean(parents.map(forkAbove)) : (parents[0]?.x ?? 0);
 }
 
+/** @param {Slot} slot */
 function forkAbove(slot) {
   let above = slot;
   while (above.parents.length && (above.readers < 2 || above.width === LANE_WIDTH))
@@ -89,30 +101,33 @@ function forkAbove(slot) {
   return above.x;
 }
 
-/** Side by side, as near as can be to where they want to be. Lanes yield to nodes. */
+/**
+ * Side by side, as near as can be to where they want to be. Lanes yield to nodes.
+ * @type {(slots: Slot[]) => Block}
+ */
 function packed(slots) {
   let width = -COLUMN_GAP;
-  const offsets = slots.map((slot) => (width += COLUMN_GAP + slot.width) - slot.width / 2);
+  const offsets = slots.map((slot) => {
+    width += COLUMN_GAP + slot.width;
+    return width - slot.width / 2;
+  });
   const pulls = slots.map((slot, index) => ({ slot, left: wanted(slot) - offsets[index] }));
   const ofNodes = pulls.filter(({ slot }) => slot.width !== LANE_WIDTH);
   const left = mean((ofNodes.length ? ofNodes : pulls).map((pull) => pull.left));
-  slots.forEach((slot, index) => (slot.x = left + offsets[index]));
+  for (const [index, slot] of slots.entries()) slot.x = left + offsets[index];
   return { slots, left, right: left + width };
 }
 
-function edgesInto(slot) {
-  const [start, end] = [top(slot.row) - ROW_GAP, top(slot.row)];
-  const middle = (start + end) / 2;
-  const onward = slot.width === LANE_WIDTH ? `v${NODE.height}` : "";
+/** @type {(slot: Slot, top: number, height: number) => string[]} */
+function edgesInto(slot, top, height) {
+  const [start, middle] = [top - ROW_GAP, top - ROW_GAP / 2];
+  const onward = slot.width === LANE_WIDTH ? `v${height}` : "";
   return slot.parents.map(
-    ({ x }) => `M${x} ${start}C${x} ${middle} ${slot.x} ${middle} ${slot.x} ${end}${onward}`,
+    ({ x }) => `M${x} ${start}C${x} ${middle} ${slot.x} ${middle} ${slot.x} ${top}${onward}`,
   );
 }
 
-function top(row) {
-  return row * (NODE.height + ROW_GAP);
-}
-
+/** @param {number[]} numbers */
 function mean(numbers) {
   return numbers.length ? numbers.reduce((a, b) => a + b) / numbers.length : 0;
 }

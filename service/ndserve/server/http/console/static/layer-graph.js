@@ -1,74 +1,98 @@
 // Draws the layers as boxes with their shapes and parameter counts, to scroll, zoom and search.
 
 import { field, h, scroller, svg } from "./dom.js";
-import { count, counted, shape } from "./format.js";
-import { layOut, NODE } from "./graph-layout.js";
+import { count, shape } from "./format.js";
+import { layOut } from "./graph-layout.js";
 
-const LEAST_OPENING_ZOOM = 0.7;
-const MARGIN = 24;
-
+/** @param {Model} model */
 export function layerGraph(model) {
   const inputs = model.inputs.filter((spec) => !spec.optional);
+  /** @type {Layer[]} */
   const nodes = [
     ...inputs.map((spec) => ({ ...spec, type: "Input", inputs: [], parameters: 0 })),
     ...model.layers,
   ];
-  const { width, height, corners, edges } = layOut(nodes);
   const most = nodes.reduce((most, node) => Math.max(most, node.parameters), 1);
-  const boxes = nodes.map((node, index) => box(node, corners[index], most));
-  const drawing = h(
-    "div",
-    { class: "graph", style: { width: `${width}px`, height: `${height}px` } },
-    svg("svg", { width, height, "aria-hidden": "true" }, svg("path", { d: edges.join("") })),
-    h("ol", {}, boxes),
-  );
+  const boxes = nodes.map((node) => box(node, most));
+  const drawing = h("div", { class: "graph" }, h("ol", {}, boxes));
   const frame = scroller("Layer graph", drawing);
-  const zoom = h("input", { type: "range", min: 0.2, max: 1, step: 0.01, value: 1 });
-  zoom.addEventListener("input", () => {
-    const centre = (frame.scrollTop + frame.clientHeight / 2) / frame.scrollHeight;
-    drawing.style.zoom = zoom.value;
-    frame.scrollTop = centre * frame.scrollHeight - frame.clientHeight / 2;
-  });
-  // A wide graph opens shrunk, on its first input. Nothing has a size until it is on the page.
-  requestAnimationFrame(() => {
-    zoom.value = Math.max(LEAST_OPENING_ZOOM, (frame.clientWidth - MARGIN) / width);
-    drawing.style.zoom = zoom.value;
+  // Nothing has a size until it is shown.
+  const observer = new ResizeObserver(() => {
+    if (!frame.clientWidth) return;
+    observer.disconnect();
+    arrange(nodes, boxes, drawing);
     bringToCentre(boxes[0], frame);
   });
-  return [h("div", { class: "row" }, finder(nodes, boxes, frame), field("Zoom", zoom)), frame];
+  observer.observe(frame);
+  return [h("div", { class: "row" }, finder(nodes, boxes, frame), zoomer(drawing, frame)), frame];
 }
 
-function box(node, { x, y }, most) {
-  const style = {
-    left: `${x}px`,
-    top: `${y}px`,
-    width: `${NODE.width}px`,
-    height: `${NODE.height}px`,
-    "--share": node.parameters / most,
-  };
-  const sources = node.inputs.length > 0 && `from ${node.inputs.join(", ")}`;
-  const title = [
-    node.name,
-    node.type,
-    shape(node.shape),
-    counted(node.parameters, "parameter"),
-    sources,
-  ];
+/** @type {(node: Layer, most: number) => HTMLElement} */
+function box({ name, type, inputs, parameters, shape: sizes }, most) {
+  const sources = inputs.length > 0 && `from ${inputs.join(", ")}`;
+  const style = { "--share": parameters / most };
   return h(
     "li",
-    { class: sources ? "node" : "node input", style, title: title.filter(Boolean).join("\n") },
-    h("div", {}, h("strong", {}, node.name), h("span", {}, node.type)),
+    { class: sources ? "node" : "node input", style, title: sources },
+    h("strong", {}, name),
+    h("span", {}, type),
     h(
       "div",
       {},
-      h("span", {}, shape(node.shape)),
-      node.parameters > 0 && h("span", {}, `${count(node.parameters)} params`),
+      h("span", {}, shape(sizes)),
+      parameters > 0 && h("span", {}, `${count(parameters)} params`),
     ),
     h("span", { class: "unseen" }, sources),
   );
 }
 
-/** Marks the layers whose name or type has the text. Enter goes to the next. */
+/**
+ * Every box takes the size of the largest, so that no name is cut.
+ * @type {(nodes: Layer[], boxes: HTMLElement[], drawing: HTMLElement) => void}
+ */
+function arrange(nodes, boxes, drawing) {
+  const sizes = boxes.map((one) => one.getBoundingClientRect());
+  /** @param {"width" | "height"} side */
+  const largest = (side) => 2 * Math.ceil(Math.max(...sizes.map((size) => size[side])) / 2);
+  const size = { width: largest("width"), height: largest("height") };
+  const { width, height, corners, edges } = layOut(nodes, size);
+  boxes.forEach((one, index) => {
+    setPixels(one, { ...corners[index], ...size });
+  });
+  setPixels(drawing, { width, height });
+  drawing.prepend(
+    svg("svg", { width, height, "aria-hidden": "true" }, svg("path", { d: edges.join("") })),
+  );
+}
+
+/** @type {(element: HTMLElement, lengths: Record<string, number>) => void} */
+function setPixels(element, lengths) {
+  for (const [name, length] of Object.entries(lengths))
+    element.style.setProperty(name, `${length}px`);
+}
+
+/**
+ * What was in the middle of the frame stays there.
+ * @type {(drawing: HTMLElement, frame: HTMLElement) => HTMLElement}
+ */
+function zoomer(drawing, frame) {
+  const zoom = h("input", { type: "range", min: 0.2, max: 1, step: 0.01, value: 1 });
+  zoom.addEventListener("input", () => {
+    const across = (frame.scrollLeft + frame.clientWidth / 2) / frame.scrollWidth;
+    const down = (frame.scrollTop + frame.clientHeight / 2) / frame.scrollHeight;
+    drawing.style.zoom = zoom.value;
+    frame.scrollTo(
+      across * frame.scrollWidth - frame.clientWidth / 2,
+      down * frame.scrollHeight - frame.clientHeight / 2,
+    );
+  });
+  return field("Zoom", zoom);
+}
+
+/**
+ * Marks the layers whose name or type has the text. Enter goes to the next.
+ * @type {(nodes: Layer[], boxes: HTMLElement[], frame: HTMLElement) => Content}
+ */
 function finder(nodes, boxes, frame) {
   const input = h("input", {
     type: "search",
@@ -76,16 +100,21 @@ function finder(nodes, boxes, frame) {
     "aria-label": "Find a layer",
   });
   const tally = h("output", { class: "hint" });
+  /** @type {HTMLElement[]} */
   let found = [];
+  /** @param {number} index */
   function goTo(index) {
     tally.value = found.length ? `${index + 1} of ${found.length}` : input.value && "none";
     if (found.length) bringToCentre(found[index], frame);
     // The frame itself may reach below the window.
     found[index]?.scrollIntoView({ block: "nearest" });
-    input.onkeydown = ({ key }) => key === "Enter" && goTo((index + 1) % found.length);
+    input.onkeydown = ({ key }) => {
+      if (key === "Enter") goTo((index + 1) % found.length);
+    };
   }
   input.addEventListener("input", () => {
     const text = input.value.trim().toLowerCase();
+    /** @param {Layer} layer */
     const matches = ({ name, type }) =>
       text !== "" && `${name}\n${type}`.toLowerCase().includes(text);
     found = boxes.filter((one, index) => one.classList.toggle("found", matches(nodes[index])));
@@ -94,6 +123,7 @@ function finder(nodes, boxes, frame) {
   return [input, tally];
 }
 
+/** @type {(element: Element, frame: Element) => void} */
 function bringToCentre(element, frame) {
   const [inner, outer] = [element, frame].map((one) => one.getBoundingClientRect());
   frame.scrollBy(

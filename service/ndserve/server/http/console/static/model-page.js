@@ -1,120 +1,148 @@
-// One model: its heading, its load errors, and the views that share its metadata.
+// One model: its heading, the notes on its state, and its metadata, which the views share.
 
 import { json, modelUrl } from "./api.js";
-import { button, field, fill, h, hint, problem } from "./dom.js";
+import { button, field, fill, h, hint, problem, refill, warning } from "./dom.js";
 import { counted } from "./format.js";
-import { serves, stateBadge } from "./model-list.js";
-import { networkView } from "./network.js";
-import { here, linkTo } from "./place.js";
-import { trafficView } from "./traffic.js";
-import { tryView } from "./try-it.js";
+import { correctAddress, here, linkTo } from "./place.js";
+import { MEANINGS, serves, stateBadge, stateOfModel, stateOfVersion } from "./states.js";
+import { modelViews } from "./views.js";
 
-const VIEWS = new Map([
-  ["try", { title: "Try it", make: tryView }],
-  ["network", { title: "Network", make: networkView }],
-  ["traffic", { title: "Traffic", make: trafficView }],
-]);
+/** @import { Entry, State, Version } from "./states.js" */
 
-let page = null;
-
-/** `entry` is the model's in GET /models. The page is kept for as long as that stays the same. */
-export function showModelPage(main, entry, place) {
-  // An eviction must not take away what the user has entered.
-  const identity = JSON.stringify([entry, place.model, place.version], (key, value) =>
-    key === "state" && value === "idle" ? "ready" : value,
-  );
-  if (page?.identity !== identity) {
-    page?.life.abort();
-    page = { identity, life: new AbortController() };
-    if (entry) open(main, entry, place.version, page);
-    else
-      fill(
-        main,
-        hint(place.model ? `No model is named “${place.model}”.` : "This server has no models."),
-      );
-  }
-  if (entry)
-    main.querySelector("header .state").replaceWith(stateBadge(pick(entry, place.version)));
-  page.showView?.();
-}
-
-function pick(entry, picked) {
-  return entry.versions.find(({ version }) => version === picked) ?? entry;
-}
-
-function open(main, entry, picked, own) {
-  const status = pick(entry, picked);
+/**
+ * Fills `main`. `show` is called at every poll, and changes only what the server has changed.
+ * @param {HTMLElement} main
+ * @param {string} name
+ */
+export function modelPage(main, name) {
+  const heading = h("h1", { tabindex: -1 }, name);
+  const badge = h("span", {});
+  const select = h("select", { onchange: pick });
+  const picker = field("Version", select);
   const facts = h("p", { class: "facts" });
-  const body = h("div", { class: "stack" });
-  const picker = entry.versions.length > 1 && versionPicker(entry, picked);
-  const wasPicking = document.activeElement.id === "version";
-  const heading = h("div", { class: "row" }, h("h1", {}, entry.name), stateBadge(status), picker);
-  fill(main, h("header", {}, heading, facts), loadErrors(entry), body);
-  if (wasPicking && picker) picker.control.focus();
+  const notes = h("div", { class: "stack" });
+  const progress = h("div", { class: "stack" });
+  const views = modelViews(name, heading);
+  const header = h("header", {}, h("div", { class: "row" }, heading, badge, picker), facts);
+  fill(main, header, notes, progress, views.element);
 
-  async function load() {
-    const { signal } = own.life;
+  // This names the metadata that was last asked for.
+  let asked = "";
+  // Reading the metadata loads a model that has never been loaded, which may evict others.
+  let mayLoad = false;
+  /** @type {string | undefined} */
+  let lostVersion;
+
+  function pick() {
+    lostVersion = undefined;
+    location.hash = linkTo({ ...here(), version: select.value });
+  }
+
+  /** @param {Entry} entry */
+  function show(entry) {
+    const picked = entry.versions.find(({ version }) => version === here().version);
+    if (here().version && !picked) {
+      lostVersion = here().version;
+      correctAddress({ version: undefined });
+    }
+    const shown = picked ?? entry.versions.find(serves) ?? entry.versions[0];
+    const state = picked ? stateOfVersion(picked) : stateOfModel(entry);
+    refill(badge, stateBadge(state));
+    refill(select, versionOptions(entry));
+    if (select.value !== (picked?.version ?? "")) select.value = picked?.version ?? "";
+    picker.hidden = entry.versions.length < 2 && !picked;
+    refill(notes, lostVersion && !picked && lossNote(lostVersion), stateNotes(entry, state));
+
+    if (!serves(shown)) withhold();
+    else if (shown.metadata_tag || mayLoad) read(shown);
+    else withhold(loadOffer(() => load(shown)));
+    views.show();
+  }
+
+  /** @param {Content} [content] */
+  function withhold(content) {
+    asked = "";
+    facts.hidden = views.element.hidden = true;
+    refill(progress, content);
+  }
+
+  /** @param {Version} version */
+  function load(version) {
+    heading.focus();
+    read(version);
+  }
+
+  /** @param {Version} version */
+  async function read({ version, metadata_tag }) {
+    const picked = here().version || undefined;
+    const wanted = JSON.stringify([picked, version, metadata_tag]);
+    if (wanted === asked) return;
+    [asked, mayLoad] = [wanted, true];
+    if (views.element.hidden && !progress.querySelector(".problem"))
+      refill(progress, hint("Loading…"));
     try {
-      const model = { ...(await json(modelUrl({ name: entry.name, picked }), { signal })), picked };
-      fill(
-        facts,
-        summary(model).map((fact) => h("span", {}, fact)),
-      );
-      own.showView = tabs(body, model, signal);
-      own.showView();
+      /** @type {Model} */
+      const model = { ...(await json(modelUrl({ name, picked }))), picked };
+      if (wanted !== asked) return;
+      refill(facts, summary(model));
+      refill(progress);
+      facts.hidden = views.element.hidden = false;
+      views.show(model);
     } catch (error) {
-      fill(body, problem(error.message), h("div", {}, button("Try again", load)));
+      if (wanted !== asked) return;
+      const cause = /** @type {Error} */ (error).message;
+      withhold([problem(cause), hint("The page will try again.")]);
     }
   }
-  if (serves(status)) load();
-  else if (status.state === "loading") fill(body, hint("It is loading."));
-}
 
-function summary(model) {
-  const parameters = model.parameters === null ? [] : [counted(model.parameters, "parameter")];
-  return [`version ${model.version}`, model.device, model.format, ...parameters];
-}
-
-function loadErrors({ versions }) {
-  return versions
-    .filter(({ error }) => error)
-    .map(({ version, state, error }) => {
-      const outcome = serves({ state })
-        ? "serves its older files, since the new ones failed"
-        : "failed";
-      return problem([h("strong", {}, `Version ${version} ${outcome} to load`), "\n", error]);
-    });
-}
-
-function versionPicker(entry, picked) {
-  const options = entry.versions.map(({ version, state }) =>
-    h("option", { value: version, selected: version === picked }, `${version} (${state})`),
-  );
-  const onchange = ({ target }) => (location.hash = linkTo({ ...here(), version: target.value }));
-  return field(
-    "Version",
-    h("select", { id: "version", onchange }, h("option", { value: "" }, "default"), options),
-  );
-}
-
-/** Returns a function that shows the address's view. Each is made once, so it keeps its state. */
-function tabs(body, model, signal) {
-  const links = new Map();
-  const panels = new Map();
-  for (const [view, { title }] of VIEWS) {
-    links.set(
-      view,
-      h("a", { href: linkTo({ model: model.name, version: model.picked, view }) }, title),
-    );
+  function close() {
+    asked = "";
+    views.close();
   }
-  fill(body, h("nav", { class: "tabs", "aria-label": "Views" }, [...links.values()]));
-  return () => {
-    const current = VIEWS.has(here().view) ? here().view : "try";
-    if (!panels.has(current))
-      panels.set(current, body.appendChild(VIEWS.get(current).make(model, signal)));
-    panels.forEach((panel, view) => (panel.hidden = view !== current));
-    links.forEach((link, view) =>
-      link.setAttribute("aria-current", view === current ? "page" : "false"),
-    );
-  };
+
+  withhold();
+  return { name, show, close };
+}
+
+/** @param {Model} model */
+function summary({ version, device, format, parameters }) {
+  const size = parameters === null ? [] : [counted(parameters, "parameter")];
+  return [`version ${version}`, device, format, ...size].map((fact) => h("span", {}, fact));
+}
+
+/** @param {Entry} entry */
+function versionOptions({ versions }) {
+  const options = versions.map((one) =>
+    h("option", { value: one.version }, `${one.version} (${stateOfVersion(one)})`),
+  );
+  return [h("option", { value: "" }, "default"), options];
+}
+
+/** @param {string} version */
+function lossNote(version) {
+  return warning(`The server has no version ${version}, so this page shows the default version.`);
+}
+
+/** @type {(entry: Entry, state: State) => Content} */
+function stateNotes({ versions }, state) {
+  const errors = versions
+    .filter(({ error }) => error)
+    .map((one) => {
+      const subject = serves(one) ? "The new files of version" : "Version";
+      return problem([
+        h("strong", {}, `${subject} ${one.version} failed to load`),
+        "\n",
+        one.error,
+      ]);
+    });
+  const tell = state === "stale" ? warning : hint;
+  return [state !== "ready" && state !== "failed" && tell(MEANINGS[state]), errors];
+}
+
+/** @param {() => void} load */
+function loadOffer(load) {
+  return [
+    hint("Its inputs are not known until it has been loaded, which may make other models idle."),
+    h("div", {}, button("Load it", load, { class: "primary" })),
+  ];
 }
