@@ -2,7 +2,8 @@ PYTHON ?= python3
 VENV ?= .venv
 JS_TOOLS = .ci/tools/js
 LOWEST = .ci/tools/lowest
-INSTALL = $(VENV)/bin/python -m pip install --quiet --constraint constraints.txt --editable
+# Most of the installed modules are never imported, and the others are compiled when they are.
+INSTALL = $(VENV)/bin/python -m pip install --quiet --no-compile --constraint constraints.txt --editable
 
 export ORT_DISABLE_TELEMETRY = 1
 # The tests start hundreds of processes, and each would compile the package again.

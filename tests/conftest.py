@@ -13,7 +13,9 @@ from tests.support.zips import normalizer, write_affine
 # Some tests import onnxruntime before ndserve has had the chance to set this.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
-pytest.register_assert_rewrite("tests.support.checks", "tests.support.fast_path")
+pytest.register_assert_rewrite(
+    "tests.layers.harness", "tests.support.checks", "tests.support.fast_path"
+)
 
 
 def pytest_addoption(parser):

@@ -69,6 +69,7 @@ def test_what_is_not_the_answer_is_wrong(body):
 
 
 @needs_wrk
+@pytest.mark.slow
 def test_an_occasional_wrong_answer_fails_only_its_server(tmp_path):
     bench = Bench(tmp_path, "cpu", rounds=1, seconds=1, peers=[], workloads=[])
     [cell] = compare(bench, ECHO, {"liar": [Echo(10)], "honest": [Echo(10**9)]})

@@ -4,9 +4,11 @@ import csv
 import io
 import json
 import os
+import shutil
 import subprocess
 import sys
 
+import pytest
 from playwright.sync_api import expect
 
 
@@ -81,6 +83,8 @@ def save_csv(page):
 
 
 def run_copied(page, language, folder, **variables):
+    if not shutil.which("curl"):
+        pytest.skip("needs curl")
     press(page, language)
     for button in card(page, "The same call").get_by_role("button", name="Save").all():
         with page.expect_download() as download:

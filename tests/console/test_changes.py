@@ -11,6 +11,8 @@ from tests.console.browser import DESKTOP, Watch
 from tests.support.server import serving, wait_until
 from tests.support.zips import write_classifier
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def folder(browser, tmp_path_factory):

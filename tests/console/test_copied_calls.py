@@ -15,7 +15,7 @@ from tests.console.actions import card, cells, choose_file, draw, press, run, ru
 from tests.console.repository import ODD_INPUT, ODD_MODEL, two_inputs
 from tests.support.paths import MODELS
 
-pytestmark = pytest.mark.skipif(not shutil.which("curl"), reason="needs curl")
+pytestmark = pytest.mark.slow
 
 ODD_FILE = 'it\'s $(touch ran) "x";é'
 

@@ -1,11 +1,14 @@
 """What was entered is kept, and an answer to other input is marked as old."""
 
+import pytest
 from playwright.sync_api import expect
 
 from tests.console.actions import card, cells, choose_file, draw, press, run
 from tests.support.graphs import write_onnx
 from tests.support.paths import MODELS
 from tests.support.server import serving
+
+pytestmark = pytest.mark.slow
 
 OUTDATED = "The input has changed"
 

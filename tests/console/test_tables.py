@@ -4,7 +4,6 @@ import csv
 import io
 import json
 import re
-import shutil
 
 import numpy as np
 import pytest
@@ -16,7 +15,7 @@ from tests.support import tables
 from tests.support.server import serving
 from tests.support.zips import write_classifier
 
-pytestmark = pytest.mark.skipif(not shutil.which("curl"), reason="needs curl")
+pytestmark = pytest.mark.slow
 
 CLASSES = ("<b>leaves</b>", "=it's $(touch ran)", "升级")
 MODELS = ["pipeline", "forest", "tfidf", "adults", "words"]

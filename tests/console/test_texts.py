@@ -1,7 +1,6 @@
 """Trying a model of text."""
 
 import re
-import shutil
 
 import numpy as np
 import pytest
@@ -11,7 +10,7 @@ from tests.console.actions import card, cells, press, run_copied, save_csv
 from tests.support.encoders import LABELS, sigmoid, write_encoder
 from tests.support.server import serving
 
-pytestmark = pytest.mark.skipif(not shutil.which("curl"), reason="needs curl")
+pytestmark = pytest.mark.slow
 
 TEXTS = ["<b>hello</b>", 'it\'s $(touch ran) "é" \\ 🙂', "every bird sang " * 12]
 

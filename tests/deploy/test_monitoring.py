@@ -75,6 +75,7 @@ def has_data(tmp_path_factory):
 
 
 @pytest.mark.parametrize("panel", DASHBOARD["panels"], ids=lambda panel: panel["title"])
+@pytest.mark.slow
 def test_each_panel_shows_data(has_data, panel):
     for target in panel["targets"]:
         assert has_data(re.sub(r"\$\w+", lambda found: VARIABLES[found[0]], target["expr"]))

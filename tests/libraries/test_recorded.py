@@ -69,6 +69,7 @@ def test_an_export_serves_as_its_folder_does(name, tmp_path):
 
 
 @pytest.mark.parametrize("name", DETECTORS)
+@pytest.mark.slow
 def test_boxes_are_served_drawn_run_on_a_folder_and_explained(name, tmp_path):
     folder, [_, answer] = write_for_wide_photo(name, tmp_path / "model")
     want, wide = sorted(x["class"] for x in answer["found"]), photo_file("wide").read_bytes()

@@ -30,6 +30,7 @@ def test_a_folder_and_its_export_give_the_librarys_answer(name, tmp_path):
 
 
 @pytest.mark.parametrize("name", ["tiny-unpooled-prompts", "tiny-classes", "tiny-rerank-prompts"])
+@pytest.mark.slow
 def test_each_of_many_callers_gets_the_librarys_answer(name, tmp_path):
     entry = TINY_TEXT[name]
     folder = entry.write_tiny(tmp_path / "model").folder

@@ -17,6 +17,7 @@ from .specs import FAMILIES
 
 @pytest.mark.live
 @pytest.mark.skipif(bool(missing_tools()), reason="running DL4J needs mvn and java on the PATH")
+@pytest.mark.slow
 def test_fresh_networks_agree_with_dl4j(tmp_path: Path) -> None:
     first = int(os.environ.get("ORACLE_SEED", 10_000))
     with Jvm(LATEST) as jvm:

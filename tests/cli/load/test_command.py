@@ -210,6 +210,7 @@ def test_a_terminal_shows_progress_and_ctrl_c_keeps_the_figures(server):
     assert report["steps"][0]["succeeded"] > 0
 
 
+@pytest.mark.slow
 def test_a_server_that_dies_ends_the_test_with_what_was_measured(folder):
     with serving(folder / "affine") as server, started(server, stderr=subprocess.PIPE) as process:
         server.process.kill()

@@ -174,6 +174,7 @@ def test_one_runs_at_a_time_and_ends_when_its_caller_leaves(guarded):
 
 @needs_proc
 @pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGKILL])
+@pytest.mark.slow
 def test_the_generator_ends_with_the_server(folder, ending):
     with serving(folder / "affine", "--load-test") as server, ThreadPoolExecutor() as pool:
         answer = pool.submit(server.post, TEST, json=LONG)

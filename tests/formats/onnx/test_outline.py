@@ -98,6 +98,7 @@ def test_a_variant_has_the_weights_that_were_loaded(tmp_path, monkeypatch, name,
 
 @needs_disk
 @pytest.mark.parametrize("name", WRITERS)
+@pytest.mark.slow
 def test_the_weights_are_held_once_and_all_variants_share_one_more_copy(tmp_path, name):
     engine_of(WRITERS[name](tmp_path / name, draw_matrices(1, 8)))
     path, before = WRITERS[name](tmp_path / name, draw_matrices(16, 1024)), resident()

@@ -31,6 +31,7 @@ def test_the_recorded_processes_have_every_step():
 
 @pytest.mark.live
 @pytest.mark.skipif(bool(missing_tools()), reason="running DataVec needs mvn and java on the PATH")
+@pytest.mark.slow
 def test_fresh_processes_agree_with_datavec():
     first = int(os.environ.get("ORACLE_SEED", 10_000))
     with Jvm(LATEST) as jvm:

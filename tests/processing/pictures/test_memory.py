@@ -63,5 +63,6 @@ HEAVY = {
 
 
 @pytest.mark.parametrize("name", HEAVY)
+@pytest.mark.slow
 def test_a_picture_whose_pixels_count_twice_takes_under_16_bytes_for_each(name):
     assert bytes_per_pixel(HEAVY[name](), threads=1) < 16

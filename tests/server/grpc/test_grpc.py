@@ -142,6 +142,7 @@ def test_a_caller_who_does_not_read_holds_up_only_other_large_answers_over_grpc(
             assert infer(large).outputs[0].shape == [5000, 2, 1000]
 
 
+@pytest.mark.slow
 def test_two_workers_serve_it_with_tls_and_drain(folder, tmp_path):
     write_certificate(tmp_path, "127.0.0.1")
     flags = ["--tls-cert", tmp_path / "cert.pem", "--tls-key", tmp_path / "key.pem"]

@@ -106,6 +106,7 @@ def test_a_body_of_the_same_length_is_not_taken_for_the_last(server):
     assert renamed.status == 400 and "other" in renamed.json()["error"]
 
 
+@pytest.mark.slow
 def test_no_change_to_one_byte_of_a_body_is_read_otherwise_than_by_the_ordinary_path(server):
     good = packed("affine", input=ONES)
     warm(server, good)

@@ -154,6 +154,7 @@ def test_a_request_that_cannot_meet_its_deadline_is_given_up_early(products):
 
 
 @pytest.mark.parametrize("batching", [True, False])
+@pytest.mark.slow
 def test_a_burst_of_costly_requests_after_cheap_ones_is_refused_and_not_kept_waiting(
     products, batching
 ):
@@ -188,6 +189,7 @@ def test_a_model_goes_on_while_its_variant_is_built():
     asyncio.run(send())
 
 
+@pytest.mark.slow
 def test_slow_readers_lose_their_answers_and_others_are_served(tmp_path):
     random_stack([layers.RepeatVector(1000)], (2,)).export(tmp_path / "m.onnx")
     body = msgpack.packb(pack(np.ones((3000, 2), "float32")))
