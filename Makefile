@@ -2,8 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 JS_TOOLS = .ci/tools/js
 LOWEST = .ci/tools/lowest
-# Most of the installed modules are never imported, and the others are compiled when they are.
-INSTALL = $(VENV)/bin/python -m pip install --quiet --no-compile --constraint constraints.txt --editable
+INSTALL = $(VENV)/bin/python -m pip install --quiet --constraint constraints.txt --editable
 
 export ORT_DISABLE_TELEMETRY = 1
 # The tests start hundreds of processes, and each would compile the package again.
@@ -87,6 +86,7 @@ $(VENV)/.serve: pyproject.toml constraints.txt | $(VENV)/bin/python
 	$(INSTALL) .
 	@touch $@
 
+# Most of these packages' modules are never imported, and the others are compiled when they are.
 $(VENV)/.test $(VENV)/.test,cuda $(VENV)/.lint: $(VENV)/.%: pyproject.toml constraints.txt | $(VENV)/bin/python
-	$(INSTALL) '.[$*]'
+	$(INSTALL) '.[$*]' --no-compile
 	@touch $@
