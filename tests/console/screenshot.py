@@ -2,7 +2,7 @@
 
 from PIL import Image
 
-from tests.console.actions import card, choose_file
+from tests.console.actions import choose_file
 from tests.console.browser import launched
 from tests.support.paths import MODELS, ROOT
 from tests.support.server import serving
@@ -15,7 +15,7 @@ if __name__ == "__main__":
         page.goto(str(server.base_url.join("/#model=shapes")))
         choose_file(page, "Choose a picture", MODELS / "shapes/sample.png")
         page.locator(".box").first.wait_for()
-        answer = card(page, "Answer").bounding_box()
-        clip = {"x": 0, "y": 0, "width": 1180, "height": answer["y"] + answer["height"] + 10}
+        boxes = page.get_by_role("group", name="Boxes").bounding_box()
+        clip = {"x": 0, "y": 0, "width": 1180, "height": boxes["y"] + boxes["height"] + 8}
         page.screenshot(path=TARGET, clip=clip, full_page=True, animations="disabled")
     Image.open(TARGET).convert("RGB").save(TARGET, optimize=True)

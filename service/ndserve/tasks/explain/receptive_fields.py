@@ -70,11 +70,16 @@ class ReceptiveFields:
         self, model: ModelProto, nodes: Sequence[NodeProto], weights: Mapping[str, Array]
     ) -> None:
         self._inference, self._opset = ShapeInference(model, nodes, weights), get_opset(model)
+        # On a small model, tracing takes longer than the gradient, and most requests are alike.
+        self._last: tuple[object, list[Array | None]] = None, []
 
     def find_centres(
         self, value: str, shape: Shape, name: str, layout: Layout, inputs: Mapping[str, Shape]
     ) -> list[Array | None]:
         """Find the centres of `value`, of `shape` in a run, on each axis of the input `name`."""
+        key, found = self._last
+        if key == (value, shape, name, layout, inputs):
+            return found
         shapes, constants = self._inference.infer(inputs)
         nodes, form = find_ancestors([value], self._inference.nodes), layout.shape[1:]
         found = []
@@ -86,6 +91,7 @@ class ReceptiveFields:
                 if any(x in centres for x in proto.input):
                     centres |= _apply_rule(_Node(proto, self._opset, shapes, constants, centres))
             found.append(_extend(centres[value], shape) if value in centres else None)
+        self._last = (value, shape, name, layout, inputs), found
         return found
 
 
