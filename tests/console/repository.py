@@ -15,6 +15,7 @@ ODD_LABELS = ["<script>alert(1)</script>", "chat & chien 猫", "<i>third"]
 BLOCKS = 40
 # These give their input back, and so show how it was read.
 UNCHANGED = {
+    "series": "float[N, T, 1]",
     "single": "float[N, 1]",
     "same": "float[N, 4]",
     "steps": "float[N, 3, T]",

@@ -2,6 +2,7 @@
 
 import io
 import json
+import os
 
 import numpy as np
 import pytest
@@ -33,6 +34,7 @@ LISTS = {
 }
 REFUSED = {
     "[[1, 2], [3, 4]": "not closed",
+    "[1,,2]": "missing",
     "[1, inf]": "“inf”",
     "[np.log(2), 1]": "“np.log”",
     str(np.zeros(2000)): "left out",
@@ -48,6 +50,10 @@ DOUBTFUL = [
     ("same", "1.234;2.500;1;2"),
     ("same", "4,3,2,1\n5,6,7,"),
     ("same", "4|3|2|1"),
+    ("same", "1, 2, 3, 4"),
+    ("same", "5.1 3.5  1.4 0.2"),
+    ("same", "(1.5)\t2.2\t7\t(4)"),
+    ("same", "[kg]\t[m]\t[s]\t[A]\n4\t3\t2\t1"),
     ("same", ",a,b,c,d\n0,5.1,-3.5,2,1\n1,7,3,4,2"),
     ("same", "weight(kg)\tb\tc\td\r\n5,1\t-3,5\t2\t1\r\n"),
 ]
@@ -106,7 +112,6 @@ def test_pasted_cells_get_what_ndserve_run_gives(visit, ndserve, folder, tmp_pat
     ("model", "text", "option", "word", "want"),
     [
         ("single", "x\n0,5\n0,25", "delimiter", "semicolon", [[0.5], [0.25]]),
-        ("same", "4 3 2 1", "delimiter", "space", [[4, 3, 2, 1]]),
         ("same", "2020,2021,2022,2023\n4,3,2,1", "header", "present", [[4, 3, 2, 1]]),
         ("same", "1,250;3;2;1", "decimal", "comma", [[1.25, 3, 2, 1]]),
     ],
@@ -116,7 +121,6 @@ def test_a_doubt_is_settled_on_the_page_as_the_refusal_says(visit, model, text, 
     run(page, text)
     expect(alert(page)).to_contain_text(option)
     expect(alert(page)).to_contain_text("under “How cells are read”")
-    page.locator("summary").click()
     page.get_by_role("combobox", name=option).select_option(word)
     press(page, "Run")
     assert read_values(page).tolist() == want
@@ -130,9 +134,35 @@ def test_the_user_says_which_way_the_steps_run(visit, days):
         page.get_by_label("Steps run").select_option(way)
         run(page, "\n".join("\t".join(map(str, line)) for line in table))
         expect(page.get_by_role("group", name="The call")).to_contain_text(f"steps={way}")
-        np.testing.assert_allclose(read_values(page), features)
+        np.testing.assert_allclose(read_values(page)[:, 1:], features.T)
+    saved = [[row[key] for key in ("step", "y_0", "y_1", "y_2")] for row in save_csv(page)]
+    np.testing.assert_allclose(np.array(saved, float), np.c_[1 : days + 1, features.T], rtol=1e-6)
     run(page, "1.5,2,3\n4,5,6")
     expect(alert(page)).to_contain_text("let the steps run down")
+    page.get_by_label("Steps run").select_option("down")
+    run(page, "1.5,2\n4,3\n6,5")
+    expect(alert(page)).to_contain_text("let the steps run across")
+
+
+def test_a_column_is_one_sequence_for_a_model_of_one_feature(visit):
+    page = visit("series")
+    run(page, "price\n0.5\n0.2\n0.1")
+    assert cells(page, "Values of y") == [["0", "1", "0.5"], ["0", "2", "0.2"], ["0", "3", "0.1"]]
+    page.get_by_label("Steps run").select_option("across")
+    run(page, "0.5,0.2\n0.1,0.7")
+    expect(page.get_by_role("group", name="The call")).to_contain_text("across")
+    assert cells(page, "Values of y")[2:] == [["1", "1", "0.1"], ["1", "2", "0.7"]]
+
+
+def test_a_file_that_has_changed_is_asked_for_again(visit, tmp_path):
+    page, path = visit("same"), tmp_path / "rows.csv"
+    path.write_text("4,3,2,x")
+    os.utime(path, (0, 1e9))
+    choose_file(page, "Choose a file for x", path)
+    expect(page.get_by_text("rows.csv")).to_be_visible()
+    path.write_text("4,3,2,1\n")
+    press(page, "Run")
+    expect(alert(page)).to_contain_text("Choose it again")
 
 
 def test_a_wrong_shape_gets_the_servers_words(visit, server):
@@ -168,7 +198,6 @@ def test_a_file_is_read_or_gets_a_plain_message(visit):
         choose_file(page, "Choose a file for x", upload(name, content))
         press(page, "Run")
         expect(alert(page)).to_contain_text(cause)
-    page.locator("summary").click()
     page.get_by_role("combobox", name="charset").select_option("utf-16")
     press(page, "Run")
     assert read_values(page).tolist() == want

@@ -127,7 +127,7 @@ def test_pasted_cells_never_go_past_a_process_that_cannot_be_read(open_model):
 def test_texts_get_their_classes(open_model, model):
     page = open_model(model)
     run(page, "good film\nbad")
-    assert [row[0] for row in cells(page, "Classes")] == ["good film", "bad"]
+    assert [row[1] for row in cells(page, "Classes")] == ["good film", "bad"]
 
 
 def test_a_filtered_row_is_named_and_has_no_class(open_model):
@@ -136,6 +136,16 @@ def test_a_filtered_row_is_named_and_has_no_class(open_model):
     run(page, write_csv([{"fee": 1, "age": age} for age in (9, 20, 3)]))
     expect(card(page, "Answer").get_by_text("Filtered out")).to_have_text(re.compile(" 0, 2$"))
     assert [bool(label) for label in read_classes(page, "output")] == [False, True, False]
+    assert [row["filtered"] for row in save_csv(page)] == ["1", "0", "1"]
+
+
+def test_an_explanation_names_its_row_and_its_features(open_model):
+    page = open_model("adults")
+    press(page, "Table")
+    run(page, write_csv([{"fee": 1, "age": age} for age in (20, 30)]))
+    press(page, "Explain")
+    expect(card(page, "Explanation")).to_contain_text("row 0 of 2")
+    assert sorted(name for name, _ in cells(page, "Attributions")) == ["age", "fee"]
 
 
 @pytest.mark.parametrize("model", MODELS)

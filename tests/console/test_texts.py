@@ -71,7 +71,8 @@ def test_documents_are_ranked_and_stay_text(open_model, encoders, tmp_path):
     page.get_by_role("textbox", name="Query").fill("old river")
     press(page, "Run")
     expect(page.locator(".ranking .label")).to_have_text([TEXTS[n] for n in order])
-    assert [int(row["index"]) for row in save_csv(page)] == order
+    saved = [(int(row["index"]), row["truncated"]) for row in save_csv(page)]
+    assert saved == [(n, "1" if n == 2 else "0") for n in order]
     assert [x["index"] for x in run_copied(page, "curl", tmp_path)["results"]] == order
     printed = re.findall(r"relevance_score=([\d.]+)", run_copied(page, "Python", tmp_path))
     assert [*map(float, printed)] == pytest.approx(scores[order], abs=1e-5)
@@ -82,7 +83,7 @@ def test_pairs_get_their_classes(open_model, encoders, tmp_path):
     page = open_model("classes")
     page.get_by_label("First of each pair").fill("hello")
     press(page, "Run")
-    texts, labels, *_ = zip(*cells(page, "Classes"), strict=True)
+    _, texts, labels, *_ = zip(*cells(page, "Classes"), strict=True)
     assert (list(texts), list(labels)) == (TEXTS, best)
     assert re.findall(r"label='(\w+)'", run_copied(page, "Python", tmp_path))[::3] == best
 

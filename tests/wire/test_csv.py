@@ -222,3 +222,17 @@ def test_a_table_far_wider_than_the_model_is_refused():
 def test_blank_lines_have_a_limit_too():
     with pytest.raises(TooLarge, match="over 10 empty rows"):
         decode("x,y\n1,2" + "\n" * 2000, FOREST, max_rows=10)
+
+
+def test_spaces_split_a_line_only_into_as_many_numbers_as_the_model_takes():
+    assert decode("a b c\n 1.5  2 3 \n4 5 6", make_card(3)).tolist() == [[1.5, 2, 3], [4, 5, 6]]
+    for body, width in ("1 234", 1), ("1 234", -1), ("1 2", 3), ("5 kg", 2):
+        with pytest.raises(InputError):
+            decode(body, make_card(width))
+
+
+def test_a_lone_line_that_counts_from_one_is_a_row():
+    assert decode("1,2,3", make_card(3)).tolist() == [[1, 2, 3]]
+    for body in "0,1,2", "1,2,3\n7,5,6":
+        with pytest.raises(InputError, match="counts up"):
+            decode(body, make_card(3))

@@ -75,18 +75,18 @@ def make_gradient_request(
 
 def add_batch_axis(inputs: _Arrays, signature: Signature, *, stateful: bool) -> _Arrays:
     """Add the axis only if every input lacks it, and can be read in no other way."""
-    inputs = _add_channel_axis(inputs, signature.inputs[0])
+    sent, inputs = inputs, _add_channel_axis(inputs, signature.inputs[0])
     named = inputs if isinstance(inputs, dict) else {signature.inputs[0].name: inputs}
     for spec in signature.inputs:
         if spec.optional:
             continue
         array = named.get(spec.name)
         if array is None or array.ndim == len(spec.shape):
-            return inputs
+            return sent
         twins = signature.find_twins(spec.name)
         forms = [form for twin in (spec, *twins) for form in _list_forms(twin, stateful)]
         if not _is_single(array.shape, forms):
-            return inputs
+            return sent
     if not isinstance(inputs, dict):
         return cast(_Arrays, inputs[None])
     # An ONNX file's optional input need have no batch axis.

@@ -29,10 +29,7 @@ def describe_model(engine: Engine) -> dict[str, Any]:
         "device": engine.device,
         "cpu_layers": sorted(engine.cpu_layers),
         "inputs": [_describe_input(spec, card) for spec in signature.inputs],
-        "outputs": [
-            _describe_tensor(spec, card.outputs) | {"activation": card.activations.get(spec.name)}
-            for spec in signature.outputs
-        ],
+        "outputs": [_describe_output(spec, card) for spec in signature.outputs],
         "extra_outputs": getattr(engine.source, "extra_outputs", ()),
         "format": card.format,
         "weights_dtype": card.weights_dtype,
@@ -138,3 +135,10 @@ def _describe_input(spec: TensorSpec, card: Card) -> dict[str, Any]:
     }
     described = _describe_tensor(spec, card.inputs) | {"optional": spec.optional}
     return described | {k: v for k, v in extras.items() if v}
+
+
+def _describe_output(spec: TensorSpec, card: Card) -> dict[str, Any]:
+    described = _describe_tensor(spec, card.outputs)
+    described["activation"] = card.activations.get(spec.name)
+    has_steps = spec.free_axis and card.find_time_axis(card.main_spec)
+    return described | ({"time_axis": spec.free_axis} if has_steps else {})

@@ -28,6 +28,12 @@ class _Part(NamedTuple):
 def decode_form(body: bytes, content_type: bytes, card: Card, limits: Limits) -> Arguments:
     """A lone array is the only input's, unless its field names one of the model's."""
     parts = _split_files(body, content_type, min(MOST_FILES, limits.max_rows))
+    parts = [part._replace(name=_find_name(part.name, card)) for part in parts]
+    if len(parts) == 1 and _is_whole_table(parts[0], card):
+        # A server that gets no CSV starts sooner without its reader.
+        from ndserve.wire.csv import decode_csv
+
+        return Arguments(decode_csv(parts[0].data, parts[0].content_type, card, limits))
     formats = [_find_format(part, card) for part in parts]
     if not any(formats):
         return Arguments([part.data for part in parts])
@@ -40,6 +46,17 @@ def decode_form(body: bytes, content_type: bytes, card: Card, limits: Limits) ->
         else:
             named[part.name] = _read_array(part, found, card, limits)
     return Arguments(named if len(named) > 1 or part.name in card.inputs else named[part.name])
+
+
+def _find_name(sent: str, card: Card) -> str:
+    """Browsers and curl write a quotation mark in a name as HTML's standard says."""
+    return sent if sent in card.inputs else sent.replace("%22", '"')
+
+
+def _is_whole_table(part: _Part, card: Card) -> bool:
+    """A lone CSV is read as a body is, unless its field names one input among several."""
+    main = part._replace(name=card.main_spec.name)
+    return (part == main or part.name not in card.inputs) and _find_format(main, card) == "csv"
 
 
 def _find_format(part: _Part, card: Card) -> str | None:
@@ -58,7 +75,6 @@ def _read_array(part: _Part, found: str | None, card: Card, limits: Limits) -> A
     what = f"the file for {quoted(part.name)}"
     if found == "npy":
         return from_npy(what, part.data)
-    # A server that gets no CSV starts sooner without its reader.
     from ndserve.wire.csv import decode_input_csv
 
     try:
@@ -103,5 +119,4 @@ def _split_files(body: bytes, content_type: bytes, most: int) -> list[_Part]:
 
 
 def _get_name(part: Field | File) -> str:
-    # Browsers and curl write a quotation mark in a name as HTML's standard says.
-    return (part.field_name or b"").decode(errors="replace").replace("%22", '"')
+    return (part.field_name or b"").decode(errors="replace")

@@ -291,6 +291,11 @@ def test_each_file_of_a_form_is_read_by_its_own_type(server):
         assert cause in subtract(table, other).json()["error"]
 
 
+def test_a_lone_csv_in_a_form_is_read_under_any_name(server):
+    form = {"file": ("rows.csv", "a,b\n1,2\n3,4\n5,6", "text/csv")}
+    assert output(server.post(AFFINE, files=form)) == output(server.post(AFFINE, json=X.tolist()))
+
+
 @pytest.mark.parametrize("count", [2, 5])
 def test_a_csv_holds_a_sequence_in_the_way_that_its_type_states(server, count):
     features = np.random.default_rng(0).normal(size=(2, count)).round(3)

@@ -9,14 +9,14 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, cast
 
-from ndserve.core.card import FREE, Card, TensorSpec
+from ndserve.core.card import FREE, Card
 from ndserve.core.errors import InputError, UnsupportedMedia, quoted
 from ndserve.core.limits import DEFAULT_LIMITS, Limits
 from ndserve.core.source import Array
 from ndserve.core.table import Rows
-from ndserve.wire.csv.columns import Columns
 from ndserve.wire.csv.options import Hints, TableOptions
-from ndserve.wire.csv.table import join_steps, make_step, open_table, open_text, read_chunks
+from ndserve.wire.csv.sequences import find_layout
+from ndserve.wire.csv.table import open_table, open_text, read_chunks
 from ndserve.wire.csv.text import HEAD_ROWS, CsvText
 
 _TSV = "text/tab-separated-values"
@@ -46,7 +46,7 @@ _HINTS = Hints(
     skip_title="remove any title above the table",
     state_decimal="remove thousands separators, or add decimal=point or decimal=comma to the "
     "Content-Type",
-    state_delimiter="add delimiter=space, or whichever it is, to the Content-Type",
+    state_delimiter="add delimiter=semicolon, or whichever it is, to the Content-Type",
     leave_out="remove it",
     state_shape="send an array as JSON or msgpack",
     confirm_shape="send an array as JSON or msgpack",
@@ -89,60 +89,18 @@ def read_sample(path: Path, card: Card) -> Rows | Array:
 def _read_whole(body: bytes, text: CsvText, card: Card, limits: Limits) -> Rows | Array:
     lines = _count_lines(body, text, limits)
     _check_width(text, card)
-    way, spec = text.options.steps, card.main_spec
-    axis = card.find_time_axis(spec) if way else spec.time_axis
-    if way and (not axis or (card.table and way == "across")):
-        raise InputError(f"steps={way} is only for a model of sequences with unnamed columns")
-    step = _find_step(text, card, axis) if axis else None
+    layout = find_layout(text, card)
     # With names, the rows for a model of sequences are always the steps of one.
-    limit = "max_steps" if axis and (card.table or step) else "max_rows"
+    limit = "max_steps" if layout or (card.table and card.main_spec.time_axis) else "max_rows"
     most = getattr(limits, limit)
     if lines > most:
         _check_length(text, limits, limit)
-    table = open_table(text, card, step=step)
+    table = open_table(text, card, step=layout.line if layout else None)
     for chunk in read_chunks(table, most + 1):
         if len(chunk.rows) > most:
             raise limits.refuse(limit, f"the CSV has over {most} rows")
     rows = table.convert(chunk)
-    if isinstance(rows, Rows) or not (step and axis):
-        return rows
-    if way == "across":
-        rows = _turn_to_steps(rows, make_step(spec, axis))
-    return join_steps(rows, axis)
-
-
-def _find_step(text: CsvText, card: Card, axis: int) -> TensorSpec | None:
-    """Give the spec of a line, if the model has no names and the table is one sequence."""
-    (spec, *others), way = card.signature.required_inputs, text.options.steps
-    if card.table or others or card.main_input.steps:
-        return None
-    step, columns = make_step(spec, axis), Columns(text, text.read_head())
-    count, width = len(columns.features) - columns.starts_with_index, math.prod(step.shape[1:])
-    whole_rows = [math.prod(form[1:]) for form in spec.forms if FREE not in form[1:]]
-    if FREE in step.shape[1:] or (count in whole_rows and count != width):
-        return None
-    if way:
-        return step if way == "down" else replace(step, shape=(FREE, count))
-    if count in whole_rows:
-        return None
-    # A sequence of tokens lies along a line, which may well have two.
-    if count == width + 1 and len(spec.shape) > 2:
-        raise columns.refuse(
-            f"it has {count} columns, and a step of the model's sequences has {width}. If one is "
-            "the label, remove it; or give the CSV a header, and add to model.toml:\n"
-            "[table]\ncolumns = [<the features' names, in quotes, in the order of training>]"
-        )
-    return step if count == width else None
-
-
-def _turn_to_steps(lines: Array, step: TensorSpec) -> Array:
-    """Make a row for each step of a table that has a line for each feature."""
-    if len(lines) != (width := math.prod(step.shape[1:])):
-        raise InputError(
-            f"the table has {len(lines)} line(s), and a step of the model's sequences has {width} "
-            "feature(s). If each line is a step, add steps=down to the Content-Type"
-        )
-    return lines.T.reshape(step.shape)
+    return layout.arrange(rows) if layout and not isinstance(rows, Rows) else rows
 
 
 @dataclass

@@ -57,7 +57,7 @@ class Columns:
         count, hints = len(self.features), self.text.hints
         fix = f"if one is an id or a label, {hints.leave_out}"
         if count < needed:
-            fix = f"{hints.state_delimiter}, and {hints.skip_title}"
+            fix = f"put each row on one line, or {hints.state_delimiter}, and {hints.skip_title}"
         return self.refuse(
             f"{count} column(s) would go to the model, which takes {needed}{which}; {fix}. "
             f"The line has {listed((name[:40] for name in self.names[:1000]), 8)}"

@@ -69,7 +69,8 @@ def _counts_up(cells: Sequence[str], below: Sequence[Row]) -> bool:
     if len(cells) == 1:
         return cells[0] == "0" and bool(below) and all("." in "".join(x.cells) for x in below)
     counts = all(cell == str(n) for n, cell in enumerate(cells, int(cells[0])))
-    return counts and (len(cells) > 2 or cells[0] != "1")
+    # A lone line of 1, 2, 3 is what people type to try a model.
+    return counts and (cells[0] != "1" or (len(cells) > 2 and bool(below)))
 
 
 def _rises(cells: Sequence[str]) -> bool:

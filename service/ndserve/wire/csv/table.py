@@ -1,5 +1,6 @@
 """Opens a CSV for a model, by name if its columns have names, and otherwise by position."""
 
+import math
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from ndserve.core.card import FREE, Card, TensorSpec
 from ndserve.core.errors import InputError, listed
+from ndserve.core.numbers import parse_numbers
 from ndserve.core.source import Array
 from ndserve.core.table import STRING
 from ndserve.wire.csv.by_name import Headings, NamedColumns, TableByName
@@ -14,7 +16,7 @@ from ndserve.wire.csv.by_position import StringColumns, TableByPosition
 from ndserve.wire.csv.chunks import Chunk, Warn
 from ndserve.wire.csv.columns import Columns
 from ndserve.wire.csv.options import Hints, TableOptions
-from ndserve.wire.csv.text import CsvText
+from ndserve.wire.csv.text import DELIMITERS, CsvText
 
 CsvTable = TableByName | TableByPosition
 
@@ -26,7 +28,22 @@ def open_text(
         raise InputError(refusal)
     if card.table:
         return CsvText(name, lines, options, hints, Headings(card.table).count)
-    return CsvText(name, lines, options, hints)
+    text = CsvText(name, lines, options, hints)
+    if not options.delimiter and _is_split_by_spaces(text, card):
+        text.delimiter = " "
+    return text
+
+
+def _is_split_by_spaces(text: CsvText, card: Card) -> bool:
+    """People type a row with spaces, as NumPy saves it. The model's width has to confirm that."""
+    spec, sample = card.main_spec, text.sample
+    if card.takes_texts or not sample or any(sign in "".join(sample) for sign in DELIMITERS):
+        return False
+    widths = {math.prod(form[1:]) for form in spec.forms if FREE not in form[1:]}
+    if axis := card.find_time_axis(spec):
+        widths.add(math.prod(make_step(spec, axis).shape[1:]))
+    words = sample[-1].split()
+    return len(words) in widths - {1} and parse_numbers(words, ".") is not None
 
 
 def open_table(

@@ -46,6 +46,8 @@ class CsvText:
         self.name, self.options, self.hints, self._lines = name, options, hints, lines
         self._skipped = options.skip_lines or 0
         head = [line[:_LONGEST_SAMPLE] for line in islice(self._read_lines(), HEAD_ROWS)]
+        # The starts of the first lines, which cost little however long those lines are.
+        self.sample = [line for line in head if line.strip()]
         first = next((n for n, line in enumerate(head) if line.strip()), 0)
         # Excel names the delimiter in this way.
         declared = head and re.fullmatch(r'"?sep=([^"])"?', head[first].strip("\r\n"))

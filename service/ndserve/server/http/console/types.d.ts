@@ -28,6 +28,7 @@ interface Output {
   example_shape: Shape | null;
   kind: "array" | "classes" | "boxes";
   activation: string | null;
+  time_axis?: number;
 }
 
 interface Layer {
@@ -87,5 +88,9 @@ interface Model {
     default_prompt: string | null;
     words?: object;
   } | null;
-  table: { columns: Column[]; example: Record<string, string | number> | null } | null;
+  table: {
+    columns: Column[];
+    features: string[] | null;
+    example: Record<string, string | number> | null;
+  } | null;
 }

@@ -20,3 +20,23 @@ export function takeRow({ shape, values }, row) {
 export function range(length) {
   return [...Array(length).keys()];
 }
+
+/**
+ * Puts the steps of [rows, features, steps] before the features.
+ * @type {(array: FlatValues) => FlatValues}
+ */
+export function swapLastAxes({ shape: [rows, features, steps], values }) {
+  const swapped = values.map((_, at) => {
+    const [step, feature] = [Math.floor(at / features) % steps, at % features];
+    return values[at - (at % (features * steps)) + feature * steps + step];
+  });
+  return { shape: [rows, steps, features], values: swapped };
+}
+
+/**
+ * The shapes that an input takes.
+ * @param {Input} spec
+ */
+export function listForms({ shape, also_accepts = [] }) {
+  return [shape, ...also_accepts];
+}

@@ -8,9 +8,6 @@ const TOP = 5;
 
 /** @type {(model: Model, given: Given) => Call} */
 export function makeCall(model, given) {
-  for (const { body } of given.parts) {
-    if (body instanceof File && !body.size) throw new Error(`${body.name} is empty.`);
-  }
   const task = given.task ?? (model.tasks.includes("detect") ? "detect" : "predict");
   const isRanked = task === "predict" && model.outputs.some(({ kind }) => kind === "classes");
   const parameters = { top: isRanked ? TOP : undefined, prompt: given.prompt };
@@ -32,6 +29,22 @@ export function makeCall(model, given) {
   const [parts, body] = [toFiles(given.parts), new FormData()];
   for (const part of parts) body.append(part.name ?? "", part.body);
   return { ...call, parts, request: { body } };
+}
+
+/**
+ * A browser will not read a file that has changed since it was chosen, and blames the network.
+ * @param {Part[]} parts
+ */
+export async function checkFiles(parts) {
+  for (const { body } of parts) {
+    if (!(body instanceof File)) continue;
+    if (!body.size) throw new Error(`${body.name} is empty.`);
+    try {
+      await body.slice(0, 1).arrayBuffer();
+    } catch {
+      throw new Error(`${body.name} has changed or moved. Choose it again.`);
+    }
+  }
 }
 
 /** @param {Part} part */

@@ -1,7 +1,6 @@
 // Lets the user settle what the server cannot tell of a table. Each choice is a parameter of the
 // media type, under the same words.
 
-import { sizeOf } from "./arrays.js";
 import { CSV_TYPE } from "./calls.js";
 import { field, h } from "./dom.js";
 import { keepValue } from "./drafts.js";
@@ -27,7 +26,7 @@ export function cellOptions(/** @type {Model} */ model, /** @type {Input | null}
   );
   const fields = selects.map((one) => field(one.name, one));
   const steps =
-    hasWideSteps(spec) &&
+    hasSteps(spec) &&
     select("steps", [
       h("option", { value: "down" }, "down: each line is a step"),
       h("option", { value: "across" }, "across: each column is a step"),
@@ -45,21 +44,22 @@ export function cellOptions(/** @type {Model} */ model, /** @type {Input | null}
 }
 
 /**
- * The server's advice is for a program, which would change the request's header.
- * @param {string} message
+ * The server's advice is for a program, which would change the request's header. This words it
+ * for the page, and opens the options in `form` that it names.
+ * @type {(message: string, form: HTMLElement) => string}
  */
-export function adviseOnPage(message) {
-  return message
+export function adviseOnPage(message, form) {
+  const advice = message
     .replace(/add steps=(\w+) to the Content-Type/, "let the steps run $1")
     .replace(/add ((?:(?!add ).)+?) to the Content-Type/g, `choose $1 under “${TITLE}”`);
+  if (advice.includes(TITLE)) for (const one of form.querySelectorAll("details")) one.open = true;
+  return advice;
 }
 
 /**
- * With one feature, a column and a line cannot be mistaken for each other.
+ * A sequence of tokens has no axis of features, and may lie along a line or down a column.
  * @param {Input | null} spec
  */
-function hasWideSteps(spec) {
-  if (!spec?.time_axis) return false;
-  const sizes = spec.shape.filter((_, axis) => axis && axis !== spec.time_axis);
-  return sizes.every((size) => size > 0) && sizeOf(sizes) > 1;
+function hasSteps(spec) {
+  return Boolean(spec?.time_axis) && spec?.shape.length !== 2;
 }

@@ -13,12 +13,13 @@ const RUNNERS_UP = 2;
 export function showClasses(label, rows, isShare, texts) {
   if (rows.length === 1) return ranking(rows[0], isShare);
   const write = isShare ? percent : value;
-  const headings = [texts ? "Text" : "Row", "Class", "Score", "Next"];
+  const headings = ["Row", ...(texts ? ["Text"] : []), "Class", "Score", "Next"];
   return longTable(label, headings, rows.length, (row) => {
     const [best, ...others] = rows[row];
     const next = others.slice(0, RUNNERS_UP).map((one) => `${one.label} ${write(one.score)}`);
     return [
-      texts ? excerpt(texts[row]) : hint(String(row)),
+      hint(String(row)),
+      ...(texts ? [excerpt(texts[row])] : []),
       best && h("strong", {}, best.label),
       best && write(best.score),
       hint(next.join(", ")),
@@ -26,12 +27,13 @@ export function showClasses(label, rows, isShare, texts) {
   });
 }
 
-/** @type {(items: { label: string, score: number | null }[], isShare: boolean) => HTMLElement} */
+/** @type {(items: { index?: number, label: string, score: number | null }[], isShare: boolean) => HTMLElement} */
 export function ranking(items, isShare) {
-  const bars = items.map(({ label, score }) =>
+  const bars = items.map(({ index, label, score }) =>
     h(
       "li",
       { style: { "--share": isShare ? score : 0 } },
+      index !== undefined && hint(`row ${index}`),
       h("span", { class: "label", dir: "auto" }, label),
       h("span", {}, isShare ? percent(score) : value(score)),
     ),

@@ -76,7 +76,11 @@ export function dataField(/** @type {Model} */ model, /** @type {Input | null} *
 /** @type {(model: Model, spec: Input | null) => object} */
 function describeBox(model, spec) {
   if (spec?.optional) return { rows: 1, placeholder: "Optional" };
-  if (spec) return { rows: 4, placeholder: "Cells from a spreadsheet, a CSV, or [[1, 2], [3, 4]]" };
+  if (spec)
+    return {
+      rows: 4,
+      placeholder: "A line of cells for each row, or a list such as [[1, 2], [3, 4]]",
+    };
   return { rows: 8, wrap: "off", placeholder: model.table?.columns.map(({ name }) => name).join() };
 }
 

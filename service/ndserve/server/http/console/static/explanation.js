@@ -1,8 +1,9 @@
 // Asks which parts of the last input decided the answer, and shows that as heat.
 
 import { json, modelUrl, send } from "./api.js";
-import { flatten } from "./arrays.js";
-import { card, field, fill, h } from "./dom.js";
+import { flatten, takeRow } from "./arrays.js";
+import { card, field, fill, h, table } from "./dom.js";
+import { value } from "./format.js";
 import { heatMap } from "./heat-map.js";
 import { PICTURE_TYPE } from "./picture-source.js";
 import { framed } from "./pictures.js";
@@ -53,7 +54,23 @@ async function explain(model, { parts, request }, parameters, signal) {
   }
   const { attributions } = await json(url, { ...request, signal });
   const explained = model.inputs.filter(({ name }) => Object.hasOwn(attributions, name));
-  return explained.map((spec) => heatMap(spec, flatten(attributions[spec.name]), model.image));
+  const arrays = explained.map(({ name }) => flatten(attributions[name]));
+  return [
+    explained.map((spec, index) => heatMap(spec, arrays[index], model.image)),
+    listFeatures(model, arrays),
+  ];
+}
+
+/**
+ * Names the first row's attributions, if the model has a name for each.
+ * @type {(model: Model, arrays: FlatValues[]) => Content}
+ */
+function listFeatures(model, arrays) {
+  const names = model.table?.features ?? model.table?.columns.map(({ name }) => name);
+  const values = arrays.flatMap((array) => (array.shape.length === 2 ? takeRow(array, 0) : []));
+  if (names?.length !== values.length) return null;
+  const rows = names.map((name, index) => [name, value(values[index])]);
+  return table("Attributions", ["Feature", "Attribution"], rows);
 }
 
 /** @param {Blob} png */

@@ -1,6 +1,6 @@
 // Draws the first row of an input's attributions, in red and blue by their sign.
 
-import { sizeOf } from "./arrays.js";
+import { listForms, sizeOf } from "./arrays.js";
 import { h, hint } from "./dom.js";
 import { value } from "./format.js";
 
@@ -14,6 +14,7 @@ const LONGEST_SIDE = 16_384;
 /** @type {(spec: Input, array: FlatValues, image: Model["image"]) => HTMLElement} */
 export function heatMap(spec, array, image) {
   const { rows, columns, cells, axes } = layOut(spec, array, image);
+  const which = isBatch(spec, array.shape) && array.shape[0] > 1 && `, row 0 of ${array.shape[0]}`;
   const most = cells.reduce((most, cell) => Math.max(most, Math.abs(cell)), 0);
   const pixels = new ImageData(columns, rows);
   for (const [at, cell] of cells.entries()) {
@@ -36,7 +37,7 @@ export function heatMap(spec, array, image) {
     "figure",
     {},
     canvas,
-    h("figcaption", {}, hint(h("strong", {}, spec.name), `: ${axes}. ${scale}`)),
+    h("figcaption", {}, hint(h("strong", {}, spec.name), which, `: ${axes}. ${scale}`)),
   );
 }
 
@@ -47,10 +48,8 @@ export function heatMap(spec, array, image) {
  * @param {Model["image"]} image
  */
 function layOut(spec, { shape, values }, image) {
-  const forms = [spec.shape, ...(spec.also_accepts ?? [])];
-  // Attributions have the shape that was sent, which may lack the batch axis.
-  const isBatch = shape.length > 1 && forms.some((form) => fits(shape, form));
-  const sample = isBatch ? shape.slice(1) : shape;
+  const forms = listForms(spec);
+  const sample = isBatch(spec, shape) ? shape.slice(1) : shape;
   const first = values.slice(0, sizeOf(sample)).map(Number);
   const folded = forms.find((form) => form.length === 4 && sizeOf(form.slice(1)) === first.length);
   const sizes = sample.length === 1 && folded ? folded.slice(1) : sample;
@@ -71,6 +70,14 @@ function layOut(spec, { shape, values }, image) {
     cells[channelsLast ? Math.floor(at / sizes[2]) : at % cells.length] += one;
   }
   return { rows, columns, cells, axes: "summed over its channels" };
+}
+
+/**
+ * Attributions have the shape that was sent, which may lack the batch axis.
+ * @type {(spec: Input, shape: Shape) => boolean}
+ */
+function isBatch(spec, shape) {
+  return shape.length > 1 && listForms(spec).some((form) => fits(shape, form));
 }
 
 /** @type {(shape: Shape, form: Shape) => boolean} */

@@ -7,12 +7,12 @@ const WORDS = new Map(
 // These stand around the values: array(…, dtype=float32), np.float32(…), x = ….
 const WRAPPING = /,\s*(dtype|shape|device|grad_fn|requires_grad)=(\([^)]*\)|[^,)]*)|^\s*\w+\s*=/g;
 const CAST = /(?:\w+\.)?(?:array|asarray|tensor|float\d*|u?int\d*|bool_?)\(/g;
-// A heading such as "weight(kg)" does not start a list.
-const LIST_START = /^\s*(\w+\s*=\s*)?(([\w.]+\(\s*)?\[|\(\s*[-+.\d(])/;
+// Cells may have brackets too, as in the heading "[kg]" or an accountant's "(1.5)".
+const LIST_START = /^\s*(\w+\s*=\s*)?([\w.]*\(\s*)?\[/;
 
 /** @param {string} text */
 export function isList(text) {
-  return LIST_START.test(text);
+  return LIST_START.test(text) && /[\])]$/.test(text.trimEnd());
 }
 
 /**
@@ -23,6 +23,7 @@ export function listToJson(text) {
   if (/\.\.\.|…/.test(text)) {
     throw new Error("“...” stands for values that were left out. Print x.tolist() instead.");
   }
+  if (/[[,]\s*,/.test(text)) throw new Error("A value is missing. Write nan if that is meant.");
   const plain = text.replaceAll("\u2212", "-").replace(WRAPPING, "").replace(CAST, "(");
   /** @type {{ items: string[], sign: string }[]} */
   const outer = [];

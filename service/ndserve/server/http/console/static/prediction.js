@@ -1,21 +1,27 @@
 // Shows the answer of predict: the best classes where there are any, and each output's values.
 
-import { flatten } from "./arrays.js";
+import { flatten, swapLastAxes } from "./arrays.js";
 import { classColumns, showClasses } from "./classes.js";
 import { h } from "./dom.js";
 import { SEEN, SENT, thumbnail } from "./pictures.js";
-import { showValues, valueColumns } from "./values.js";
+import { markColumn } from "./saving.js";
+import { showSteps, showValues, stepColumns, valueColumns } from "./values.js";
 
 /** @type {(model: Model, answer: Answer, preview?: Preview | null, texts?: string[]) => Shown} */
 export function showPrediction(model, answer, preview, texts) {
   const top = new Map(Object.entries(answer.top ?? {}));
-  const outputs = model.outputs.map(({ name, kind, activation }) => {
-    const array = flatten(answer.outputs[name]);
+  const outputs = model.outputs.map(({ name, kind, activation, time_axis }) => {
+    const given = flatten(answer.outputs[name]);
+    const array = time_axis === 2 ? swapLastAxes(given) : given;
     const classes = kind === "classes" ? top.get(name) : undefined;
-    const isLabelled =
-      classes && array.shape.length === 2 && array.shape[1] === model.labels?.length;
-    const labels = (isLabelled && model.labels) || undefined;
-    return { name, array, classes, labels, isShare: activation !== null };
+    const hasClasses = time_axis || (classes && array.shape.length === 2);
+    const labels =
+      (hasClasses && array.shape.at(-1) === model.labels?.length && model.labels) || undefined;
+    const columns = (time_axis ? stepColumns : valueColumns)(name, array, labels);
+    /** @param {boolean} isOpen */
+    const show = (isOpen) =>
+      time_axis ? showSteps(name, columns, isOpen) : showValues(name, array, isOpen, labels);
+    return { name, classes, columns, show, isShare: activation !== null };
   });
   const ranked = outputs.flatMap(({ classes, ...rest }) => (classes ? [{ ...rest, classes }] : []));
   return {
@@ -23,7 +29,7 @@ export function showPrediction(model, answer, preview, texts) {
       preview &&
         h(
           "div",
-          { class: "row" },
+          { class: "row thumbnails" },
           thumbnail(preview.picture, SENT),
           thumbnail(preview.input, SEEN),
         ),
@@ -31,13 +37,14 @@ export function showPrediction(model, answer, preview, texts) {
         ranked.length > 1 && h("strong", {}, name),
         showClasses(`Classes of ${name}`, classes, isShare, texts),
       ]),
-      outputs.map(({ name, array, labels }) => showValues(name, array, !ranked.length, labels)),
+      outputs.map(({ show }) => show(!ranked.length)),
     ],
     results: [
       ...ranked.map(({ name, classes }) =>
         classColumns(classes, ranked.length > 1 ? `${name}_` : ""),
       ),
-      ...outputs.map(({ name, array, labels }) => valueColumns(name, array, labels)),
+      ...outputs.map(({ columns }) => columns),
+      ...markColumn("filtered", answer.filtered, outputs[0].columns.count),
     ],
     targets: outputs.flatMap(({ name, classes }) =>
       listTargets(name, classes?.[0], outputs.length > 1),

@@ -43,7 +43,11 @@ export function recordSource(model, submit) {
  * Whatever is not plainly a number goes as text, which the server reads or refuses by name.
  * @type {(column: Column, text: string) => string}
  */
-function writeCell({ dtype, takes_gaps }, text) {
-  if (dtype === "str") return !text && takes_gaps ? "null" : JSON.stringify(text);
-  return JSON_NUMBER.test(text.trim()) ? text.trim() : JSON.stringify(text.trim() || null);
+function writeCell({ dtype, takes_gaps, categories }, text) {
+  if (dtype !== "str") {
+    return JSON_NUMBER.test(text.trim()) ? text.trim() : JSON.stringify(text.trim() || null);
+  }
+  // An empty field is a gap, as in a CSV, unless the column holds free text or has that category.
+  const mayBeEmpty = categories ? categories.includes("") : !takes_gaps;
+  return JSON.stringify(text || (mayBeEmpty ? "" : null));
 }

@@ -21,6 +21,15 @@ export function saveButtons(results, writeJson) {
   );
 }
 
+/**
+ * Gives a column with 1 in the rows that the answer lists, if it lists any.
+ * @type {(name: string, rows: number[] | undefined, count: number) => Columns[]}
+ */
+export function markColumn(name, rows, count) {
+  const marked = new Set(rows);
+  return rows ? [{ headings: [name], count, rowAt: (row) => [Number(marked.has(row))] }] : [];
+}
+
 /** @param {Columns[]} results */
 function writeCsv(results) {
   const rows = range(results[0].count).map((row) => results.flatMap(({ rowAt }) => rowAt(row)));

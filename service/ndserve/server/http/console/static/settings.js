@@ -10,7 +10,7 @@ export function settingsTable({ settings }) {
   const rows = Object.entries(settings).map(([key, { value, source }]) => [
     h("code", {}, breakableAtDots(key)),
     settingValue(value),
-    source,
+    source.split("`").map((part, index) => (index % 2 ? h("code", {}, part) : part)),
   ]);
   if (!rows.length) return hint("Its files state no settings for its inputs or its answers.");
   return h(

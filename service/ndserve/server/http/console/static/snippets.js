@@ -2,6 +2,7 @@
 
 import { BASE, modelUrl } from "./api.js";
 import { isWrittenJson, JSON_TYPE, NPY_TYPE } from "./calls.js";
+import { editAroundStrings } from "./json-text.js";
 import { keyFor } from "./keys.js";
 
 // Linux takes no argument over 128 KiB, and a terminal is slow with far less.
@@ -50,7 +51,11 @@ function writePython(model, call) {
   const parts = suitsClient ? call.parts : listSent(call);
   const code = (suitsClient ? writeClientCall : writeHttpxCall)(model, call, parts);
   // Each import is needed if its name stands outside the strings.
-  const bare = code.replace(/"(?:[^"\\]|\\.)*"/g, "");
+  const bare = editAroundStrings(
+    code,
+    (part) => part,
+    () => "",
+  );
   const imports = Object.entries({
     "os.": "import os",
     "Path(": "from pathlib import Path",
@@ -125,9 +130,10 @@ function writeValue(part) {
   if (part.type === NPY_TYPE) return `np.load(${quotePython(nameOf(part))})`;
   if (part.body instanceof File) return writeBytes(part);
   if (part.name) return `np.array(${part.body.replaceAll("null", "np.nan")})`;
-  return part.body.replace(
-    /"(?:[^"\\]|\\.)*"|null|true|false/g,
-    (token) => PYTHON_WORDS[token] ?? quotePython(JSON.parse(token)),
+  return editAroundStrings(
+    part.body,
+    (between) => between.replace(/null|true|false/g, (word) => PYTHON_WORDS[word]),
+    (string) => quotePython(JSON.parse(string)),
   );
 }
 

@@ -1,6 +1,7 @@
 // Offers each way to give input that the model can read.
 
 import { arraySource, tableSource } from "./array-source.js";
+import { listForms } from "./arrays.js";
 import { choice, warning } from "./dom.js";
 import { keepState } from "./drafts.js";
 import { drawingSource } from "./drawing-source.js";
@@ -61,7 +62,7 @@ function listSources(model) {
 
 /** @param {Model} model */
 function mayTakePictures({ inputs, refusals, table }) {
-  const forms = inputs.flatMap(({ shape, also_accepts = [] }) => [shape, ...also_accepts]);
+  const forms = inputs.flatMap(listForms);
   const hasRoom = forms.some((form) => form.length > 2 || form[1] >= FEWEST_PIXELS);
   return hasRoom && !table && refusals.pictures?.startsWith("pictures are refused");
 }

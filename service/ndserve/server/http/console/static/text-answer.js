@@ -4,14 +4,16 @@ import { flatten } from "./arrays.js";
 import { classColumns, ranking, showClasses } from "./classes.js";
 import { showLikeness } from "./likeness.js";
 import { showPrediction } from "./prediction.js";
+import { markColumn } from "./saving.js";
 import { showValues, valueColumns } from "./values.js";
 
 /** @type {(model: Model, task: string, texts: string[], answer: Answer) => Shown} */
 export function showTextAnswer(model, task, texts, answer) {
-  if (task === "rerank") return showRanking(texts, answer.results);
+  if (task === "rerank") return showRanking(texts, answer);
   const { content, results } = showRows(model, task, texts, answer);
   const first = { headings: ["text"], count: texts.length, rowAt: (row = 0) => [texts[row]] };
-  return { content, results: [first, ...results] };
+  const marks = markColumn("truncated", answer.truncated, texts.length);
+  return { content, results: [first, ...results, ...marks] };
 }
 
 /** @type {(model: Model, task: string, texts: string[], answer: Answer) => Shown} */
@@ -28,8 +30,8 @@ function showRows(model, task, texts, answer) {
   };
 }
 
-/** @type {(texts: string[], results: Answer["results"]) => Shown} */
-function showRanking(texts, results) {
+/** @type {(texts: string[], answer: Answer) => Shown} */
+function showRanking(texts, { results, truncated }) {
   const ranked = results.map(({ index, relevance_score: score }) => ({
     index,
     label: texts[index],
@@ -40,5 +42,7 @@ function showRanking(texts, results) {
     count: ranked.length,
     rowAt: (row = 0) => Object.values(ranked[row]),
   };
-  return { content: ranking(ranked, true), results: [columns] };
+  const places = truncated?.map((row) => ranked.findIndex(({ index }) => index === row));
+  const marks = markColumn("truncated", places, ranked.length);
+  return { content: ranking(ranked, true), results: [columns, ...marks] };
 }

@@ -1,13 +1,14 @@
 // Runs the model on what the user gives, and shows what came of it.
 
 import { modelUrl, send } from "./api.js";
-import { makeCall } from "./calls.js";
+import { checkFiles, makeCall } from "./calls.js";
 import { adviseOnPage } from "./cell-options.js";
 import { copyCard } from "./copy-card.js";
 import { findLowestThreshold, showDetections } from "./detections.js";
 import { card, h, hint, problem, warning } from "./dom.js";
 import { explanationCard } from "./explanation.js";
 import { count } from "./format.js";
+import { editAroundStrings } from "./json-text.js";
 import { fetchPreview } from "./pictures.js";
 import { showPrediction } from "./prediction.js";
 import { saveButtons } from "./saving.js";
@@ -30,8 +31,10 @@ export function tryView(model) {
     copying.offer(call);
     explaining.offer(call, model.tasks.includes("explain") ? targets : []);
   }
-  /** @type {(call: Call, signal: AbortSignal) => Promise<Content>} */
-  async function run(call, signal) {
+  /** @type {(given: Given, signal: AbortSignal) => Promise<Content>} */
+  async function run(given, signal) {
+    await checkFiles(given.parts);
+    const call = makeCall(model, given);
     const detects = call.task === "detect";
     const parameters = detects ? { threshold: findLowestThreshold(model) } : call.parameters;
     const url = modelUrl(model, call.task, parameters);
@@ -61,9 +64,9 @@ export function tryView(model) {
     offer(null);
     show(async (signal) => {
       try {
-        return read ? await run(makeCall(model, await read()), signal) : wait();
+        return read ? await run(await read(), signal) : wait();
       } catch (error) {
-        return problem(adviseOnPage(/** @type {Error} */ (error).message));
+        return problem(adviseOnPage(/** @type {Error} */ (error).message, input));
       }
     });
   }
@@ -85,11 +88,8 @@ export function tryView(model) {
 function parseAnswer(model, text) {
   if (!model.outputs.some(({ dtype }) => dtype.endsWith("int64"))) return JSON.parse(text);
   // A Number would round a large integer, so that becomes a string.
-  return JSON.parse(
-    text.replace(/"(?:[^"\\]|\\.)*"|(?<![\d.])(-?\d{16,})(?![\d.e])/g, (all, digits) =>
-      digits ? `"${digits}"` : all,
-    ),
-  );
+  const quote = (part = "") => part.replace(/(?<![\d.])-?\d{16,}(?![\d.e])/g, '"$&"');
+  return JSON.parse(editAroundStrings(text, quote));
 }
 
 /** @type {(model: Model, answer: Answer) => Content} */

@@ -25,14 +25,8 @@ export function showValues(name, array, isOpen, labels) {
     const cells = columns.map((column) => value(array.values[row * width + column]));
     return [hint(index.join(", ")), ...cells];
   }
-  return h(
-    "details",
-    { open: isOpen },
-    h("summary", {}, h("strong", {}, name), ` ${shape(array.shape)}`),
-    longTable(`Values of ${name}`, headings, sizeOf(leading), rowAt),
-    width > MOST_COLUMNS &&
-      hint(`These are ${MOST_COLUMNS} of ${count(width)} columns. Save the results for all.`),
-  );
+  const table = longTable(`Values of ${name}`, headings, sizeOf(leading), rowAt);
+  return fold(name, shape(array.shape), isOpen, table, width);
 }
 
 /** @type {(name: string, array: FlatValues, labels?: string[]) => Columns} */
@@ -45,4 +39,37 @@ export function valueColumns(name, array, labels) {
     count: array.shape[0] ?? 1,
     rowAt: (row) => takeRow(array, row),
   };
+}
+
+/**
+ * Gives [rows, steps, features] a line for each step, which counts from 1 as in `ndserve run`.
+ * @type {(name: string, array: FlatValues, labels?: string[]) => Columns}
+ */
+export function stepColumns(name, { shape: [rows, steps, features], values }, labels) {
+  const lines = valueColumns(name, { shape: [rows * steps, features], values }, labels);
+  return {
+    headings: ["row", "step", ...lines.headings],
+    count: lines.count,
+    rowAt: (line) => [Math.floor(line / steps), (line % steps) + 1, ...lines.rowAt(line)],
+  };
+}
+
+/** @type {(name: string, columns: Columns, isOpen: boolean) => HTMLElement} */
+export function showSteps(name, { headings, count: lines, rowAt }, isOpen) {
+  const shown = headings.slice(0, MOST_COLUMNS);
+  const writeLine = (line = 0) => rowAt(line).slice(0, MOST_COLUMNS).map(value);
+  const table = longTable(`Values of ${name}`, shown, lines, writeLine);
+  return fold(name, "a line for each step", isOpen, table, headings.length);
+}
+
+/** @type {(name: string, about: string, isOpen: boolean, table: Content, width: number) => HTMLElement} */
+function fold(name, about, isOpen, table, width) {
+  return h(
+    "details",
+    { open: isOpen },
+    h("summary", {}, h("strong", {}, name), ` ${about}`),
+    table,
+    width > MOST_COLUMNS &&
+      hint(`These are ${MOST_COLUMNS} of ${count(width)} columns. Save the results for all.`),
+  );
 }
