@@ -103,8 +103,7 @@ def test_each_kind_of_model_answers_rightly_before_and_after_a_load_test(image, 
         for model, (file, route) in REQUESTS.items():
             kinds.check(client, model)
             load = ["ndserve", "load", client.base_url, f"--model={model}", f"--input=/mnt/{file}"]
-            load += ["--detect" if route == "detect" else f"--task={route}"]
-            load += ["--concurrency=8", "--duration=3s", "--json=-"]
+            load += [f"--task={route}", "--concurrency=8", "--duration=3s", "--json=-"]
             [step] = json.loads(output(*image.command(*load, volumes=[models])))["steps"]
             latency = step["latency_ms"]
             assert step["succeeded"] and not step["failed"], step

@@ -243,9 +243,9 @@ def _add_load_flags(parser: ArgumentParser) -> None:
     add("--texts", type=_positive, metavar="N", help="in a request (8, or all of the file's)")
     add("--query", metavar="TEXT", help="for a reranker, what the texts are ranked for")
     add = request.add_mutually_exclusive_group().add_argument
-    add("--detect", action="store_true", help="call detect and not predict")
-    tasks = ("predict", "classify", "embed", "rerank")
+    tasks = ("predict", "classify", "detect", "embed", "rerank")
     add("--task", choices=tasks, help="the route (for texts, what the model is for; or predict)")
+    add("--detect", dest="task", action="store_const", const="detect", help="as --task detect")
 
     load = parser.add_argument_group("the load", "A list, as in 1,4,16, runs a step for each.")
     add = load.add_argument

@@ -27,7 +27,8 @@ class Access:
         on_loopback: bool,
         explains: bool = True,
     ) -> None:
-        self._api, self._admin = _hash_keys(api_keys), _hash_keys(admin_keys)
+        self._api = _hash_keys(api_keys, "--api-key, NDSERVE_API_KEY or api_keys")
+        self._admin = _hash_keys(admin_keys, "--admin-key, NDSERVE_ADMIN_KEY or admin_keys")
         if self._api & self._admin:
             raise NdserveError("one key is both an API key and an admin key; keep them apart")
         self.explains = explains
@@ -65,11 +66,13 @@ def is_loopback(host: str | None) -> bool:
         return False
 
 
-def _hash_keys(keys: Iterable[str]) -> frozenset[bytes]:
+def _hash_keys(keys: Iterable[str], source: str) -> frozenset[bytes]:
     """Digests have one length, so a comparison does not tell how long a key is either."""
     given = [keys] if isinstance(keys, str) else list(keys)
     if not all(_KEY.fullmatch(key) for key in given):
-        raise NdserveError("a key is empty, or holds a space or a character that is not ASCII")
+        raise NdserveError(
+            f"a key is empty, or holds a space or a character that is not ASCII; check {source}"
+        )
     return frozenset(hashlib.sha256(key.encode()).digest() for key in given)
 
 

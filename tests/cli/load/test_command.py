@@ -158,6 +158,7 @@ def test_the_page_stands_alone_and_names_stay_text(load, server):
         ("affine", ["--html=absent/r.html"], "absent/r.html: No such file"),
         ("affine", ["--html=r.json"], "the same file"),
         ("affine", ["--detect"], "a trial request"),
+        ("affine", ["--task=detect"], "a trial request"),
         ("affine", ["--find-rate"], "--max-p99"),
         ("affine", ["--rate=5", "--concurrency=1,2"], "one number"),
         ("affine", ["--rate=1,000"], "write 1000"),

@@ -105,6 +105,7 @@ def test_two_workers_act_as_one_and_the_dead_are_replaced(tmp_path):
         ("--cors-origin example.com", {}, "expected https://HOST"),
         ("--max-rows 1.5", {}, "expected a positive whole number"),
         ("", {"NDSERVE_API_KEY": ""}, "a key is empty"),
+        ("", {"NDSERVE_ADMIN_KEY": ""}, "check --admin-key, NDSERVE_ADMIN_KEY"),
     ],
 )
 def test_a_wrong_option_ends_the_server_with_one_message(flags, env, says):

@@ -44,7 +44,6 @@ class TargetOptions:
     url: str
     model: str
     version: str | None = None
-    detect: bool = False
     task: str | None = None
     api_key: str | None = None
     # The body is read from these files, or else synthesized in these shapes.
@@ -107,7 +106,7 @@ def find_target(options: TargetOptions) -> Target:
         payload = _make_payload(metadata, options, codec)
         accept = codec.media_type if options.format else "*/*"
         headers = {"Content-Type": payload.content_type, "Accept": accept}
-        url = f"{path}/{'detect' if options.detect else options.task or payload.task}"
+        url = f"{path}/{options.task or payload.task}"
         request = http.build_request("POST", url, content=payload.body, headers=headers)
         response = _send(http, request)
     if not (response.is_success or response.status_code in _BUSY_STATUSES):
