@@ -167,11 +167,14 @@ def test_a_gated_repository_needs_the_token(hub, monkeypatch):
         ("acme/net@v9", "has no revision 'v9'"),
         ("acme/weights", "(?s)another environment.*\noptimum-cli .* acme/weights weights\n"),
         ("acme/ranker", "ranker --task text-classification --library-name transformers ranker\n"),
+        ("acme/embedder", "\nhf download acme/embedder --local-dir embedder\n.* embedder/onnx\n"),
         ("acme/variant", f'\nfile = "{QUANTIZED}"$'),
     ],
 )
 def test_a_repository_that_cannot_serve_says_why(hub, tmp_path, name, message):
     hub.publish("acme/weights", write_weights(tmp_path / "other"))
+    (tmp_path / "other/modules.json").write_text("[]")
+    hub.publish("acme/embedder", tmp_path / "other")
     config = '{"architectures": ["BertForSequenceClassification"]}'
     (tmp_path / "other/config.json").write_text(config)
     hub.publish("acme/ranker", tmp_path / "other")

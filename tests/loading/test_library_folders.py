@@ -184,6 +184,15 @@ def test_weights_alone_get_the_command_that_exports_them(tmp_path, config, comma
             ndserve.load(tmp_path / name)
 
 
+def test_an_embedder_is_exported_with_its_modules_whatever_head_its_config_names(tmp_path):
+    config = json.dumps({"architectures": ["MPNetForMaskedLM"]})
+    write_texts(write_weights(tmp_path / "mpnet"), {"config.json": config, "modules.json": "[]"})
+    install = "pip install .* sentence-transformers"
+    export = "--task feature-extraction --library-name sentence_transformers .*mpnet/onnx$"
+    with pytest.raises(ModelError, match=f"{install}\n.*{export}"):
+        ndserve.load(tmp_path / "mpnet")
+
+
 def test_a_model_that_lies_too_deep_is_named(tmp_path):
     write_affine(tmp_path / "old/runs/may/best.zip")
     with pytest.raises(ModelError, match=r"holds no model.*'old/runs/may/best\.zip'"):

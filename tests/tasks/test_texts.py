@@ -104,6 +104,43 @@ def test_a_graph_that_lets_padding_in_is_never_padded(encoder):
     assert max(rows for rows, _ in shapes) > 1
 
 
+@pytest.fixture
+def optimum_export(tmp_path):
+    """It has Optimum's two outputs and none of the library's own files, which cut at 12 tokens."""
+
+    def finish(graph):
+        for kind, name, shape, options in (
+            ("Identity", "token_embeddings", ["batch_size", "sequence_length", 16], {}),
+            ("ReduceMean", "sentence_embedding", ["batch_size", 16], {"axes": [1], "keepdims": 0}),
+        ):
+            graph.node.append(helper.make_node(kind, ["last_hidden_state"], [name], **options))
+            graph.output.append(helper.make_tensor_value_info(name, 1, shape))
+
+    encoder = write_encoder(tmp_path / "export", normalize=False, max_tokens=12)
+    edit_graph(encoder, finish)
+    for name in "modules.json", "sentence_bert_config.json":
+        (encoder.folder / name).unlink()
+    update_json(encoder.folder / "tokenizer_config.json", max_length=8)
+    return encoder
+
+
+def test_a_text_is_refused_where_the_librarys_length_was_left_out(optimum_export, tmp_path):
+    run_command("export", optimum_export.folder, "-o", tmp_path / "again.onnx")
+    for model in load(optimum_export), ndserve.load(tmp_path / "again.onnx"):
+        close(model.embed("good bird")[0], optimum_export.embed("good bird"))
+        with pytest.raises(InputError, match=r"(?s)row 1 has over 8 tokens.*\nmax_tokens = "):
+            model.embed(["good bird", "river " * 20])
+
+
+@pytest.mark.parametrize("place", ["setting", "sentence_bert_config", "tokenizer_config"])
+def test_the_length_that_was_left_out_can_be_stated(optimum_export, place):
+    keys = {"sentence_bert_config": "max_seq_length", "tokenizer_config": "model_max_length"}
+    if place in keys:
+        update_json(optimum_export.folder / f"{place}.json", **{keys[place]: 12})
+    model = load(optimum_export) if place in keys else load(optimum_export, max_tokens=12)
+    close(model.embed("river " * 20)[0], optimum_export.embed("river " * 20))
+
+
 def test_a_graph_with_one_scale_for_its_batch_gets_one_text_at_a_time(encoder, capsys):
     def quantize(graph):
         graph.node[-1].output[0] = "exact"

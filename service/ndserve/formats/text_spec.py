@@ -57,6 +57,7 @@ def make_text_spec(
         facts.pad_id,
         facts.offsets_positions,
         lacks_types=facts.has_types and all(x.name != TYPES for x in signature.inputs),
+        safe_tokens=None if own.max_tokens else facts.safe_tokens,
     )
     embedding = _make_embedding_spec(text, own, signature, facts, library.refusals)
     refusals = {"embed": embedding} if isinstance(embedding, str) else {}

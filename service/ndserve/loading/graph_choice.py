@@ -2,23 +2,26 @@
 
 import json
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from functools import lru_cache
 from pathlib import Path, PurePosixPath, PureWindowsPath
 
 from ndserve.core.errors import ModelError, listed, quoted
 from ndserve.core.settings import read_toml
-from ndserve.formats.model_files import CONFIG, Stamp, read_stamp
+from ndserve.formats.model_files import CONFIG, MODULES, Stamp, read_stamp
 from ndserve.loading.hub_names import find_hub_name
 
 ONNX_FOLDER, GRAPH = "onnx", "model.onnx"
 DEFAULT_GRAPHS = (GRAPH, f"{ONNX_FOLDER}/{GRAPH}")
 
-# timm brings Pillow, without which Optimum silently leaves out preprocessor_config.json.
+# Optimum silently leaves out preprocessor_config.json without Pillow, which timm brings, and an
+# embedder's pooling without sentence-transformers.
 _WITH_OPTIMUM = (
     "Export it in another environment, since Optimum would replace packages that ndserve needs:\n"
-    'pip install "optimum-onnx[onnxruntime]" timm\noptimum-cli export onnx --model'
+    'pip install "optimum-onnx[onnxruntime]" timm sentence-transformers\n'
 )
+_EXPORT = "optimum-cli export onnx --model"
+_EMBEDDER_TASK = "feature-extraction --library-name sentence_transformers"
 # Optimum would take a cross-encoder for a sentence-transformers model that gives vectors.
 _CLASSIFIER_TASK = "text-classification --library-name transformers"
 # Optimum takes timm's models only from the hub.
@@ -73,11 +76,17 @@ def suggest_file(graphs: Sequence[str]) -> str:
     )
 
 
-def suggest_hub_export(name: str, config: Mapping[str, object]) -> str:
-    folder = PurePosixPath(name).name
-    # The hub gives a cross-encoder the task "text-ranking", which Optimum does not know.
-    task = f" --task {_CLASSIFIER_TASK}" if _find_task(config) == _CLASSIFIER_TASK else ""
-    return f"{_WITH_OPTIMUM} {name}{task} {folder}\nThen use the folder {quoted(folder)}"
+def suggest_hub_export(name: str, config: Mapping[str, object], files: Container[str]) -> str:
+    folder, task = PurePosixPath(name).name, _find_task(config, files)
+    if task == _EMBEDDER_TASK:
+        # An export alone lacks the file that says where the library cuts a text.
+        steps = f"hf download {name} --local-dir {folder}\n{_format_export(Path(folder), task)}"
+    elif task == _CLASSIFIER_TASK:
+        # The hub gives a cross-encoder the task "text-ranking", which Optimum does not know.
+        steps = f"{_EXPORT} {name} --task {task} {folder}"
+    else:
+        steps = f"{_EXPORT} {name} {folder}"
+    return f"{_WITH_OPTIMUM}{steps}\nThen use the folder {quoted(folder)}"
 
 
 def suggest_export(folder: Path) -> str:
@@ -86,16 +95,24 @@ def suggest_export(folder: Path) -> str:
         config = dict(json.loads((folder / CONFIG).read_bytes()))
     except (OSError, ValueError, TypeError, RecursionError):
         config = None
+    files = [path.name for path in folder.glob(MODULES)]
     if name := find_hub_name(folder):
-        return suggest_hub_export(name, config or {})
+        return suggest_hub_export(name, config or {}, files)
     if config is None:
         return f"Export it as {GRAPH} with the library that saved it"
-    source, target = shlex.quote(str(folder)), shlex.quote(str(folder / ONNX_FOLDER))
     if "pretrained_cfg" in config:
+        source = shlex.quote(str(folder))
         return f'Export it:\npip install timm onnx\npython -c "{_TIMM_EXPORT}" {source}'
-    return f"{_WITH_OPTIMUM} {source} --task {_find_task(config)} {target}"
+    return _WITH_OPTIMUM + _format_export(folder, _find_task(config, files))
 
 
-def _find_task(config: Mapping[str, object]) -> str:
+def _format_export(folder: Path, task: str) -> str:
+    source, target = shlex.quote(str(folder)), shlex.quote(str(folder / ONNX_FOLDER))
+    return f"{_EXPORT} {source} --task {task} {target}"
+
+
+def _find_task(config: Mapping[str, object], files: Container[str]) -> str:
     classes = str(config.get("architectures")).rstrip("']")
-    return next((_TASKS[end] for end in _TASKS if classes.endswith(end)), "<its task>")
+    task = next((_TASKS[end] for end in _TASKS if classes.endswith(end)), "<its task>")
+    # An embedder's config.json may still name the head that its network was pretrained with.
+    return _EMBEDDER_TASK if MODULES in files and task != _CLASSIFIER_TASK else task

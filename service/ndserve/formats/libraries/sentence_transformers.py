@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from ndserve.core.card import Sourced
+from ndserve.core.card import Signature, Sourced
 from ndserve.core.errors import quoted
 from ndserve.core.settings import Count
 from ndserve.formats.libraries.side_files import SideFile
@@ -21,6 +21,9 @@ _POOLINGS = {
     "lasttoken": ("last", "pooling_mode_lasttoken"),
 }
 _ORDER = ("Transformer", "Pooling", "Normalize")
+_OPTIMUM_OUTPUTS = {"token_embeddings", "sentence_embedding"}
+# Few of the library's models cut a text sooner than this.
+_SAFE_TOKENS = 128
 
 
 def read_folder(files: Mapping[str, Path], found: LibrarySettings) -> None:
@@ -37,6 +40,19 @@ def read_folder(files: Mapping[str, Path], found: LibrarySettings) -> None:
     found.add_text_key("dimensions", whole.find("truncate_dim", Count))
 
     _read_modules(modules, files, found)
+
+
+def find_safe_length(
+    files: Mapping[str, Path], signature: Signature, tokenizer: SideFile, positions: int
+) -> int | None:
+    """Optimum's export lacks the file in which releases before 6 keep a model's length."""
+    is_export = {spec.name for spec in signature.outputs} >= _OPTIMUM_OUTPUTS
+    if not is_export or any(name in files for name in ("modules.json", *NETWORK_CONFIGS)):
+        return None
+    # Later releases write the length here.
+    if 1 <= (tokenizer.get("model_max_length", float) or 0) < positions:
+        return None
+    return min(tokenizer.get("max_length", Count) or _SAFE_TOKENS, _SAFE_TOKENS)
 
 
 def _read_network(config: SideFile, found: LibrarySettings) -> None:
@@ -71,9 +87,10 @@ def _read_modules(
         if kind not in order[place : place + 1]:
             found.refusals["embed"] = (
                 f"modules.json has the module {quoted(kind)}, which is not in the graph, and the "
-                "vectors would be wrong without it. Export the model with its modules:\n"
-                "optimum-cli export onnx --library-name sentence_transformers --model <its name> "
-                "<a new folder>"
+                "vectors would be wrong without it. Remove that graph, and export the whole "
+                "model into the folder that its library saved:\n"
+                "optimum-cli export onnx --library-name sentence_transformers "
+                "--task feature-extraction --model <the folder> <the folder>/onnx"
             )
             break
         if kind == "Pooling":

@@ -40,13 +40,15 @@ def read_folder(files: Mapping[str, Path], signature: Signature, found: LibraryS
         read_classifier(config, signature, found)
     if "tokenizer.json" in files:
         try:
-            _read_text_keys(files, config, found)
+            _read_text_keys(files, config, signature, found)
         except WrongValue as error:
             # A caller who sends tokens needs none of these keys.
             found.text, found.refusals["texts"] = {}, f"texts are refused, since {error}"
 
 
-def _read_text_keys(files: Mapping[str, Path], config: SideFile, found: LibrarySettings) -> None:
+def _read_text_keys(
+    files: Mapping[str, Path], config: SideFile, signature: Signature, found: LibrarySettings
+) -> None:
     tokenizer = SideFile.read_json(files.get("tokenizer_config.json"))
     kind = config.get("model_type", str)
     pad_id = config.get("pad_token_id", _Id)
@@ -62,6 +64,7 @@ def _read_text_keys(files: Mapping[str, Path], config: SideFile, found: LibraryS
         most_tokens=positions if positions and kind in _STORED_POSITIONS else None,
         has_types=(config.get("type_vocab_size", int) or 0) > 1,
         width=config.get("hidden_size", int) or config.get("dim", int),
+        safe_tokens=sentence_transformers.find_safe_length(files, signature, tokenizer, positions),
     )
 
     # Of two lengths the later counts. `model_max_length` is about 1e30 where it was never set.
