@@ -2,7 +2,7 @@
 
 import json
 import shlex
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from pathlib import Path, PurePosixPath, PureWindowsPath
 
@@ -76,8 +76,8 @@ def suggest_file(graphs: Sequence[str]) -> str:
     )
 
 
-def suggest_hub_export(name: str, config: Mapping[str, object], files: Container[str]) -> str:
-    folder, task = PurePosixPath(name).name, _find_task(config, files)
+def suggest_hub_export(name: str, config: Mapping[str, object], has_modules: bool) -> str:
+    folder, task = PurePosixPath(name).name, _find_task(config, has_modules)
     if task == _EMBEDDER_TASK:
         # An export alone lacks the file that says where the library cuts a text.
         steps = f"hf download {name} --local-dir {folder}\n{_format_export(Path(folder), task)}"
@@ -95,15 +95,15 @@ def suggest_export(folder: Path) -> str:
         config = dict(json.loads((folder / CONFIG).read_bytes()))
     except (OSError, ValueError, TypeError, RecursionError):
         config = None
-    files = [path.name for path in folder.glob(MODULES)]
+    has_modules = (folder / MODULES).is_file()
     if name := find_hub_name(folder):
-        return suggest_hub_export(name, config or {}, files)
+        return suggest_hub_export(name, config or {}, has_modules)
     if config is None:
         return f"Export it as {GRAPH} with the library that saved it"
     if "pretrained_cfg" in config:
         source = shlex.quote(str(folder))
         return f'Export it:\npip install timm onnx\npython -c "{_TIMM_EXPORT}" {source}'
-    return _WITH_OPTIMUM + _format_export(folder, _find_task(config, files))
+    return _WITH_OPTIMUM + _format_export(folder, _find_task(config, has_modules))
 
 
 def _format_export(folder: Path, task: str) -> str:
@@ -111,8 +111,8 @@ def _format_export(folder: Path, task: str) -> str:
     return f"{_EXPORT} {source} --task {task} {target}"
 
 
-def _find_task(config: Mapping[str, object], files: Container[str]) -> str:
+def _find_task(config: Mapping[str, object], has_modules: bool) -> str:
     classes = str(config.get("architectures")).rstrip("']")
     task = next((_TASKS[end] for end in _TASKS if classes.endswith(end)), "<its task>")
     # An embedder's config.json may still name the head that its network was pretrained with.
-    return _EMBEDDER_TASK if MODULES in files and task != _CLASSIFIER_TASK else task
+    return _EMBEDDER_TASK if has_modules and task != _CLASSIFIER_TASK else task

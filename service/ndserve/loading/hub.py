@@ -129,7 +129,7 @@ def _choose_graph(
 ) -> str:
     graphs = sorted(item for item in names if item.endswith(".onnx"))
     if not graphs:
-        advice = suggest_hub_export(name, config, names)
+        advice = suggest_hub_export(name, config, MODULES in names)
         raise ModelError(f"hf://{name} has no ONNX file. {advice}")
     wanted = DEFAULT_GRAPHS if file is None else [check_file_key(file)]
     if graph := next((item for item in wanted if item in graphs), None):
