@@ -120,16 +120,15 @@ def optimum_export(tmp_path):
     edit_graph(encoder, finish)
     for name in "modules.json", "sentence_bert_config.json":
         (encoder.folder / name).unlink()
-    update_json(encoder.folder / "tokenizer_config.json", max_length=8)
     return encoder
 
 
 def test_a_text_is_refused_where_the_librarys_length_was_left_out(optimum_export, tmp_path):
     run_command("export", optimum_export.folder, "-o", tmp_path / "again.onnx")
     for model in load(optimum_export), ndserve.load(tmp_path / "again.onnx"):
-        close(model.embed("good bird")[0], optimum_export.embed("good bird"))
-        with pytest.raises(InputError, match=r"(?s)row 1 has over 8 tokens.*\nmax_tokens = "):
-            model.embed(["good bird", "river " * 20])
+        for text in "good bird", "river " * 20:
+            with pytest.raises(InputError, match=r"(?s)max_seq_length.*\nmax_tokens = "):
+                model.embed(text)
 
 
 @pytest.mark.parametrize("place", ["setting", "sentence_bert_config", "tokenizer_config"])
@@ -138,7 +137,8 @@ def test_the_length_that_was_left_out_can_be_stated(optimum_export, place):
     if place in keys:
         update_json(optimum_export.folder / f"{place}.json", **{keys[place]: 12})
     model = load(optimum_export) if place in keys else load(optimum_export, max_tokens=12)
-    close(model.embed("river " * 20)[0], optimum_export.embed("river " * 20))
+    for text in "good bird", "river " * 20:
+        close(model.embed(text)[0], optimum_export.embed(text))
 
 
 def test_a_graph_with_one_scale_for_its_batch_gets_one_text_at_a_time(encoder, capsys):

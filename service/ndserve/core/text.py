@@ -63,8 +63,6 @@ class TextSpec:
     offsets_positions: bool = False
     # The network was trained with token types, but its graph has no input for them.
     lacks_types: bool = False
-    # A longer row is refused, since `max_tokens` may not be where the library cuts it.
-    safe_tokens: int | None = None
     embedding: EmbeddingSpec | None = None
     # A network that takes word vectors has this. Of the rest, only `max_tokens` applies to it.
     words: WordSpec | None = None

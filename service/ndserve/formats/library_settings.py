@@ -35,8 +35,6 @@ class TextFacts:
     has_types: bool
     # This is the size of a token's vector.
     width: int | None
-    # The library may cut a longer text at a length that no file says.
-    safe_tokens: int | None = None
 
 
 @dataclass

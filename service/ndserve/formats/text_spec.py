@@ -57,7 +57,6 @@ def make_text_spec(
         facts.pad_id,
         facts.offsets_positions,
         lacks_types=facts.has_types and all(x.name != TYPES for x in signature.inputs),
-        safe_tokens=None if own.max_tokens else facts.safe_tokens,
     )
     embedding = _make_embedding_spec(text, own, signature, facts, library.refusals)
     refusals = {"embed": embedding} if isinstance(embedding, str) else {}
@@ -94,8 +93,8 @@ def _list_problems(
         yield f"the graph has a fixed length and no {MASK}, so padding would change its answers"
     if not (settings.text.max_tokens or _get_fixed_length(signature)):
         yield (
-            "no file says how many tokens the model takes. Add to model.toml:\n[text]\n"
-            "max_tokens = <the number>"
+            "no file says how many tokens the model takes, which sentence-transformers calls "
+            "max_seq_length. Add to model.toml:\n[text]\nmax_tokens = <the number>"
         )
 
 

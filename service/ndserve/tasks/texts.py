@@ -11,11 +11,6 @@ from ndserve.runtime.engine import Engine
 
 # One call tokenizes about this much, so that a deadline or another request need not wait long.
 _SHARE_ROWS, _SHARE_CHARACTERS = 256, 1 << 18
-_NO_LENGTH = (
-    "and Optimum left out the file that says where sentence-transformers cuts a text. Copy the "
-    "model's sentence_bert_config.json into its folder, or add to model.toml:\n[text]\n"
-    "max_tokens = <its max_seq_length>"
-)
 
 
 @dataclass(slots=True)
@@ -65,10 +60,6 @@ class Texts:
                 check_length(card.text.words, index, self.rows[index][0], len(row.ids))
             elif not len(row.ids):
                 raise InputError(f"row {index} gives no tokens, and the model needs at least one")
-            elif card.text.safe_tokens and len(row.ids) > card.text.safe_tokens:
-                raise InputError(
-                    f"row {index} has over {card.text.safe_tokens} tokens, {_NO_LENGTH}"
-                )
         self.tokens += found
         return sum([row.ids.nbytes + row.types.nbytes for row in found])
 

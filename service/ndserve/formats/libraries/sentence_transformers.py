@@ -9,7 +9,7 @@ from ndserve.core.errors import quoted
 from ndserve.core.settings import Count
 from ndserve.formats.libraries.side_files import SideFile
 from ndserve.formats.library_settings import LibrarySettings
-from ndserve.formats.model_files import NETWORK_CONFIGS
+from ndserve.formats.model_files import MODULES, NETWORK_CONFIGS
 
 # Each mode has our name and its key in the older files, which join them in this order.
 _POOLINGS = {
@@ -22,12 +22,10 @@ _POOLINGS = {
 }
 _ORDER = ("Transformer", "Pooling", "Normalize")
 _OPTIMUM_OUTPUTS = {"token_embeddings", "sentence_embedding"}
-# Few of the library's models cut a text sooner than this.
-_SAFE_TOKENS = 128
 
 
 def read_folder(files: Mapping[str, Path], found: LibrarySettings) -> None:
-    modules = SideFile.read_json_list(files.get("modules.json"))
+    modules = SideFile.read_json_list(files.get(MODULES))
     inner = modules and modules[0].get("path", str)
     names = [*(f"{inner}/{name}" for name in NETWORK_CONFIGS if inner), *NETWORK_CONFIGS]
     name = next((name for name in names if name in files), "")
@@ -42,17 +40,10 @@ def read_folder(files: Mapping[str, Path], found: LibrarySettings) -> None:
     _read_modules(modules, files, found)
 
 
-def find_safe_length(
-    files: Mapping[str, Path], signature: Signature, tokenizer: SideFile, positions: int
-) -> int | None:
-    """Optimum's export lacks the file in which releases before 6 keep a model's length."""
-    is_export = {spec.name for spec in signature.outputs} >= _OPTIMUM_OUTPUTS
-    if not is_export or any(name in files for name in ("modules.json", *NETWORK_CONFIGS)):
-        return None
-    # Later releases write the length here.
-    if 1 <= (tokenizer.get("model_max_length", float) or 0) < positions:
-        return None
-    return min(tokenizer.get("max_length", Count) or _SAFE_TOKENS, _SAFE_TOKENS)
+def is_bare_export(files: Mapping[str, Path], signature: Signature) -> bool:
+    """Tell whether Optimum exported one of this library's models and left out its files."""
+    has_files = any(name in files for name in (MODULES, *NETWORK_CONFIGS))
+    return not has_files and {spec.name for spec in signature.outputs} >= _OPTIMUM_OUTPUTS
 
 
 def _read_network(config: SideFile, found: LibrarySettings) -> None:

@@ -64,7 +64,6 @@ def _read_text_keys(
         most_tokens=positions if positions and kind in _STORED_POSITIONS else None,
         has_types=(config.get("type_vocab_size", int) or 0) > 1,
         width=config.get("hidden_size", int) or config.get("dim", int),
-        safe_tokens=sentence_transformers.find_safe_length(files, signature, tokenizer, positions),
     )
 
     # Of two lengths the later counts. `model_max_length` is about 1e30 where it was never set.
@@ -76,6 +75,9 @@ def _read_text_keys(
     sentence_transformers.read_folder(files, found)
     if (most := found.text_facts.most_tokens) and found.text["max_tokens"].value > most:
         found.add_text_key("max_tokens", Sourced(most, config.locate(key)))
+    # Before release 6, sentence-transformers kept its shorter length only in a file of its own.
+    if sentence_transformers.is_bare_export(files, signature) and not 1 <= length < positions:
+        found.text.pop("max_tokens", None)
 
 
 def _read_tokenizer(path: Path, config: SideFile) -> SavedTokenizer:
