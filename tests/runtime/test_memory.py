@@ -1,7 +1,10 @@
 """Memory that a request or a model took comes back."""
 
 import itertools
+import os
 import platform
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -73,3 +76,12 @@ def test_all_of_a_models_sessions_stay_within_one_limit(tmp_path, monkeypatch):
     for name in "y", *names:
         engine.run([engine.make_request([25 * MIB], [name])], Stop())
         assert before + 90 * MIB < resident() < before + 150 * MIB
+
+
+def test_the_limit_holds_when_malloc_reuses_the_pages_of_a_trimmed_arena():
+    """A process comes to this state by chance, once its heap has a large gap."""
+    heap_only = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 31)}
+    test = f"{__file__}::{test_all_of_a_models_sessions_stay_within_one_limit.__name__}"
+    command = [sys.executable, "-m", "pytest", "--quiet", test]
+    ended = subprocess.run(command, env=os.environ | heap_only, capture_output=True, timeout=120)
+    assert b"1 passed" in ended.stdout, ended.stdout.decode()

@@ -20,7 +20,7 @@ from ndserve.core.limits import OFFLINE_LIMITS, Limits
 from ndserve.core.source import Array
 from ndserve.core.weight_store import release_pages
 from ndserve.runtime.devices import CPU, Device, make_quiet_options, parse_graph
-from ndserve.runtime.memory import measure_resident
+from ndserve.runtime.memory import measure_resident, trim_heap
 
 # A run cannot touch much new memory in less time than this.
 LONG_RUN_SECONDS = 0.005
@@ -93,6 +93,8 @@ class ModelArenas:
             if sum(other.grown for other in others) > self.limits.max_run_bytes * _IDLE_SHARE:
                 for other in others:
                     other.trim_with_blanks()
+                # If this run reused the freed pages, its growth would not show.
+                trim_heap()
             before = measure_resident() if trimmer.is_on_cpu else 0
             yield
         finally:

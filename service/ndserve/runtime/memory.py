@@ -1,7 +1,9 @@
-"""Measures the process's memory, and estimates a graph's part of it."""
+"""Measures and trims the process's memory, and estimates a graph's part of it."""
 
+import ctypes
 import math
 import mmap
+import platform
 from pathlib import Path
 
 import onnx
@@ -10,6 +12,7 @@ from ndserve.core.source import Graph
 from ndserve.core.weight_store import is_on_disk
 from ndserve.transforms.optimizations import MOST_ADDED_BYTES
 
+GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 _STATUS = Path("/proc/self/statm")
 # A session's tables and threads, and its graph as bytes, as messages and as onnxruntime's objects.
 _SESSION_BYTES, _GRAPH_COPIES = 1 << 19, 4
@@ -38,6 +41,12 @@ def measure_resident() -> int:
         return int(_STATUS.read_bytes().split()[1]) * mmap.PAGESIZE
     except OSError:
         return 0
+
+
+def trim_heap() -> None:
+    # glibc keeps freed memory in its arenas until it is asked.
+    if GLIBC:
+        GLIBC.malloc_trim(0)
 
 
 def estimate_graph_bytes(graph: Graph) -> int:

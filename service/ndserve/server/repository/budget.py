@@ -5,8 +5,7 @@ import threading
 import time
 
 from ndserve.core.errors import ModelError, Overloaded, listed
-from ndserve.runtime.memory import measure_resident
-from ndserve.server.repository import memory
+from ndserve.runtime.memory import measure_resident, trim_heap
 from ndserve.server.repository.slot import VersionSlot
 from ndserve.server.scheduling.metrics import Metrics
 
@@ -101,7 +100,7 @@ class MemoryBudget:
                 self._metrics.count_eviction(slot.name)
                 log.debug("%r is evicted", slot.name)
         if freed:
-            memory.trim()
+            trim_heap()
         return freed
 
     def _refuse(self, slot: VersionSlot, size: int, missing: int) -> Overloaded:

@@ -21,8 +21,8 @@ from ndserve.runtime.memory import (
     MemoryAllowance,
     estimate_resident_bytes,
     estimate_transient_bytes,
+    trim_heap,
 )
-from ndserve.server.repository import memory
 from ndserve.server.repository.budget import MemoryBudget
 from ndserve.server.repository.catalog import Catalog, Snapshot, take_snapshot
 from ndserve.server.repository.optional_parts import OptionalParts, find_parts, require_parts
@@ -88,7 +88,7 @@ class Loader:
             log.info("%s is ready on %s (%.2f s)", label, engine.device, seconds)
             for note in engine.card.ignored:
                 log.info("%s ignores %s", label, note)
-        memory.trim()
+        trim_heap()
         return version
 
     def _start(self, slot: VersionSlot, required: OptionalParts) -> tuple[Engine, OptionalParts]:

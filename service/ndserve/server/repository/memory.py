@@ -1,15 +1,13 @@
 """Keeps freed memory while requests need it, and then gives it back to the system."""
 
-import ctypes
-import platform
 import threading
 import time
 from collections.abc import Collection
 
+from ndserve.runtime.memory import GLIBC, trim_heap
 from ndserve.server.repository.slot import VersionSlot
 
 _POLL_SECONDS = 0.05
-_GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 # mallopt's M_TRIM_THRESHOLD and M_MMAP_THRESHOLD.
 _KEPT_BYTES, _KEPT_UNDER_BUDGET = {-1: 128 << 20, -3: 8 << 20}, {-1: 2 << 20, -3: 1 << 20}
 _IDLE_SECONDS, _IDLE_CPU_SECONDS = 3.0, 0.1
@@ -20,15 +18,9 @@ def keep_freed_memory(*, has_budget: bool) -> None:
 
     But a trim does not reach what is kept at the end of each thread's heap, so a budget keeps less.
     """
-    if _GLIBC:
+    if GLIBC:
         for parameter, size in (_KEPT_UNDER_BUDGET if has_budget else _KEPT_BYTES).items():
-            _GLIBC.mallopt(parameter, size)
-
-
-def trim() -> None:
-    # glibc keeps freed memory in its arenas until it is asked.
-    if _GLIBC:
-        _GLIBC.malloc_trim(0)
+            GLIBC.mallopt(parameter, size)
 
 
 class IdleTrim:
@@ -42,7 +34,7 @@ class IdleTrim:
             return
         is_busy = time.process_time() - self._used > _IDLE_CPU_SECONDS
         if self._was_busy and not is_busy:
-            trim()
+            trim_heap()
         self._looked, self._used, self._was_busy = now, time.process_time(), is_busy
 
 
@@ -55,4 +47,4 @@ def unload_after_use(slots: Collection[VersionSlot]) -> None:
 def _unload(slots: Collection[VersionSlot]) -> None:
     while slots := [slot for slot in slots if not slot.unload()]:
         time.sleep(_POLL_SECONDS)
-    trim()
+    trim_heap()
