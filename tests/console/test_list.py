@@ -141,6 +141,16 @@ def test_the_keyboard_skips_the_list_or_moves_in_it_and_the_focus_follows(visit)
     expect(heading(page)).to_be_focused()
 
 
+def test_the_focus_follows_when_a_poll_is_first_to_see_the_new_address(visit):
+    page = visit("broken")
+    expect(heading(page)).to_have_text("broken")
+    # Unlike a click, this sends no event.
+    links(page).filter(has_text="Upper").evaluate("(link) => history.pushState({}, '', link.href)")
+    skip_to_next_poll(page)
+    expect(heading(page)).to_have_text("Upper")
+    expect(heading(page)).to_be_focused()
+
+
 def test_on_a_phone_the_list_opens_at_a_tap_and_closes_on_the_chosen_model(visit):
     page = visit("broken")
     page.set_viewport_size(PHONE)

@@ -17,6 +17,8 @@ const showList = modelList(byId("models"), goToModel);
 let listing = null;
 /** @type {ReturnType<typeof modelPage> | undefined} */
 let page;
+/** @type {string | undefined} */
+let shownModel;
 // The dialog was dismissed, so only the Keys button may open it again.
 let lacksKey = false;
 
@@ -60,6 +62,9 @@ function show() {
   }
   if (entry) page?.show(entry);
   else refill(main, absence(model));
+  // A poll may see a new address before its event comes.
+  if (shownModel && model !== shownModel) goToModel();
+  shownModel = model;
 }
 
 /** @param {string | undefined} name */
@@ -75,11 +80,7 @@ function goToModel() {
   scrollTo(0, 0);
 }
 
-addEventListener("hashchange", () => {
-  const before = page;
-  show();
-  if (page !== before) goToModel();
-});
+addEventListener("hashchange", show);
 byId("skip").addEventListener("click", (event) => {
   // Following the link would take the model out of the address.
   event.preventDefault();
