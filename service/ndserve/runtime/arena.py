@@ -93,8 +93,9 @@ class ModelArenas:
             if sum(other.grown for other in others) > self.limits.max_run_bytes * _IDLE_SHARE:
                 for other in others:
                     other.trim_with_blanks()
-                # If this run reused the freed pages, its growth would not show.
-                trim_heap()
+                if trimmer.is_on_cpu:
+                    # If this run reused the freed pages, its growth would not show.
+                    trim_heap()
             before = measure_resident() if trimmer.is_on_cpu else 0
             yield
         finally:
