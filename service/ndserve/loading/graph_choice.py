@@ -8,6 +8,7 @@ from pathlib import Path, PurePosixPath, PureWindowsPath
 
 from ndserve.core.errors import ModelError, listed, quoted
 from ndserve.core.settings import read_toml
+from ndserve.formats.libraries.sentence_transformers import EMBEDDER_TASK, OPTIMUM_EXPORT
 from ndserve.formats.model_files import CONFIG, MODULES, Stamp, read_stamp
 from ndserve.loading.hub_names import find_hub_name
 
@@ -20,8 +21,6 @@ _WITH_OPTIMUM = (
     "Export it in another environment, since Optimum would replace packages that ndserve needs:\n"
     'pip install "optimum-onnx[onnxruntime]" timm sentence-transformers\n'
 )
-_EXPORT = "optimum-cli export onnx --model"
-_EMBEDDER_TASK = "feature-extraction --library-name sentence_transformers"
 # Optimum would take a cross-encoder for a sentence-transformers model that gives vectors.
 _CLASSIFIER_TASK = "text-classification --library-name transformers"
 # Optimum takes timm's models only from the hub.
@@ -78,14 +77,14 @@ def suggest_file(graphs: Sequence[str]) -> str:
 
 def suggest_hub_export(name: str, config: Mapping[str, object], has_modules: bool) -> str:
     folder, task = PurePosixPath(name).name, _find_task(config, has_modules)
-    if task == _EMBEDDER_TASK:
+    if task == EMBEDDER_TASK:
         # An export alone lacks the file that says where the library cuts a text.
         steps = f"hf download {name} --local-dir {folder}\n{_format_export(Path(folder), task)}"
     elif task == _CLASSIFIER_TASK:
         # The hub gives a cross-encoder the task "text-ranking", which Optimum does not know.
-        steps = f"{_EXPORT} {name} --task {task} {folder}"
+        steps = f"{OPTIMUM_EXPORT} {name} --task {task} {folder}"
     else:
-        steps = f"{_EXPORT} {name} {folder}"
+        steps = f"{OPTIMUM_EXPORT} {name} {folder}"
     return f"{_WITH_OPTIMUM}{steps}\nThen use the folder {quoted(folder)}"
 
 
@@ -108,11 +107,11 @@ def suggest_export(folder: Path) -> str:
 
 def _format_export(folder: Path, task: str) -> str:
     source, target = shlex.quote(str(folder)), shlex.quote(str(folder / ONNX_FOLDER))
-    return f"{_EXPORT} {source} --task {task} {target}"
+    return f"{OPTIMUM_EXPORT} {source} --task {task} {target}"
 
 
 def _find_task(config: Mapping[str, object], has_modules: bool) -> str:
     classes = str(config.get("architectures")).rstrip("']")
     task = next((_TASKS[end] for end in _TASKS if classes.endswith(end)), "<its task>")
     # An embedder's config.json may still name the head that its network was pretrained with.
-    return _EMBEDDER_TASK if has_modules and task != _CLASSIFIER_TASK else task
+    return EMBEDDER_TASK if has_modules and task != _CLASSIFIER_TASK else task

@@ -22,6 +22,8 @@ _POOLINGS = {
 }
 _ORDER = ("Transformer", "Pooling", "Normalize")
 _OPTIMUM_OUTPUTS = {"token_embeddings", "sentence_embedding"}
+OPTIMUM_EXPORT = "optimum-cli export onnx --model"
+EMBEDDER_TASK = "feature-extraction --library-name sentence_transformers"
 
 
 def read_folder(files: Mapping[str, Path], found: LibrarySettings) -> None:
@@ -77,18 +79,17 @@ def _read_modules(
     for place, (kind, module) in enumerate(named):
         if kind not in order[place : place + 1]:
             found.refusals["embed"] = (
-                f"modules.json has the module {quoted(kind)}, which is not in the graph, and the "
+                f"{MODULES} has the module {quoted(kind)}, which is not in the graph, and the "
                 "vectors would be wrong without it. Remove that graph, and export the whole "
                 "model into the folder that its library saved:\n"
-                "optimum-cli export onnx --library-name sentence_transformers "
-                "--task feature-extraction --model <the folder> <the folder>/onnx"
+                f"{OPTIMUM_EXPORT} <the folder> --task {EMBEDDER_TASK} <the folder>/onnx"
             )
             break
         if kind == "Pooling":
             name = f"{module.get('path', str)}/config.json"
             _read_pooling(SideFile.read_json(files.get(name), name), found)
     if len(kinds) > 1:
-        found.add_text_key("normalize", Sourced("Normalize" in kinds, "modules.json"))
+        found.add_text_key("normalize", Sourced("Normalize" in kinds, MODULES))
 
 
 def _read_pooling(config: SideFile, found: LibrarySettings) -> None:
